@@ -13,16 +13,16 @@ import numpy as np
 
 from sorl_data.cli.app import Output
 from sorl_data.cli.printing import print_rows
-from sorl_data.datasets import build, lake_days
+from sorl_data.core.history import SPEND
 from sorl_data.ingest import ingest
 from sorl_data.nightly import run_night
 from sorl_data.registry import Registry, export
 from sorl_data.replay import replay
+from sorl_data.replay.builder import build, lake_days
 from sorl_data.replay.episodes import load_batch, read_catalog
 from sorl_data.replay.exact import ExactReplay
-from sorl_data.replay.rollout import cpa_score, play_multipliers
+from sorl_data.replay.playing import cpa_score, play_multipliers
 from sorl_data.serving import load
-from sorl_data.serving.history import SPEND
 from sorl_data.workspace import Workspace
 
 

@@ -16,12 +16,12 @@ import numpy as np
 import polars as pl
 from platform_logs import STEPS, USUAL_MULTIPLIER, write_day
 
-from sorl_data.datasets import build
+from sorl_data.core.history import SPEND, VALUE_WON, WINS
 from sorl_data.ingest import ingest
+from sorl_data.replay.builder import build
 from sorl_data.replay.episodes import load_batch, read_catalog
 from sorl_data.replay.exact import ExactReplay
-from sorl_data.replay.rollout import play_multipliers
-from sorl_data.serving.history import SPEND, VALUE_WON, WINS
+from sorl_data.replay.playing import play_multipliers
 from sorl_data.workspace import Workspace
 
 

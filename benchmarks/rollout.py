@@ -29,7 +29,7 @@ TRIALS_BY_LOSS = {0.0: 600, 0.1: 100, 0.2: 100}
 def campaign_days() -> pl.DataFrame:
     """A week before the trial and the trial's own days, all bid by one pacer."""
     market = Market(replace(PRESETS["default"], campaigns=600, steps_per_day=24), seed=0)
-    days = [FIRST_LIVE_DAY + timedelta(offset) for offset in range(-7, SETTINGS.most_days)]
+    days = [FIRST_LIVE_DAY + timedelta(offset) for offset in range(-7, SETTINGS.max_days)]
     totals = [market.run_day(day, market.even_pacer(), log=False).totals for day in days]
     return pl.concat(totals).with_columns(pl.col("cpa_target").fill_null(0))
 
@@ -42,7 +42,7 @@ def trial(rows: pl.DataFrame, canary: str, share: float, loss: float) -> str:
     live = rows.filter(is_live).with_columns(
         in_canary=in_arm, value=pl.col("value") * (1 - loss * in_arm)
     )
-    for days in range(1, SETTINGS.most_days + 1):
+    for days in range(1, SETTINGS.max_days + 1):
         seen = live.filter(pl.col("day") < FIRST_LIVE_DAY + timedelta(days))
         comparison = compare(baseline, seen, SETTINGS)
         verdict, _ = verdict_on(comparison, days, SETTINGS)

@@ -1,5 +1,6 @@
 """A night's stages as tasks: in this process, or spread over a Dask cluster."""
 
+import logging
 import os
 import sys
 from collections.abc import Iterator
@@ -17,10 +18,12 @@ from sorl_data.errors import RetryableError, SorlError
 from sorl_data.flows.verdicts import as_markdown
 from sorl_data.nightly import Night
 from sorl_data.nightly.stages import Stages
-from sorl_data.progress import say, track
+from sorl_data.progress import track
 from sorl_data.workspace import Workspace
 
 from . import tasks
+
+logger = logging.getLogger("sorl_data.flows")
 
 _WORKER_SECONDS = 300
 
@@ -67,7 +70,9 @@ class TaskStages(Stages):
     def announce(self, night: Night) -> None:
         context = FlowRunContext.get()
         if context and context.flow_run and context.flow_run.deployment_id:
-            say(f"{night.day}: {night.verdict}: {night.reason}")  # No command will print it.
+            logger.info(
+                f"{night.day}: {night.verdict}: {night.reason}"
+            )  # No command will print it.
         summary = as_markdown(night)
         create_markdown_artifact(summary, "sorl-verdict", summary.partition("\n")[0].lstrip("# "))
 
@@ -75,7 +80,7 @@ class TaskStages(Stages):
         if not calls:
             return
         with _cluster(self.workspace) as runner:
-            say(f"Sending to the cluster: {len(calls):,} × {task.name}")
+            logger.info(f"Sending to the cluster: {len(calls):,} × {task.name}")
             futures = [runner.submit(task, call | {"workspace": self._root}) for call in calls]
             for future in track(futures, "Waiting for the cluster"):
                 future.result()

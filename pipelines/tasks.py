@@ -1,6 +1,7 @@
 """The stages as Prefect tasks. Arguments are paths and ids, so any worker can run them."""
 
 import errno
+import logging
 import os
 from dataclasses import asdict
 from datetime import date
@@ -15,8 +16,9 @@ from sorl_data.errors import RetryableError
 from sorl_data.flows.running import note_task_end
 from sorl_data.nightly import Night
 from sorl_data.nightly.stages import Stages
-from sorl_data.progress import say
 from sorl_data.workspace import Workspace
+
+logger = logging.getLogger("sorl_data.flows")
 
 _PASSING = (RetryableError, ConnectionError, TimeoutError, BlockingIOError, InterruptedError)
 _NEED_A_PERSON = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES)
@@ -29,7 +31,7 @@ def _may_pass(_task: Any, run: Any, state: State[Any]) -> bool:
     lasting = any(os.strerror(code) in str(error) for code in _NEED_A_PERSON)
     passing = isinstance(error, _PASSING) or getattr(error, "errno", None) == errno.ESTALE
     if passing and not lasting:
-        say(f"Warning: {run.name} failed, in a way that may pass: {error}")
+        logger.warning(f"{run.name} failed, in a way that may pass: {error}")
     return passing and not lasting
 
 

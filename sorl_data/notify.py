@@ -2,12 +2,14 @@
 
 import html
 import json
+import logging
 import os
 from datetime import UTC, datetime
 from typing import Any
 
-from sorl_data.progress import say
 from sorl_data.workspace import Workspace
+
+logger = logging.getLogger(__name__)
 
 __all__ = ["notify"]
 
@@ -42,5 +44,5 @@ def notify(workspace: Workspace, event: str, message: str, **fields: Any) -> boo
         # The URL is often the secret itself, and an error's text may quote it.
         fault = type(error).__name__
     if fault:
-        say(f"Warning: the webhook was not told of this {event} event: {fault}.")
+        logger.warning(f"the webhook was not told of this {event} event: {fault}.")
     return fault is None

@@ -10,9 +10,9 @@ import duckdb
 import pyarrow as pa
 
 from sorl_data import impact, lake
-from sorl_data.datasets.builder import build, empty_tables
 from sorl_data.errors import SorlError
 from sorl_data.registry import Registry
+from sorl_data.replay.builder import build, empty_tables
 from sorl_data.resources import sql_text
 from sorl_data.workspace import Workspace
 

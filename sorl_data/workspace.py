@@ -10,9 +10,9 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from sorl_data.errors import RetryableError, SorlError
-from sorl_data.files import write_atomically, write_json
 from sorl_data.settings import Settings, read_settings
 from sorl_data.settings.reference import commented_toml
+from sorl_data.storage.files import write_atomically, write_json
 
 FORMAT_VERSION = 1
 

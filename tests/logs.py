@@ -5,8 +5,8 @@ from datetime import datetime, timedelta
 
 import polars as pl
 
-from sorl_data.datasets import build
 from sorl_data.ingest import ingest
+from sorl_data.replay.builder import build
 from sorl_data.replay.episodes import load_batch, read_catalog
 from sorl_data.replay.exact import ExactReplay
 from sorl_data.workspace import Workspace

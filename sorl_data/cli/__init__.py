@@ -11,8 +11,9 @@ from importlib import import_module
 
 from sorl_data.cli import commands
 from sorl_data.cli.app import app
+from sorl_data.cli.printing import say
 from sorl_data.errors import SorlError
-from sorl_data.progress import say
+from sorl_data.progress import log_to_stderr
 
 __all__ = ["main"]
 
@@ -20,6 +21,7 @@ __all__ = ["main"]
 def main() -> None:
     # The matrices here are small, and idle BLAS threads spin on the cores that the work needs.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    log_to_stderr()
     for module in pkgutil.iter_modules(commands.__path__):
         import_module(f"{commands.__name__}.{module.name}")
     try:

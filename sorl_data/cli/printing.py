@@ -16,6 +16,11 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
+def say(message: str) -> None:
+    """Prints a remark on standard error, which leaves standard output to data."""
+    print(message, file=sys.stderr, flush=True)
+
+
 def print_rows(
     rows: Iterable[Mapping[str, Any]], output: Output, columns: Sequence[str] | None = None
 ) -> None:

@@ -6,10 +6,10 @@ import numpy as np
 import polars as pl
 from scipy.special import ndtr, stdtrit
 
-from sorl_data.serving.arrays import Floats
+from sorl_data.core.arrays import Floats
 
 _RESAMPLES = 2000
-_LEAST_CLUSTERS = 5
+_MIN_CLUSTERS = 5
 
 
 class Estimate(NamedTuple):
@@ -33,7 +33,7 @@ def bootstrap_mean(episodes: pl.DataFrame, column: str, confidence: float) -> Es
                 total=pl.col(column).sum(), size=pl.len()
             )
         ]
-        if unit == "episode" or len(clusters) >= _LEAST_CLUSTERS
+        if unit == "episode" or len(clusters) >= _MIN_CLUSTERS
     ]
     lows, highs = zip(*bounds, strict=True)
     return Estimate(float(episodes[column].to_numpy().mean()), min(lows), max(highs))

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtrit
 
+from sorl_data.core.arrays import Floats, Ints
+from sorl_data.core.network import Network
+from sorl_data.core.profiles import Profiles
+from sorl_data.core.state import ACTION_LIMIT
 from sorl_data.learn.experience import Days, Transitions, logged_transitions
 from sorl_data.replay.curves import CurveReplay
-from sorl_data.serving.arrays import Floats, Ints
-from sorl_data.serving.network import Network
-from sorl_data.serving.profiles import Profiles
-from sorl_data.serving.state import ACTION_LIMIT
 
 _FOLDS = 6
 _DISCOUNT = 0.8

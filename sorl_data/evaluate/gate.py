@@ -60,16 +60,16 @@ def judge(candidate: pl.DataFrame, champion: pl.DataFrame, settings: GateSetting
     own = summarise(candidate, settings.confidence)
     others = summarise(champion, settings.confidence)
     # On traffic so thin that no policy paces within a limit, doing no worse has to be enough.
-    most_missed = max(settings.most_missed, others["missed"])
-    most_unspent = max(settings.most_unspent, others["unspent"])
+    max_missed = max(settings.max_missed, others["missed"])
+    max_unspent = max(settings.max_unspent, others["unspent"])
     campaigns = _by_campaign(paired)
     worst = campaigns.row(0, named=True)
     checks = [
         Check(
             "gain",
-            gain.low > settings.least_gain,
+            gain.low > settings.min_gain,
             gain.low,
-            settings.least_gain,
+            settings.min_gain,
             f"the gain is {gain.mean:+.2%} of the optimum, with a lower bound of {gain.low:+.2%}",
         ),
         Check(
@@ -81,30 +81,30 @@ def judge(candidate: pl.DataFrame, champion: pl.DataFrame, settings: GateSetting
         ),
         Check(
             "ratio",
-            own["share"] >= settings.least_ratio,
+            own["share"] >= settings.min_ratio,
             own["share"],
-            settings.least_ratio,
+            settings.min_ratio,
             f"R/R* is {own['share']:.3f}",
         ),
         Check(
             "early_spend",
-            own["missed"] <= most_missed,
+            own["missed"] <= max_missed,
             own["missed"],
-            most_missed,
+            max_missed,
             f"{own['missed']:.1%} of auctions come after the money is gone",
         ),
         Check(
             "unspent",
-            own["unspent"] <= most_unspent,
+            own["unspent"] <= max_unspent,
             own["unspent"],
-            most_unspent,
+            max_unspent,
             f"{own['unspent']:.1%} of the budget is left unspent",
         ),
         Check(
             "worst_campaign",
-            worst["gain_at_best"] >= -settings.most_campaign_loss,
+            worst["gain_at_best"] >= -settings.max_campaign_loss,
             worst["gain_at_best"],
-            -settings.most_campaign_loss,
+            -settings.max_campaign_loss,
             f"the worst campaign, {worst['campaign_id']}, changes by {worst['gain']:+.1%}",
         ),
     ]

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from sorl_data.core.arrays import Floats
+from sorl_data.core.network import advantages
+from sorl_data.core.profiles import Profiles
+from sorl_data.core.state import State
 from sorl_data.replay.curves import CurveReplay
-from sorl_data.replay.rollout import play
-from sorl_data.serving.arrays import Floats
+from sorl_data.replay.playing import play
 from sorl_data.serving.model import Model
-from sorl_data.serving.network import advantages
-from sorl_data.serving.profiles import Profiles
-from sorl_data.serving.state import State
 
 _SHARES_OF_DAY = (0.15, 0.5, 0.85)
 _SHIFTS = np.linspace(-0.6, 0.6, 49)

@@ -9,9 +9,9 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
+from sorl_data.core.profiles import Profiles
 from sorl_data.evaluate.gate import Check, Evidence, judge
 from sorl_data.serving.model import Model
-from sorl_data.serving.profiles import Profiles
 from sorl_data.settings.gate import GateSettings
 
 # One day must show a gain far beyond a thin campaign's noise; several days need less.

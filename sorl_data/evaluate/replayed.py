@@ -6,8 +6,8 @@ from collections.abc import Mapping
 import numpy as np
 import polars as pl
 
-from sorl_data.files import write_atomically
-from sorl_data.serving.history import StepStats
+from sorl_data.core.history import StepStats
+from sorl_data.storage.files import write_atomically
 from sorl_data.workspace import Workspace
 
 

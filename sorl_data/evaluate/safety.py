@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from sorl_data.core.arrays import TINY, Floats
+from sorl_data.core.exploration import Exploration
+from sorl_data.core.profiles import Profiles
+from sorl_data.core.state import State
 from sorl_data.replay import landscapes
 from sorl_data.replay.curves import SHIFTS, CurveReplay
-from sorl_data.replay.rollout import Bidder, actor_bidder, play
-from sorl_data.serving.arrays import TINY, Floats
-from sorl_data.serving.exploration import Exploration
+from sorl_data.replay.playing import Bidder, actor_bidder, play
 from sorl_data.serving.model import Model
-from sorl_data.serving.profiles import Profiles
-from sorl_data.serving.state import State
 from sorl_data.settings.exploration import ExplorationSettings
 
 # From bold to timid. A smaller σ teaches too little, so after it the window narrows instead.
@@ -42,9 +42,9 @@ def fit_exploration(
 ) -> tuple[Model, dict[str, Any]]:
     """`model` with the boldest exploration that fits, and the evidence for it."""
     explored_steps = int(_EXPLORED_SHARE_OF_DAY * profiles.steps)
-    allowed = settings.most_loss * (_MARGIN if response_measured else _MARGIN_BEFORE_MEASURING)
+    allowed = settings.max_loss * (_MARGIN if response_measured else _MARGIN_BEFORE_MEASURING)
     chosen, loss, error = no_exploration(settings), 0.0, 0.0
-    for sigma, share in _SIGMAS_AND_WINDOWS if settings.most_loss else ():
+    for sigma, share in _SIGMAS_AND_WINDOWS if settings.max_loss else ():
         first = int(explored_steps * (1 - share) / 2)
         window = first, explored_steps - 1 - first
         trial = Exploration(
@@ -54,7 +54,7 @@ def fit_exploration(
         if measured[0] + 2 * measured[1] <= allowed:
             chosen, (loss, error) = trial, measured
             break
-    evidence = {"allowed_loss": settings.most_loss, "measured_loss": loss, "standard_error": error}
+    evidence = {"allowed_loss": settings.max_loss, "measured_loss": loss, "standard_error": error}
     return replace(model, exploration=chosen), evidence | lipschitz_bound(chosen, replay)
 
 

@@ -7,15 +7,15 @@ from datetime import date
 import numpy as np
 import polars as pl
 
+from sorl_data.core.arrays import TINY
+from sorl_data.core.history import AUCTIONS, SPEND, VALUE_WON
+from sorl_data.core.network import Network
+from sorl_data.core.profiles import Profiles
 from sorl_data.replay.corrected import CorrectedReplay, Response
 from sorl_data.replay.exact import CONVERSIONS
-from sorl_data.replay.rollout import Played, actor_bidder, cpa_score, play
+from sorl_data.replay.playing import Played, actor_bidder, cpa_score, play
 from sorl_data.replay.window import Window
-from sorl_data.serving.arrays import TINY
-from sorl_data.serving.history import AUCTIONS, SPEND, VALUE_WON
 from sorl_data.serving.model import Model
-from sorl_data.serving.network import Network
-from sorl_data.serving.profiles import Profiles
 
 _MONEY_GONE = 0.99
 
@@ -56,15 +56,13 @@ def score_policies(
     parts: dict[str, list[pl.DataFrame]] = {name: [] for name in policies}
     for replay in window.replays(window.on(days)):
         table = replay.episodes.table
-        yardsticks = window.yardsticks(table)
+        optima = window.optima(table)
         for name, policy in policies.items():
             if isinstance(policy, Stored):
                 actor, profiles = policy.model.actor, policy.profiles(table, window)
             else:
                 actor, profiles = policy, window.profiles(table, trained_with)
-            parts[name].append(
-                _rows(replay, play(replay, actor_bidder(actor), profiles), yardsticks)
-            )
+            parts[name].append(_rows(replay, play(replay, actor_bidder(actor), profiles), optima))
     return {name: pl.concat(frames) for name, frames in parts.items()}
 
 
@@ -74,17 +72,17 @@ def logged_ratio(window: Window, days: list[date]) -> float | None:
     if (episodes["spend"] > 1.05 * episodes["budget"]).any():
         return None
     value, spend, target = episodes.select("value", "spend", "cpa_target").fill_null(0).to_numpy().T
-    optimum = window.yardsticks(episodes)["optimal_value"].to_numpy()
+    optimum = window.optima(episodes)["optimal_value"].to_numpy()
     return float((cpa_score(value, spend, target) / optimum).mean())
 
 
-def _rows(replay: CorrectedReplay, played: Played, yardsticks: pl.DataFrame) -> pl.DataFrame:
+def _rows(replay: CorrectedReplay, played: Played, optima: pl.DataFrame) -> pl.DataFrame:
     episodes = replay.episodes
     spend = played.steps[..., SPEND]
     spent_share = spend.cumsum(axis=1) / (episodes.column("budget")[:, None] + TINY)
     auctions = replay.logged[..., AUCTIONS]
     missed = (auctions[:, 1:] * (spent_share[:, :-1] >= _MONEY_GONE)).sum(axis=1)
-    optimum, attainable = yardsticks.to_numpy().T
+    optimum, attainable = optima.to_numpy().T
     return episodes.table.select("day", "campaign_id", "budget").with_columns(
         value=played.total(VALUE_WON),
         spend=played.total(SPEND),

@@ -1,6 +1,7 @@
 """Makes the nightly flow fire on a cron schedule."""
 
 import hashlib
+import logging
 import re
 import signal
 from contextlib import ExitStack, suppress
@@ -10,12 +11,13 @@ from typing import TYPE_CHECKING
 from sorl_data.errors import RetryableError, SorlError
 from sorl_data.flows.running import load_flow
 from sorl_data.flows.server import SCHEDULE_LOCK, connected
-from sorl_data.progress import say
 from sorl_data.settings.section import known_zone
 from sorl_data.workspace import Workspace
 
 if TYPE_CHECKING:
     from prefect.runner import Runner
+
+logger = logging.getLogger(__name__)
 
 
 def schedule(
@@ -49,17 +51,21 @@ def schedule(
             parameters={"workspace": str(workspace.root), "scheduled": True},
             paused=False,
         )
-        say(f"Scheduled sorl-nightly/{name}. The next run is at {upcoming:%Y-%m-%d %H:%M %Z}.")
+        logger.info(
+            f"Scheduled sorl-nightly/{name}. The next run is at {upcoming:%Y-%m-%d %H:%M %Z}."
+        )
         if address:
-            say(f"Prefect's UI is at {address}")
+            logger.info(f"Prefect's UI is at {address}")
         missed = was_missed(workspace, previous)
         if missed:
-            say(f"No run has finished since {previous:%Y-%m-%d %H:%M %Z}, so one starts now.")
+            logger.info(
+                f"No run has finished since {previous:%Y-%m-%d %H:%M %Z}, so one starts now."
+            )
         if now or missed:
             with get_client(sync_client=True) as client:
                 client.create_flow_run_from_deployment(deployment)  # type: ignore[arg-type]
         _serve(runner)
-    say("The schedule has stopped.")
+    logger.info("The schedule has stopped.")
 
 
 def cron_times(cron: str, timezone: str, moment: datetime) -> tuple[datetime, datetime]:

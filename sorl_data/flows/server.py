@@ -1,5 +1,6 @@
 """Finds or starts the Prefect server that a flow reports to."""
 
+import logging
 import os
 import socket
 import subprocess
@@ -9,9 +10,10 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from sorl_data.errors import RetryableError, SorlError
-from sorl_data.files import write_atomically
-from sorl_data.progress import say
+from sorl_data.storage.files import write_atomically
 from sorl_data.workspace import Workspace
+
+logger = logging.getLogger(__name__)
 
 SCHEDULE_LOCK = "schedule"
 _START_SECONDS = 300
@@ -69,7 +71,7 @@ def _own_server(workspace: Workspace, lasting_port: int | None) -> Iterator[str]
         }
         if lasting_port is None:
             settings |= {"PREFECT__SERVER_EPHEMERAL": "1", "PREFECT_UI_ENABLED": "false"}
-        say("Starting a Prefect server")
+        logger.info("Starting a Prefect server")
         script = Path(__file__).with_name("_server_process.py")
         process = subprocess.Popen(
             [sys.executable, "-P", script, str(listener.fileno())],

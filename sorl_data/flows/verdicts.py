@@ -1,14 +1,16 @@
 """A night's outcome, as Prefect hears of it."""
 
+import logging
 import re
 from typing import Any, TypeVar
 
 from sorl_data.flows.running import PartlyFailedError
 from sorl_data.nightly import Night, read_nights
-from sorl_data.nights import UNFINISHED
 from sorl_data.notify import notify
-from sorl_data.progress import say
+from sorl_data.records.nights import UNFINISHED
 from sorl_data.workspace import Workspace
+
+logger = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
 
@@ -54,7 +56,7 @@ def report_crash(_flow: Any, run: Any, _state: Any) -> None:
     workspace = Workspace.open(run.parameters["workspace"])
     for night in read_nights(workspace)[-1:]:
         if night.reason == UNFINISHED:
-            say(f"Error: {night.reason}.")
+            logger.error(f"{night.reason}.")
             notify(workspace, "failed", night.reason, day=night.day)
 
 

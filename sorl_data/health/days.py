@@ -55,8 +55,8 @@ def check_days(workspace: Workspace, builds: Mapping[date, Path]) -> dict[date, 
             "missing_steps": rules.missing_steps(
                 found.steps, partial(_clock, settings, day), limits
             ),
-            "price_drift": rules.drift(found.pairs, prices, limits.most_price_change),
-            "value_drift": rules.drift(found.pairs, {"value": "values"}, limits.most_value_change),
+            "price_drift": rules.drift(found.pairs, prices, limits.max_price_change),
+            "value_drift": rules.drift(found.pairs, {"value": "values"}, limits.max_value_change),
             "policy_tags": rules.policy_tags(unknown[day], others, limits),
             "replay_fidelity": rules.fidelity(found.fidelity[0], limits),
         }

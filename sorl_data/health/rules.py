@@ -13,8 +13,8 @@ Outcome = tuple[bool, str]
 
 _NOT_COMPARED = True, "there are too few days to compare it with"
 # Below these, chance alone would empty the steps or end the campaigns.
-_LEAST_AUCTIONS_IN_GAP = 30
-_LEAST_CAMPAIGNS_GONE = 3
+_MIN_AUCTIONS_IN_GAP = 30
+_MIN_CAMPAIGNS_GONE = 3
 _STRAGGLERS = 0.03
 # A bid too low for the final stage logs nothing; a pacer corrects it within this share of a day.
 _LOW_BID_SILENCE = 0.1
@@ -26,7 +26,7 @@ def volume(pairs: Rows, settings: HealthSettings) -> Outcome:
         return _NOT_COMPARED
     total = median(pair["total_volume"] for pair in pairs)
     finding = f"it has {total:.0%} of the usual number of auctions"
-    least = settings.least_volume
+    least = settings.min_volume
     if most([max(pair["total_volume"], pair["typical_volume"]) < least for pair in pairs]):
         return False, finding
     if least and most([_lost_campaigns(pair) for pair in pairs]):
@@ -44,7 +44,7 @@ def missing_steps(steps: Rows, clock: Callable[[int], str], settings: HealthSett
     longest = max(gaps, key=_due)
     when = f"from {clock(longest[0]['step'])} to {clock(longest[-1]['step'] + 1)}"
     others = " and at other times" if len(gaps) > 1 else ""
-    return share <= settings.most_missing or length <= _LOW_BID_SILENCE, (
+    return share <= settings.max_missing or length <= _LOW_BID_SILENCE, (
         f"logs are missing {when}{others}, when campaigns had money left and {share:.0%} of a "
         "day's auctions usually come"
     )
@@ -54,7 +54,7 @@ def find_gaps(steps: Rows) -> list[Rows]:
     """The runs of steps with next to no logs, where there usually are some."""
     runs = groupby(steps, lambda step: step["auctions"] <= _STRAGGLERS * step["due"])
     silent = [list(run) for is_silent, run in runs if is_silent]
-    return [run for run in silent if _due(run) >= _LEAST_AUCTIONS_IN_GAP]
+    return [run for run in silent if _due(run) >= _MIN_AUCTIONS_IN_GAP]
 
 
 def early_stop(steps: Rows) -> int | None:
@@ -63,9 +63,9 @@ def early_stop(steps: Rows) -> int | None:
     return gaps[0][0]["step"] if len(gaps) == 1 and gaps[0][-1] is steps[-1] else None
 
 
-def drift(pairs: Rows, measures: dict[str, str], most_change: float) -> Outcome:
+def drift(pairs: Rows, measures: dict[str, str], max_change: float) -> Outcome:
     """The typical campaign must stay within the factor, and three in four within its square."""
-    limit = math.log(most_change)
+    limit = math.log(max_change)
     outcomes = []
     for measure, name in measures.items():
         quartiles = [pair[measure] for pair in pairs if pair[measure]]
@@ -88,7 +88,7 @@ def policy_tags(unknown: Rows, on_other_days: list[Rows], settings: HealthSettin
     if not unknown:
         return True, "every policy tag is known"
     share, *others = (sum(tag["share"] for tag in tags) for tags in (unknown, *on_other_days))
-    limit = settings.most_unknown
+    limit = settings.max_unknown
     names = ", ".join(repr(tag["policy_id"][:80]) for tag in unknown[:3])
     return not (share > limit and most([other <= limit for other in others])), (
         f"{share:.0%} of the campaigns ran under a tag that is new and not in the registry "
@@ -103,7 +103,7 @@ def fidelity(found: dict[str, Any], settings: HealthSettings) -> Outcome:
             "market_price or over ten times their bid, so those columns differ in their units"
         )
     error = found["error"]
-    passed = error <= settings.most_replay_error
+    passed = error <= settings.max_replay_error
     finding = f"replaying the logged bids misses the logged spend or value by {error:.1%}"
     return passed, finding + ("" if passed else ", so bid, market_price, won and cost disagree")
 
@@ -114,7 +114,7 @@ def most(votes: Sequence[bool]) -> bool:
 
 def _lost_campaigns(pair: dict[str, Any]) -> bool:
     gone = pair["other_campaigns"] - pair["campaigns"]
-    return bool(gone >= max(pair["campaigns"], _LEAST_CAMPAIGNS_GONE))
+    return bool(gone >= max(pair["campaigns"], _MIN_CAMPAIGNS_GONE))
 
 
 def _due(steps: Rows) -> float:

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
+from sorl_data.core.arrays import Floats
 from sorl_data.impact.journeys import Features, Journeys, batches
-from sorl_data.impact.newton import Peak, Surface, maximise
-from sorl_data.serving.arrays import Floats
+from sorl_data.impact.newton import Likelihood, Peak, maximise
 from sorl_data.serving.impact_parameters import SHAPE_FLOOR, log_shape, split_coefficients
 from sorl_data.serving.impact_planner import FIRST, Integers
 
@@ -92,21 +92,21 @@ class ConversionFit:
             )
             yield Terms(cell, scale + log_shape(linear) + np.log(cell.rounds), gradient, places)
 
-    def _survey(self, coefficients: Floats, extra_precision: Floats | float = 0.0) -> Surface:
+    def _survey(self, coefficients: Floats, extra_precision: Floats | float = 0.0) -> Likelihood:
         information = self._precision + extra_precision
         score = -information @ coefficients
-        height = 0.5 * score @ coefficients
+        log_likelihood = 0.5 * score @ coefficients
         offset = (coefficients - self._centre)[self._scales]
-        height += _PRIOR_CONVERSIONS * np.sum(offset - np.exp(offset))
+        log_likelihood += _PRIOR_CONVERSIONS * np.sum(offset - np.exp(offset))
         score[self._scales] += _PRIOR_CONVERSIONS * (1 - np.exp(offset))
         information[self._scales, self._scales] += _PRIOR_CONVERSIONS * np.exp(offset)
         for cell, log_expected, gradient, places in self.terms(coefficients):
             expected = np.exp(log_expected)
-            height += cell.conversions @ log_expected - expected.sum()
+            log_likelihood += cell.conversions @ log_expected - expected.sum()
             score[places] += (cell.conversions - expected) @ gradient
             gradient *= np.sqrt(expected)[:, None]
             information[np.ix_(places, places)] += gradient.T @ gradient
-        return Surface(float(height), score, information)
+        return Likelihood(float(log_likelihood), score, information)
 
     def _start(self) -> Floats:
         """The levels and carry-overs of a model with no context."""

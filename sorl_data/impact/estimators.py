@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import brentq
 
+from sorl_data.core.arrays import Floats
 from sorl_data.impact.environments import Bounds, Rounds
-from sorl_data.serving.arrays import Floats
 from sorl_data.serving.impact_planner import Integers
 
 MIN_PRICE_SD = 0.05

@@ -9,7 +9,7 @@ from sorl_data.impact.prices import fit_prices
 from sorl_data.serving.impact_parameters import Parameters, is_known
 from sorl_data.serving.impact_planner import BASE
 
-_MOST_CROWDED = 0.05
+_MAX_CROWDED = 0.05
 
 ASSUMPTION = (
     "These are causal effects only if, given a customer's context and earlier ads, whether an "
@@ -80,7 +80,7 @@ class FittedModel:
                 "causal assumption probably fails: winning follows something that no column shows.",
             ),
             (
-                crowded > _MOST_CROWDED,
+                crowded > _MAX_CROWDED,
                 f"{crowded:.0%} of rounds hold several auctions. A busy round is likelier both "
                 "to be won and to convert, which overstates the lift. Shorter rounds lessen that.",
             ),

@@ -5,14 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sorl_data.core.arrays import Floats
 from sorl_data.impact.fitting import FittedModel
 from sorl_data.impact.intervals import Z_95
 from sorl_data.impact.journeys import Journeys, batches
 from sorl_data.impact.prices import auctions, log_likelihoods
-from sorl_data.serving.arrays import Floats
 from sorl_data.serving.impact_parameters import Parameters
 
-_LEAST_CUSTOMERS = 30
+_MIN_CUSTOMERS = 30
 # A tie goes to the candidate, which carries today's settings.
 _TIE = 1e-9
 
@@ -47,8 +47,8 @@ def judge(candidate: Candidate, current: Contender | None, held_out: Journeys | 
     """With no current model, the candidate must beat one conversion rate for every round."""
     if candidate.flaw:
         return Verdict(False, candidate.flaw)
-    if held_out is None or held_out.customers < _LEAST_CUSTOMERS:
-        return Verdict(False, f"Fewer than {_LEAST_CUSTOMERS} customers are held out to judge by.")
+    if held_out is None or held_out.customers < _MIN_CUSTOMERS:
+        return Verdict(False, f"Fewer than {_MIN_CUSTOMERS} customers are held out to judge by.")
     rival = current or _one_rate(candidate)
     name = "the current model" if current else "a constant conversion rate"
     horizon = min(candidate.model.parameters.horizon, rival.parameters.horizon)

@@ -5,19 +5,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sorl_data.core.arrays import Floats
 from sorl_data.impact.conversions import ConversionFit, run_starts
 from sorl_data.impact.journeys import Rows, batches
-from sorl_data.serving.arrays import Floats
 from sorl_data.serving.impact_parameters import SHAPE_FLOOR, log_shape, split_coefficients
 from sorl_data.serving.impact_planner import BASE, FIRST
 
 Z_95 = 1.96
 # A set speaks if this many conversions were to be expected in it, whether or not they came, or if
 # many more did come. Going by the count alone would keep the lucky sets and drop the others.
-_LEAST_EXPECTED, _LEAST_SEEN = 3.0, 10.0
+_MIN_EXPECTED, _MIN_SEEN = 3.0, 10.0
 # Together these let a set miss a kind of customer that makes up as much as a tenth of the log.
-_LEAST_OVERLAP, _OVERLAP_RIDGE = 0.02, 0.002
-_LARGEST_LOG_MARGIN = 50.0
+_MIN_OVERLAP, _OVERLAP_RIDGE = 0.02, 0.002
+_MAX_LOG_MARGIN = 50.0
 _ALARM_ERRORS = 3.0
 
 
@@ -42,7 +42,7 @@ class LogEstimates(NamedTuple):
     def ratio(self, above: int, below: int | None = None) -> Interval:
         weights = self._contrast(above, below)
         centre = weights @ self.values
-        margin = min(Z_95 * math.sqrt(self.variance(weights)), _LARGEST_LOG_MARGIN)
+        margin = min(Z_95 * math.sqrt(self.variance(weights)), _MAX_LOG_MARGIN)
         return Interval(*(math.exp(centre + side * margin) for side in (0, -1, 1)))
 
     def difference(self, first: int, second: int) -> Interval:
@@ -82,7 +82,7 @@ def curves(fit: ConversionFit) -> dict[str, Any]:
 
     no_base = doubts[BASE] and "the rate with no ad is not identified"
     no_first = doubts[FIRST] and "the first ad's rate is not identified"
-    if not no_first and conversions[FIRST, 0] < _LEAST_EXPECTED:
+    if not no_first and conversions[FIRST, 0] < _MIN_EXPECTED:
         no_first = "too few conversions with a first ad"
     return {
         "base_rate": about_effect(BASE, estimates.ratio(BASE), None),
@@ -116,7 +116,7 @@ def differs_within_customers(rows: Rows, lag_one: dict[str, Any]) -> bool:
     # A row at lag 1 comes straight after the row of its ad.
     after = np.flatnonzero(rows.lag == 1)
     faded, fresh = rows.conversions[after], rows.conversions[after - 1]
-    if not lag_one["identified"] or min(faded.sum(), fresh.sum()) < _LEAST_SEEN:
+    if not lag_one["identified"] or min(faded.sum(), fresh.sum()) < _MIN_SEEN:
         return False
     ratio = faded.sum() / fresh.sum()
     own_error = np.linalg.norm(faded - ratio * fresh) / fresh.sum()
@@ -137,9 +137,9 @@ def _doubt_about_lag(lag: int, rounds: Floats, conversions: Floats) -> str | Non
         return "no round without an ad at this lag"
     # What these rounds would have converted had the ad before them lost none of its effect.
     unfaded = conversions[:, 0] / np.maximum(rounds[:, 0], 1) @ rounds[:, lag]
-    if conversions[rounds[:, lag] > 0, 0].sum() < _LEAST_EXPECTED:
+    if conversions[rounds[:, lag] > 0, 0].sum() < _MIN_EXPECTED:
         return "too few conversions with the ads before these rounds"
-    if unfaded < _LEAST_EXPECTED and conversions[:, lag].sum() < _LEAST_SEEN:
+    if unfaded < _MIN_EXPECTED and conversions[:, lag].sum() < _MIN_SEEN:
         return "too few rounds at this lag"
     return None
 
@@ -150,7 +150,7 @@ def _doubt_about_effect(
     if not rounds[effect, 0]:
         return "no round before a first ad" if effect == BASE else "no ad at this gap"
     expected, seen = rounds[effect, 0] * fit.mean_rate, conversions[effect, 0]
-    if expected < _LEAST_EXPECTED and seen < _LEAST_SEEN:
+    if expected < _MIN_EXPECTED and seen < _MIN_SEEN:
         return "too few rounds at this log's conversion rate"
     design = np.zeros((fit.features.shape[1],) * 2)
     for cell in fit.cells:
@@ -159,7 +159,7 @@ def _doubt_about_effect(
             design += features.T * cell.rounds @ features / rounds[effect, 0]
     # 1 if these customers are like the average one; near 0 if reaching it takes extrapolation.
     overlap = 1 / np.linalg.inv(design + _OVERLAP_RIDGE * np.eye(len(design)))[0, 0]
-    if overlap < _LEAST_OVERLAP:
+    if overlap < _MIN_OVERLAP:
         return "seen only in customers unlike the average one"
     return None
 

@@ -5,8 +5,8 @@ Logs, whose scale is not known in advance, are fitted in `conversions`.
 
 import numpy as np
 
-from sorl_data.impact.newton import Peak, Surface, maximise
-from sorl_data.serving.arrays import Floats
+from sorl_data.core.arrays import Floats
+from sorl_data.impact.newton import Likelihood, Peak, maximise
 from sorl_data.serving.impact_planner import Integers
 
 _RATE_FLOOR = 0.1
@@ -39,17 +39,17 @@ def fit_jointly(
         rows = np.nonzero((effect == cell_effect) & (lag == cell_lag))
         cells.append((cell_effect, cell_lag, contexts[rows[0]], conversions[rows]))
 
-    def survey(parameters: Floats) -> Surface:
+    def survey(parameters: Floats) -> Likelihood:
         theta, carry_over = unpack(parameters, horizon)
         offset = parameters - prior_mean
-        height = -0.5 * offset @ (prior_precision * offset)
+        log_likelihood = -0.5 * offset @ (prior_precision * offset)
         score, information = -prior_precision * offset, np.diag(prior_precision)
         for cell_effect, cell_lag, x, y in cells:
             rate = carry_over[cell_lag] * (x @ theta[cell_effect])
             held = np.maximum(rate, _RATE_FLOOR)
             # Below the floor the objective goes on as a quadratic, so a negative rate is no cliff.
             below = (rate - held) * (y - (rate + held) / 2) / _RATE_FLOOR
-            height += np.sum(y * np.log(held) - held + below)
+            log_likelihood += np.sum(y * np.log(held) - held + below)
             # A row's gradient is its context times this matrix.
             chain = np.zeros((context_size, len(parameters)))
             own = slice(cell_effect * context_size, (cell_effect + 1) * context_size)
@@ -59,6 +59,6 @@ def fit_jointly(
             weighted = x.T / held
             score += weighted @ (y - rate) @ chain
             information += chain.T @ (weighted @ x) @ chain
-        return Surface(float(height), score, information)
+        return Likelihood(float(log_likelihood), score, information)
 
     return maximise(survey, prior_mean if start is None else start)

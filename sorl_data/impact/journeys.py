@@ -7,14 +7,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from sorl_data.serving.arrays import Floats
+from sorl_data.core.arrays import Floats
 from sorl_data.serving.impact_parameters import ContextMap, is_known
 from sorl_data.serving.impact_planner import Integers
 
 Features = NDArray[np.float32]
 
 _ROWS_AT_ONCE = 8192
-_LEAST_VARIANCE = 1e-9
+_MIN_VARIANCE = 1e-9
 _TAIL, _FENCE_IN_BULKS = 0.005, 100.0
 
 
@@ -74,7 +74,7 @@ def whiten(contexts: Floats) -> tuple[ContextMap, Features]:
     spread = np.sqrt(np.diag(covariance))
     spread = np.where(spread > 0, spread, 1.0)
     variance, axes = np.linalg.eigh(covariance / np.outer(spread, spread))
-    kept = variance > _LEAST_VARIANCE
+    kept = variance > _MIN_VARIANCE
     context_map = centring._replace(
         unit=span * spread, rotation=axes[:, kept] / np.sqrt(variance[kept])
     )

@@ -5,10 +5,10 @@ from typing import Protocol
 
 import numpy as np
 
+from sorl_data.core.arrays import Floats
 from sorl_data.impact.environments import Bounds, Rounds
 from sorl_data.impact.estimators import CarryOverRatio, PriceRidge, TruncatedNewton, Widths
 from sorl_data.impact.joint import fit_jointly, unpack
-from sorl_data.serving.arrays import Floats
 from sorl_data.serving.impact_planner import Outlook, plan, states
 
 _GROWTH_BETWEEN_FITS = 1.1

@@ -5,24 +5,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sorl_data.serving.arrays import Floats
+from sorl_data.core.arrays import Floats
 
 _TOLERANCE = 1e-4
 _MAX_STEPS = 50
 _MAX_HALVINGS = 30
 
 
-class Surface(NamedTuple):
+class Likelihood(NamedTuple):
     """An objective at one point. `information` is positive definite."""
 
-    height: float
+    log_likelihood: float
     score: Floats
     information: Floats
 
 
 class Peak(NamedTuple):
     point: Floats
-    surface: Surface
+    surface: Likelihood
     converged: bool
 
     @property
@@ -32,7 +32,7 @@ class Peak(NamedTuple):
 
 
 def maximise(
-    survey: Callable[[Floats], Surface], start: Floats, tolerance: float = _TOLERANCE
+    survey: Callable[[Floats], Likelihood], start: Floats, tolerance: float = _TOLERANCE
 ) -> Peak:
     """Stops once score' information⁻¹ score, a squared distance in standard errors, is small."""
     point, here = start, survey(start)
@@ -41,10 +41,10 @@ def maximise(
         if step @ here.score < tolerance:
             return Peak(point, here, True)
         for _ in range(_MAX_HALVINGS):
-            # A step that overshoots may overflow; its height is then NaN or -inf, and it is halved.
+            # A step that overshoots may overflow to NaN or -inf, and is then halved.
             with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
                 there = survey(point + step)
-            if there.height >= here.height:
+            if there.log_likelihood >= here.log_likelihood:
                 break
             step = step / 2
         else:

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import log_ndtr, ndtr, ndtri
 
+from sorl_data.core.arrays import Flags, Floats
 from sorl_data.impact.estimators import MIN_PRICE_SD
 from sorl_data.impact.journeys import Features, Rows, batches
-from sorl_data.impact.newton import Surface, maximise
-from sorl_data.serving.arrays import Flags, Floats
+from sorl_data.impact.newton import Likelihood, maximise
 from sorl_data.serving.impact_parameters import ContextMap
 from sorl_data.serving.impact_planner import Integers
 
@@ -19,7 +19,7 @@ _RIDGE = 0.01
 _TOLERANCE = 0.01
 _POOLED_ROWS = 100_000
 _QUANTILES = np.linspace(0, 1, 501)
-_LEAST_AT_RISK = 30
+_MIN_AT_RISK = 30
 _GOOD_GAP, _ROUGH_GAP = 0.02, 0.15
 
 
@@ -58,11 +58,11 @@ class PriceFit:
 def fit_prices(
     rows: Rows, horizon: int, features: Features, context: ContextMap, columns: tuple[str, ...]
 ) -> PriceFit:
-    least_seen = 10 + 2 * features.shape[1]
+    min_seen = 10 + 2 * features.shape[1]
     # A stride that shares a factor with the horizon would meet the same rounds again and again.
     stride = len(rows.round) // (_POOLED_ROWS * horizon) * horizon + 1
     everything = auctions(rows, slice(None, None, stride))
-    if everything.seen.sum() < 10 * least_seen:
+    if everything.seen.sum() < 10 * min_seen:
         everything = auctions(rows, slice(None))
     pooled = _fit(everything, features, None)
     fits, entries = [], []
@@ -70,7 +70,7 @@ def fit_prices(
     for round_index in range(horizon):
         own = auctions(rows, rows.round == round_index)
         seen = int(own.seen.sum())
-        identified = seen >= least_seen
+        identified = seen >= min_seen
         beta, sd = _fit(own, features, pooled) if identified else pooled
         fits.append((beta, sd))
         numbers = {"median": math.exp(beta[0]), "sigma": sd} | _in_columns(beta, context, columns)
@@ -80,7 +80,7 @@ def fit_prices(
             | {"identified": identified, "reason": None if identified else "too few prices seen"}
         )
         counts += _quantile_counts(own, features, beta, sd)
-    usable = bool(everything.seen.sum() >= least_seen)
+    usable = bool(everything.seen.sum() >= min_seen)
     summary = _lognormal_fit(counts * usable) | {"rounds": entries}
     betas, sds = zip(*fits, strict=True)
     return PriceFit(np.array(betas), np.array(sds), usable, summary)
@@ -93,13 +93,13 @@ def _fit(
     centre = data.log_amount[data.seen].mean() if data.seen.any() else 0.0
     shift = centre * np.eye(features.shape[1])[0]
 
-    def survey(point: Floats) -> Surface:
+    def survey(point: Floats) -> Likelihood:
         sharpness = point[-1]
         # One made-up price, a standard deviation of 1 away, keeps identical prices from diverging.
         information = np.diag(np.r_[np.full(len(shift), _RIDGE), 1.0])
         score = -information @ point
         prices = 1 + data.seen.sum()
-        height = 0.5 * score @ point + prices * np.log(sharpness)
+        log_likelihood = 0.5 * score @ point + prices * np.log(sharpness)
         score[-1] += prices / sharpness
         information[-1, -1] += prices / sharpness**2
         for batch in batches(len(data.seen)):
@@ -110,13 +110,13 @@ def _fit(
             scores = design @ point
             terms = log_likelihoods(scores, seen, 1.0)
             hazard = np.exp(-(scores**2) / 2 - _LOG_ROOT_TWO_PI - terms)
-            height += terms.sum()
+            log_likelihood += terms.sum()
             score -= np.where(seen, scores, hazard) @ design
             design *= np.sqrt(np.where(seen, 1.0, np.clip(hazard * (hazard - scores), 0, 1)))[
                 :, None
             ]
             information += design.T @ design
-        return Surface(float(height), score, information)
+        return Likelihood(float(log_likelihood), score, information)
 
     start = np.r_[0 * shift, 1.0] if near is None else np.r_[near[0] - shift, 1.0] / near[1]
     point = maximise(survey, start, _TOLERANCE).point
@@ -147,7 +147,7 @@ def _lognormal_fit(counts: Floats) -> dict[str, Any]:
     """How far the fitted win chance is from the Kaplan-Meier one, which assumes no shape."""
     seen, censored = counts
     at_risk = np.cumsum((seen + censored)[::-1])[::-1] - censored / 2
-    checked = at_risk >= _LEAST_AT_RISK
+    checked = at_risk >= _MIN_AT_RISK
     if not checked.any():
         return {"lognormal_fit": None, "largest_gap": None}
     seen, at_risk = seen[checked], at_risk[checked]

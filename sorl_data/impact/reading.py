@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from sorl_data import lake
+from sorl_data.core.arrays import Floats
 from sorl_data.impact.journeys import Journeys, Rows
 from sorl_data.impact.views import create_views
 from sorl_data.resources import sql_text
-from sorl_data.serving.arrays import Floats
 from sorl_data.serving.impact_planner import Integers
 from sorl_data.workspace import Workspace
 

@@ -1,6 +1,7 @@
 """The registered impact models: immutable artifacts, and a ledger of which one is current."""
 
 import json
+import logging
 import shutil
 from collections.abc import Mapping
 from datetime import UTC, datetime
@@ -8,12 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from sorl_data.errors import SorlError
-from sorl_data.export_folders import check_export_folder
-from sorl_data.files import new_folder, write_json
-from sorl_data.progress import say
+from sorl_data.registry.export_folders import check_export_folder
 from sorl_data.serving.artifact import read_artifact, read_manifest, write_artifact
 from sorl_data.serving.impact import KIND
+from sorl_data.storage.files import new_folder, write_json
 from sorl_data.workspace import Workspace
+
+logger = logging.getLogger(__name__)
 
 LOCK = "impact"
 _FORMAT_VERSION = 1
@@ -85,7 +87,9 @@ def export(workspace: Workspace, to: str | Path, model_id: str | None = None) ->
     check_export_folder(workspace, target, KIND)
     for name in ("conversion_value", "max_bid"):
         if manifest["settings"][name] != getattr(workspace.settings.impact, name):
-            say(f"Note: {model_id} keeps its {name} of {manifest[name]:g}; sorl.toml has changed.")
+            logger.warning(
+                f"{model_id} keeps its {name} of {manifest[name]:g}; sorl.toml has changed."
+            )
     del manifest["sha256"]
     write_artifact(target, manifest, files)
     return model_id

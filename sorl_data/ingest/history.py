@@ -8,7 +8,7 @@ import polars as pl
 
 from sorl_data import lake
 from sorl_data.contracts import contract
-from sorl_data.ingest.plans import Plan
+from sorl_data.ingest.plans import ReadingPlan
 from sorl_data.ingest.results import IngestResult
 from sorl_data.ingest.staging import Stage, read_stored, stored_schema
 from sorl_data.ingest.streams import Content
@@ -54,7 +54,7 @@ class History:
         writing: Transaction,
         result: IngestResult,
         content: Content,
-        plan: Plan,
+        plan: ReadingPlan,
         days: list[date],
     ) -> None:
         fields = asdict(result) | {

@@ -12,7 +12,6 @@ from typing import Any
 from sorl_data import lake
 from sorl_data.contracts import DELIVERED_TABLES
 from sorl_data.errors import SorlError
-from sorl_data.files import write_json
 from sorl_data.ingest.finding import Request, files_under, outcomes_last, signature
 from sorl_data.ingest.loading import ingest_file
 from sorl_data.ingest.mappings import formats_to_try
@@ -20,6 +19,7 @@ from sorl_data.ingest.results import IngestResult
 from sorl_data.lake.layout import FORMAT_VERSION, read_record
 from sorl_data.lake.transactions import transaction
 from sorl_data.progress import track
+from sorl_data.storage.files import write_json
 from sorl_data.workspace import Workspace
 
 

@@ -1,5 +1,6 @@
 """Takes files into the lake, each in a transaction of its own."""
 
+import logging
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -21,8 +22,10 @@ from sorl_data.ingest.results import IngestResult, RefusedError
 from sorl_data.ingest.rows import checked_rows
 from sorl_data.ingest.streams import Content
 from sorl_data.lake.transactions import Transaction, transaction
-from sorl_data.progress import say, track
+from sorl_data.progress import track
 from sorl_data.workspace import Workspace
+
+logger = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_LINES = 10
 
@@ -133,7 +136,7 @@ class _Load:
             self._faults.count(rows)
             self._quarantine.add(rows.bad)
             if monotonic() - last_line >= _SECONDS_BETWEEN_LINES:
-                say(f"Reading {self._path.name!r}: {self._faults.rows_read:,} rows")
+                logger.info(f"Reading {self._path.name!r}: {self._faults.rows_read:,} rows")
                 last_line = monotonic()
             yield rows.good
         if (refusal := self._faults.refusal()) and not self._repeat():

@@ -23,7 +23,7 @@ _SAMPLE_ROWS = 5000
 
 
 @dataclass(frozen=True)
-class Plan:
+class ReadingPlan:
     reader: Reader
     format: Format
     built_in: BuiltIn | None
@@ -79,9 +79,9 @@ class Plan:
 
 def plan_for(
     content: Content, formats: Sequence[Format], table: str | None, zone: str, scratch: Path
-) -> Plan:
+) -> ReadingPlan:
     """With no `table`, the one that the file's columns fit best."""
-    plans: list[Plan] = []
+    plans: list[ReadingPlan] = []
     refusals = []
     for format in formats:
         try:
@@ -116,7 +116,7 @@ def plan_for(
     return _with_conventions(_with_late_keys(plan))
 
 
-def _is_claimed(plan: Plan) -> bool:
+def _is_claimed(plan: ReadingPlan) -> bool:
     """Whether the file has a column that its mapping renames, or all that its table requires."""
     if plan.format.name is None or plan.built_in:
         return False
@@ -124,7 +124,7 @@ def _is_claimed(plan: Plan) -> bool:
     return renames or not any(c.required and c.name in plan.missing for c in plan.contract.inputs)
 
 
-def _fit(plan: Plan) -> tuple[int, int]:
+def _fit(plan: ReadingPlan) -> tuple[int, int]:
     return len(plan.rules), -len(plan.missing)
 
 
@@ -136,7 +136,7 @@ def _known_names(format: Format) -> set[str]:
 
 def _match(
     reader: Reader, format: Format, built_in: BuiltIn | None, source: Contract, style: Conventions
-) -> Plan:
+) -> ReadingPlan:
     mapping = format.mapping
     in_file = {name_key(name): name for name in reader.names}
     renamed = {name_key(name) for rule in mapping.columns.values() for name in rule.source}
@@ -155,7 +155,7 @@ def _match(
             missing.append(column.name)
     if source.context_prefix and len(source.inputs) == len(source.key):
         missing.append(f"{source.context_prefix}…")  # The table is nothing but its context.
-    return Plan(reader, format, built_in, source, rules, missing, constants, style)
+    return ReadingPlan(reader, format, built_in, source, rules, missing, constants, style)
 
 
 def _snake_case(name: str) -> str:
@@ -169,7 +169,7 @@ def _constant(column: Column, value: object, style: Conventions) -> pl.Series:
     return cell
 
 
-def _with_late_keys(plan: Plan) -> Plan:
+def _with_late_keys(plan: ReadingPlan) -> ReadingPlan:
     """A JSON object may leave out what is empty, so a key can first appear on any line."""
     if not isinstance(plan.reader, JsonLinesReader):
         return plan
@@ -184,7 +184,7 @@ def _with_late_keys(plan: Plan) -> Plan:
     return replace(plan, rules=plan.rules | absent)
 
 
-def _with_conventions(plan: Plan) -> Plan:
+def _with_conventions(plan: ReadingPlan) -> ReadingPlan:
     """Settles the decimal mark and the order of dates: as stated, else as the first rows show."""
     parse = next(plan.reader.batches(dict.fromkeys(plan.wanted, "text")), None)
     if parse is None:

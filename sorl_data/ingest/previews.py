@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from sorl_data.ingest.finding import Request, requested, signature
 from sorl_data.ingest.mappings import ColumnRule
-from sorl_data.ingest.plans import Plan, plan_for
+from sorl_data.ingest.plans import ReadingPlan, plan_for
 from sorl_data.ingest.quarantine import Faults
 from sorl_data.ingest.results import RefusedError
 from sorl_data.ingest.rows import checked_rows
@@ -93,7 +93,7 @@ def _preview(workspace: Workspace, request: Request, scratch: Path) -> Preview:
     )
 
 
-def _read_as(content: Content, plan: Plan) -> dict[str, str]:
+def _read_as(content: Content, plan: ReadingPlan) -> dict[str, str]:
     facts = {
         "kind": plan.reader.kind,
         "compression": content.compression,

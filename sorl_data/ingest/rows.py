@@ -12,7 +12,7 @@ import polars as pl
 from sorl_data.contracts import Contract
 from sorl_data.contracts.validation import DTYPES, faults
 from sorl_data.ingest.cells import as_text, read_cells
-from sorl_data.ingest.plans import Plan
+from sorl_data.ingest.plans import ReadingPlan
 from sorl_data.ingest.readers.base import Batch
 
 _THREADS = min(os.cpu_count() or 1, 4)
@@ -39,7 +39,7 @@ class Rows:
     in_repeated_hour: int = 0
 
 
-def checked_rows(plan: Plan) -> Iterator[Rows]:
+def checked_rows(plan: ReadingPlan) -> Iterator[Rows]:
     """The file's batches in order. Only a few are in memory at a time."""
 
     def work(parse: Callable[[], Batch]) -> Rows:
@@ -75,7 +75,7 @@ def _nulls(name: str, type: str) -> pl.Expr:
     return pl.lit(None, DTYPES[type]).alias(name)
 
 
-def _sort_out(plan: Plan, batch: Batch) -> Rows:
+def _sort_out(plan: ReadingPlan, batch: Batch) -> Rows:
     reasons = dict(batch.broken)
     columns = {"line": batch.lines}
     repeated = 0

@@ -7,6 +7,7 @@ next finishes it.
 """
 
 import json
+import logging
 import os
 import re
 import shutil
@@ -25,11 +26,12 @@ from deltalake.transaction import AddAction, RemoveAction
 
 from sorl_data.contracts import Column, Contract, contract
 from sorl_data.errors import RetryableError, SorlError
-from sorl_data.files import write_json
 from sorl_data.lake.layout import FORMAT_VERSION, journal_path, read_record, timezone_path
 from sorl_data.lake.snapshots import file_names, open_delta, snapshot
-from sorl_data.progress import say
+from sorl_data.storage.files import write_json
 from sorl_data.workspace import Workspace
+
+logger = logging.getLogger(__name__)
 
 _DELTA_TYPES = {"text": "string", "number": "double", "integer": "long"}
 # Policies point at old versions for their lineage.
@@ -91,10 +93,10 @@ def transaction(workspace: Workspace) -> Iterator[Transaction]:
     with workspace.lock("lake"):
         staging = _staging(workspace)
         if journal_path(workspace).exists():
-            say("An earlier ingest was cut short as it committed. Finishing it.")
+            logger.warning("An earlier ingest was cut short as it committed. Finishing it.")
             _finish_journal(workspace)
         elif staging.exists():
-            say("An earlier ingest was cut short. Clearing what it had staged.")
+            logger.warning("An earlier ingest was cut short. Clearing what it had staged.")
         shutil.rmtree(staging, ignore_errors=True)
         staging.mkdir(parents=True)
         try:

@@ -4,12 +4,12 @@ from itertools import product
 
 import numpy as np
 
+from sorl_data.core.arrays import TINY, Floats
+from sorl_data.core.network import Network
+from sorl_data.core.profiles import Profiles
+from sorl_data.core.state import FEATURES, State, log_multiplier_of
 from sorl_data.learn.experience import Days
-from sorl_data.replay.rollout import play_varied
-from sorl_data.serving.arrays import TINY, Floats
-from sorl_data.serving.network import Network
-from sorl_data.serving.profiles import Profiles
-from sorl_data.serving.state import FEATURES, State, log_multiplier_of
+from sorl_data.replay.playing import play_varied
 
 _SEARCH_DAYS = 400
 

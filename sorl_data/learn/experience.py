@@ -12,13 +12,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from sorl_data.replay.curves import CurveReplay
-from sorl_data.replay.rollout import cpa_score
-from sorl_data.serving.arrays import TINY, Floats, Ints
-from sorl_data.serving.history import MULTIPLIER, SPEND, VALUE_WON
-from sorl_data.serving.network import Network
-from sorl_data.serving.profiles import Profiles
-from sorl_data.serving.state import (
+from sorl_data.core.arrays import TINY, Floats, Ints
+from sorl_data.core.history import MULTIPLIER, SPEND, VALUE_WON
+from sorl_data.core.network import Network
+from sorl_data.core.profiles import Profiles
+from sorl_data.core.state import (
     ACTION_LIMIT,
     State,
     advance,
@@ -26,6 +24,8 @@ from sorl_data.serving.state import (
     log_multiplier_of,
     observe,
 )
+from sorl_data.replay.curves import CurveReplay
+from sorl_data.replay.playing import cpa_score
 
 _SPENT_OUT = 1e-3
 _BUDGET_SPREAD = 0.3

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sorl_data.core.network import Network
+from sorl_data.core.state import ACTION_LIMIT
 from sorl_data.learn.networks import Net, frozen_copy, q_of
-from sorl_data.serving.network import Network
-from sorl_data.serving.state import ACTION_LIMIT
 from sorl_data.settings.learn import LearnSettings
 
 _FINAL_RATE = 0.05

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from sorl_data.core.network import Network
+from sorl_data.core.state import FEATURES
 from sorl_data.errors import SorlError
 from sorl_data.learn.experience import (
     Days,
@@ -16,8 +18,6 @@ from sorl_data.learn.experience import (
     replayed_transitions,
 )
 from sorl_data.learn.learner import Batch, Learner
-from sorl_data.serving.network import Network
-from sorl_data.serving.state import FEATURES
 
 Curve = list[dict[str, Any]]
 """A row per round: its mean loss terms, and its actor's score if there is a judge."""

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sorl_data.serving.network import LEAST_CURVATURE, Network
-from sorl_data.serving.state import FEATURES
+from sorl_data.core.network import MIN_CURVATURE, Network
+from sorl_data.core.state import FEATURES
 
 _PAPER_FEATURES = ("money_left", "time_left", "money_spent")
 Module = TypeVar("Module", bound=nn.Module)
@@ -63,21 +63,21 @@ class Net(nn.Module):
 class Parabola(NamedTuple):
     """Q of a batch of states, as a function of the action. Each field is (batch, 1)."""
 
-    height: Tensor
+    max_q: Tensor
     peak: Tensor
     curvature: Tensor
 
     def __call__(self, actions: Tensor) -> Tensor:
         """Q at (batch, any number of) actions."""
-        return self.height - 0.5 * self.curvature * (actions - self.peak).square()
+        return self.max_q - 0.5 * self.curvature * (actions - self.peak).square()
 
     def detach(self) -> "Parabola":
         return Parabola(*(field.detach() for field in self))
 
 
 def q_of(critic: Net, state: Tensor) -> Parabola:
-    height, peak, raw_curvature = critic(state).split(1, dim=1)
-    return Parabola(height, peak, nn.functional.softplus(raw_curvature) + LEAST_CURVATURE)
+    max_q, peak, raw_curvature = critic(state).split(1, dim=1)
+    return Parabola(max_q, peak, nn.functional.softplus(raw_curvature) + MIN_CURVATURE)
 
 
 def frozen_copy(module: Module) -> Module:

@@ -9,16 +9,16 @@ import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
+from sorl_data.core.arrays import Floats
+from sorl_data.core.network import Network
 from sorl_data.errors import SorlError
 from sorl_data.learn.algorithms import LEARNERS
 from sorl_data.learn.algorithms.evaluation import Evaluation
 from sorl_data.learn.controllers import fit_even_pacer, fit_pid
 from sorl_data.learn.experience import Days
 from sorl_data.learn.loop import Fitted, fit
-from sorl_data.replay.rollout import actor_bidder, play
+from sorl_data.replay.playing import actor_bidder, play
 from sorl_data.replay.window import Window
-from sorl_data.serving.arrays import Floats
-from sorl_data.serving.network import Network
 from sorl_data.settings.learn import LearnSettings
 
 CONTROLLERS = {"pacer": fit_even_pacer, "pid": fit_pid}
@@ -34,16 +34,16 @@ class TrainingSet:
 
     @classmethod
     def of(
-        cls, window: Window, training: list[date], validation: list[date], most_episodes: int
+        cls, window: Window, training: list[date], validation: list[date], max_episodes: int
     ) -> "TrainingSet":
-        taught, checked = (window.curves(days, most_episodes) for days in (training, validation))
+        taught, checked = (window.curves(days, max_episodes) for days in (training, validation))
         profiles = (
             window.summaries().on(training).profiles(taught.episodes.table, borrow_later_days=True)
         )
         return cls(
             Days(taught, profiles),
             Days(checked, window.profiles(checked.episodes.table)),
-            window.yardsticks(checked.episodes.table)["attainable_value"].to_numpy(),
+            window.optima(checked.episodes.table)["attainable_value"].to_numpy(),
         )
 
     def judge(self, actor: Network) -> float:

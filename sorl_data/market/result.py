@@ -11,9 +11,9 @@ import numpy as np
 import polars as pl
 
 from sorl_data.errors import SorlError
-from sorl_data.files import write_atomically
 from sorl_data.market.auction import LOG_COLUMNS, Floats
 from sorl_data.market.config import MarketConfig
+from sorl_data.storage.files import write_atomically
 
 _DECISION_TYPES: dict[str, Any] = {
     "day": pl.String,

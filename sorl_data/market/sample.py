@@ -8,9 +8,9 @@ from pathlib import Path
 
 import polars as pl
 
-from sorl_data.files import write_atomically
 from sorl_data.market.config import MarketConfig
 from sorl_data.market.market import Market
+from sorl_data.storage.files import write_atomically
 
 _CONFIG = MarketConfig(
     campaigns=6,

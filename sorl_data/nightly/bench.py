@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from sorl_data.core.network import Network
 from sorl_data.errors import SorlError
 from sorl_data.evaluate.fqe import second_opinion
 from sorl_data.evaluate.gate import Evidence, judge
@@ -15,13 +16,12 @@ from sorl_data.evaluate.renewal import judge_renewal, with_renewed
 from sorl_data.evaluate.replayed import store_replayed_transitions
 from sorl_data.evaluate.safety import fit_exploration, no_exploration
 from sorl_data.evaluate.scores import Stored, score_policies
-from sorl_data.nightly.plan import RECORDED_SETTINGS, Plan
+from sorl_data.nightly.plan import RECORDED_SETTINGS, NightPlan
 from sorl_data.nightly.trials import Trial, best_of, learning_window
 from sorl_data.registry import Registry
 from sorl_data.replay.caveats import caveats
 from sorl_data.replay.corrected import Response
 from sorl_data.serving.model import Model
-from sorl_data.serving.network import Network
 from sorl_data.workspace import Workspace
 
 _EXPLORATION_EPISODES = 300
@@ -30,7 +30,7 @@ _EXPLORATION_EPISODES = 300
 class Bench:
     """The night's days with the test days among them, on which policies are scored and finished."""
 
-    def __init__(self, workspace: Workspace, plan: Plan) -> None:
+    def __init__(self, workspace: Workspace, plan: NightPlan) -> None:
         self._workspace, self._plan, self._registry = workspace, plan, Registry(workspace)
         self.window = plan.window(workspace.derived, list(plan.builds))
         self._recent = self.window.curves(plan.validation + plan.test, _EXPLORATION_EPISODES)
@@ -51,7 +51,7 @@ class Bench:
         scores = self._score({name: trial.networks["actor"] for name, trial in finished.items()})
         ids = {name: self._register(finished[name], scores[name]) for name in finished}
         share = float(scores[best.algorithm]["share"].to_numpy().mean())
-        if share < (least := self._plan.settings.gate.least_ratio):
+        if share < (least := self._plan.settings.gate.min_ratio):
             self.caveats.append(
                 f"The safe policy's R/R* is {share:.3f}, and a candidate would need {least:g}. "
                 "Check the logs and the budgets before you serve it."

@@ -1,13 +1,16 @@
 """Builds days for a night, which must not learn from a file that the disk has damaged."""
 
 import json
+import logging
 import shutil
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from datetime import date
 from pathlib import Path
 
-from sorl_data.datasets.builder import (
+from sorl_data.errors import SorlError
+from sorl_data.progress import track
+from sorl_data.replay.builder import (
     CHECKSUMS,
     Snapshots,
     build_day,
@@ -15,9 +18,9 @@ from sorl_data.datasets.builder import (
     damaged_inputs,
     day_folder,
 )
-from sorl_data.errors import SorlError
-from sorl_data.progress import say, track
 from sorl_data.workspace import Workspace
+
+logger = logging.getLogger(__name__)
 
 
 def build_checked(workspace: Workspace, days: Iterable[date], snapshots: Snapshots) -> None:
@@ -28,7 +31,7 @@ def build_checked(workspace: Workspace, days: Iterable[date], snapshots: Snapsho
                 continue
             _require_intact_lake(snapshots, day)
             if (folder / CHECKSUMS).exists():
-                say(f"Warning: the derived data of {day} is damaged, and is being built again.")
+                logger.warning(f"the derived data of {day} is damaged, and is being built again.")
             # Without checksums there is no telling a build from a damaged one.
             shutil.rmtree(folder, ignore_errors=True)
             build_day(workspace, day, snapshots)

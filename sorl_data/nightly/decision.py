@@ -1,5 +1,6 @@
 """The end of a night: the gate meets the test days, and the registry hears the result."""
 
+import logging
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -8,22 +9,25 @@ import numpy as np
 
 from sorl_data.evaluate.scores import logged_ratio
 from sorl_data.nightly.bench import Bench
-from sorl_data.nightly.plan import Plan, champion_as_of
+from sorl_data.nightly.plan import NightPlan, champion_as_of
 from sorl_data.nightly.trials import Trial, best_of, read_trials, safe_trials, seed_trials
-from sorl_data.nights import Night
-from sorl_data.progress import say
+from sorl_data.records.nights import Night
 from sorl_data.registry import Registry
 from sorl_data.rollout import last_review
 from sorl_data.rollout.promotion import advance
 from sorl_data.workspace import Workspace
 
+logger = logging.getLogger(__name__)
+
 
 def decide(workspace: Workspace, folder: Path) -> Night:
     """Registers the night's policies, and advances the candidate if the gate passes it."""
-    plan, registry = Plan.read(folder), Registry(workspace)
+    plan, registry = NightPlan.read(folder), Registry(workspace)
     before = registry.champion()
     safe, seeds = read_trials(folder, safe_trials(folder)), read_trials(folder, seed_trials(folder))
-    say(f"Testing on {plan.test_episodes:,} campaign-days, {plan.test[0]} to {plan.test[-1]}")
+    logger.info(
+        f"Testing on {plan.test_episodes:,} campaign-days, {plan.test[0]} to {plan.test[-1]}"
+    )
     bench = Bench(workspace, plan)
     details: dict[str, Any] = {
         "days": plan.split(),
@@ -67,7 +71,7 @@ def decide(workspace: Workspace, folder: Path) -> Night:
     return Night(plan.day.isoformat(), verdict, reason, champion, candidate, previous, details)
 
 
-def _rival(registry: Registry, plan: Plan, best: Trial | None) -> str:
+def _rival(registry: Registry, plan: NightPlan, best: Trial | None) -> str:
     """The champion, unless this very night made that and promoted it before a crash."""
     rival = champion_as_of(registry, plan.day) or plan.parent
     assert rival is not None
@@ -79,19 +83,19 @@ def _rival(registry: Registry, plan: Plan, best: Trial | None) -> str:
     return rival
 
 
-def _may_renew(registry: Registry, plan: Plan, rival: str) -> bool:
+def _may_renew(registry: Registry, plan: NightPlan, rival: str) -> bool:
     """Not once anything has replaced the rival or is on trial, but for this night's own renewal."""
     others = {policy_id for policy_id in registry.live()[:2] if policy_id and policy_id != rival}
     return all(_is_own_renewal(registry, plan, policy_id) for policy_id in others)
 
 
-def _is_own_renewal(registry: Registry, plan: Plan, policy_id: str) -> bool:
+def _is_own_renewal(registry: Registry, plan: NightPlan, policy_id: str) -> bool:
     manifest = registry.manifest(policy_id)
     made_from = manifest["days"], manifest["lake_versions"]
     return "renewal" in manifest and made_from == (plan.split(), plan.lake_versions)
 
 
-def _beaten_by_canary(workspace: Workspace, champion: str | None, plan: Plan) -> str | None:
+def _beaten_by_canary(workspace: Workspace, champion: str | None, plan: NightPlan) -> str | None:
     """The former champion, if this night's review is what promoted the present one."""
     review = last_review(workspace, champion) if champion else None
     if review and (review["verdict"], review["day"]) == ("promoted", plan.day.isoformat()):
@@ -99,10 +103,10 @@ def _beaten_by_canary(workspace: Workspace, champion: str | None, plan: Plan) ->
     return None
 
 
-def _why_no_candidate(plan: Plan, seeds: list[Trial]) -> str:
+def _why_no_candidate(plan: NightPlan, seeds: list[Trial]) -> str:
     if seeds:
         return f"every seed failed: {seeds[0].failure}"
     return (
-        f"too little data: the gate needs {plan.settings.gate.least_episodes} campaign-days to "
+        f"too little data: the gate needs {plan.settings.gate.min_episodes} campaign-days to "
         f"test on, and has {plan.test_episodes}"
     )

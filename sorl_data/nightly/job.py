@@ -1,14 +1,16 @@
 """A night, or a run of nights, alone on its workspace."""
 
+import logging
 from collections.abc import Callable
 from datetime import date, timedelta
 
 from sorl_data.errors import NotEnoughDataError
 from sorl_data.nightly.run import Run
 from sorl_data.nightly.stages import Stages
-from sorl_data.nights import LOCK, Night
-from sorl_data.progress import say
+from sorl_data.records.nights import LOCK, Night
 from sorl_data.workspace import Workspace
+
+logger = logging.getLogger(__name__)
 
 StagesOf = Callable[[Workspace], Stages]
 
@@ -45,7 +47,7 @@ def backfill(
     stages: StagesOf = Stages,
 ) -> list[Night]:
     """A night for each logged day from `first` to `last`, in order. A failure ends the run."""
-    from sorl_data.datasets import lake_days
+    from sorl_data.replay.builder import lake_days
 
     steps = stages(workspace)
     with workspace.lock(LOCK, _WAIT_BY_HAND_SECONDS):
@@ -61,7 +63,7 @@ def backfill(
             raise NotEnoughDataError(f"The lake has no impressions{span}.{refusals}")
         nights = []
         for day in days:
-            say(f"The night of {day}")
+            logger.info(f"The night of {day}")
             run = Run(steps, day, ingests=ingests, more_to_come=day != days[-1])
             nights.append(run.night())
             ingests = []

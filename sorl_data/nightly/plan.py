@@ -11,22 +11,22 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 
 from sorl_data.errors import NotEnoughDataError, SorlError
-from sorl_data.files import write_atomically
-from sorl_data.nightly.survey import Survey
+from sorl_data.nightly.day_selection import Survey
 from sorl_data.registry import Registry
 from sorl_data.replay.corrected import Response
 from sorl_data.replay.episodes import read_catalog
 from sorl_data.replay.window import Window
 from sorl_data.settings import Settings
 from sorl_data.settings.gate import GateSettings
+from sorl_data.storage.files import write_atomically
 from sorl_data.workspace import Workspace
 
 PLAN = "plan.json"
-_LEAST_DAYS = 3
+_MIN_DAYS = 3
 RECORDED_SETTINGS = {"timezone", "steps_per_day", "learn", "gate", "exploration"}
 
 
-class Plan(BaseModel):
+class NightPlan(BaseModel):
     day: date
     """The latest healthy day."""
     training: list[date]
@@ -42,7 +42,7 @@ class Plan(BaseModel):
     settings: Settings
 
     @classmethod
-    def read(cls, folder: Path) -> "Plan":
+    def read(cls, folder: Path) -> "NightPlan":
         try:
             return cls.model_validate_json((folder / PLAN).read_bytes())
         except ValidationError:
@@ -69,13 +69,13 @@ class Plan(BaseModel):
         return {name: [day.isoformat() for day in days] for name, days in parts.items()}
 
 
-def plan_night(workspace: Workspace, survey: Survey) -> Plan:
+def plan_night(workspace: Workspace, survey: Survey) -> NightPlan:
     """Splits the survey's healthy days."""
     settings = workspace.settings
     training, validation, test = _split(survey, settings.gate)
     day, registry = max(survey.builds), Registry(workspace)
     parent = champion_as_of(registry, day)
-    return Plan(
+    return NightPlan(
         day=day,
         training=training,
         validation=validation,
@@ -101,18 +101,16 @@ def champion_as_of(registry: Registry, day: date) -> str | None:
 
 def _split(survey: Survey, gate: GateSettings) -> tuple[list[date], ...]:
     episodes, days = survey.episodes, list(survey.episodes)
-    if len(days) < _LEAST_DAYS:
+    if len(days) < _MIN_DAYS:
         failed = [check for check in survey.checks if not check.passed]
         broken = "".join(f" {check.day} is left out: {check.finding}." for check in failed[:3])
         raise NotEnoughDataError(
             f"Too little data: {len(days)} of the logged days can be replayed, and a night needs "
-            f"{_LEAST_DAYS}, one each to train, to choose and to test on. A day can be replayed "
+            f"{_MIN_DAYS}, one each to train, to choose and to test on. A day can be replayed "
             f"if a campaign's budget could have bought some value in it.{broken}"
         )
     tested = max(round(gate.test_share * len(days)), 1)
-    while (
-        sum(episodes[d] for d in days[-tested:]) < gate.least_episodes and tested < len(days) // 3
-    ):
+    while sum(episodes[d] for d in days[-tested:]) < gate.min_episodes and tested < len(days) // 3:
         tested += 1
     validated = max(round(gate.validation_share * len(days)), 1)
     trained = max(len(days) - tested - validated, 1)

@@ -1,5 +1,6 @@
 """The order of a night's stages, and what each outcome leaves behind."""
 
+import logging
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, replace
@@ -9,13 +10,14 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from sorl_data.errors import NotEnoughDataError, SorlError
 from sorl_data.nightly.stages import Stages
-from sorl_data.nights import RECORD, Night, begin_run, end_run, last_recorded
 from sorl_data.notify import notify
-from sorl_data.progress import say
+from sorl_data.records.nights import RECORD, Night, begin_run, end_run, last_recorded
 from sorl_data.registry import Registry
 
 if TYPE_CHECKING:
-    from sorl_data.nightly.survey import Survey
+    from sorl_data.nightly.day_selection import Survey
+
+logger = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
 
@@ -66,7 +68,7 @@ class Run:
         for result in results:
             if result["status"] in ("refused", "skipped", "waiting"):
                 message = f"{result['file']!r} was NOT ingested. {result['message']}"
-                say(f"Warning: {message}")
+                logger.warning(f"{message}")
                 if result["status"] == "refused":
                     notify(self._workspace, "file_refused", message, file=result["file"])
 
@@ -86,11 +88,11 @@ class Run:
         return night
 
     def _policy(self) -> Night:
-        from sorl_data.datasets import prune
         from sorl_data.nightly.builds import require_sound
+        from sorl_data.nightly.day_selection import survey_days
         from sorl_data.nightly.plan import plan_night
-        from sorl_data.nightly.survey import survey_days
         from sorl_data.nightly.trials import safe_trials, seed_trials
+        from sorl_data.replay.builder import prune
 
         prune(self._workspace)
         survey = survey_days(self._workspace, self._asked, self._steps.build, self._scheduled)
@@ -98,7 +100,7 @@ class Run:
         self._broken_days = [date.fromisoformat(day) for day in survey.broken_days]
         self._details["health"] = [asdict(check) for check in survey.checks]
         if survey.broken_days:
-            say(f"Warning: days left out as broken: {', '.join(survey.broken_days)}.")
+            logger.warning(f"days left out as broken: {', '.join(survey.broken_days)}.")
         self._details["rollout"] = self._steps.review(survey.day, survey.healthy)
         if survey.faults and self._before and not self._first_night_was_cut_short(survey):
             return self._untrained("kept", f"nothing was trained, since {_why_broken(survey)}")
@@ -120,20 +122,20 @@ class Run:
             raise
         self._trained_in = folder
         for caveat in night.details["caveats"]:
-            say(caveat)
+            logger.warning(caveat)
         left_out = f". The last day was left out: {_why_broken(survey)}" if survey.faults else ""
         return replace(night, day=survey.day.isoformat(), reason=night.reason + left_out)
 
     def _first_night_was_cut_short(self, survey: "Survey") -> bool:
         """It may have crowned its safe policy, and must still end as it would have."""
-        from sorl_data.nightly.plan import PLAN, Plan, plan_night
+        from sorl_data.nightly.plan import PLAN, NightPlan, plan_night
 
         try:
             folder = plan_night(self._workspace, survey).folder(self._workspace)
         except NotEnoughDataError:
             return False
         unfinished = (folder / PLAN).exists() and not (folder / RECORD).exists()
-        return unfinished and Plan.read(folder).parent is None
+        return unfinished and NightPlan.read(folder).parent is None
 
     def _impact(self) -> None:
         from_impressions = self._workspace.settings.impact.source == "impressions"

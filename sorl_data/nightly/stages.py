@@ -1,5 +1,6 @@
 """The steps of a night, done in this process. The Prefect flows run the same steps as tasks."""
 
+import logging
 import shutil
 from dataclasses import asdict
 from datetime import date
@@ -7,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from sorl_data.errors import SorlError
-from sorl_data.nights import Night
-from sorl_data.progress import say
+from sorl_data.records.nights import Night
 from sorl_data.workspace import Workspace
+
+logger = logging.getLogger(__name__)
 
 
 class Stages:
@@ -24,8 +26,8 @@ class Stages:
         return [asdict(result) for result in ingest_inbox(self.workspace)]
 
     def build(self, days: list[date]) -> None:
-        from sorl_data.datasets.builder import input_snapshots
         from sorl_data.nightly.builds import build_checked
+        from sorl_data.replay.builder import input_snapshots
 
         build_checked(self.workspace, days, input_snapshots(self.workspace))
 
@@ -43,7 +45,7 @@ class Stages:
                 if stored.exists():
                     Trial.read(stored)
             except SorlError:
-                say(f"Warning: the stored trial {name} is damaged, and is being trained again.")
+                logger.warning(f"the stored trial {name} is damaged, and is being trained again.")
                 shutil.rmtree(stored)
             run_trial(self.workspace, folder, name)
 

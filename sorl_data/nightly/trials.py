@@ -1,22 +1,24 @@
 """A night's training runs. They see the training and validation days, and never the test days."""
 
+import logging
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from sorl_data.core.network import Network
 from sorl_data.errors import SorlError
-from sorl_data.files import new_folder
-from sorl_data.nightly.plan import Plan
-from sorl_data.progress import say
+from sorl_data.nightly.plan import NightPlan
 from sorl_data.registry import Registry
 from sorl_data.replay.window import Window
 from sorl_data.serving.artifact import pack_arrays, read_artifact, unpack_arrays, write_artifact
-from sorl_data.serving.network import Network
+from sorl_data.storage.files import new_folder
 from sorl_data.workspace import Workspace
 
 if TYPE_CHECKING:
     from sorl_data.learn.training import TrainingSet
+
+logger = logging.getLogger(__name__)
 
 SAFE_TRIALS = ("safe-pacer", "safe-uscb")
 _PARTS = ("actor", "critic")
@@ -49,14 +51,14 @@ class Trial:
 
 def safe_trials(folder: Path) -> list[str]:
     """The runs, in order, that find a safe policy; none if there is already a champion."""
-    return [] if Plan.read(folder).parent else list(SAFE_TRIALS)
+    return [] if NightPlan.read(folder).parent else list(SAFE_TRIALS)
 
 
 def seed_trials(folder: Path) -> list[str]:
     """The runs from which the candidate is chosen. They follow the safe ones, in any order."""
-    plan = Plan.read(folder)
+    plan = NightPlan.read(folder)
     learn = plan.settings.learn
-    if plan.test_episodes < plan.settings.gate.least_episodes:
+    if plan.test_episodes < plan.settings.gate.min_episodes:
         return []
     seeds = 1 if learn.algorithm in ("pacer", "pid") else learn.seeds
     return [f"seed-{learn.seed + offset}" for offset in range(seeds)]
@@ -79,7 +81,7 @@ def run_trial(workspace: Workspace, folder: Path, name: str) -> None:
 
     if (folder / "trials" / name).exists():
         return
-    settings = Plan.read(folder).settings.learn
+    settings = NightPlan.read(folder).settings.learn
     kind, _, which = name.partition("-")
     seed = int(which) if kind == "seed" else settings.seed
     if kind == "safe":
@@ -89,17 +91,17 @@ def run_trial(workspace: Workspace, folder: Path, name: str) -> None:
         settings = LearnSettings(algorithm=which, updates_per_round=updates, **shared)
     start = _start(workspace, folder, name)
     data = training_set(workspace.derived, folder)
-    say(f"Training {settings.algorithm} with seed {seed}")
+    logger.info(f"Training {settings.algorithm} with seed {seed}")
     try:
         fitted = train(data, settings, seed, *start)
     except DivergedError as error:
         trial = Trial(settings.algorithm, seed, None, str(error), [], {})
-        say(f"  {error}")
+        logger.info(f"  {error}")
     else:
         networks = {part: getattr(fitted, part) for part in _PARTS}
         score = data.judge(fitted.actor)
         trial = Trial(settings.algorithm, seed, score, None, fitted.curve, networks)
-        say(f"  {score:.4f} of the optimum on the validation days")
+        logger.info(f"  {score:.4f} of the optimum on the validation days")
     with workspace.lock(f"trial-{name}"):
         if not (folder / "trials" / name).exists():
             trial.save(folder / "trials" / name)
@@ -109,20 +111,20 @@ def run_trial(workspace: Workspace, folder: Path, name: str) -> None:
 def training_set(derived: Path, folder: Path) -> "TrainingSet":
     from sorl_data.learn.training import TrainingSet
 
-    plan = Plan.read(folder)
-    window, most = learning_window(derived, plan), plan.settings.learn.most_episodes
+    plan = NightPlan.read(folder)
+    window, most = learning_window(derived, plan), plan.settings.learn.max_episodes
     return TrainingSet.of(window, plan.training, plan.validation, most)
 
 
-def learning_window(derived: Path, plan: Plan) -> Window:
+def learning_window(derived: Path, plan: NightPlan) -> Window:
     return plan.window(derived, plan.training + plan.validation)
 
 
 def _start(workspace: Workspace, folder: Path, name: str) -> list[Network]:
     """The actor and critic that a run is warm-started from."""
-    if parent := Plan.read(folder).parent:
+    if parent := NightPlan.read(folder).parent:
         model = Registry(workspace).policy(parent).model
-        model.require_steps(Plan.read(folder).settings.steps_per_day)
+        model.require_steps(NightPlan.read(folder).settings.steps_per_day)
         return [model.actor, model.critic]
     earlier = SAFE_TRIALS[: SAFE_TRIALS.index(name)] if name in SAFE_TRIALS else SAFE_TRIALS
     best = best_of(read_trials(folder, list(earlier)))

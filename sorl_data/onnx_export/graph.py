@@ -6,14 +6,14 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import ValueInfoProto, helper
 
+from sorl_data.core.arithmetic import Value
+from sorl_data.core.history import MEAN_PRICE
+from sorl_data.core.profiles import Profiles
+from sorl_data.core.state import FEATURES, memory_weights, read_state, summands
 from sorl_data.onnx_export.tracing import GRAPH, Tape, Traced, gather, where
 from sorl_data.serving import Policy, StepStats
-from sorl_data.serving.arithmetic import Value
-from sorl_data.serving.history import MEAN_PRICE
 from sorl_data.serving.model import Model
-from sorl_data.serving.profiles import Profiles
-from sorl_data.serving.requests import LARGEST_INPUT
-from sorl_data.serving.state import FEATURES, memory_weights, read_state, summands
+from sorl_data.serving.requests import MAX_INPUT
 
 INTERFACE_VERSION = 1
 """Of the names, shapes and meanings of the inputs and outputs."""
@@ -79,9 +79,9 @@ def _decide(
     # A graph cannot raise. Bad input is flagged, and bids nothing.
     is_price = np.arange(len(StepStats._fields))[:, None, None] == MEAN_PRICE
     checked = where(is_price, np.fmax(stats, 0.0), stats)
-    faults = where(_within(checked, LARGEST_INPUT), 0.0, 1.0).sum(axis=0).sum(axis=0)
+    faults = where(_within(checked, MAX_INPUT), 0.0, 1.0).sum(axis=0).sum(axis=0)
     valid = (faults < 1.0) & _within(step, steps) & _within(uniform, 1.0)
-    valid = valid & _within(budget, LARGEST_INPUT) & _within(target, LARGEST_INPUT)
+    valid = valid & _within(budget, MAX_INPUT) & _within(target, MAX_INPUT)
     step, stats = where(valid, step, 0), where(valid, stats, 0.0)
     budget, target, uniform = (where(valid, given, 0.0) for given in (budget, target, uniform))
 

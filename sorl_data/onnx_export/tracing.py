@@ -12,7 +12,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import DTypeLike, NDArray
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
-from sorl_data.serving.arithmetic import ARRAYS, Arithmetic, Value
+from sorl_data.core.arithmetic import ARRAYS, Arithmetic, Value
 
 _OPERATORS = {
     "add": "Add",

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from sorl_data.core.exploration import campaign_seed, seeded_uniform
 from sorl_data.onnx_export.graph import INTERFACE_VERSION
 from sorl_data.serving import Policy, StepStats
-from sorl_data.serving.exploration import campaign_seed, seeded_uniform
 from sorl_data.serving.requests import epoch_day
-from sorl_data.serving.rollout import canary_position
+from sorl_data.serving.routing import canary_position
 
 _DAY = date(2026, 3, 2)
 _UNKNOWN_CAMPAIGN = "a campaign without logs, né ☃"

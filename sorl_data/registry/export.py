@@ -4,13 +4,13 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from sorl_data.export_folders import check_export_folder
+from sorl_data.registry.export_folders import check_export_folder
 from sorl_data.registry.store import Registry
 from sorl_data.serving.artifact import read_artifact, write_artifact
 from sorl_data.serving.errors import ArtifactError
 from sorl_data.serving.model import KIND, Model
 from sorl_data.serving.policy import Policy, load
-from sorl_data.serving.rollout import CANARY_PREFIX
+from sorl_data.serving.routing import CANARY_PREFIX
 from sorl_data.workspace import Workspace
 
 

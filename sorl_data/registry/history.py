@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from sorl_data.errors import SorlError
-from sorl_data.files import write_atomically
+from sorl_data.storage.files import write_atomically
 
 Event = dict[str, Any]
 

@@ -1,14 +1,17 @@
 """Where a policy came from, and how two policies differ."""
 
+import logging
 from collections.abc import Mapping
 from datetime import date
 from typing import Any
 
 from sorl_data.errors import SorlError
-from sorl_data.progress import say
 from sorl_data.registry.store import Registry
 from sorl_data.resources import sql_text
+from sorl_data.settings.section import current_key
 from sorl_data.workspace import Workspace
+
+logger = logging.getLogger(__name__)
 
 _PLAIN_FACTS = (
     "algorithm",
@@ -85,7 +88,7 @@ def _sources(workspace: Workspace, manifest: Mapping[str, Any]) -> list[dict[str
             lake.create_view(connection, lake.snapshot(workspace, "ingests"))
             return list(connection.sql(sql_text("registry/sources")).to_arrow_table().to_pylist())
     except (SorlError, duckdb.Error) as error:
-        say(f"Warning: the source files cannot be listed. {error} Run `sorl doctor`.")
+        logger.warning(f"the source files cannot be listed. {error} Run `sorl doctor`.")
         return None
 
 
@@ -108,4 +111,8 @@ def _facts(registry: Registry, reference: str) -> dict[str, Any]:
 def _leaves(path: str, value: Any) -> dict[str, Any]:
     if not isinstance(value, Mapping):
         return {path: value}
-    return {k: v for name in value for k, v in _leaves(f"{path}.{name}", value[name]).items()}
+    return {
+        k: v
+        for name in value
+        for k, v in _leaves(f"{path}.{current_key(name)}", value[name]).items()
+    }

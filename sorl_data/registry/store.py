@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 import shutil
 from collections.abc import Mapping
 from datetime import date
@@ -10,16 +11,17 @@ from pathlib import Path
 from typing import Any
 
 from sorl_data.errors import SorlError
-from sorl_data.files import new_folder
 from sorl_data.notify import notify
-from sorl_data.progress import say
 from sorl_data.registry.history import Event, Standing, append_event, now, read_history
 from sorl_data.registry.publishing import publish
 from sorl_data.serving import Policy, load
 from sorl_data.serving.artifact import read_manifest, write_artifact
 from sorl_data.serving.errors import ArtifactError
 from sorl_data.serving.model import WEIGHTS, Model
+from sorl_data.storage.files import new_folder
 from sorl_data.workspace import Workspace
+
+logger = logging.getLogger(__name__)
 
 _ANNOUNCED = {
     "promoted": "{policy_id} is now the champion: {reason}",
@@ -95,7 +97,7 @@ class Registry:
                 manifest = read_manifest(self.folder(policy_id))
             except ArtifactError as error:
                 # The list is how a person finds a sound policy to go to.
-                say(f"Warning: {error}")
+                logger.warning(f"{error}")
                 manifest = {}
             gain = (manifest.get("gate") or {}).get("gain", {})
             rows.append(

@@ -1,6 +1,6 @@
 """Logged auctions, bid on again: the paper's virtual advertising system."""
 
-from sorl_data.replay.dataset import export_transitions
 from sorl_data.replay.totals import replay
+from sorl_data.replay.transitions_file import export_transitions
 
 __all__ = ["export_transitions", "replay"]

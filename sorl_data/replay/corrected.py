@@ -15,16 +15,16 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from sorl_data.replay import landscapes
-from sorl_data.replay.exact import COVERED_VALUE, ExactReplay, step_stats
-from sorl_data.serving.arrays import TINY, Floats, Ints
-from sorl_data.serving.history import (
+from sorl_data.core.arrays import TINY, Floats, Ints
+from sorl_data.core.history import (
     AUCTIONS,
     MULTIPLIER,
     SPEND,
     VALUE_OFFERED,
     VALUE_WON,
 )
+from sorl_data.replay import landscapes
+from sorl_data.replay.exact import COVERED_VALUE, ExactReplay, step_stats
 
 REACH = 0.7
 """No correction is carried further than this, in logs, from the logged multiplier."""

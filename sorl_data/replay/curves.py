@@ -10,13 +10,13 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from sorl_data.core.arrays import TINY, Floats, Ints
+from sorl_data.core.history import AUCTIONS, MULTIPLIER, VALUE_OFFERED
 from sorl_data.replay import landscapes
 from sorl_data.replay.compiled import compiled
 from sorl_data.replay.corrected import REACH, CorrectedReplay
 from sorl_data.replay.episodes import Episodes
 from sorl_data.replay.exact import step_stats
-from sorl_data.serving.arrays import TINY, Floats, Ints
-from sorl_data.serving.history import AUCTIONS, MULTIPLIER, VALUE_OFFERED
 
 SHIFTS = 0.8 * np.sinh(np.linspace(-2.7, 2.7, 73))
 """The knots, in logs from the episode's best multiplier: 6% apart there, wider further out."""

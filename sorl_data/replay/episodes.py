@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from sorl_data.core.arrays import Flags, Floats, Ints
+from sorl_data.core.history import MEAN_PRICE, MULTIPLIER, StepStats
 from sorl_data.replay.landscapes import ARRIVAL_COLUMNS, Arrivals, Landscapes, arrange
-from sorl_data.serving.arrays import Flags, Floats, Ints
-from sorl_data.serving.history import MEAN_PRICE, MULTIPLIER, StepStats
 
 _BATCH_AUCTIONS = 1_500_000
 _BATCH_EPISODES = 300

@@ -6,6 +6,8 @@ from typing import Protocol
 
 import numpy as np
 
+from sorl_data.core.arrays import Floats, Ints
+from sorl_data.core.history import MULTIPLIER, SPEND, VALUE_WON, WINS
 from sorl_data.replay import landscapes
 from sorl_data.replay.episodes import Episodes
 from sorl_data.replay.landscapes import (
@@ -15,8 +17,6 @@ from sorl_data.replay.landscapes import (
     unlimited_curves,
     unlimited_outcomes,
 )
-from sorl_data.serving.arrays import Floats, Ints
-from sorl_data.serving.history import MULTIPLIER, SPEND, VALUE_WON, WINS
 
 # A replayed step is a StepStats row and two more columns.
 CONVERSIONS = 7

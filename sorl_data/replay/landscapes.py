@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sorl_data.core.arrays import Flags, Floats, Ints
 from sorl_data.replay.compiled import compiled
-from sorl_data.serving.arrays import Flags, Floats, Ints
 
 WINS, SPEND, VALUE, CONVERSIONS = range(4)
 
@@ -26,7 +26,7 @@ class Landscapes(NamedTuple):
 class Arrivals(NamedTuple):
     """What else a replay needs to know of those auctions if money can run out."""
 
-    least_price: Floats
+    min_price: Floats
     """By step, as is the next."""
     headroom: Floats
     """The most by which a price exceeds its cost, as it does for an ad that may not be shown."""
@@ -91,7 +91,7 @@ def limit_to_money(
         headroom = arrivals.headroom[step] * (multiplier if first_price else 1.0)
         # The margin sends a tie with the budget, which rounding could tip, down the slow path.
         fits = (result[request, SPEND] + headroom) * (1 + 1e-9) <= left
-        if left < arrivals.least_price[step]:
+        if left < arrivals.min_price[step]:
             result[request] = 0
         elif result[request, WINS] and not fits:
             auctions = arrivals.in_time[land.starts[step] : land.starts[step + 1]]
@@ -129,8 +129,8 @@ def arrange(land: Landscapes, arrival: Ints, columns: Floats) -> Arrivals:
     price, value, cost, gain, _ = columns.T
     # At first price the bid stands in for the price, so headroom is per unit of multiplier.
     unpaid = np.maximum(np.where(first_price[step], value - gain, price - cost), 0)
-    least_price, headroom, busy = np.full(len(sizes), np.inf), np.zeros(len(sizes)), sizes > 0
-    least_price[busy] = np.minimum.reduceat(price, starts[:-1][busy])
+    min_price, headroom, busy = np.full(len(sizes), np.inf), np.zeros(len(sizes)), sizes > 0
+    min_price[busy] = np.minimum.reduceat(price, starts[:-1][busy])
     headroom[busy] = np.maximum.reduceat(unpaid, starts[:-1][busy])
     order = np.argsort(step * (arrival.max(initial=0) + 1) + arrival)
-    return Arrivals(least_price, headroom, columns.take(order, axis=0))
+    return Arrivals(min_price, headroom, columns.take(order, axis=0))

@@ -9,17 +9,17 @@ give the prior; without them it is centred on no correction.
 import numpy as np
 import polars as pl
 
+from sorl_data.core.arrays import TINY, Floats
+from sorl_data.core.history import AUCTIONS, MULTIPLIER
 from sorl_data.replay import landscapes
 from sorl_data.replay.corrected import Response
 from sorl_data.replay.episodes import batch_tables, load_batch
 from sorl_data.replay.exact import ExactReplay
-from sorl_data.serving.arrays import TINY, Floats
-from sorl_data.serving.history import AUCTIONS, MULTIPLIER
 
 _QUANTITIES = ("volume", "spend", "value")
 _PRIOR_SD, _PRIOR_SD_WITH_STAGE1 = 0.7, 0.15
 _BASELINE_STEPS = 3
-_LEAST_STEPS = 30
+_MIN_STEPS = 30
 _PLAUSIBLE = (-0.3, 3.0)
 
 
@@ -35,7 +35,7 @@ def measure_response(catalog: pl.DataFrame, steps: int) -> Response:
         sums += _moments(trials)
         count += len(trials)
     estimate, span = prior, 0.0
-    if count >= _LEAST_STEPS:
+    if count >= _MIN_STEPS:
         slope, variance = _regress(sums)
         # Spend and value move together, and their small difference is what matters: shrink alike.
         variance[2] = variance[1]

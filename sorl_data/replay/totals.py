@@ -1,21 +1,24 @@
 """What a multiplier or a policy would have won in the logged auctions, exactly."""
 
+import logging
 import math
 from datetime import date
 
 import numpy as np
 import polars as pl
 
-from sorl_data.datasets import build, lake_days
+from sorl_data.core.history import SPEND, VALUE_WON, WINS
 from sorl_data.errors import NotEnoughDataError, SorlError
-from sorl_data.progress import say, track
+from sorl_data.progress import track
+from sorl_data.replay.builder import build, lake_days
 from sorl_data.replay.caveats import caveats
 from sorl_data.replay.episodes import batch_tables, load_batch, read_catalog
 from sorl_data.replay.exact import CONVERSIONS, ExactReplay
-from sorl_data.replay.rollout import Played, actor_bidder, play, play_multipliers
+from sorl_data.replay.playing import Played, actor_bidder, play, play_multipliers
 from sorl_data.serving import Policy
-from sorl_data.serving.history import SPEND, VALUE_WON, WINS
 from sorl_data.workspace import Workspace
+
+logger = logging.getLogger(__name__)
 
 
 def replay(
@@ -33,7 +36,7 @@ def replay(
         bidder.model.require_steps(steps)
     catalog = select_episodes(workspace, campaign, first_day or date.min, last_day or date.max)
     for caveat in caveats(catalog):
-        say(caveat)
+        logger.warning(caveat)
 
     totals = np.zeros(6)
     for table in track(batch_tables(catalog), "Replaying"):

@@ -8,21 +8,21 @@ import polars as pl
 from scipy.ndimage import gaussian_filter1d
 from scipy.sparse import csr_array
 
+from sorl_data.core.arrays import TINY, Floats
+from sorl_data.core.history import AUCTIONS, MEAN_PRICE, VALUE_OFFERED
+from sorl_data.core.profiles import LOG_RANGE, Profiles
 from sorl_data.replay import landscapes
 from sorl_data.replay.curves import SHIFTS, CurveReplay
-from sorl_data.replay.rollout import cpa_score
-from sorl_data.serving.arrays import TINY, Floats
-from sorl_data.serving.history import AUCTIONS, MEAN_PRICE, VALUE_OFFERED
-from sorl_data.serving.profiles import LOG_RANGE, Profiles
+from sorl_data.replay.playing import cpa_score
 
 _HALF_LIFE_DAYS = 7.0
 _SMOOTHING_SHARE_OF_DAY = 0.02
 _STAND_IN_WEIGHT = 0.05
 _SLOPE_SPAN = 0.4
 _ELASTICITY_RANGE = (0.6, 8.0)
-_LEAST_PAST_DAYS = 4
-_LEAST_SCATTER = 0.02
-_LEAST_DAY_VARIANCE = 0.02
+_MIN_PAST_DAYS = 4
+_MIN_SCATTER = 0.02
+_MIN_DAY_VARIANCE = 0.02
 _INERTIA_RANGE = (0.005, 1.0)
 _SCATTERS_ALIKE = 3.0
 _SCALARS = (
@@ -154,12 +154,12 @@ class DaySummaries:
         shared = mean(early * late)
         noise = mean(share) * mean((early - late) ** 2)
         few_wins = 1 / mean(days["wins"].to_numpy())
-        inertia = (noise + few_wins) / (np.maximum(shared, 0) + _LEAST_DAY_VARIANCE)
+        inertia = (noise + few_wins) / (np.maximum(shared, 0) + _MIN_DAY_VARIANCE)
         return np.asarray(np.clip(inertia, *_INERTIA_RANGE))
 
     def _weights(self, targets: pl.DataFrame, borrow_later_days: bool) -> tuple[csr_array, Floats]:
         age = (pl.col("day") - pl.col("day_source")).dt.total_days()
-        short_past = (age > 0).sum().over("target") < _LEAST_PAST_DAYS
+        short_past = (age > 0).sum().over("target") < _MIN_PAST_DAYS
         alone = pl.len().over("target") == 1
         weight = pl.col("weight")
         pairs = (
@@ -192,7 +192,7 @@ def _likeness_to_latest() -> pl.Expr:
     So an odd day hardly counts, and after a lasting shift the days before it are soon forgotten.
     """
     level = pl.col("log_best")
-    scatter = level.diff().abs().median().fill_null(1) + _LEAST_SCATTER
+    scatter = level.diff().abs().median().fill_null(1) + _MIN_SCATTER
     distance = (level - level.tail(3).median()) / (_SCATTERS_ALIKE * scatter)
     return (1 / (1 + distance**4)).over("target")
 

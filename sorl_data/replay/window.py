@@ -6,6 +6,7 @@ from datetime import date, timedelta
 import numpy as np
 import polars as pl
 
+from sorl_data.core.profiles import Profiles
 from sorl_data.progress import track
 from sorl_data.replay.corrected import CorrectedReplay, Response, with_closing_steps
 from sorl_data.replay.curves import CurveReplay
@@ -13,7 +14,6 @@ from sorl_data.replay.episodes import batch_tables, load_batch
 from sorl_data.replay.exact import ExactReplay
 from sorl_data.replay.response import measure_response
 from sorl_data.replay.usual_days import DaySummaries
-from sorl_data.serving.profiles import Profiles
 
 USABLE = (pl.col("attainable_value") > 0) & (pl.col("optimal_multiplier") > 0)
 """An episode in which money could buy nothing says nothing about a policy."""
@@ -63,7 +63,7 @@ class Window:
     def on(self, days: list[date]) -> pl.DataFrame:
         return self.catalog.filter(pl.col("day").is_in(days))
 
-    def yardsticks(self, episodes: pl.DataFrame) -> pl.DataFrame:
+    def optima(self, episodes: pl.DataFrame) -> pl.DataFrame:
         """R* and what a multiplier can attain, raised where the corrected replay offers more."""
         key, best = ["day", "campaign_id"], pl.col("best_score")
         return episodes.join(
@@ -73,11 +73,11 @@ class Window:
     def replays(self, episodes: pl.DataFrame) -> Iterator[CorrectedReplay]:
         return _replays(episodes, self.steps, self.response, "Replaying")
 
-    def curves(self, days: list[date], most_episodes: int) -> CurveReplay:
+    def curves(self, days: list[date], max_episodes: int) -> CurveReplay:
         """The episodes of `days`, or a fixed sample of them, as curves."""
         episodes = self.on(days)
-        if len(episodes) > most_episodes:
-            chosen = np.random.default_rng(0).choice(len(episodes), most_episodes, replace=False)
+        if len(episodes) > max_episodes:
+            chosen = np.random.default_rng(0).choice(len(episodes), max_episodes, replace=False)
             episodes = episodes[np.sort(chosen)]
         return CurveReplay.join([CurveReplay.of(replay) for replay in self.replays(episodes)])
 

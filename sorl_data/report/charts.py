@@ -14,7 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
-from sorl_data.nights import Night
+from sorl_data.records.nights import Night
 
 Record = Mapping[str, Any]
 
@@ -50,9 +50,9 @@ _STYLE: dict[Any, Any] = {
 _TERMS = {
     "validation": "Validation R/R*",
     "td": "Bellman error",
-    "push_down": "Push down (CQL)",
-    "push_up": "Push up (CQL)",
-    "shape": "Shape (V-CQL)",
+    **dict.fromkeys(("logsumexp_q", "push_down"), "CQL penalty: logsumexp Q"),
+    **dict.fromkeys(("behaviour_q", "push_up"), "CQL penalty: behaviour Q"),
+    **dict.fromkeys(("kl_penalty", "shape"), "V-CQL's KL penalty"),
     "actor": "Actor loss",
 }
 

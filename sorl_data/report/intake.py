@@ -8,7 +8,7 @@ import duckdb
 
 from sorl_data import lake
 from sorl_data.errors import SorlError
-from sorl_data.nights import Night
+from sorl_data.records.nights import Night
 from sorl_data.resources import sql_text
 from sorl_data.workspace import Workspace
 

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from typing import Any
 
-from sorl_data.nights import Night, read_nights
+from sorl_data.records.nights import Night, read_nights
 from sorl_data.registry import Registry
 from sorl_data.report.intake import files_not_taken, intake, intake_start, own_faults
 from sorl_data.report.page import report_path

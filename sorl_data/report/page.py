@@ -6,10 +6,10 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 from sorl_data.errors import SorlError
-from sorl_data.files import write_atomically
-from sorl_data.nights import Night, read_nights
+from sorl_data.records.nights import Night, read_nights
 from sorl_data.registry import Registry
 from sorl_data.report.intake import files_not_taken, intake, intake_start, own_faults
+from sorl_data.storage.files import write_atomically
 from sorl_data.workspace import Workspace
 
 _EVENTS_SHOWN = 15

@@ -14,7 +14,7 @@ from sorl_data.workspace import Workspace
 
 _BASELINE_DAYS = 7
 # Serving switches during a day, and a replica may lag.
-_LEAST_ADHERENCE = 0.9
+_MIN_ADHERENCE = 0.9
 # A day logged only in part would favour whichever policy spends earlier.
 _CLOSING_HOUR = 22
 
@@ -71,7 +71,7 @@ def _full_days(rows: pl.DataFrame, is_broken: pl.Expr) -> pl.DataFrame:
 
     def adheres(arm: pl.Expr, own: pl.Expr) -> pl.Expr:
         right, either = (count.filter(arm).sum().over(day) for count in (own, canary + champion))
-        return (right > 0) & (right >= _LEAST_ADHERENCE * either)
+        return (right > 0) & (right >= _MIN_ADHERENCE * either)
 
     closed = pl.col("last_hour").max().over(day) >= _CLOSING_HOUR
     ended = closed | ((day < day.max()) & ~is_broken)

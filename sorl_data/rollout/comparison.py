@@ -11,8 +11,8 @@ import numpy as np
 import polars as pl
 from scipy.special import stdtrit
 
-from sorl_data.replay.rollout import cpa_score
-from sorl_data.serving.arrays import TINY, Floats
+from sorl_data.core.arrays import TINY, Floats
+from sorl_data.replay.playing import cpa_score
 from sorl_data.settings.rollout import RolloutSettings
 
 # Each metric is a measure, or one over another. The first decides; the others are for people.
@@ -24,10 +24,10 @@ _METRICS = {
     "ConBdg": ("spend",),
 }
 _MEASURES = ("score", "conversions", "revenue", "spend")
-_LEAST_CAMPAIGNS = 2
+_MIN_CAMPAIGNS = 2
 # A campaign that was nearly idle before would otherwise outweigh its whole arm.
-_LARGEST_INDEX = 4.0
-_LARGEST_LOG_CHANGE = 10.0
+_MAX_INDEX = 4.0
+_MAX_LOG_CHANGE = 10.0
 
 
 @dataclass(frozen=True)
@@ -71,11 +71,11 @@ def verdict_on(
 ) -> tuple[str, str]:
     """promoted, rolled_back or waiting, and why."""
     days, value = comparison.days, comparison.changes.get("value")
-    overdue = logged_days > 2 * settings.most_days
-    over = days >= settings.most_days or overdue
+    overdue = logged_days > 2 * settings.max_days
+    over = days >= settings.max_days or overdue
     if value is None:
         lack = (
-            f"each arm needs {_LEAST_CAMPAIGNS} campaigns with earlier logs, and the canary has "
+            f"each arm needs {_MIN_CAMPAIGNS} campaigns with earlier logs, and the canary has "
             f"{comparison.canary_campaigns}, the champion {comparison.champion_campaigns}"
             if days
             else "no full, healthy day shows both policies serving their own campaigns"
@@ -84,11 +84,11 @@ def verdict_on(
     if harm := harm_in(comparison):
         return "rolled_back", harm
     finding = _finding(value, days, "live")
-    if overdue and not (may_promote and days >= settings.least_days):
+    if overdue and not (may_promote and days >= settings.min_days):
         return "rolled_back", f"{finding}, and its time is up with too many days not counted"
     if not may_promote:
         return "waiting", f"{finding}, and a broken day promotes nothing"
-    if value.low > -settings.tolerance and days >= settings.least_days:
+    if value.low > -settings.tolerance and days >= settings.min_days:
         return "promoted", f"{finding}, which rules out a loss of {settings.tolerance:.1%}"
     if not over:
         return "waiting", finding
@@ -113,7 +113,7 @@ def _finding(value: Change, days: int, kind_of_day: str) -> str:
 
 def _tail(days: int, settings: RolloutSettings) -> float:
     """This look's part of the false-alarm rate. The last look knows most, and so gets half."""
-    earlier_looks = settings.most_days - 1
+    earlier_looks = settings.max_days - 1
     if earlier_looks == 0:
         return settings.false_alarm_rate
     return settings.false_alarm_rate / 2 / (1 if days > earlier_looks else earlier_looks)
@@ -130,7 +130,7 @@ def _indices(baseline: pl.DataFrame, live: pl.DataFrame) -> pl.DataFrame:
         "in_canary",
         *(
             pl.when(pl.col(f"{name}_before") > 0)
-            .then((pl.col(name) / pl.col(f"{name}_before") / growth).clip(0, _LARGEST_INDEX))
+            .then((pl.col(name) / pl.col(f"{name}_before") / growth).clip(0, _MAX_INDEX))
             .alias(name)
             for name in _MEASURES
         ),
@@ -155,7 +155,7 @@ def _change(indices: pl.DataFrame, measures: tuple[str, ...], tail: float) -> Ch
     known = indices.drop_nulls(measures)
     arms = [known.filter(in_canary=side).select(measures).to_numpy() for side in (True, False)]
     sizes = np.array([len(arm) for arm in arms])
-    if sizes.min() < _LEAST_CAMPAIGNS or not arms[1].any(axis=0).all():
+    if sizes.min() < _MIN_CAMPAIGNS or not arms[1].any(axis=0).all():
         return None
     powers = np.array([1.0, -1.0])[: len(measures)]
     means = [arm.mean(axis=0) + TINY for arm in arms]
@@ -168,5 +168,5 @@ def _change(indices: pl.DataFrame, measures: tuple[str, ...], tail: float) -> Ch
     freedom = sizes.sum() - 2
     pooled = variances @ (sizes - 1) / freedom * (1 / sizes).sum()
     margin = stdtrit(freedom, 1 - tail) * np.sqrt(max(pooled, (variances / sizes).sum()))
-    logs = np.minimum([log_ratio, log_ratio - margin, log_ratio + margin], _LARGEST_LOG_CHANGE)
+    logs = np.minimum([log_ratio, log_ratio - margin, log_ratio + margin], _MAX_LOG_CHANGE)
     return Change(*np.expm1(logs).tolist())

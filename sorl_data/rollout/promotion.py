@@ -93,6 +93,6 @@ def _objection(registry: Registry, policy_id: str) -> str | None:
 
 
 def _last_logged_day(workspace: Workspace, policy_id: str) -> date:
-    from sorl_data.datasets import lake_days
+    from sorl_data.replay.builder import lake_days
 
     return max([day_of(policy_id), *lake_days(workspace)])

@@ -1,6 +1,7 @@
 """The nightly look at a running canary."""
 
 import json
+import logging
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import date
@@ -8,11 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from sorl_data.errors import SorlError
-from sorl_data.files import write_json
-from sorl_data.progress import say
 from sorl_data.registry import Registry
 from sorl_data.registry.history import now
+from sorl_data.storage.files import write_json
 from sorl_data.workspace import Workspace
+
+logger = logging.getLogger(__name__)
 
 _FORMAT_VERSION = 1
 
@@ -65,7 +67,7 @@ def review(
         if registry.standing().canary != canary:
             return None
         write_json(_path(workspace, canary.policy_id), record)
-        say(f"Canary {canary.policy_id}: {verdict.replace('_', ' ')}: {reason}")
+        logger.info(f"Canary {canary.policy_id}: {verdict.replace('_', ' ')}: {reason}")
         if verdict == "promoted":
             registry.promote(canary.policy_id, reason, by="review")
         elif verdict == "rolled_back":

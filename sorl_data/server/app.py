@@ -47,7 +47,7 @@ def create_app(
     app = FastAPI(
         title="sorl-data", version=version("sorl-data"), lifespan=lifespan, redoc_url=None
     )
-    app.add_middleware(Guard, token=token, largest_body_mb=settings.largest_body_mb)
+    app.add_middleware(Guard, token=token, max_body_mb=settings.max_body_mb)
     app.add_middleware(Timed, metrics=service.metrics, routes=("/decide", "/decide_many"))
     for kind in (RequestValidationError, RequestError, RetryableError):
         app.add_exception_handler(kind, _refuse)
@@ -63,8 +63,8 @@ def create_app(
     @app.post("/decide_many", dependencies=secured, responses=refusals)
     def decide_many(batch: BatchRequest, record: Record = True) -> BatchAnswer:
         """Decisions in the order of the requests. One bad request refuses them all."""
-        if len(batch.requests) > settings.largest_batch:
-            raise HTTPException(413, f"A batch may hold {settings.largest_batch} requests.")
+        if len(batch.requests) > settings.max_batch:
+            raise HTTPException(413, f"A batch may hold {settings.max_batch} requests.")
         decisions = service.decide(batch.requests, record)
         return BatchAnswer(decisions=[Answer.model_validate(decision) for decision in decisions])
 

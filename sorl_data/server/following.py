@@ -1,14 +1,16 @@
 """Keeps the live policies in memory, and swaps them whole when they change."""
 
+import logging
 from pathlib import Path
 from typing import Protocol
 
 from sorl_data.errors import SorlError
-from sorl_data.progress import say
 from sorl_data.registry import Registry
 from sorl_data.serving import Policy, Rollout, load, load_rollout
 from sorl_data.serving.artifact import revision_of
 from sorl_data.workspace import Workspace
+
+logger = logging.getLogger(__name__)
 
 
 class Source(Protocol):
@@ -71,11 +73,11 @@ class Follower:
                 return
             self.rollout = self._source.rollout()
             self._revision, self.problem = revision, None
-            say(f"Serving {self._summary()}.")
+            logger.info(f"Serving {self._summary()}.")
         except Exception as error:  # Whatever is wrong with the new policy, bidding goes on.
             self.rollout = Rollout(self._best_champion())
             if self.problem != str(error):
-                say(f"Warning: {error} Still serving {self._summary()}.")
+                logger.warning(f"{error} Still serving {self._summary()}.")
             self.problem = str(error)
 
     def _best_champion(self) -> Policy:

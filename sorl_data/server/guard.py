@@ -36,10 +36,10 @@ def check_exposure(host: str, token: str | None) -> None:
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, token: str | None, largest_body_mb: float) -> None:
+    def __init__(self, app: ASGIApp, token: str | None, max_body_mb: float) -> None:
         self._app, self._token = app, token
-        self._largest_body = largest_body_mb * 1e6
-        self._too_large = f"A request may hold {largest_body_mb:g} MB. Send smaller batches."
+        self._max_body = max_body_mb * 1e6
+        self._too_large = f"A request may hold {max_body_mb:g} MB. Send smaller batches."
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         received = 0
@@ -48,7 +48,7 @@ class Guard:
             nonlocal received
             message = await receive()
             received += len(message.get("body", b""))
-            if received > self._largest_body:
+            if received > self._max_body:
                 raise HTTPException(413, self._too_large)
             return message
 
@@ -69,6 +69,6 @@ class Guard:
             if scheme.lower() != "bearer" or not matches:
                 detail = "Send the server's token as `Authorization: Bearer TOKEN`."
                 return JSONResponse({"detail": detail}, 401, {"WWW-Authenticate": "Bearer"})
-        if float(headers.get("content-length", 0)) > self._largest_body:
+        if float(headers.get("content-length", 0)) > self._max_body:
             return JSONResponse({"detail": self._too_large}, 413)
         return None

@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from sorl_data.serving import StepStats
 
-_MOST_STEPS = 1440
+_MAX_STEPS = 1440
 
 
 def _written_as_a_day(given: Any) -> Any:
@@ -55,7 +55,7 @@ class DecisionRequest(_Body):
     """In the workspace's time zone."""
     budget: Amount
     """The whole day's."""
-    history: list[Step] = Field([], max_length=_MOST_STEPS, fail_fast=True)
+    history: list[Step] = Field([], max_length=_MAX_STEPS, fail_fast=True)
     """Every earlier step of the day. The decision is for the step after them."""
     explore: bool = Field(True, strict=True)
     cpa_target: Amount | None = None

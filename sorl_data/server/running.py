@@ -1,5 +1,6 @@
 """Runs the app until it is told to stop."""
 
+import logging
 import signal
 import socket
 import threading
@@ -8,10 +9,11 @@ from pathlib import Path
 import uvicorn
 
 from sorl_data.errors import SorlError
-from sorl_data.progress import say
 from sorl_data.server.app import create_app
 from sorl_data.server.guard import check_exposure
 from sorl_data.workspace import Workspace
+
+logger = logging.getLogger(__name__)
 
 # Longer than clients keep an idle connection, so that none is closed under a new request.
 _KEEP_ALIVE_SECONDS = 620
@@ -43,12 +45,14 @@ def serve(
         earlier = {stop: signal.signal(stop, server.handle_exit) for stop in stops}
         try:
             shown = f"[{host}]" if ":" in host else host
-            say(f"Listening on http://{shown}:{listener.getsockname()[1]} (the API is at /docs).")
+            logger.info(
+                f"Listening on http://{shown}:{listener.getsockname()[1]} (the API is at /docs)."
+            )
             server.run([listener])
         finally:
             for stop, handler in earlier.items():
                 signal.signal(stop, handler)
-    say("Stopped.")
+    logger.info("Stopped.")
 
 
 def _listen(host: str, port: int, backlog: int) -> socket.socket:

@@ -1,5 +1,6 @@
 """Decides with the live policies and records it. Nothing here knows of HTTP."""
 
+import logging
 import threading
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -7,13 +8,14 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from sorl_data.errors import RetryableError
-from sorl_data.progress import say
 from sorl_data.server.following import FolderSource, Follower, RegistrySource
 from sorl_data.server.journal import Journal
 from sorl_data.server.messages import DecisionRequest, Health
 from sorl_data.server.metrics import Metrics
 from sorl_data.serving import Decision, Policy
 from sorl_data.workspace import Workspace
+
+logger = logging.getLogger(__name__)
 
 
 class Service:
@@ -89,7 +91,7 @@ class Service:
     def _note_recording_problem(self, error: OSError) -> str:
         problem = f"Decisions cannot be written to the inbox: {error.strerror}."
         if problem != self._recording_problem:
-            say(f"Error: {problem}")
+            logger.error(f"{problem}")
         self._recording_problem = problem
         return problem
 

@@ -1,11 +1,11 @@
 """Bidding with an exported policy. Imports numpy and the standard library, nothing else."""
 
+from sorl_data.core.history import StepStats
 from sorl_data.serving.decisions import Decision, Decisions
 from sorl_data.serving.errors import ArtifactError, RequestError
-from sorl_data.serving.history import StepStats
 from sorl_data.serving.impact import ImpactBid, ImpactBids, ImpactModel, load_impact
 from sorl_data.serving.policy import Policy, load
-from sorl_data.serving.rollout import Rollout, in_canary, load_rollout
+from sorl_data.serving.routing import Rollout, in_canary, load_rollout
 
 __all__ = [
     "ArtifactError",

@@ -15,10 +15,10 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from sorl_data.core.arrays import NamedArrays
 from sorl_data.errors import SorlError
-from sorl_data.files import STAGING_PREFIX, write_atomically, write_json
-from sorl_data.serving.arrays import NamedArrays
 from sorl_data.serving.errors import ArtifactError
+from sorl_data.storage.files import STAGING_PREFIX, write_atomically, write_json
 
 MANIFEST = "manifest.json"
 FORMAT_VERSION = 1

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from datetime import date
 from typing import Any
 
-from sorl_data.serving.arrays import Floats, Ints
-from sorl_data.serving.state import FEATURES
+from sorl_data.core.arrays import Floats, Ints
+from sorl_data.core.state import FEATURES
 
 _STATE_AS_JSON = "{" + ", ".join(f'"{name}": %.6g' for name in FEATURES) + "}"
 

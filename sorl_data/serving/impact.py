@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sorl_data.serving.arrays import Flags, Floats
+from sorl_data.core.arrays import Flags, Floats
 from sorl_data.serving.artifact import read_artifact, unpack_arrays
 from sorl_data.serving.errors import ArtifactError, RequestError
 from sorl_data.serving.impact_parameters import Parameters

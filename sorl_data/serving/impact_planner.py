@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from sorl_data.serving.arrays import Flags, Floats, clip
+from sorl_data.core.arrays import Flags, Floats, clip
 
 Integers = NDArray[np.integer[Any]]
 
@@ -50,7 +50,7 @@ class Outlook(NamedTuple):
         return int(self.log_price_mean.shape[1])
 
 
-class Plan(NamedTuple):
+class JourneyPlan(NamedTuple):
     """Each list has one (customers, states) array for each round planned."""
 
     values: list[Floats]
@@ -103,7 +103,7 @@ def plan(
     *,
     from_round: int = 0,
     bids: list[Floats] | None = None,
-) -> Plan:
+) -> JourneyPlan:
     """The best bids by backward induction or, given `bids`, what those earn.
 
     `multiplier` is the money worth paying for a conversion: 1 / (1 + λ) under a budget whose
@@ -129,4 +129,4 @@ def plan(
         profit = if_lost + outlook.auction_chance * (win_chance * value - spend / multiplier)
         values.insert(0, value)
         chosen.insert(0, bid)
-    return Plan(values, chosen, profit[:, 0])
+    return JourneyPlan(values, chosen, profit[:, 0])

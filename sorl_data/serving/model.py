@@ -8,18 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from sorl_data.serving.arithmetic import ARRAYS, Arithmetic
-from sorl_data.serving.arrays import Floats, Ints, NamedArrays
+from sorl_data.core.arithmetic import ARRAYS, Arithmetic
+from sorl_data.core.arrays import Floats, Ints, NamedArrays
+from sorl_data.core.exploration import Exploration
+from sorl_data.core.network import Network, advantages
+from sorl_data.core.profiles import Profiles
+from sorl_data.core.state import FEATURES, State, log_multiplier_of
 from sorl_data.serving.artifact import Artifact, pack_arrays, unpack_arrays
 from sorl_data.serving.errors import ArtifactError
-from sorl_data.serving.exploration import Exploration
-from sorl_data.serving.network import Network, advantages
-from sorl_data.serving.profiles import Profiles
-from sorl_data.serving.state import FEATURES, State, log_multiplier_of
 
 WEIGHTS = "weights.npz"
 KIND = "policy"
-_LARGEST_WEIGHT = 1e90
+_MAX_WEIGHT = 1e90
 
 
 @dataclass(frozen=True)
@@ -58,20 +58,20 @@ class Model:
         return float(np.exp(low - zone)), float(np.exp(high + zone))
 
     def plan(
-        self, state: State, profiles: Profiles, draws: bool = False, do: Arithmetic = ARRAYS
+        self, state: State, profiles: Profiles, draws: bool = False, ops: Arithmetic = ARRAYS
     ) -> Floats:
         """The log multiplier before the random draw, if this step `draws` one."""
         actor = self.centre if draws else self.actor
-        return log_multiplier_of(do.pick(actor(state.features).T, 0), state, profiles, do)
+        return log_multiplier_of(ops.pick(actor(state.features).T, 0), state, profiles, ops)
 
     def draw(
-        self, state: State, planned: Floats, uniform: Floats, do: Arithmetic = ARRAYS
+        self, state: State, planned: Floats, uniform: Floats, ops: Arithmetic = ARRAYS
     ) -> tuple[Floats, Floats]:
         """The explored log multiplier, and the density of the draw per unit of multiplier."""
-        actions = (planned - state.anchor) + do.for_every_row(self.exploration.shifts)
+        actions = (planned - state.anchor) + ops.for_every_row(self.exploration.shifts)
         q_values = advantages(self.critic, state.features, actions.T)
-        shift, density = self.exploration.draw(q_values, uniform, do)
-        return planned + shift, density * do.exp(-planned - shift)
+        shift, density = self.exploration.draw(q_values, uniform, ops)
+        return planned + shift, density * ops.exp(-planned - shift)
 
     def to_artifact(self) -> Artifact:
         arrays: NamedArrays = {
@@ -98,7 +98,7 @@ class Model:
         arrays = unpack_arrays(artifact.files[WEIGHTS])
         for name, array in arrays.items():
             # Bounded weights keep every sum in a network, and so every multiplier, finite.
-            bound = np.inf if name.startswith("profiles.") else _LARGEST_WEIGHT
+            bound = np.inf if name.startswith("profiles.") else _MAX_WEIGHT
             if not (np.abs(array) < bound).all():
                 raise ArtifactError(f"This policy cannot bid: its {name} has diverged.")
 

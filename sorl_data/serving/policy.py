@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from sorl_data.core.arithmetic import NUMBERS
+from sorl_data.core.arrays import Floats, Ints
+from sorl_data.core.exploration import campaign_seed, seeded_uniform
+from sorl_data.core.profiles import Profiles
+from sorl_data.core.state import FEATURES, observe, read_state, remember
 from sorl_data.serving import requests
-from sorl_data.serving.arithmetic import NUMBERS
-from sorl_data.serving.arrays import Floats, Ints
 from sorl_data.serving.artifact import read_artifact
 from sorl_data.serving.decisions import Decision, Decisions
 from sorl_data.serving.errors import RequestError
-from sorl_data.serving.exploration import campaign_seed, seeded_uniform
 from sorl_data.serving.model import Model
-from sorl_data.serving.profiles import Profiles
-from sorl_data.serving.state import FEATURES, observe, read_state, remember
 
 # A batch is worked in parts whose intermediate arrays stay in the processor's cache.
 _ROWS_AT_ONCE = 512

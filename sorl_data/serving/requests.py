@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sorl_data.serving.arrays import Floats, Ints
+from sorl_data.core.arrays import Floats, Ints
+from sorl_data.core.history import MEAN_PRICE, StepStats
 from sorl_data.serving.errors import RequestError
-from sorl_data.serving.history import MEAN_PRICE, StepStats
 
-LARGEST_INPUT = 1e50
+MAX_INPUT = 1e50
 
 History = Sequence[StepStats] | Floats
 Histories = Sequence[History] | Floats
 
 _FIELDS = len(StepStats._fields)
 _EPOCH = date(1970, 1, 1).toordinal()
-_LARGEST_AS_BITS = np.float64(LARGEST_INPUT).view(np.uint64)
+_MAX_AS_BITS = np.float64(MAX_INPUT).view(np.uint64)
 _NOT_NUMBERS = (TypeError, ValueError, OverflowError)
 _NOT_A_HISTORY = "history must be a list of StepStats that hold numbers."
 
@@ -48,7 +48,7 @@ def days(given: Any, count: int) -> tuple[list[date], NDArray[np.uint64]]:
 
 def amount(name: str, given: Any, campaign_id: str) -> float:
     try:
-        if 0 <= given < LARGEST_INPUT:
+        if 0 <= given < MAX_INPUT:
             return float(given)
     except _NOT_NUMBERS:
         pass
@@ -67,7 +67,7 @@ def amounts(
         raise RequestError(f"There must be one {name} for each campaign.")
     if defaults is not None and np.isnan(numbers).any():
         numbers = np.where([number is None for number in given], defaults, numbers)
-    valid = (numbers >= 0) & (numbers < LARGEST_INPUT)
+    valid = (numbers >= 0) & (numbers < MAX_INPUT)
     if not valid.all():
         first = int(valid.argmin())
         raise _out_of_range(campaign_ids[first], name, numbers.item(first))
@@ -111,9 +111,9 @@ def check_length(steps_done: int, steps_per_day: int, campaign_id: str) -> None:
 
 def check_histories(histories: Floats, campaign_ids: Sequence[str], positions: Any) -> None:
     # Read as integers, negative numbers and NaN are larger still, so one pass clears most input.
-    if not histories.size or histories.view(np.uint64).max() < _LARGEST_AS_BITS:
+    if not histories.size or histories.view(np.uint64).max() < _MAX_AS_BITS:
         return
-    valid = (histories >= 0) & (histories < LARGEST_INPUT)
+    valid = (histories >= 0) & (histories < MAX_INPUT)
     valid[..., MEAN_PRICE] |= np.isnan(histories[..., MEAN_PRICE])
     if not valid.all():
         row, step, column = np.argwhere(~valid)[0]
@@ -124,5 +124,5 @@ def check_histories(histories: Floats, campaign_ids: Sequence[str], positions: A
 def _out_of_range(campaign_id: str, name: str, given: object) -> RequestError:
     return RequestError(
         f"Campaign {str(campaign_id)!r}: {name} must be finite and not negative "
-        f"(and under {LARGEST_INPUT:g}), not {given!r}."
+        f"(and under {MAX_INPUT:g}), not {given!r}."
     )

@@ -8,11 +8,11 @@ from sorl_data.settings.section import Section
 class ExplorationSettings(Section):
     """Safe and efficient exploration (SER) in serving."""
 
-    most_loss: float = Field(0.01, ge=0, le=0.5)
+    max_loss: float = Field(0.01, ge=0, le=0.5)
     """The share of value that exploring may cost. ξ, σ and the window are fitted to it. 0: off."""
     temperature: float = Field(0.05, ge=1e-9)
     """λ. Smaller follows the critic more; larger is closer to plain Gaussian noise."""
     cells: int = Field(32, ge=2, le=10_000)
     """M, the number of equal cells in the safety zone."""
     centre: Literal["champion", "safe"] = "champion"
-    """Draw around the policy itself (champion) or the first safe one (safe), within `most_loss`."""
+    """Draw around the policy itself (champion) or the first safe one (safe), within `max_loss`."""

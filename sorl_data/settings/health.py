@@ -8,23 +8,23 @@ from sorl_data.settings.section import Section
 class HealthSettings(Section):
     """When a day's logs count as broken. Nothing learns from a broken day."""
 
-    most_age_days: int = Field(1, ge=1)
+    max_age_days: int = Field(1, ge=1)
     """How old the latest whole day of logs may be. 1 is yesterday; raise it if logs come late."""
     compared_days: int = Field(14, ge=2)
     """A day is compared with this many before it, and fails if it differs from most of them."""
-    least_volume: float = Field(0.35, ge=0, le=1)
+    min_volume: float = Field(0.35, ge=0, le=1)
     """The least share of another day's auctions. At 0, volume is not checked."""
-    most_missing: float = Field(0.15, ge=0, le=1)
+    max_missing: float = Field(0.15, ge=0, le=1)
     """The largest share of a usual day's auctions that may fall in steps with no logs."""
-    most_price_change: float = Field(2.5, gt=1)
+    max_price_change: float = Field(2.5, gt=1)
     """The largest factor, up or down, in the typical campaign's mean price."""
-    most_value_change: float = Field(2.5, gt=1)
+    max_value_change: float = Field(2.5, gt=1)
     """The largest factor, up or down, in the typical campaign's mean value."""
     known_policies: tuple[str, ...] = ()
     """Tags of policies from outside the registry, with * for any text, such as "pid-*"."""
-    most_unknown: float = Field(0.2, ge=0, le=1)
+    max_unknown: float = Field(0.2, ge=0, le=1)
     """The largest share of campaigns that may run under an unknown tag."""
-    most_replay_error: float = Field(0.2, ge=0)
+    max_replay_error: float = Field(0.2, ge=0)
     """The largest share by which replaying the logged bids may miss the logged spend or value."""
     accept_days: tuple[date, ...] = ()
     """Days to learn from whatever the checks find, such as [2026-11-27]."""

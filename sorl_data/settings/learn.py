@@ -39,9 +39,9 @@ class LearnSettings(Section):
     """Where torch trains: cpu, cuda, cuda:1 and so on."""
     history_days: int = Field(28, ge=3)
     """How many of the latest days a night uses."""
-    least_episodes: int = Field(150, ge=0)
+    min_episodes: int = Field(150, ge=0)
     """With few campaigns, older days are added until there are this many campaign-days."""
-    most_episodes: int = Field(600, ge=1)
+    max_episodes: int = Field(600, ge=1)
     """Training takes a sample of this many campaign-days, if there are more."""
     correct_replay: bool = True
     """Correct the replay's response to the multiplier from explored steps and stage 1's columns."""

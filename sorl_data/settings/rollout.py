@@ -10,9 +10,9 @@ class RolloutSettings(Section):
 
     canary_share: float = Field(0.0, ge=0, lt=1)
     """The share of campaigns that a candidate takes once it passes the gate. 0 promotes at once."""
-    least_days: int = Field(3, ge=1)
+    min_days: int = Field(3, ge=1)
     """The full days that a canary serves before it can be promoted. It can be stopped sooner."""
-    most_days: int = Field(7, ge=1, le=60)
+    max_days: int = Field(7, ge=1, le=60)
     """The full days after which the trial ends."""
     false_alarm_rate: float = Field(0.05, gt=0, le=0.25)
     """The greatest chance, over the whole trial, of finding harm in a canary that does none."""
@@ -23,6 +23,6 @@ class RolloutSettings(Section):
 
     @model_validator(mode="after")
     def _days_in_order(self) -> Self:
-        if self.least_days > self.most_days:
-            raise ValueError("least_days cannot exceed most_days")
+        if self.min_days > self.max_days:
+            raise ValueError("min_days cannot exceed max_days")
         return self

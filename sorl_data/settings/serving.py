@@ -10,7 +10,7 @@ class ServingSettings(Section):
     """Every promotion and rollback is published here. A relative path starts at the workspace."""
     poll_seconds: float = Field(1.0, ge=0.01, le=3600)
     """How often the server looks for a promotion or a rollback."""
-    largest_batch: int = Field(2000, ge=1)
+    max_batch: int = Field(2000, ge=1)
     """The most decisions in one request."""
-    largest_body_mb: float = Field(32.0, gt=0)
+    max_body_mb: float = Field(32.0, gt=0)
     """The largest request, in megabytes."""

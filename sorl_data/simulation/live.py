@@ -9,16 +9,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sorl_data.core.arrays import TINY, Floats, Ints
+from sorl_data.core.network import Network
+from sorl_data.core.profiles import Profiles
+from sorl_data.core.state import advance, empty_memory, observe
 from sorl_data.market import Bidder, Market, auction
 from sorl_data.market.auction import Conditions, Rules
 from sorl_data.market.result import score
 from sorl_data.market.world import World
-from sorl_data.replay import rollout
-from sorl_data.serving.arrays import TINY, Floats, Ints
+from sorl_data.replay import playing
 from sorl_data.serving.model import Model
-from sorl_data.serving.network import Network
-from sorl_data.serving.profiles import Profiles
-from sorl_data.serving.state import advance, empty_memory, observe
 from sorl_data.simulation.scenario import Scenario
 
 _NO_LOG = np.empty((0, len(auction.LOG_COLUMNS)))
@@ -61,7 +61,7 @@ class LiveEpisodes(NamedTuple):
         price = np.where(priced, sums[:, auction.PRICES] / np.maximum(auctions, 1), np.nan)
         return np.column_stack([multiplier, sums[:, : auction.PRICES], price])
 
-    def play(self, bidder: rollout.Bidder, profiles: Profiles) -> Floats:
+    def play(self, bidder: playing.Bidder, profiles: Profiles) -> Floats:
         """Each whole day's sums."""
         budget = self.conditions.budget
         memory, rivals = empty_memory(len(budget)), np.zeros_like(self.conditions.rival_budget)
@@ -99,16 +99,16 @@ class FreshDays:
         self._live = LiveEpisodes.of(market, episodes)
         self._campaigns = [campaign for _, campaign in episodes]
 
-    def play(self, model: Model, bidder: rollout.Bidder | None = None) -> Outcome:
+    def play(self, model: Model, bidder: playing.Bidder | None = None) -> Outcome:
         """`bidder`, by default the model's actor, with the model's campaign profiles."""
         profiles = model.profiles.take(model.rows_of(self._campaigns))
-        totals = self._live.play(bidder or rollout.actor_bidder(model.actor), profiles)
+        totals = self._live.play(bidder or playing.actor_bidder(model.actor), profiles)
         sums = totals[:, [auction.CONVERSIONS, auction.REVENUE, auction.SPEND]].T
         return self._outcome(self._live.score(totals), list(sums))
 
     def share(self, model: Model, actor: Network) -> float:
         """Of another actor, with the model's campaign profiles."""
-        return self.play(model, rollout.actor_bidder(actor)).share
+        return self.play(model, playing.actor_bidder(actor)).share
 
     def serve(self, bidder: Bidder) -> Outcome:
         """Through `decide`, for a bidder that is not a network."""

@@ -1,30 +1,32 @@
 """The loop: serve a day, log it, run the night, export the champion, and measure it."""
 
+import logging
 from collections.abc import Mapping
 from datetime import date
 from pathlib import Path
 
 import numpy as np
 
+from sorl_data.core.arrays import TINY, Floats
+from sorl_data.core.network import Network, advantages
+from sorl_data.core.profiles import Profiles
+from sorl_data.core.state import State
 from sorl_data.errors import SorlError
 from sorl_data.evaluate.safety import exploring_bidder
 from sorl_data.market import Bidder, Market
 from sorl_data.nightly import Night, read_nights, run_night
-from sorl_data.progress import say
 from sorl_data.registry import Registry
 from sorl_data.registry.export import publish_to
-from sorl_data.serving.arrays import TINY, Floats
 from sorl_data.serving.model import Model
-from sorl_data.serving.network import Network, advantages
-from sorl_data.serving.profiles import Profiles
-from sorl_data.serving.rollout import load_rollout
-from sorl_data.serving.state import State
+from sorl_data.serving.routing import load_rollout
 from sorl_data.simulation.choice import choose_scenario
 from sorl_data.simulation.isolation import claim, sealed, simulated_logs
 from sorl_data.simulation.live import FreshDays, Outcome
 from sorl_data.simulation.record import SimulatedNight, Simulation
 from sorl_data.simulation.scenario import Scenario
 from sorl_data.workspace import Workspace
+
+logger = logging.getLogger(__name__)
 
 TOLERANCE = 0.02
 _COMPARED_SHIFTS = np.linspace(-0.3, 0.3, 7)
@@ -43,7 +45,7 @@ def simulate(
     with workspace.lock("simulation", wait_seconds=0), sealed(workspace) as workspace:
         simulation, fresh = claim(workspace, scenario), FreshDays(scenario)
         while len(simulation.nights) < nights and not simulation.converged(tolerance):
-            say(f"Night {len(simulation.nights) + 1} of {nights}")
+            logger.info(f"Night {len(simulation.nights) + 1} of {nights}")
             day = _serve(workspace, simulation, fresh.market)
             night = _run(workspace, day)
             _export(workspace)
@@ -51,7 +53,7 @@ def simulate(
                 simulation.references = _references(Registry(workspace), fresh)
             simulation.nights.append(_measure(Registry(workspace), night, simulation, fresh))
             simulation.save(workspace)
-            say(f"  {night.verdict}: true value {simulation.nights[-1].outcome.share:.4f}")
+            logger.info(f"  {night.verdict}: true value {simulation.nights[-1].outcome.share:.4f}")
     return simulation
 
 

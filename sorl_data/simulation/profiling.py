@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from sorl_data.datasets import build
 from sorl_data.ingest import ingest_inbox
 from sorl_data.market import Bidder, Market
+from sorl_data.replay.builder import build
 from sorl_data.replay.corrected import Response
 from sorl_data.replay.episodes import read_catalog
 from sorl_data.replay.window import Window

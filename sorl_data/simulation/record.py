@@ -7,9 +7,9 @@ from typing import Any, Literal
 from pydantic import BaseModel, ValidationError
 
 from sorl_data.errors import SorlError
-from sorl_data.files import write_atomically
 from sorl_data.simulation.live import Outcome
 from sorl_data.simulation.scenario import Scenario
+from sorl_data.storage.files import write_atomically
 from sorl_data.workspace import Workspace
 
 _FILE = "simulation.json"

@@ -1,9 +1,9 @@
 """Tries a stored policy in the market, and changes nothing in its workspace."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
-from sorl_data.progress import say
 from sorl_data.registry import Registry
 from sorl_data.replay.corrected import Response
 from sorl_data.serving import load
@@ -15,6 +15,8 @@ from sorl_data.simulation.profiling import logged_window, with_profiles
 from sorl_data.simulation.record import Simulation
 from sorl_data.simulation.scenario import Scenario
 from sorl_data.workspace import Workspace
+
+logger = logging.getLogger(__name__)
 
 
 def try_policy(
@@ -38,7 +40,9 @@ def try_policy(
         and policy.policy_id in registry.statuses()
     )
     if not at_home:
-        say(f"Profiling the market's campaigns from {scenario.warm_days} days of an even pacer")
+        logger.info(
+            f"Profiling the market's campaigns from {scenario.warm_days} days of an even pacer"
+        )
         with throwaway(workspace) as empty:
             window = logged_window(empty, scenario, fresh.market, fresh.market.even_pacer())
             model = with_profiles(model, window, Response(**policy.manifest["response"]))

@@ -10,20 +10,20 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from sorl_data import lake
-from sorl_data.datasets.builder import CHECKSUMS
 from sorl_data.errors import SorlError
 from sorl_data.impact import versions as impact_versions
 from sorl_data.lake.layout import fingerprint, is_intact, journal_path
 from sorl_data.lake.snapshots import open_delta
-from sorl_data.nightly.plan import PLAN, Plan
-from sorl_data.nights import RECORD, Night
+from sorl_data.nightly.plan import PLAN, NightPlan
 from sorl_data.progress import track
+from sorl_data.records.nights import RECORD, Night
 from sorl_data.registry import Registry
 from sorl_data.registry.lineage import days_used
 from sorl_data.registry.publishing import serving_folder
+from sorl_data.replay.builder import CHECKSUMS
 from sorl_data.rollout import last_review
 from sorl_data.serving.artifact import read_artifact
-from sorl_data.serving.rollout import load_rollout
+from sorl_data.serving.routing import load_rollout
 from sorl_data.workspace import Workspace
 
 State = Literal["ok", "warning", "problem"]
@@ -34,7 +34,7 @@ _LAKE_ADVICE = (
     f"{_RESTORE} Without one, add its day to skip_days under [health] in sorl.toml, or ingest the "
     "source files into a new workspace."
 )
-_LEAST_FREE_BYTES = 10**9
+_MIN_FREE_BYTES = 10**9
 _FAULTS = (SorlError, OSError, ValueError, pa.ArrowException)
 
 
@@ -147,7 +147,7 @@ def _nights(workspace: Workspace) -> Iterator[Remark]:
             yield "problem", fault, "Delete it. Only that night's record is lost."
     folders = sorted(path.parent for path in workspace.nights.glob(f"*/{PLAN}"))
     for folder in folders:
-        if fault := _fault(Plan.read, folder):
+        if fault := _fault(NightPlan.read, folder):
             yield "problem", fault, ""
         for trial in sorted(folder.glob("trials/[!.]*")):
             if fault := _fault(read_artifact, trial):
@@ -159,7 +159,7 @@ def _nights(workspace: Workspace) -> Iterator[Remark]:
 
 
 def _disk(workspace: Workspace) -> Iterator[Remark]:
-    if (free := shutil.disk_usage(workspace.root).free) < _LEAST_FREE_BYTES:
+    if (free := shutil.disk_usage(workspace.root).free) < _MIN_FREE_BYTES:
         yield "warning", f"Only {free / 1e6:,.0f} MB are free.", "Run `sorl gc`."
 
 

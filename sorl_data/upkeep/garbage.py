@@ -12,14 +12,14 @@ from typing import Any
 
 from sorl_data import lake
 from sorl_data.errors import SorlError
-from sorl_data.files import STAGING_PREFIX
 from sorl_data.impact import versions as impact_versions
 from sorl_data.lake.layout import journal_path
 from sorl_data.nightly.plan import PLAN
-from sorl_data.nights import LOCK as NIGHTLY_LOCK
-from sorl_data.nights import RECORD
+from sorl_data.records.nights import LOCK as NIGHTLY_LOCK
+from sorl_data.records.nights import RECORD
 from sorl_data.registry import Registry
 from sorl_data.serving.artifact import read_manifest
+from sorl_data.storage.files import STAGING_PREFIX
 from sorl_data.workspace import Workspace
 
 _DAY_SECONDS = 86_400

@@ -4,6 +4,7 @@ from datetime import timedelta
 import numpy as np
 import pytest
 
+from sorl_data.core.state import FEATURES
 from sorl_data.evaluate.fqe import fitted_value
 from sorl_data.evaluate.safety import fit_exploration
 from sorl_data.learn.controllers import linear_actor
@@ -11,7 +12,6 @@ from sorl_data.learn.experience import Transitions
 from sorl_data.registry import Registry
 from sorl_data.replay.window import Window
 from sorl_data.serving import Policy
-from sorl_data.serving.state import FEATURES
 from sorl_data.settings.exploration import ExplorationSettings
 from tests.conftest import FIRST_DAY, small_market
 from tests.logs import catalog_of
@@ -24,7 +24,7 @@ def fit(trained_workspace):
     model = Registry(trained_workspace).policy("vcql").model
     profiles = window.profiles(replay.episodes.table)
     return lambda loss: fit_exploration(
-        model, replay, profiles, ExplorationSettings(most_loss=loss), response_measured=False
+        model, replay, profiles, ExplorationSettings(max_loss=loss), response_measured=False
     )
 
 

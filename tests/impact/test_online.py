@@ -3,7 +3,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from sorl_data.experiments.regret import study_regret
 from sorl_data.impact.budget import expected_outcome, pace, shadow_price_for
 from sorl_data.impact.environments import at_real_rates, reference
 from sorl_data.impact.estimators import Widths
@@ -15,6 +14,7 @@ from sorl_data.impact.online import (
     learner_regret,
     regret_order,
 )
+from sorl_data.research.regret import study_regret
 
 
 @pytest.mark.parametrize(

@@ -78,7 +78,7 @@ def test_a_disk_that_fills_while_staging(workspace, second_file):
     assert ingest(workspace, second_file)[0].rows_stored == 21
 
 
-def test_a_disk_that_fills_between_two_tables(workspace, second_file, monkeypatch, capsys):
+def test_a_disk_that_fills_between_two_tables(workspace, second_file, monkeypatch, caplog):
     old, commit = state(workspace), DeltaTable.create_write_transaction
 
     def commit_until_full(table, *arguments):
@@ -91,7 +91,7 @@ def test_a_disk_that_fills_between_two_tables(workspace, second_file, monkeypatc
         ingest(workspace, second_file)
     assert state(workspace) == old
     ingest_inbox(workspace)
-    assert "cut short" in capsys.readouterr().err
+    assert "cut short" in caplog.text
     assert [len(table) for table in state(workspace)] == [41, 1, 2]
 
 

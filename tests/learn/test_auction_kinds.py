@@ -9,7 +9,7 @@ from sorl_data.ingest import ingest_inbox
 from sorl_data.nightly import run_night
 from sorl_data.registry import Registry
 from sorl_data.replay import replay
-from sorl_data.replay.rollout import play_multipliers
+from sorl_data.replay.playing import play_multipliers
 from tests.conftest import FIRST_DAY, QUICK_SETTINGS, small_market, workspace_with_logs
 from tests.logs import catalog_of, exact_replay, workspace_with
 

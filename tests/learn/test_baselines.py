@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+from sorl_data.core.state import FEATURES
 from sorl_data.learn import loop
 from sorl_data.learn.algorithms import LEARNERS
 from sorl_data.learn.learner import Batch
@@ -13,7 +14,6 @@ from sorl_data.learn.networks import q_of
 from sorl_data.learn.training import CONTROLLERS, one_thread
 from sorl_data.nightly import run_night
 from sorl_data.registry import Registry
-from sorl_data.serving.state import FEATURES
 from sorl_data.settings.learn import Algorithm, LearnSettings
 from sorl_data.workspace import Workspace
 
@@ -63,7 +63,7 @@ def test_bcq_and_iql_stay_in_the_data_where_ddpg_leaves_it():
 @pytest.mark.parametrize("algorithm", ["bcq", "iql"])
 def test_their_own_targets_sum_the_discounted_rewards(algorithm):
     learner = bandit(algorithm, best=0.1, ends=False, discount=0.5)
-    assert q_of(learner.critic, STATE).height[0].item() == pytest.approx(2, abs=0.05)
+    assert q_of(learner.critic, STATE).max_q[0].item() == pytest.approx(2, abs=0.05)
 
 
 def test_a_heavier_penalty_holds_cql_h_nearer_the_behaviour():

@@ -6,19 +6,19 @@ import numpy as np
 import pytest
 import torch
 
+from sorl_data.core.network import MIN_CURVATURE, advantages
+from sorl_data.core.state import FEATURES
 from sorl_data.learn.algorithms.vcql import VCQL
 from sorl_data.learn.controllers import linear_actor
 from sorl_data.learn.learner import Batch
 from sorl_data.learn.networks import Net, q_of
-from sorl_data.serving.network import LEAST_CURVATURE, advantages
-from sorl_data.serving.state import FEATURES
 from sorl_data.settings.learn import LearnSettings
 
 
-def parabola(height, peak, curvature):
-    raw = math.log(math.expm1(curvature - LEAST_CURVATURE))
+def parabola(max_q, peak, curvature):
+    raw = math.log(math.expm1(curvature - MIN_CURVATURE))
     actor = linear_actor()
-    return actor._replace(linear=np.zeros((len(FEATURES), 3)), bias_3=np.array([height, peak, raw]))
+    return actor._replace(linear=np.zeros((len(FEATURES), 3)), bias_3=np.array([max_q, peak, raw]))
 
 
 def column(*numbers):
@@ -53,9 +53,9 @@ def test_each_term_has_its_value(learner):
     terms = {name: term.item() for name, term in learner.losses(BATCH).items()}
     # The first target is 1 + 0.5 · Q(0.5); the second step is terminal.
     assert terms["td"] == pytest.approx(0.5 * ((0 - 1.375) ** 2 + (1 - 3) ** 2) / 2)
-    assert terms["push_down"] == pytest.approx(2 * math.log(math.e + 1))
-    assert terms["push_up"] == pytest.approx(-3 * (0.75 + 0) / 2)
-    assert terms["shape"] == pytest.approx(5 * (math.e - 1) / (math.e + 1), rel=1e-5)
+    assert terms["logsumexp_q"] == pytest.approx(2 * math.log(math.e + 1))
+    assert terms["behaviour_q"] == pytest.approx(-3 * (0.75 + 0) / 2)
+    assert terms["kl_penalty"] == pytest.approx(5 * (math.e - 1) / (math.e + 1), rel=1e-5)
     assert terms["actor"] == pytest.approx(-0.75)
 
 
@@ -63,7 +63,7 @@ def test_the_divergence_runs_from_the_critic_to_the_reference(learner):
     learner.reference_critic = learner.new_net(3, parabola(0, 0.5, 2))
     p = math.e / (math.e + 1)
     expected = p * math.log(2 * p) + (1 - p) * math.log(2 * (1 - p))
-    assert learner.losses(BATCH)["shape"].item() == pytest.approx(5 * expected, rel=1e-5)
+    assert learner.losses(BATCH)["kl_penalty"].item() == pytest.approx(5 * expected, rel=1e-5)
 
 
 def test_the_actors_loss_does_not_move_the_critic_and_the_reference_stays_frozen(learner):
@@ -87,7 +87,7 @@ def test_the_exported_network_computes_what_the_trained_one_does(state):
     features, actions = random.normal(size=(50, len(FEATURES))), random.normal(size=(50, 4))
     with torch.no_grad():
         q = q_of(net, torch.from_numpy(features).float())
-        expected = q(torch.from_numpy(actions).float()) - q.height
+        expected = q(torch.from_numpy(actions).float()) - q.max_q
         outputs = net(torch.from_numpy(features).float())
     np.testing.assert_allclose(net.export()(features), outputs, atol=1e-4)
     np.testing.assert_allclose(advantages(net.export(), features, actions), expected, 1e-3, 1e-3)

@@ -3,17 +3,17 @@ from datetime import timedelta
 import numpy as np
 import pytest
 
+from sorl_data.core.history import MULTIPLIER
+from sorl_data.core.state import ACTION_LIMIT
 from sorl_data.errors import SorlError
 from sorl_data.learn.controllers import linear_actor
 from sorl_data.learn.experience import logged_transitions, replayed_transitions
 from sorl_data.learn.loop import DivergedError
 from sorl_data.learn.training import TrainingSet, train
 from sorl_data.registry import Registry, export
-from sorl_data.replay.rollout import actor_bidder, play
+from sorl_data.replay.playing import actor_bidder, play
 from sorl_data.replay.window import Window
 from sorl_data.serving import StepStats, load
-from sorl_data.serving.history import MULTIPLIER
-from sorl_data.serving.state import ACTION_LIMIT
 from sorl_data.settings.learn import LearnSettings
 from tests.conftest import FIRST_DAY, small_market
 from tests.logs import catalog_of

@@ -7,12 +7,12 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
+from sorl_data.core.state import FEATURES
 from sorl_data.errors import SorlError
 from sorl_data.market import PRESETS, EvenPacer, FixedMultiplier, Market, MarketConfig
 from sorl_data.market.hindsight import hold
 from sorl_data.market.result import score
 from sorl_data.serving import Decision, StepStats
-from sorl_data.serving.state import FEATURES
 
 DAY = date(2026, 3, 2)
 THREE = MarketConfig(campaigns=3)

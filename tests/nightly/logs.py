@@ -20,12 +20,12 @@ updates_per_round = 20
 replayed_days = 20
 batch_size = 64
 [gate]
-least_episodes = 4
+min_episodes = 4
 confidence = 0.5
-least_ratio = 0
-most_missed = 1
-most_unspent = 1
-most_campaign_loss = 1
+min_ratio = 0
+max_missed = 1
+max_unspent = 1
+max_campaign_loss = 1
 """
 
 

@@ -59,7 +59,7 @@ def test_a_full_disk_is_named_and_loses_nothing(ingested, undisturbed, tmp_path)
     assert_ends_as_if_undisturbed(workspace, undisturbed)
 
 
-def test_damaged_derived_files_and_trials_are_made_again(ingested, undisturbed, tmp_path, capsys):
+def test_damaged_derived_files_and_trials_are_made_again(ingested, undisturbed, tmp_path, caplog):
     class Ungated(Unreported):
         def decide(self, folder):
             raise SorlError("stopped")
@@ -72,7 +72,7 @@ def test_damaged_derived_files_and_trials_are_made_again(ingested, undisturbed, 
     damage(next(workspace.nights.glob("*/trials/seed-1/actor*.npz")))
     run_night(workspace, stages=Unreported)
     assert outcome(workspace) == outcome(undisturbed)
-    assert capsys.readouterr().err.count("is damaged, and is being") == 3
+    assert caplog.text.count("is damaged, and is being") == 3
 
 
 def test_a_night_keeps_the_days_that_a_query_built(ingested, undisturbed, tmp_path):

@@ -15,7 +15,7 @@ from sorl_data.notify import notify
 from sorl_data.registry import Registry
 from sorl_data.report.intake import files_not_taken
 from sorl_data.serving import in_canary, load
-from sorl_data.serving.rollout import canary_position
+from sorl_data.serving.routing import canary_position
 from tests.conftest import small_market
 from tests.impact.logs import simulated_table
 from tests.nightly.faults import Unreported
@@ -133,13 +133,13 @@ def test_a_day_without_logs_is_stale(trained):
     assert run_night(patient, day(6), Untrainable, scheduled=True).verdict == "unchanged"
 
 
-def test_a_refused_file_is_loud_until_it_is_gone(trained, heard, capsys):
+def test_a_refused_file_is_loud_until_it_is_gone(trained, heard, caplog):
     (trained.inbox / "bad.csv").write_text("ts,colour\n2026-03-06,red\n")
     night = run_night(trained, stages=Untrainable)
     assert read_nights(trained)[-1] == night
     for run in (night, run_night(trained, stages=Untrainable)):
         assert "refused files: bad.csv" in run.reason
-    assert capsys.readouterr().err.count("bad.csv' was NOT ingested") == 2
+    assert caplog.text.count("bad.csv' was NOT ingested") == 2
     assert [event["event"] for event in heard] == ["file_refused"]
 
 
@@ -237,7 +237,7 @@ def test_two_runs_never_overlap_even_as_threads(trained):
         first.join()
 
 
-def test_the_webhook_url_is_never_stored_or_printed(ingested, tmp_path, capsys):
+def test_the_webhook_url_is_never_stored_or_printed(ingested, tmp_path, caplog):
     with listening(status=500) as (url, events):
         workspace = copy_of(ingested, tmp_path / "ws")
         workspace = with_settings(workspace, f"[operations]\nwebhook_url = {json.dumps(url)}")
@@ -247,15 +247,15 @@ def test_the_webhook_url_is_never_stored_or_printed(ingested, tmp_path, capsys):
     assert events[-1]["text"] == "sorl test: &lt;!channel&gt;"
     files = [path for path in workspace.root.rglob("*") if path.is_file()]
     assert [path.name for path in files if b"s3cr3t" in path.read_bytes()] == ["sorl.toml"]
-    printed = capsys.readouterr().err
+    printed = caplog.text
     assert "answered 500" in printed
     assert "s3cr3t" not in printed
 
 
-def test_a_webhook_that_is_no_url_fails_nothing(workspace, monkeypatch, capsys):
+def test_a_webhook_that_is_no_url_fails_nothing(workspace, monkeypatch, caplog):
     monkeypatch.setenv("SORL_WEBHOOK_URL", "s3cr3t")
     assert not notify(workspace, "test", "hello")
-    assert "s3cr3t" not in capsys.readouterr().err
+    assert "s3cr3t" not in caplog.text
 
 
 def test_a_night_reviews_the_canary_and_tells_it_which_days_are_broken(trained):

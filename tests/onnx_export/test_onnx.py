@@ -7,11 +7,11 @@ import numpy as np
 import onnx
 import pytest
 
+from sorl_data.core.exploration import campaign_seed, seeded_uniform
 from sorl_data.onnx_export import to_onnx
 from sorl_data.onnx_export.tracing import Tape, Traced
 from sorl_data.registry import export
 from sorl_data.serving import load
-from sorl_data.serving.exploration import campaign_seed, seeded_uniform
 from sorl_data.serving.requests import epoch_day, history_array
 from tests.conftest import FIRST_DAY, small_market
 from tests.serving.models import STEPS, random_policy, random_request, register

@@ -10,7 +10,7 @@ from sorl_data.errors import SorlError
 from sorl_data.flows.scheduling import cron_times, was_missed
 from sorl_data.flows.verdicts import as_markdown
 from sorl_data.nightly import Night
-from sorl_data.nights import end_run
+from sorl_data.records.nights import end_run
 from tests.nightly.logs import day, deliver
 from tests.pipelines.conftest import started, wait_for
 

@@ -15,12 +15,12 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from sorl_data.datasets.builder import DERIVED_TABLES
 from sorl_data.errors import RetryableError, SorlError
 from sorl_data.flows import PartlyFailedError, run_flow
 from sorl_data.health import today
 from sorl_data.nightly import backfill, read_nights
 from sorl_data.nightly.stages import Stages
+from sorl_data.replay.builder import DERIVED_TABLES
 from sorl_data.resources import resource
 from sorl_data.serving import load
 from tests.nightly.faults import Unreported

@@ -7,7 +7,7 @@ import pytest
 
 from sorl_data.errors import SorlError
 from sorl_data.registry import Registry
-from sorl_data.serving.rollout import load_rollout
+from sorl_data.serving.routing import load_rollout
 from tests.registry.policies import add_champions, add_policy, damage, weights_of, with_settings
 
 DAY = date(2026, 3, 10)

@@ -6,14 +6,14 @@ import numpy as np
 import polars as pl
 import pytest
 
+from sorl_data.core.history import SPEND, VALUE_WON
 from sorl_data.evaluate.scores import logged_ratio, score_policies
 from sorl_data.ingest import ingest_inbox
 from sorl_data.learn.controllers import linear_actor
 from sorl_data.market import FixedMultiplier
 from sorl_data.replay.corrected import Response, with_closing_steps
-from sorl_data.replay.rollout import play_multipliers
+from sorl_data.replay.playing import play_multipliers
 from sorl_data.replay.window import Window
-from sorl_data.serving.history import SPEND, VALUE_WON
 from tests.conftest import FIRST_DAY, small_market
 from tests.logs import auction, budget, catalog_of, deliver, workspace_with
 

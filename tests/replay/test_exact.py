@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import linprog
 
+from sorl_data.core.history import SPEND, VALUE_WON, WINS
 from sorl_data.replay.exact import CONVERSIONS
-from sorl_data.replay.rollout import cpa_score, play_multipliers
-from sorl_data.serving.history import SPEND, VALUE_WON, WINS
+from sorl_data.replay.playing import cpa_score, play_multipliers
 from tests.logs import auction, budget, catalog_of, deliver, exact_replay, workspace_with
 
 STEPS = 4

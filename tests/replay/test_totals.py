@@ -74,14 +74,14 @@ def test_without_budgets_the_logged_multiplier_wins_what_the_log_won(tmp_path):
     assert replay(workspace, 2)["wins"] == len(log)
 
 
-def test_what_a_log_cannot_show_is_said(logged, capsys):
+def test_what_a_log_cannot_show_is_said(logged, caplog):
     replay(logged, 10)
-    assert "campaign-days" not in capsys.readouterr().err
+    assert "campaign-days" not in caplog.text
     unpriced = auction(1, 1, None, 10, "wins only", won=True, cost=10.0)
     deliver(logged, "impressions", [unpriced, auction(1, 1, 20, 10, "007")])
     deliver(logged, "campaigns", [budget(24e6), budget(20, "wins only"), budget(5, "7")])
     replay(logged, 10)
-    said = capsys.readouterr().err
+    said = caplog.text
     assert "(007) have no budget" in said
     assert "(a) spent a thousandth" in said
     assert "(wins only) lack the prices" in said

@@ -4,13 +4,13 @@ from datetime import date
 
 import numpy as np
 
+from sorl_data.core.exploration import Exploration
+from sorl_data.core.network import Network
+from sorl_data.core.profiles import LOG_RANGE, Profiles
+from sorl_data.core.state import FEATURES
 from sorl_data.registry import Registry
 from sorl_data.serving import Policy, StepStats
-from sorl_data.serving.exploration import Exploration
 from sorl_data.serving.model import Model
-from sorl_data.serving.network import Network
-from sorl_data.serving.profiles import LOG_RANGE, Profiles
-from sorl_data.serving.state import FEATURES
 
 DAY = date(2026, 3, 2)
 STEPS = 24

@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sorl_data.contracts import contract
+from sorl_data.core.state import FEATURES
 from sorl_data.serving import RequestError, StepStats
 from sorl_data.serving.requests import history_array
-from sorl_data.serving.state import FEATURES
 from tests.serving.models import DAY, EVERYONE, STEPS, random_policy, random_request
 
 pytestmark = pytest.mark.filterwarnings("error")

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from sorl_data.core.state import FEATURES, advance, empty_memory, observe, remember
 from sorl_data.serving.requests import history_array
-from sorl_data.serving.state import FEATURES, advance, empty_memory, observe, remember
 from tests.serving.models import DAY, EVERYONE, STEPS, random_policy, random_request
 
 

@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 
 import sorl_data.cli.commands.experiment  # noqa: F401  (registers it, and `simulate`)
 from sorl_data.cli.app import app
-from sorl_data.experiments.lab import Lab
+from sorl_data.research.lab import Lab
 from sorl_data.simulation import choose_scenario
 from sorl_data.workspace import Workspace
 

@@ -13,8 +13,7 @@ from sorl_data.cli.commands.simulate import (
     MarketOption,
     WarmDaysOption,
 )
-from sorl_data.cli.printing import print_rows
-from sorl_data.progress import say
+from sorl_data.cli.printing import print_rows, say
 
 SeedsOption = Annotated[int, typer.Option(min=1, help="How many markets, each from its own seed.")]
 FirstSeedOption = Annotated[int, typer.Option(min=0, help="The seed of the first.")]
@@ -39,11 +38,11 @@ def _register(name: str, summary: str, size: tuple[str, int, int, str] | None = 
         output: OutputOption = Output.table,
         workspace: WorkspaceOption = None,
     ) -> None:
-        from sorl_data.experiments.study import run_study
+        from sorl_data.research.study import run_study
         from sorl_data.simulation import choose_scenario
         from sorl_data.workspace import Workspace
 
-        measure = getattr(import_module(f"sorl_data.experiments.{name}"), name)
+        measure = getattr(import_module(f"sorl_data.research.{name}"), name)
         opened, options = Workspace.open(workspace), {keyword: amount} if size else {}
         scenario = choose_scenario(opened, market, first_seed, warm_days, fresh_days)
         study = run_study(measure, opened, scenario, seeds, nights, **options)

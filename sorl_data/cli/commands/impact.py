@@ -15,8 +15,7 @@ from sorl_data.cli.app import (
     WorkspaceOption,
     app,
 )
-from sorl_data.cli.printing import print_object, print_rows
-from sorl_data.progress import say
+from sorl_data.cli.printing import print_object, print_rows, say
 
 impact_app = typer.Typer(
     help="Learn what one more ad is worth to a customer.", no_args_is_help=True

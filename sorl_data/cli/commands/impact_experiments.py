@@ -7,8 +7,7 @@ import typer
 from sorl_data.cli.app import Output, OutputOption, WorkspaceOption, experiment_app
 from sorl_data.cli.commands.impact import Reference
 from sorl_data.cli.commands.simulate import FigureOption
-from sorl_data.cli.printing import print_object, print_rows
-from sorl_data.progress import say
+from sorl_data.cli.printing import print_object, print_rows, say
 
 
 @experiment_app.command()
@@ -30,8 +29,8 @@ def regret(
     output: OutputOption = Output.table,
 ) -> None:
     """Regret of the delayed-impact learners, beside the table of Cheng, Zhao and Xu (2025)."""
-    from sorl_data.experiments.regret import CALIBRATION_NOTE, study_regret
     from sorl_data.impact.estimators import Widths
+    from sorl_data.research.regret import CALIBRATION_NOTE, study_regret
     from sorl_data.workspace import Workspace
 
     names = tuple(dict.fromkeys(choice.value for choice in environment or ())) or ("A", "B")
@@ -54,6 +53,6 @@ def incremental(
     output: OutputOption = Output.table,
 ) -> None:
     """One campaign policy on incremental against last-touch values, on the same budget."""
-    from sorl_data.experiments.impact_values import Design, compare_values
+    from sorl_data.research.impact_values import Design, compare_values
 
     print_object(compare_values(Design(seeds, budget_per_auction=budget_per_auction)), output)

@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from sorl_data.cli.app import Output, OutputOption, WorkspaceOption, app
-from sorl_data.cli.printing import print_object, print_rows, readable
+from sorl_data.cli.printing import print_object, print_rows, readable, say
 from sorl_data.contracts import DELIVERED_TABLES
-from sorl_data.progress import say
 
 if TYPE_CHECKING:
     from sorl_data.ingest import IngestResult, Preview

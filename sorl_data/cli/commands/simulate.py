@@ -4,8 +4,7 @@ from typing import Annotated
 import typer
 
 from sorl_data.cli.app import Output, OutputOption, WorkspaceOption, app
-from sorl_data.cli.printing import print_object, print_rows
-from sorl_data.progress import say
+from sorl_data.cli.printing import print_object, print_rows, say
 
 
 def _checked_figure(path: Path | None) -> Path | None:

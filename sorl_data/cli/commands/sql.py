@@ -4,8 +4,7 @@ from typing import Annotated
 import typer
 
 from sorl_data.cli.app import Output, OutputOption, WorkspaceOption, app
-from sorl_data.cli.printing import print_rows
-from sorl_data.progress import say
+from sorl_data.cli.printing import print_rows, say
 
 _ROWS_IN_A_TABLE = 1000
 _AS_TEXT = ("INTERVAL", "DATE")

@@ -14,7 +14,7 @@ from sorl_data.learn.learner import Batch, Learner
 from sorl_data.learn.losses import half_squared_error
 from sorl_data.learn.networks import Net, Parabola, q_of
 
-_LARGEST_NUDGE = 0.075
+_MAX_NUDGE = 0.075
 _LOG_DEVIATION_RANGE = (-4.0, 2.0)
 
 
@@ -38,7 +38,7 @@ class BCQ(Learner):
     @torch.no_grad()
     def choose(self, q: Parabola, mean: Tensor, deviation: Tensor, batch: Batch) -> Tensor:
         drawn = mean + deviation * self.normal_draws(batch)
-        nudged = drawn + (q.peak - drawn).clamp(-_LARGEST_NUDGE, _LARGEST_NUDGE)
+        nudged = drawn + (q.peak - drawn).clamp(-_MAX_NUDGE, _MAX_NUDGE)
         return nudged.gather(1, q(nudged).argmax(dim=1, keepdim=True))
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:

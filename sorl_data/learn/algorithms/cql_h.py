@@ -15,7 +15,7 @@ class CQLH(Learner):
         q = q_of(self.critic, batch.state)
         return {
             "td": half_squared_error(q(batch.action), self.td_target(batch)),
-            "push_down": self.settings.alpha_1 * soft_maximum(q(self.penalised_actions(batch))),
-            "push_up": -self.settings.alpha_2 * q(batch.behaviour_action).mean(),
+            "logsumexp_q": self.settings.alpha_1 * soft_maximum(q(self.penalised_actions(batch))),
+            "behaviour_q": -self.settings.alpha_2 * q(batch.behaviour_action).mean(),
             "actor": policy_gradient(q, self.actor(batch.state)),
         }

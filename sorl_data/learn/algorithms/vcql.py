@@ -21,8 +21,8 @@ class VCQL(Learner):
         reference_sampled = q_of(self.reference_critic, batch.state)(sampled)
         return {
             "td": half_squared_error(q(batch.action), self.td_target(batch)),
-            "push_down": settings.alpha_1 * soft_maximum(q_sampled),
-            "push_up": -settings.alpha_2 * q(batch.behaviour_action).mean(),
-            "shape": settings.beta * shape_divergence(q_sampled, reference_sampled),
+            "logsumexp_q": settings.alpha_1 * soft_maximum(q_sampled),
+            "behaviour_q": -settings.alpha_2 * q(batch.behaviour_action).mean(),
+            "kl_penalty": settings.beta * shape_divergence(q_sampled, reference_sampled),
             "actor": policy_gradient(q, self.actor(batch.state)),
         }

@@ -1,0 +1,1 @@
+"""What each night found and decided, as it is stored."""

@@ -1,0 +1,87 @@
+"""What a night found and decided."""
+
+import json
+import logging
+import re
+import shutil
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from datetime import UTC, date, datetime
+from pathlib import Path
+from typing import Any
+
+from sorl_data.errors import SorlError
+from sorl_data.storage.files import write_json
+from sorl_data.workspace import Workspace
+
+logger = logging.getLogger(__name__)
+
+RECORD = "night.json"
+LOCK = "nightly"
+UNFINISHED = "the run did not finish: it was killed, or could not write its record"
+_RUNNING = "running"
+
+
+@dataclass(frozen=True)
+class Night:
+    day: str
+    verdict: str
+    """promoted, canary, kept, failed, or unchanged when there was nothing new to learn from."""
+    reason: str
+    champion: str | None
+    """After this night."""
+    candidate: str | None = None
+    previous_champion: str | None = None
+    details: dict[str, Any] = field(default_factory=dict)
+    """The evidence: days, scores, seeds, gate and so on, as far as the night got."""
+    finished_at: str = field(default_factory=lambda: datetime.now(UTC).isoformat())
+
+    def save(self, folder: Path) -> None:
+        write_json(folder / RECORD, asdict(self))
+
+    @classmethod
+    def read(cls, folder: Path) -> "Night":
+        try:
+            return cls(**json.loads((folder / RECORD).read_bytes()))
+        except (ValueError, TypeError) as error:
+            raise SorlError(f"{folder / RECORD} is damaged ({error}). Delete it.") from None
+
+
+def read_nights(workspace: Workspace) -> list[Night]:
+    """The runs that have ended, however they did, in order. One that found nothing new has none."""
+    nights = _recorded(workspace)
+    if (workspace.nights / _RUNNING / RECORD).exists():
+        with suppress(SorlError, FileNotFoundError), workspace.lock(LOCK, wait_seconds=0):
+            nights.append(Night.read(workspace.nights / _RUNNING))
+    return nights
+
+
+def last_recorded(workspace: Workspace) -> Night | None:
+    """None also if a record is damaged, which must not stop the nights after it."""
+    with suppress(SorlError):
+        return next(reversed(_recorded(workspace)), None)
+    return None
+
+
+def begin_run(workspace: Workspace, day: date | None, champion: str | None) -> None:
+    """Leaves the record that a killed run could not write. The caller holds the lock."""
+    running = workspace.nights / _RUNNING
+    with suppress(FileNotFoundError, SorlError):
+        killed = Night.read(running)
+        logger.warning(
+            f"The run begun at {killed.finished_at[:19]} UTC did not finish. Its work is reused."
+        )
+        end_run(workspace, killed)
+    Night(str(day or ""), "failed", UNFINISHED, champion, None, champion).save(running)
+
+
+def end_run(workspace: Workspace, night: Night | None, folder: Path | None = None) -> None:
+    """Stores the record, if any: with its plan in `folder`, or else in a folder of its own."""
+    if night:
+        night.save(folder or workspace.nights / re.sub(r"[-:]|\+.*", "", night.finished_at))
+    shutil.rmtree(workspace.nights / _RUNNING, ignore_errors=True)
+
+
+def _recorded(workspace: Workspace) -> list[Night]:
+    nights = [Night.read(path.parent) for path in workspace.nights.glob(f"[0-9]*/{RECORD}")]
+    return sorted(nights, key=lambda night: night.finished_at)

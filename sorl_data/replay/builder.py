@@ -1,0 +1,157 @@
+"""Builds a day's landscapes, episodes and transitions, unless its inputs are unchanged.
+
+A day's folder is named after a fingerprint of its inputs. It appears whole and never changes, so
+there is no state to keep in step: a day is up to date exactly when its folder exists.
+"""
+
+import hashlib
+import shutil
+from collections.abc import Iterable, Mapping
+from datetime import date, datetime, time, timedelta
+from pathlib import Path
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import duckdb
+import pyarrow as pa
+
+from sorl_data import lake
+from sorl_data.errors import SorlError
+from sorl_data.lake.layout import fingerprint, is_intact
+from sorl_data.progress import track
+from sorl_data.resources import sql_text
+from sorl_data.storage.files import new_folder, write_json
+from sorl_data.workspace import Workspace
+
+INPUT_TABLES = ("impressions", "campaigns", "decisions")
+DERIVED_TABLES = ("landscapes", "episodes", "transitions")
+CHECKSUMS = "checksums.json"
+Snapshots = Mapping[str, lake.Snapshot]
+
+_STAGES = ("terms", "auctions", "steps", "optimum", "episodes")
+_STAGE1_PROBE = 0.8
+
+
+def input_snapshots(workspace: Workspace) -> dict[str, lake.Snapshot]:
+    return {table: lake.snapshot(workspace, table) for table in INPUT_TABLES}
+
+
+def lake_days(workspace: Workspace) -> list[date]:
+    """The days that have impressions, oldest first."""
+    return sorted(day for day in lake.snapshot(workspace, "impressions").files_by_day if day)
+
+
+def day_folder(workspace: Workspace, snapshots: Snapshots, day: date) -> Path:
+    settings = workspace.settings
+    inputs = [
+        settings.steps_per_day,
+        settings.timezone,
+        [sql_text(f"build/{name}") for name in (*_STAGES, *DERIVED_TABLES)],
+        [sorted(f.name for f in snapshots[t].files_by_day.get(day, ())) for t in INPUT_TABLES],
+    ]
+    digest = hashlib.sha256(repr(inputs).encode()).hexdigest()[:16]
+    return workspace.derived / "days" / f"{day}_{digest}"
+
+
+def build(
+    workspace: Workspace, days: Iterable[date] | None = None, snapshots: Snapshots | None = None
+) -> dict[date, Path]:
+    """Brings `days`, by default all, up to date, and returns the folder of each."""
+    snapshots = snapshots or input_snapshots(workspace)
+    logged = {day for day in snapshots["impressions"].files_by_day if day}
+    wanted = sorted(logged if days is None else logged.intersection(days))
+    return {day: build_day(workspace, day, snapshots) for day in track(wanted, "Building days")}
+
+
+def build_day(workspace: Workspace, day: date, snapshots: Snapshots) -> Path:
+    folder = day_folder(workspace, snapshots, day)
+    if _is_whole(folder):
+        return folder
+    with workspace.lock(f"build-{day}"):
+        if not _is_whole(folder):
+            shutil.rmtree(folder, ignore_errors=True)
+            try:
+                with lake.connect(workspace) as connection, new_folder(folder) as staged:
+                    parameters = _parameters(workspace, day)
+                    _stage(connection, snapshots, parameters)
+                    _write_tables(connection, parameters, staged)
+                    # Checksums vouch for a build, so one from a damaged lake gets none.
+                    if not damaged_inputs(snapshots, day):
+                        write_json(staged / CHECKSUMS, checksums_of(staged))
+            except duckdb.Error as error:
+                raise SorlError(f"Could not build {day}: {error}") from None
+    return folder
+
+
+def damaged_inputs(snapshots: Snapshots, day: date) -> list[Path]:
+    paths = (path for each in snapshots.values() for path in each.files_by_day.get(day, ()))
+    return [path for path in paths if not is_intact(path)]
+
+
+def checksums_of(folder: Path) -> dict[str, str]:
+    return {table: fingerprint(folder / f"{table}.parquet") for table in DERIVED_TABLES}
+
+
+def prune(workspace: Workspace) -> None:
+    """Deletes builds whose inputs have since changed. Nothing may be reading them."""
+    snapshots = input_snapshots(workspace)
+    current = {day_folder(workspace, snapshots, day) for day in lake_days(workspace)}
+    for folder in set((workspace.derived / "days").glob("[0-9]*")) - current:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def empty_tables(workspace: Workspace) -> dict[str, pa.Table]:
+    """The derived tables of a day without logs, which is their columns and types."""
+    parameters = _parameters(workspace, date(2000, 1, 1))
+    nothing = {table: lake.Snapshot(table, None, {}) for table in INPUT_TABLES}
+    with lake.connect(workspace) as connection:
+        _stage(connection, nothing, parameters)
+        for table in DERIVED_TABLES:
+            _run(connection, f"CREATE TEMP TABLE no_{table} AS {_query(table)}", parameters)
+        return {table: connection.table(f"no_{table}").to_arrow_table() for table in DERIVED_TABLES}
+
+
+def _stage(
+    connection: duckdb.DuckDBPyConnection, snapshots: Snapshots, parameters: dict[str, Any]
+) -> None:
+    for table in INPUT_TABLES:
+        lake.create_view(connection, snapshots[table], days=[parameters["day"]])
+    for name in _STAGES:
+        _run(connection, sql_text(f"build/{name}"), parameters)
+
+
+def _write_tables(
+    connection: duckdb.DuckDBPyConnection, parameters: dict[str, Any], folder: Path
+) -> None:
+    for table in DERIVED_TABLES:
+        copy = f"COPY ({_query(table)}) TO $target (FORMAT parquet)"
+        _run(connection, copy, parameters | {"target": str(folder / f"{table}.parquet")})
+
+
+def _query(table: str) -> str:
+    return f"FROM {table}" if table in _STAGES else sql_text(f"build/{table}")
+
+
+def _run(connection: duckdb.DuckDBPyConnection, query: str, parameters: dict[str, Any]) -> None:
+    # DuckDB refuses a parameter that the query does not use.
+    used = connection.extract_statements(query)[0].named_parameters
+    connection.execute(query, {name: parameters[name] for name in used})
+
+
+def _parameters(workspace: Workspace, day: date) -> dict[str, Any]:
+    zone = ZoneInfo(workspace.settings.timezone)
+    start, end = (
+        int(datetime.combine(midnight, time(), zone).timestamp()) * 10**6
+        for midnight in (day, day + timedelta(days=1))
+    )
+    return {
+        "day": day,
+        "day_start_us": start,
+        "day_length_us": end - start,
+        "steps": workspace.settings.steps_per_day,
+        "probe": _STAGE1_PROBE,
+    }
+
+
+def _is_whole(folder: Path) -> bool:
+    return all((folder / f"{table}.parquet").exists() for table in DERIVED_TABLES)

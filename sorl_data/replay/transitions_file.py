@@ -1,0 +1,113 @@
+"""The logged transitions as plain arrays, for other offline RL libraries."""
+
+import io
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from sorl_data.core.arrays import TINY, Floats
+from sorl_data.core.history import MULTIPLIER, SPEND, VALUE_WON
+from sorl_data.core.profiles import Profiles
+from sorl_data.core.state import ACTION_LIMIT, FEATURES, advance, empty_memory, observe
+from sorl_data.errors import NotEnoughDataError, SorlError
+from sorl_data.progress import track
+from sorl_data.replay.builder import build, lake_days
+from sorl_data.replay.episodes import Episodes, batch_tables, load_batch, read_catalog, read_steps
+from sorl_data.replay.playing import cpa_score
+from sorl_data.replay.totals import select_episodes
+from sorl_data.replay.window import Window
+from sorl_data.storage.files import write_atomically
+from sorl_data.workspace import Workspace
+
+FORMAT_VERSION = 1
+
+_AS_LOGGED = ("day", "campaign_id", "step", "policy_id", "density", "spend", "value_won")
+
+
+def export_transitions(
+    workspace: Workspace,
+    path: str | Path,
+    first_day: date | None = None,
+    last_day: date | None = None,
+) -> dict[str, Any]:
+    """Writes an .npz file whose first four arrays are the arguments of d3rlpy's `MDPDataset`.
+
+    No day after `last_day` is read. Returns counts of what was written and left out.
+    """
+    path = Path(path).expanduser()
+    if path.suffix != ".npz" or path.is_dir():
+        raise SorlError(f"The transitions go in a file whose name ends in .npz, not in {path}.")
+    logged = select_episodes(workspace, None, first_day or date.min, last_day or date.max)
+    days = logged["day"].unique().sort().to_list()
+    settings = workspace.settings
+    earlier = [day for day in lake_days(workspace) if day < days[0]][-settings.learn.history_days :]
+    catalog = read_catalog(build(workspace, earlier + days))
+    window = Window.of(catalog, settings.steps_per_day, settings.learn.correct_replay)
+    usable = window.on(days)
+    if usable.is_empty():
+        raise NotEnoughDataError("No campaign's budget could have bought any value on those days.")
+
+    parts = []
+    for table in track(batch_tables(usable), "Exporting"):
+        profiles = window.summaries().profiles(table, borrow_later_days=True)
+        parts.append(_arrays(load_batch(table, window.steps)[0], profiles))
+    arrays: dict[str, Any] = {
+        name: np.concatenate([part.pop(name) for part in parts]) for name in list(parts[0])
+    }
+    content = io.BytesIO()
+    np.savez_compressed(content, **arrays, features=FEATURES, format_version=FORMAT_VERSION)
+    write_atomically(path, content.getvalue())
+    return {
+        "file": str(path),
+        "episodes": len(usable),
+        "transitions": len(arrays["actions"]),
+        "features": len(FEATURES),
+        "clipped_actions": int((np.abs(arrays["actions"]) >= ACTION_LIMIT).sum()),
+        "episodes_left_out": len(logged) - len(usable),
+    }
+
+
+def _arrays(episodes: Episodes, profiles: Profiles) -> dict[str, NDArray[Any]]:
+    """A row for each row of the `transitions` table, an episode after another."""
+    rows = read_steps(episodes.table, ("done", *_AS_LOGGED)).sort("row", "step")
+    place = rows["row"].to_numpy(), rows["step"].to_numpy()
+    features, anchor = (array[place] for array in _states(episodes, profiles))
+    multiplier = episodes.logged[..., MULTIPLIER][place]
+    action = np.nan_to_num(np.log(multiplier + TINY) - anchor).clip(-ACTION_LIMIT, ACTION_LIMIT)
+    value, spend = (episodes.logged[..., column].cumsum(axis=1) for column in (VALUE_WON, SPEND))
+    score = cpa_score(value, spend, episodes.column("cpa_target")[:, None])
+    reward = np.diff(score, prepend=0) / episodes.column("optimal_value")[:, None]
+    return {
+        "observations": features,
+        "actions": action[:, None].astype(np.float32),
+        "rewards": reward[place].astype(np.float32),
+        "terminals": rows["done"].to_numpy().astype(np.float32),
+        "multiplier": multiplier,
+        "anchor": anchor,
+        **{name: _without_objects(rows[name]) for name in _AS_LOGGED},
+    }
+
+
+def _states(episodes: Episodes, profiles: Profiles) -> tuple[NDArray[np.float32], Floats]:
+    """The features and the anchor at the start of every step."""
+    budget, cpa_target = episodes.column("budget"), episodes.column("cpa_target")
+    memory = empty_memory(len(episodes))
+    features, anchors = [], []
+    for step in range(episodes.steps):
+        state = observe(memory, step, budget, cpa_target, profiles)
+        features.append(state.features.astype(np.float32))
+        anchors.append(state.anchor)
+        stats = episodes.logged[:, step].copy()
+        unseen = np.isnan(stats[:, MULTIPLIER])
+        stats[unseen, MULTIPLIER] = np.exp(state.anchor[unseen])
+        memory = advance(memory, stats, profiles, step)
+    return np.stack(features, axis=1), np.stack(anchors, axis=1)
+
+
+def _without_objects(column: pl.Series) -> NDArray[Any]:
+    """An array of objects would be stored as a pickle."""
+    return column.to_numpy().astype(str) if column.dtype == pl.String else column.to_numpy()

@@ -1,0 +1,53 @@
+"""What each night adds, in the live market."""
+
+from itertools import pairwise
+
+from sorl_data.errors import SorlError
+from sorl_data.research.lab import Lab
+from sorl_data.research.study import TRUE_SHARE, Finding
+from sorl_data.simulation.live import Outcome
+
+# Mou et al. (NeurIPS 2022): BuyCnt over USCB's after their last iteration.
+_PAPER_GAIN = 0.0375
+
+
+def iterations(lab: Lab) -> list[Finding]:
+    if "uscb" not in lab.simulation.references:
+        raise SorlError("USCB failed on the first night, so there is nothing to compare with.")
+    pacer, uscb = (lab.simulation.references[name] for name in ("pacer", "uscb"))
+    goal = min(_PAPER_GAIN, (1 / uscb.share - 1) / 2)
+    findings = [
+        Finding(TRUE_SHARE, "live", "pacer", pacer.share),
+        Finding(TRUE_SHARE, "live", "USCB", uscb.share),
+    ]
+    for number, night in enumerate(lab.nights, 1):
+        case, gain = f"night {number}", night.outcome.share / uscb.share - 1
+        findings += [
+            Finding(TRUE_SHARE, "live", case, night.outcome.share),
+            Finding("Value over USCB's", "", case, gain),
+            Finding("Value over USCB's, less the goal", "", case, gain - goal),
+            Finding("Cost of exploring", "", case, night.exploration_cost),
+        ]
+        ours, theirs = _metrics(night.outcome), _metrics(uscb)
+        findings += [
+            Finding("Totals over USCB's", name, case, ours[name] / theirs[name] - 1)
+            for name in ours
+            if name in theirs
+        ]
+    shares = pairwise(night.outcome.share for night in lab.nights)
+    return findings + [
+        Finding("Champion over the one before", "", f"night {number}", after / before - 1)
+        for number, (before, after) in enumerate(shares, 2)
+    ]
+
+
+def _metrics(outcome: Outcome) -> dict[str, float]:
+    """The paper's four, from the realised totals of all campaigns."""
+    if not outcome.conversions:
+        return {}
+    return {
+        "BuyCnt": outcome.conversions,
+        "ROI": outcome.revenue / outcome.spend,
+        "CPA": outcome.spend / outcome.conversions,
+        "ConBdg": outcome.spend,
+    }

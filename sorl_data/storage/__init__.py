@@ -1,0 +1,1 @@
+"""Paths, atomic writes and locks: how a workspace is kept, whatever is kept in it."""

@@ -1,0 +1,125 @@
+import numpy as np
+import pytest
+
+from sorl_data.replay.playing import actor_bidder, play
+from sorl_data.research.market_training import in_the_market
+from sorl_data.research.study import TRUE_SHARE, Finding, Study, run_study
+from sorl_data.simulation import Scenario
+from sorl_data.simulation.live import LiveEpisodes
+from tests.simulation.tiny import shared_lab, sorl_json
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    return shared_lab(tmp_path_factory.getbasetemp())[0]
+
+
+@pytest.fixture(scope="module")
+def lab(tmp_path_factory):
+    return shared_lab(tmp_path_factory.getbasetemp())[1]
+
+
+def experiment(home, name, *options):
+    """The study's rows by (measure, series, case), from the same market as `lab`."""
+    arguments = ["experiment", name, *options, "-w", home.root, "--seeds", 1]
+    arguments += ["--first-seed", 3, "--nights", 2, "--warm-days", 4, "--fresh-days", 4]
+    arguments += ["--market", home.root.parent / "market.toml"]
+    rows = sorl_json(*arguments)
+    assert (home.reports / f"{name}.png").read_bytes().startswith(b"\x89PNG")
+    return {(r["measure"], r["series"], r["case"]): r for r in rows}
+
+
+def test_intervals_worked_out_by_hand():
+    shares = [Finding("share", "", "a", value) for value in (0.1, 0.2, 0.3)]
+    counts = [Finding("count", "", "a", 0, 60), Finding("count", "", "a", 0, 40)]
+    share, count = Study([shares[0], *counts, *shares[1:]]).rows()
+    margin = 4.303 * 0.1 / 3**0.5
+    assert [share[key] for key in ("mean", "low", "high", "least", "most")] == pytest.approx(
+        [0.2, 0.2 - margin, 0.2 + margin, 0.1, 0.3], abs=1e-4
+    )
+    assert (count["count"], count["out_of"], count["low"]) == (0, 100, 0)
+    assert count["high"] == pytest.approx(1 - 0.025**0.01)
+
+
+def test_a_study_goes_on_where_it_stopped_unless_its_inputs_changed(workspace):
+    measured = []
+
+    def seed_of(lab):
+        measured.append(lab.scenario.seed)
+        return [Finding("seed", "", "", lab.scenario.seed)]
+
+    run_study(seed_of, workspace, Scenario(seed=4), seeds=2)
+    assert run_study(seed_of, workspace, Scenario(seed=4), seeds=3).rows()[0]["mean"] == 5
+    run_study(seed_of, workspace, Scenario(seed=4, warm_days=5), seeds=1)
+    assert measured == [4, 5, 6, 4]
+
+
+def test_iterations_report_the_simulation(home, lab):
+    rows = experiment(home, "iterations")
+    first, last = (night.outcome for night in lab.nights)
+    uscb = lab.simulation.references["uscb"]
+
+    def mean(measure, series=""):
+        return rows[measure, series, "night 2"]["mean"]
+
+    assert mean(TRUE_SHARE, "live") == last.share
+    assert mean("Value over USCB's") == pytest.approx(last.share / uscb.share - 1)
+    assert mean("Champion over the one before") == pytest.approx(last.share / first.share - 1)
+    count, cpa, spend = (1 + mean("Totals over USCB's", m) for m in ("BuyCnt", "CPA", "ConBdg"))
+    assert count * cpa == pytest.approx(spend)
+    assert not any(home.inbox.iterdir())
+
+
+def test_the_ablation_trains_every_algorithm(home):
+    rows = experiment(home, "ablation", "--training-seeds", 2)
+    shares = {
+        case: row["mean"] for (measure, _, case), row in rows.items() if measure == TRUE_SHARE
+    }
+    assert len(set(shares.values())) == 10
+    assert rows["V-CQL's lead", "", "bc"]["mean"] == pytest.approx(
+        shares["vcql"] / shares["bc"] - 1
+    )
+    assert rows["Standard deviation between training seeds", "", "cql_h"]["mean"] > 0
+
+
+def test_training_in_the_market_meets_the_live_auction(lab):
+    days, market = lab.training_set(lab.window).training, lab.fresh.market
+    episodes = days.replay.episodes.table.select("day", "campaign_id")
+    live, bidder = (
+        LiveEpisodes.of(market, episodes.iter_rows()),
+        actor_bidder(lab.model(lab.safe).actor),
+    )
+    replay = in_the_market(days, market).replay
+
+    def after_a_trial(state, profiles, step):
+        planned = bidder(state, profiles, step)
+        replay.step(np.arange(len(episodes)), step, 3 * np.exp(planned), state.money_left)
+        return planned
+
+    truth = live.score(live.play(bidder, days.profiles))
+    assert play(replay, after_a_trial, days.profiles).score == pytest.approx(truth)
+    assert play(days.replay, bidder, days.profiles).score != pytest.approx(truth, rel=1e-3)
+
+
+def test_iboo_finds_wide_gaps_mostly_ranked_rightly(home):
+    rows = experiment(home, "iboo", "--policies", 10)
+    assert rows[TRUE_SHARE, "", "DDPG, market"]["mean"] > 0.8
+    measure = "Pairs of policies ranked wrongly, by their true gap"
+    assert rows[measure, "corrected replay", "over 1%"]["mean"] < 0.25
+
+
+def test_wider_noise_costs_more(home):
+    rows = experiment(home, "ser", "--explored-days", 3)
+    narrow, wide = (rows["Loss with a poor Q", "Gaussian", f"σ {s}"]["mean"] for s in (0.04, 0.32))
+    assert wide > narrow + 0.01
+    assert rows["Loss with a good Q", "Gaussian", "σ 0.32"]["mean"] == pytest.approx(wide)
+
+
+def test_the_gate_study_counts_its_candidates(home):
+    rows = experiment(home, "gate", "--candidates", 3)
+    worse = "Worse candidates promoted"
+    for night in ("first night", "last night"):
+        assert rows[worse, night, "all"]["out_of"] == 3
+        assert rows[worse, night, "1.5% to 5% worse"]["count"] == 0
+    # The first night here has five test episodes and no exploration: too little for a loss of 1%.
+    assert rows[worse, "last night", "all"]["count"] == 0
