@@ -1,4 +1,4 @@
-# For teams with work pools. `sorl schedule` needs none of this. See docs/scheduling.md.
+# For teams with work pools. `sorl schedule` needs none of this. See docs/guides/scheduling.md.
 #
 #   SORL_WORKSPACE=/data/sorl SORL_WORK_POOL=my-pool prefect deploy --all
 #

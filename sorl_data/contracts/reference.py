@@ -1,4 +1,4 @@
-"""Builds docs/tables.md: `python -m sorl_data.contracts.reference > docs/tables.md`."""
+"""Prints the docs page that lists every table and column."""
 
 from sorl_data.contracts.tables import TABLES, Column, Contract, contract
 
@@ -8,7 +8,7 @@ _INTRODUCTION = """\
 The lake's tables, column by column. [Bringing your own logs](logs.md) says how files fill them.
 A row that breaks a check goes to `quarantine`. Numbers must be finite.
 
-This page is built from `schemas/` by `python -m sorl_data.contracts.reference > docs/tables.md`.
+`python -m sorl_data.contracts.reference` prints this page from `schemas/`.
 """
 
 

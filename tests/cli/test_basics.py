@@ -24,7 +24,7 @@ def test_init_writes_the_defaults_and_keeps_an_existing_file(sorl, workspace):
 
 
 def test_the_settings_page_is_current():
-    page = Path(__file__).parents[2] / "docs" / "settings.md"
+    page = Path(__file__).parents[2] / "docs/reference/settings.md"
     assert page.read_text() == reference.markdown()
 
 

@@ -36,7 +36,7 @@ def test_the_demos_policy_beats_the_logged_one_and_can_be_queried_and_served(sor
         ("logged", 1),
         ("replayed", 1),
     ]
-    recipes = re.findall(r"```sql\n(.*?)```", (DOCS / "sql.md").read_text(), re.DOTALL)
+    recipes = re.findall(r"```sql\n(.*?)```", (DOCS / "reference/sql.md").read_text(), re.DOTALL)
     assert [len(query(workspace, recipe)) for recipe in recipes] == [7, 0, 1, 0, 0]
 
 

@@ -22,7 +22,7 @@ def budgets(*values):
 
 
 def test_the_column_reference_is_current():
-    page = Path(__file__).parents[2] / "docs" / "tables.md"
+    page = Path(__file__).parents[2] / "docs/reference/tables.md"
     assert page.read_text(encoding="utf-8") == column_reference()
 
 
