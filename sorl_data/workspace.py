@@ -2,89 +2,59 @@
 
 import json
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
-from sorl_data.errors import RetryableError, SorlError
+from sorl_data.errors import SorlError
 from sorl_data.settings import Settings, read_settings
 from sorl_data.settings.reference import commented_toml
-from sorl_data.storage.files import write_atomically, write_json
+from sorl_data.storage.files import make_folder, write_atomically, write_json
+from sorl_data.storage.layout import Layout
+from sorl_data.storage.locations import local_path
+from sorl_data.storage.locks import hold
 
 FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True)
-class Workspace:
-    root: Path
+class Workspace(Layout):
+    """A workspace's paths, with its settings."""
+
     settings: Settings
 
     @classmethod
     def open(cls, path: str | Path | None = None) -> "Workspace":
-        """Opens `path`, else `$SORL_WORKSPACE`, else ./sorl-workspace, creating it if need be."""
+        """Opens a workspace, and creates it if it does not exist.
+
+        Args:
+            path: Its folder. Default: `$SORL_WORKSPACE`, else ./sorl-workspace.
+
+        Returns:
+            The workspace, with the settings that its sorl.toml has now.
+
+        Raises:
+            SorlError: `path` is a URL or a file, a setting is wrong, or a later release wrote it.
+        """
         chosen = path or os.environ.get("SORL_WORKSPACE") or "sorl-workspace"
-        root = Path(chosen).expanduser().resolve()
-        if root.exists() and not root.is_dir():
-            raise SorlError(f"The workspace {root} is a file, not a folder.")
-        _check_format(root / "workspace.json")
-        workspace = cls(root, read_settings(root / "sorl.toml"))
-        workspace.inbox.mkdir(exist_ok=True)
+        layout = Layout(local_path(chosen, "The workspace").resolve())
+        if layout.root.exists() and not layout.root.is_dir():
+            raise SorlError(f"The workspace {layout.root} is a file, not a folder.")
+        _check_format(layout.format_file)
+        workspace = cls(layout.root, read_settings(layout.settings_file))
+        make_folder(workspace.inbox)
         return workspace
-
-    @property
-    def inbox(self) -> Path:
-        return self.root / "inbox"
-
-    @property
-    def lake(self) -> Path:
-        return self.root / "lake"
-
-    @property
-    def derived(self) -> Path:
-        return self.root / "derived"
-
-    @property
-    def registry(self) -> Path:
-        return self.root / "registry"
-
-    @property
-    def nights(self) -> Path:
-        return self.root / "nights"
-
-    @property
-    def reports(self) -> Path:
-        return self.root / "reports"
-
-    @property
-    def scratch(self) -> Path:
-        """Temporary files. Safe to delete while nothing is running."""
-        return self.root / "scratch"
 
     def write_settings_template(self) -> bool:
         """Writes a commented sorl.toml, unless there is one. Returns whether it did."""
-        path = self.root / "sorl.toml"
-        if path.exists():
+        if self.settings_file.exists():
             return False
-        write_atomically(path, commented_toml())
+        write_atomically(self.settings_file, commented_toml())
         return True
 
-    @contextmanager
-    def lock(self, name: str, wait_seconds: float = 600) -> Iterator[None]:
-        """Excludes other holders of `name`. The system frees it if the holder is killed."""
-        lock = FileLock(self.root / "locks" / f"{name}.lock", is_singleton=True)
-        try:
-            lock.acquire(timeout=wait_seconds)
-        except Timeout:
-            raise RetryableError(
-                f"Another process holds the {name} lock of {self.root}. Try again when it ends."
-            ) from None
-        try:
-            yield
-        finally:
-            lock.release()
+    def lock(self, name: str, wait_seconds: float = 600) -> AbstractContextManager[None]:
+        """Holds one of the locks that `storage.locks` names, or raises `RetryableError`."""
+        return hold(self, name, wait_seconds)
 
 
 def _check_format(marker: Path) -> None:

@@ -15,7 +15,7 @@ def store_replayed_transitions(workspace: Workspace, scores: Mapping[str, pl.Dat
     """`scores` holds what `score_policies` returned for each policy id."""
     buffer = io.BytesIO()
     pl.concat(_transitions(*item) for item in scores.items()).write_parquet(buffer)
-    write_atomically(workspace.derived / "replayed" / "gate.parquet", buffer.getvalue())
+    write_atomically(workspace.replayed / "gate.parquet", buffer.getvalue())
 
 
 def _transitions(policy_id: str, scores: pl.DataFrame) -> pl.DataFrame:

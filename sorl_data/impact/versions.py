@@ -13,6 +13,7 @@ from sorl_data.registry.export_folders import check_export_folder
 from sorl_data.serving.artifact import read_artifact, read_manifest, write_artifact
 from sorl_data.serving.impact import KIND
 from sorl_data.storage.files import new_folder, write_json
+from sorl_data.storage.locations import local_path
 from sorl_data.workspace import Workspace
 
 logger = logging.getLogger(__name__)
@@ -79,11 +80,11 @@ def promote(workspace: Workspace, model_id: str) -> None:
 
 def export(workspace: Workspace, to: str | Path, model_id: str | None = None) -> str:
     """Writes a model, by default the current one, for `serving.load_impact`. Returns its id."""
+    target = local_path(to, "The export's folder").resolve()
     model_id = model_id or current_id(workspace)
     if model_id is None:
         raise SorlError("No impact model has been promoted yet. Run `sorl impact refresh`.")
     manifest, files = read_artifact(_registered_folder(workspace, model_id))
-    target = Path(to).expanduser().resolve()
     check_export_folder(workspace, target, KIND)
     for name in ("conversion_value", "max_bid"):
         if manifest["settings"][name] != getattr(workspace.settings.impact, name):

@@ -12,6 +12,7 @@ from sorl_data.contracts import DELIVERED_TABLES
 from sorl_data.errors import SorlError
 from sorl_data.ingest.mappings import Format, formats_to_try
 from sorl_data.ingest.results import RefusedError
+from sorl_data.storage.locations import local_path
 from sorl_data.workspace import Workspace
 
 # Hidden and temporary files, the markers of Spark and Hadoop, and notes kept beside the logs.
@@ -49,7 +50,7 @@ def requested(
         raise SorlError(f"Files go into {', '.join(DELIVERED_TABLES)}; not into {table!r}.")
     formats = formats_to_try(workspace, format, options)
     given = [paths] if isinstance(paths, str | Path) else paths
-    files = [file for path in given for file in _expanded(Path(path).expanduser())]
+    files = [file for path in given for file in _expanded(local_path(path, "A source"))]
     return formats, outcomes_last(files, formats)
 
 

@@ -14,6 +14,7 @@ from sorl_data.errors import SorlError
 from sorl_data.market.auction import LOG_COLUMNS, Floats
 from sorl_data.market.config import MarketConfig
 from sorl_data.storage.files import write_atomically
+from sorl_data.storage.locations import local_path
 
 _DECISION_TYPES: dict[str, Any] = {
     "day": pl.String,
@@ -90,7 +91,9 @@ class DayResult:
             if not frame.is_empty():
                 content = io.BytesIO()
                 frame.write_parquet(content, compression="lz4")
-                paths[table] = Path(folder) / f"{table}-{self.day}.parquet"
+                paths[table] = (
+                    local_path(folder, "The logs' folder") / f"{table}-{self.day}.parquet"
+                )
                 write_atomically(paths[table], content.getvalue())
         return paths
 

@@ -11,13 +11,15 @@ from sorl_data.serving.errors import ArtifactError
 from sorl_data.serving.model import KIND, Model
 from sorl_data.serving.policy import Policy, load
 from sorl_data.serving.routing import CANARY_PREFIX
+from sorl_data.storage.locations import local_path
 from sorl_data.workspace import Workspace
 
 
 def export(workspace: Workspace, to: str | Path, reference: str = "champion") -> str:
     """Writes a self-contained artifact into the folder `to`, and returns the policy's id."""
+    target = local_path(to, "The export's folder").absolute()
     policy_id = Registry(workspace).resolve(reference)
-    publish_to(workspace, Path(to).expanduser().absolute(), policy_id)
+    publish_to(workspace, target, policy_id)
     return policy_id
 
 

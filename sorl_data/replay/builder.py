@@ -5,7 +5,6 @@ there is no state to keep in step: a day is up to date exactly when its folder e
 """
 
 import hashlib
-import shutil
 from collections.abc import Iterable, Mapping
 from datetime import date, datetime, time, timedelta
 from pathlib import Path
@@ -20,7 +19,8 @@ from sorl_data.errors import SorlError
 from sorl_data.lake.layout import fingerprint, is_intact
 from sorl_data.progress import track
 from sorl_data.resources import sql_text
-from sorl_data.storage.files import new_folder, write_json
+from sorl_data.storage.files import discard, new_folder, write_json
+from sorl_data.storage.locks import build_lock
 from sorl_data.workspace import Workspace
 
 INPUT_TABLES = ("impressions", "campaigns", "decisions")
@@ -50,7 +50,7 @@ def day_folder(workspace: Workspace, snapshots: Snapshots, day: date) -> Path:
         [sorted(f.name for f in snapshots[t].files_by_day.get(day, ())) for t in INPUT_TABLES],
     ]
     digest = hashlib.sha256(repr(inputs).encode()).hexdigest()[:16]
-    return workspace.derived / "days" / f"{day}_{digest}"
+    return workspace.derived_days / f"{day}_{digest}"
 
 
 def build(
@@ -67,9 +67,9 @@ def build_day(workspace: Workspace, day: date, snapshots: Snapshots) -> Path:
     folder = day_folder(workspace, snapshots, day)
     if _is_whole(folder):
         return folder
-    with workspace.lock(f"build-{day}"):
+    with workspace.lock(build_lock(day)):
         if not _is_whole(folder):
-            shutil.rmtree(folder, ignore_errors=True)
+            discard(folder)
             try:
                 with lake.connect(workspace) as connection, new_folder(folder) as staged:
                     parameters = _parameters(workspace, day)
@@ -96,8 +96,8 @@ def prune(workspace: Workspace) -> None:
     """Deletes builds whose inputs have since changed. Nothing may be reading them."""
     snapshots = input_snapshots(workspace)
     current = {day_folder(workspace, snapshots, day) for day in lake_days(workspace)}
-    for folder in set((workspace.derived / "days").glob("[0-9]*")) - current:
-        shutil.rmtree(folder, ignore_errors=True)
+    for folder in set(workspace.derived_days.glob("[0-9]*")) - current:
+        discard(folder)
 
 
 def empty_tables(workspace: Workspace) -> dict[str, pa.Table]:

@@ -10,10 +10,10 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from sorl_data.compiled import compiled
 from sorl_data.core.arrays import TINY, Floats, Ints
 from sorl_data.core.history import AUCTIONS, MULTIPLIER, VALUE_OFFERED
 from sorl_data.replay import landscapes
-from sorl_data.replay.compiled import compiled
 from sorl_data.replay.corrected import REACH, CorrectedReplay
 from sorl_data.replay.episodes import Episodes
 from sorl_data.replay.exact import step_stats

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sorl_data.compiled import compiled
 from sorl_data.core.arrays import Flags, Floats, Ints
-from sorl_data.replay.compiled import compiled
 
 WINS, SPEND, VALUE, CONVERSIONS = range(4)
 

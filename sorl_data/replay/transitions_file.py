@@ -21,6 +21,7 @@ from sorl_data.replay.playing import cpa_score
 from sorl_data.replay.totals import select_episodes
 from sorl_data.replay.window import Window
 from sorl_data.storage.files import write_atomically
+from sorl_data.storage.locations import local_path
 from sorl_data.workspace import Workspace
 
 FORMAT_VERSION = 1
@@ -38,7 +39,7 @@ def export_transitions(
 
     No day after `last_day` is read. Returns counts of what was written and left out.
     """
-    path = Path(path).expanduser()
+    path = local_path(path, "The transitions' file")
     if path.suffix != ".npz" or path.is_dir():
         raise SorlError(f"The transitions go in a file whose name ends in .npz, not in {path}.")
     logged = select_episodes(workspace, None, first_day or date.min, last_day or date.max)

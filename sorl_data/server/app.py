@@ -25,6 +25,7 @@ from sorl_data.server.messages import (
 from sorl_data.server.metrics import Timed
 from sorl_data.server.service import Service
 from sorl_data.serving import RequestError
+from sorl_data.storage.locations import local_path
 from sorl_data.workspace import Workspace
 
 _PROBLEMS_SHOWN = 5
@@ -37,7 +38,9 @@ def create_app(
 ) -> FastAPI:
     """The ASGI app. It follows the workspace's registry or, if given, a serving folder."""
     settings = workspace.settings.serving
-    service = Service(workspace, Path(folder).expanduser().absolute() if folder else None)
+    service = Service(
+        workspace, local_path(folder, "The serving folder").absolute() if folder else None
+    )
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:

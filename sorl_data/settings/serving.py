@@ -1,6 +1,7 @@
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from sorl_data.settings.section import Section
+from sorl_data.storage.locations import local_path
 
 
 class ServingSettings(Section):
@@ -14,3 +15,11 @@ class ServingSettings(Section):
     """The most decisions in one request."""
     max_body_mb: float = Field(32.0, gt=0)
     """The largest request, in megabytes."""
+
+    @field_validator("folder")
+    @classmethod
+    def _local_folder(cls, folder: str | None) -> str | None:
+        # Refused here, because by the time it is published to, the promotion has been recorded.
+        if folder is not None:
+            local_path(folder, "The [serving] folder in sorl.toml")
+        return folder

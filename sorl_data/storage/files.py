@@ -1,33 +1,22 @@
-"""Writes that a reader sees whole or not at all."""
+"""Every way in which the package changes a file: writing, renaming, deleting and flushing."""
 
 import json
 import os
 import shutil
+import tempfile
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 STAGING_PREFIX = ".staging-"
 
 
-def staging_path(target: Path) -> Path:
-    """An unused name beside `target`, so that renaming it there stays on one file system."""
-    target.parent.mkdir(parents=True, exist_ok=True)
-    return target.with_name(f"{STAGING_PREFIX}{uuid.uuid4().hex}")
-
-
 def write_atomically(target: Path, content: str | bytes) -> None:
-    staged = staging_path(target)
-    try:
-        with staged.open("wb") as file:
-            file.write(content.encode() if isinstance(content, str) else content)
-            file.flush()
-            os.fsync(file.fileno())
-        staged.replace(target)
-    finally:
-        staged.unlink(missing_ok=True)
+    """Writes a file that a reader sees whole or not at all."""
+    with new_file(target) as staged:
+        staged.write_bytes(content.encode() if isinstance(content, str) else content)
 
 
 def write_json(target: Path, content: Any) -> None:
@@ -35,12 +24,72 @@ def write_json(target: Path, content: Any) -> None:
 
 
 @contextmanager
+def new_file(target: Path) -> Iterator[Path]:
+    """Yields a path for a library to write, which replaces `target` if the block succeeds."""
+    staged = _staging_path(target)
+    try:
+        yield staged
+        flush(staged)
+        staged.replace(target)
+    finally:
+        staged.unlink(missing_ok=True)
+
+
+@contextmanager
 def new_folder(target: Path) -> Iterator[Path]:
     """Yields a folder to fill, which becomes `target` if the block succeeds."""
-    staged = staging_path(target)
-    staged.mkdir()
+    staged = make_folder(_staging_path(target))
     try:
         yield staged
         staged.rename(target)
     finally:
-        shutil.rmtree(staged, ignore_errors=True)
+        discard(staged)
+
+
+@contextmanager
+def temporary_folder(parent: Path | None = None) -> Iterator[Path]:
+    """Yields an empty folder in `parent`, else in the system's, and deletes it afterwards."""
+    inside = parent and make_folder(parent)
+    with tempfile.TemporaryDirectory(prefix=STAGING_PREFIX, dir=inside) as folder:
+        yield Path(folder)
+
+
+def make_folder(folder: Path) -> Path:
+    """Creates `folder` and its parents, unless they exist, and returns it."""
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def rename(source: Path, target: Path) -> Path:
+    """Moves `source` over `target` in one step, within one file system, and returns `target`."""
+    make_folder(target.parent)
+    return source.replace(target)
+
+
+def delete(path: Path) -> None:
+    """Deletes a file, or a folder with all that it holds. It need not exist."""
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def discard(path: Path) -> None:
+    """Deletes as much of `path` as it can, for clean-up that must not hide another error."""
+    shutil.rmtree(path, ignore_errors=True)
+    with suppress(OSError):
+        path.unlink()
+
+
+def flush(path: Path) -> None:
+    """Makes a file's content, or a folder's entries, survive a power cut."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _staging_path(target: Path) -> Path:
+    """An unused name beside `target`, so that renaming it there stays on one file system."""
+    return make_folder(target.parent) / f"{STAGING_PREFIX}{uuid.uuid4().hex}"

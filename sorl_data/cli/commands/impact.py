@@ -16,6 +16,7 @@ from sorl_data.cli.app import (
     app,
 )
 from sorl_data.cli.printing import print_object, print_rows, say
+from sorl_data.storage.locations import local_path
 
 impact_app = typer.Typer(
     help="Learn what one more ad is worth to a customer.", no_args_is_help=True
@@ -138,7 +139,7 @@ def simulate(
     """Write simulated journeys whose true carry-over is known."""
     from sorl_data.impact.simulation import write_journeys
 
-    truth = write_journeys(to.expanduser(), environment.value, customers, seed)
+    truth = write_journeys(local_path(to, "The journeys' file"), environment.value, customers, seed)
     say(f"Wrote {to}. True carry-over by lag: {', '.join(f'{d:.3g}' for d in truth.carry_over)}.")
 
 

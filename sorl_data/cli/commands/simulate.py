@@ -5,12 +5,13 @@ import typer
 
 from sorl_data.cli.app import Output, OutputOption, WorkspaceOption, app
 from sorl_data.cli.printing import print_object, print_rows, say
+from sorl_data.storage.locations import local_path
 
 
 def _checked_figure(path: Path | None) -> Path | None:
     if path and path.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise typer.BadParameter("It should end in .png, .svg or .pdf.")
-    return path
+    return path and local_path(path, "The figure")
 
 
 MarketOption = Annotated[

@@ -1,0 +1,50 @@
+"""The locks of a workspace. The system frees a lock when its holder is killed."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import date
+from enum import StrEnum
+
+from filelock import FileLock, Timeout
+
+from sorl_data.errors import RetryableError
+from sorl_data.storage.layout import Layout
+
+
+class Lock(StrEnum):
+    """Whoever needs several takes them in this order, so that two holders cannot deadlock."""
+
+    SCHEDULE = "schedule"
+    SIMULATION = "simulation"
+    NIGHTLY = "nightly"
+    INBOX = "inbox"
+    LAKE = "lake"
+    IMPACT = "impact"
+    REGISTRY = "registry"
+    EXPORT = "export"
+
+
+def build_lock(day: date) -> str:
+    """Names the lock on one day's derived tables."""
+    return f"build-{day}"
+
+
+def trial_lock(trial: str) -> str:
+    """Names the lock on one training run."""
+    return f"trial-{trial}"
+
+
+@contextmanager
+def hold(layout: Layout, name: str, wait_seconds: float) -> Iterator[None]:
+    """Excludes other holders of the lock `name`. The thread that holds it may take it again."""
+    lock = FileLock(layout.locks / f"{name}.lock", is_singleton=True)
+    try:
+        lock.acquire(timeout=wait_seconds)
+    except Timeout:
+        raise RetryableError(
+            f"Another process holds the {name} lock of {layout.root}. Try again when it ends."
+        ) from None
+    try:
+        yield
+    finally:
+        lock.release()

@@ -1,0 +1,53 @@
+from pathlib import Path
+
+import pytest
+from numba.core.caching import CacheImpl
+
+from sorl_data import impact
+from sorl_data.compiled import compiled
+from sorl_data.errors import SorlError
+from sorl_data.ingest import ingest, preview
+from sorl_data.registry import export
+from sorl_data.replay import export_transitions
+from sorl_data.server import create_app
+from sorl_data.storage.locations import local_path
+from sorl_data.workspace import Workspace
+
+URLS = ["s3://models/live", "gs://models", "az://", "https://me:secret@host/x", "file:///tmp/x"]
+
+
+def with_serving_folder(workspace, url):
+    workspace.settings_file.write_text(f"[serving]\nfolder = '{url}'")
+    return Workspace.open(workspace.root)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda _, url: Workspace.open(url),
+        ingest,
+        lambda workspace, url: list(preview(workspace, url)),
+        export,
+        impact.export,
+        export_transitions,
+        create_app,
+        with_serving_folder,
+    ],
+)
+def test_a_url_is_refused_and_nothing_is_written(workspace, tmp_path, monkeypatch, use):
+    monkeypatch.chdir(tmp_path)
+    for url in [*URLS, *map(Path, URLS)]:
+        with pytest.raises(SorlError, match="cannot be a URL") as refusal:
+            use(workspace, url)
+        assert "secret" not in str(refusal.value)
+    assert not list(tmp_path.rglob("*:"))
+
+
+@pytest.mark.parametrize("path", ["logs/10:00/a.csv", "at-10:00.csv", "/data/s3:/x", "C:/logs"])
+def test_a_colon_does_not_make_a_url(path):
+    assert local_path(path, "A source") == Path(path)
+
+
+def test_loops_compile_where_numba_has_no_folder_for_its_cache(monkeypatch):
+    monkeypatch.setattr(CacheImpl, "_locator_classes", [])
+    assert compiled(lambda x: x + 1)(1) == 2
