@@ -83,7 +83,7 @@ def _rows(replay: CorrectedReplay, played: Played, optima: pl.DataFrame) -> pl.D
     auctions = replay.logged[..., AUCTIONS]
     missed = (auctions[:, 1:] * (spent_share[:, :-1] >= _MONEY_GONE)).sum(axis=1)
     optimum, attainable = optima.to_numpy().T
-    return episodes.table.select("day", "campaign_id", "budget").with_columns(
+    return episodes.table.select("day", "campaign_id", "budget", "optimal_spend").with_columns(
         value=played.total(VALUE_WON),
         spend=played.total(SPEND),
         ratio=played.score / optimum,
