@@ -2,3 +2,5 @@
 
 Nothing is imported here, so that `sorl_data.serving` loads with numpy alone.
 """
+
+__version__ = "0.2.0"

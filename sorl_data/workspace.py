@@ -15,6 +15,7 @@ from sorl_data.storage.locations import local_path
 from sorl_data.storage.locks import hold
 
 FORMAT_VERSION = 1
+_DEFAULT_FOLDER = "sorl-workspace"
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Workspace(Layout):
         Raises:
             SorlError: `path` is a URL or a file, a setting is wrong, or a later release wrote it.
         """
-        chosen = path or os.environ.get("SORL_WORKSPACE") or "sorl-workspace"
+        chosen = path or os.environ.get("SORL_WORKSPACE") or _DEFAULT_FOLDER
         layout = Layout(local_path(chosen, "The workspace").resolve())
         if layout.root.exists() and not layout.root.is_dir():
             raise SorlError(f"The workspace {layout.root} is a file, not a folder.")
@@ -44,6 +45,12 @@ class Workspace(Layout):
         workspace = cls(layout.root, read_settings(layout.settings_file))
         make_folder(workspace.inbox)
         return workspace
+
+    @classmethod
+    def find(cls) -> "Workspace | None":
+        """Opens the default workspace if `$SORL_WORKSPACE` names it or its folder exists."""
+        wanted = os.environ.get("SORL_WORKSPACE") or Path(_DEFAULT_FOLDER).is_dir()
+        return cls.open() if wanted else None
 
     def write_settings_template(self) -> bool:
         """Writes a commented sorl.toml, unless there is one. Returns whether it did."""

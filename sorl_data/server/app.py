@@ -3,16 +3,17 @@
 import json
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from importlib.metadata import version
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from fastapi import Depends, FastAPI, HTTPException, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.security import HTTPBearer
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from sorl_data.errors import RetryableError
+from sorl_data import __version__
+from sorl_data.errors import RetryableError, SorlError
+from sorl_data.server.following import FolderSource, Source
 from sorl_data.server.guard import Guard
 from sorl_data.server.messages import (
     Answer,
@@ -25,8 +26,11 @@ from sorl_data.server.messages import (
 from sorl_data.server.metrics import Timed
 from sorl_data.server.service import Service
 from sorl_data.serving import RequestError
+from sorl_data.settings.serving import ServingSettings
 from sorl_data.storage.locations import local_path
-from sorl_data.workspace import Workspace
+
+if TYPE_CHECKING:  # The light wheel has no workspace.
+    from sorl_data.workspace import Workspace
 
 _PROBLEMS_SHOWN = 5
 
@@ -34,22 +38,39 @@ Record = Annotated[bool, Query(description="False for a what-if that no bidder w
 
 
 def create_app(
-    workspace: Workspace, folder: str | Path | None = None, token: str | None = None
+    workspace: "Workspace | None",
+    folder: str | Path | None = None,
+    token: str | None = None,
+    *,
+    records: str | Path | None = None,
+    settings: ServingSettings | None = None,
 ) -> FastAPI:
-    """The ASGI app. It follows the workspace's registry or, if given, a serving folder."""
-    settings = workspace.settings.serving
-    service = Service(
-        workspace, local_path(folder, "The serving folder").absolute() if folder else None
-    )
+    """Builds the server as an ASGI app, for a program that runs it itself.
+
+    Args:
+        workspace: The workspace whose registry is followed. It may be None if `folder` and
+            `records` are given.
+        folder: A serving folder or export to follow in place of the registry.
+        token: The bearer token that clients must send. Without one, only requests addressed to
+            loopback are answered.
+        records: The folder for decision records. Default: the workspace's inbox.
+        settings: Default: the workspace's `[serving]` table.
+
+    Returns:
+        The app. It follows promotions and rollbacks while its lifespan runs.
+
+    Raises:
+        SorlError: There is nothing to serve, or the champion is damaged.
+    """
+    settings = settings or (workspace.settings.serving if workspace else ServingSettings())
+    service = Service(_source(workspace, folder), _records_folder(workspace, records), settings)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         with service.running():
             yield
 
-    app = FastAPI(
-        title="sorl-data", version=version("sorl-data"), lifespan=lifespan, redoc_url=None
-    )
+    app = FastAPI(title="sorl-data", version=__version__, lifespan=lifespan, redoc_url=None)
     app.add_middleware(Guard, token=token, max_body_mb=settings.max_body_mb)
     app.add_middleware(Timed, metrics=service.metrics, routes=("/decide", "/decide_many"))
     for kind in (RequestValidationError, RequestError, RetryableError):
@@ -82,6 +103,24 @@ def create_app(
         return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
     return app
+
+
+def _source(workspace: "Workspace | None", folder: str | Path | None) -> Source:
+    if folder:
+        return FolderSource(local_path(folder, "The serving folder").absolute())
+    if workspace is None:
+        raise SorlError("Without a workspace, the server needs a folder to follow.")
+    from sorl_data.server.registry_source import RegistrySource
+
+    return RegistrySource(workspace)
+
+
+def _records_folder(workspace: "Workspace | None", records: str | Path | None) -> Path:
+    if records:
+        return local_path(records, "The records folder").absolute()
+    if workspace is None:
+        raise SorlError("Without a workspace, the server needs a folder for its records.")
+    return workspace.decisions_inbox
 
 
 async def _refuse(request: Request, error: Exception) -> Response:

@@ -1,4 +1,4 @@
-"""Writes each decision into the inbox before it is answered.
+"""Writes each decision to a file before it is answered.
 
 A server appends to one file an hour, and holds it open only while it writes. So nothing waits in
 memory, and ingest can take the file at any quiet moment: taking it again replaces the same rows.
@@ -15,15 +15,16 @@ from contextlib import suppress
 from pathlib import Path
 
 from sorl_data.serving import Decision
+from sorl_data.storage.files import flush, make_folder
 
 
 class Journal:
-    def __init__(self, inbox: Path) -> None:
-        self._folder = inbox / "decisions"
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
         self._server = uuid.uuid4().hex[:8]
         self._unsynced: set[Path] = set()
         self._lock = threading.Lock()
-        self._folder.mkdir(parents=True, exist_ok=True)
+        make_folder(self._folder)
         for earlier in self._folder.glob("served-*.jsonl"):
             with suppress(FileNotFoundError, PermissionError):
                 _drop_half_line(earlier)
@@ -36,7 +37,7 @@ class Journal:
         hour = time.strftime("%Y%m%dT%H", time.gmtime())
         path = self._folder / f"served-{hour}-{self._server}.jsonl"
         with self._lock:
-            self._folder.mkdir(parents=True, exist_ok=True)
+            make_folder(self._folder)
             with path.open("ab", buffering=0) as file:
                 fcntl.flock(file, fcntl.LOCK_EX)
                 size, left = file.seek(0, os.SEEK_END), memoryview(lines)
@@ -53,8 +54,8 @@ class Journal:
         with self._lock:
             paths, self._unsynced = self._unsynced, set()
         for path in paths:
-            with suppress(FileNotFoundError), path.open("rb") as file:
-                os.fsync(file.fileno())
+            with suppress(FileNotFoundError):
+                flush(path)
 
 
 def _drop_half_line(path: Path) -> None:

@@ -5,13 +5,17 @@ import signal
 import socket
 import threading
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import uvicorn
 
 from sorl_data.errors import SorlError
 from sorl_data.server.app import create_app
 from sorl_data.server.guard import check_exposure
-from sorl_data.workspace import Workspace
+from sorl_data.settings.serving import ServingSettings
+
+if TYPE_CHECKING:  # The light wheel has no workspace.
+    from sorl_data.workspace import Workspace
 
 logger = logging.getLogger(__name__)
 
@@ -21,16 +25,28 @@ _SECONDS_TO_FINISH = 25
 
 
 def serve(
-    workspace: Workspace,
+    workspace: "Workspace | None",
     folder: str | Path | None = None,
     host: str = "127.0.0.1",
     port: int = 8000,
     token: str | None = None,
+    *,
+    records: str | Path | None = None,
+    settings: ServingSettings | None = None,
 ) -> None:
-    """Answers until SIGTERM or Ctrl-C, then finishes the requests under way and returns."""
+    """Answers decisions over HTTP until SIGTERM or Ctrl-C, then finishes those under way.
+
+    Args:
+        workspace, folder, token, records, settings: As for `create_app`.
+        host: The address to listen on. Any but loopback needs a `token`.
+        port: 0 picks a free one. The log says which.
+
+    Raises:
+        SorlError: There is nothing to serve, the port is taken, or the token is missing or short.
+    """
     check_exposure(host, token)
     config = uvicorn.Config(
-        create_app(workspace, folder, token),
+        create_app(workspace, folder, token, records=records, settings=settings),
         log_level="warning",
         access_log=False,
         ws="none",
@@ -59,8 +75,9 @@ def _listen(host: str, port: int, backlog: int) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         listener = socket.create_server((host, port), family=family, backlog=backlog)
-    except OSError as error:
-        raise SorlError(f"Cannot listen on port {port} of {host}: {error.strerror}.") from None
+    except (OSError, OverflowError) as error:
+        cause = getattr(error, "strerror", "a port is from 0 to 65535")
+        raise SorlError(f"Cannot listen on port {port} of {host}: {cause}.") from None
     # asyncio does not set this on a socket made here, and each answer would wait 40 ms.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener

@@ -8,21 +8,21 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from sorl_data.errors import RetryableError
-from sorl_data.server.following import FolderSource, Follower, RegistrySource
+from sorl_data.server.following import Follower, Source
 from sorl_data.server.journal import Journal
 from sorl_data.server.messages import DecisionRequest, Health
 from sorl_data.server.metrics import Metrics
 from sorl_data.serving import Decision, Policy
-from sorl_data.workspace import Workspace
+from sorl_data.settings.serving import ServingSettings
 
 logger = logging.getLogger(__name__)
 
 
 class Service:
-    def __init__(self, workspace: Workspace, folder: Path | None) -> None:
-        self._follower = Follower(FolderSource(folder) if folder else RegistrySource(workspace))
-        self._journal = Journal(workspace.inbox)
-        self._poll_seconds = workspace.settings.serving.poll_seconds
+    def __init__(self, source: Source, records: Path, settings: ServingSettings) -> None:
+        self._follower = Follower(source)
+        self._journal = Journal(records)
+        self._poll_seconds = settings.poll_seconds
         self._recording_problem: str | None = None
         self.metrics = Metrics(self._follower)
 
@@ -89,9 +89,9 @@ class Service:
             self._note_recording_problem(error)
 
     def _note_recording_problem(self, error: OSError) -> str:
-        problem = f"Decisions cannot be written to the inbox: {error.strerror}."
+        problem = f"Decisions cannot be recorded: {error.strerror}."
         if problem != self._recording_problem:
-            logger.error(f"{problem}")
+            logger.error(problem)
         self._recording_problem = problem
         return problem
 

@@ -14,7 +14,7 @@ from functools import cached_property
 from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from types import NoneType
+from types import NoneType, SimpleNamespace
 from unittest.mock import patch
 
 import typer.main
@@ -196,7 +196,9 @@ def _documented_paths(page):
 
 def _result_class(function):
     """The first of our own classes in the annotation of the result."""
-    pending = [typing.get_type_hints(function).get("return", NoneType)]
+    function = inspect.unwrap(function)
+    result = SimpleNamespace(__annotations__={"return": function.__annotations__.get("return")})
+    pending = list(typing.get_type_hints(result, function.__globals__).values())
     for annotation in pending:
         if inspect.isclass(annotation) and _is_ours(annotation):
             return annotation

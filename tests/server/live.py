@@ -24,17 +24,21 @@ def serving_workspace(folder, settings="", **model):
     return workspace
 
 
-@contextmanager
 def running_server(workspace, *options):
-    """Yields the process and its address."""
     command = [sys.executable, "-m", "sorl_data", "serve", "--port", "0", "-w", workspace.root]
-    with subprocess.Popen([*command, *options], stderr=subprocess.PIPE, text=True) as process:
+    return running([*command, *options])
+
+
+@contextmanager
+def running(command, cwd=None):
+    """Yields a server's process, with what it has `said`, and its address."""
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, cwd=cwd) as process:
         try:
-            said = ""
-            while not (address := re.search(r"http://\S+", said)):
+            process.said = ""
+            while not (address := re.search(r"http://\S+", process.said)):
                 line = process.stderr.readline()
-                assert line, said
-                said += line
+                assert line, process.said
+                process.said += line
             yield process, address[0]
         finally:
             process.kill()

@@ -1,9 +1,14 @@
+import logging
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from sorl_data.cli.app import WorkspaceOption, app
+
+logger = logging.getLogger(__name__)
+
+_DEFAULT_RECORDS = Path("sorl-decisions")
 
 
 @app.command()
@@ -17,10 +22,21 @@ def serve(
     token: Annotated[
         str | None, typer.Option(envvar="SORL_TOKEN", help="What clients send as a bearer token.")
     ] = None,
+    records: Annotated[
+        Path | None,
+        typer.Option(help="Write decision records here. Default: the workspace's inbox."),
+    ] = None,
     workspace: WorkspaceOption = None,
 ) -> None:
     """Answer decisions over HTTP, following promotions and rollbacks."""
     from sorl_data import server
     from sorl_data.workspace import Workspace
 
-    server.serve(Workspace.open(workspace), folder, host, port, token)
+    opened = Workspace.find() if folder and not workspace else Workspace.open(workspace)
+    if opened is None and records is None:
+        records = _DEFAULT_RECORDS.absolute()
+        logger.warning(
+            f"There is no workspace here, so decisions are recorded in {records}, and no night "
+            "learns from them until you ingest them. --records chooses another folder."
+        )
+    server.serve(opened, folder, host, port, token, records=records)

@@ -1,0 +1,90 @@
+"""The light wheel, built as `make dist` builds it and run with nothing else of the project."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from email import message_from_bytes
+from pathlib import Path
+from zipfile import ZipFile
+
+import httpx
+import numpy as np
+import pytest
+from hatchling.builders.wheel import WheelBuilder
+
+from sorl_data.serving import load
+from sorl_data.serving.artifact import write_artifact
+from tests.server.live import running
+from tests.serving.models import DAY, random_model
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    builder = WheelBuilder(str(Path(__file__).parents[2] / "packaging/serving"))
+    (built,) = builder.build(directory=str(tmp_path_factory.mktemp("dist")), versions=["standard"])
+    return Path(built)
+
+
+@pytest.fixture
+def exported(tmp_path):
+    manifest, files = random_model().to_artifact()
+    write_artifact(tmp_path / "exported", manifest | {"policy_id": "p"}, files)
+    return tmp_path / "exported"
+
+
+def test_it_needs_only_numpy_and_gives_the_same_decisions(wheel, exported, tmp_path):
+    with ZipFile(wheel) as archive:
+        (name,) = (name for name in archive.namelist() if name.endswith("/METADATA"))
+        required = message_from_bytes(archive.read(name)).get_all("Requires-Dist")
+    assert wheel.name.startswith("sorl_serving-")
+    assert [line for line in required if "extra ==" not in line] == ["numpy>=2.2"]
+
+    packages = tmp_path / "packages"
+    packages.mkdir()
+    for part in Path(np.__file__).parents[1].glob("numpy*"):
+        (packages / part.name).symlink_to(part)
+    program = """
+import datetime, json, sorl_data.serving
+decision = sorl_data.serving.load("exported").decide("007", datetime.date(2026, 3, 2), 1500)
+print(json.dumps(decision.to_record()))
+"""
+    said = subprocess.check_output(
+        [sys.executable, "-S", "-c", program],  # -S hides every installed package.
+        env={"PYTHONPATH": os.pathsep.join([str(wheel), str(packages)])},
+        cwd=tmp_path,
+    )
+    assert json.loads(said) == load(exported).decide("007", DAY, 1500).to_record()
+
+
+def test_its_server_needs_no_workspace_and_nothing_of_training(wheel, exported, tmp_path):
+    hidden = ("duckdb", "polars", "pyarrow", "deltalake", "filelock", "typer", "onnx", "scipy")
+    with ZipFile(wheel) as archive:
+        (name,) = (name for name in archive.namelist() if name.endswith("/entry_points.txt"))
+        module, function = re.search(
+            r"sorl-serve = (.+):(\w+)", archive.read(name).decode()
+        ).groups()
+    program = f"""
+import sys
+sys.path.insert(0, {str(wheel)!r})
+sys.modules.update(dict.fromkeys({hidden}))
+from {module} import {function}
+{function}()
+"""
+    options = ["--folder", "exported", "--records", "records", "--port", "0"]
+    with running([sys.executable, "-c", program, *options], cwd=tmp_path) as (_, address):
+        request = {"campaign_id": "007", "day": DAY.isoformat(), "budget": 1500}
+        answer = httpx.post(f"{address}/decide", json=request, trust_env=False).json()
+    assert answer["multiplier"] == load(exported).decide("007", DAY, 1500).multiplier
+    (records,) = (tmp_path / "records").iterdir()
+    assert json.loads(records.read_text())["multiplier"] == answer["multiplier"]
+    assert {path.name for path in tmp_path.iterdir()} == {"exported", "records"}
+
+
+def test_the_main_command_on_a_folder_makes_no_workspace(exported, tmp_path, monkeypatch):
+    monkeypatch.delenv("SORL_WORKSPACE", raising=False)
+    command = [sys.executable, "-m", "sorl_data", "serve", "--folder", "exported", "--port", "0"]
+    with running(command, cwd=tmp_path) as (process, _):
+        assert "no night learns from them" in process.said
+    assert {path.name for path in tmp_path.iterdir()} == {"exported", "sorl-decisions"}
