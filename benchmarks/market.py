@@ -58,9 +58,9 @@ def speed(preset):
 def scores_by_multiplier(market, day, multipliers):
     """(campaigns, multipliers): the live score of holding each of a campaign's multipliers."""
     world = market._world
-    conditions = world.conditions(day)
+    auctions = world.auctions(day, range(len(multipliers)))
     return np.array(
-        [hold(world, conditions, row, held)[:, 1] for row, held in enumerate(multipliers)]
+        [hold(world, auctions, row, held)[:, 1] for row, held in enumerate(multipliers)]
     )
 
 

@@ -1,4 +1,4 @@
-"""A simulated live market (the paper's s-RAS), in which a policy's true value can be measured."""
+"""Simulated live markets, in which a policy's true value can be measured."""
 
 from sorl_data.market.bidders import Bidder, EvenPacer, FixedMultiplier
 from sorl_data.market.config import PRESETS, MarketConfig

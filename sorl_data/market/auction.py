@@ -1,7 +1,7 @@
-"""The two-stage auction and the rivals' pacing, compiled.
+"""The auctions, compiled: the two-stage one with its rivals' pacing, and an open exchange's.
 
 Drawing two values for every advertiser and impression would cost more than the auctions do.
-Instead a market holds long tapes of random factors, and each advertiser reads a step's
+Instead a two-stage market holds long tapes of random factors, and each advertiser reads a step's
 impressions from a random place of its own on them.
 
 Everything compiled is in this one file, because numba's cache does not notice a change in another.
@@ -274,4 +274,98 @@ def hold_multipliers(rules: Rules, day: Conditions, campaign: int, multipliers: 
                 no_log,
             )
             totals[trial] += sums
+    return totals
+
+
+class Lots(NamedTuple):
+    """An open exchange's auctions of one day, in order of campaign and then time."""
+
+    starts: Integers  # where each step of each campaign begins, and where the last one ends
+    steps: int
+    value: Floats
+    price: Floats
+    first_price: NDArray[np.bool_]
+    lost_downstream: NDArray[np.bool_]
+    reported: NDArray[np.bool_]  # by outcome: lost, won
+    conversions: Floats
+    revenue: Floats
+    max_bid: float
+
+
+@_compiled
+def _cost(lots: Lots, i: int, bid: float) -> float:
+    """What the bid pays in auction `i`, or -1 if it loses."""
+    if bid < lots.price[i] or lots.lost_downstream[i]:
+        return -1.0
+    return bid if lots.first_price[i] else float(lots.price[i])
+
+
+@_compiled
+def clear_step(
+    lots: Lots,
+    step: int,
+    multipliers: Floats,
+    max_bids: Floats,
+    reserve_prices: Floats,
+    money_left: Floats,
+    bids: Floats,
+    won: NDArray[np.bool_],
+) -> tuple[Floats, Floats]:
+    """One step of every campaign, in place. Returns its sums and mean reported prices.
+
+    Where `bids` is NaN, the bid is multiplier × value within the campaign's cap.
+    """
+    sums, mean_price = np.zeros((len(multipliers), SUMS)), np.full(len(multipliers), np.nan)
+    for campaign, multiplier in enumerate(multipliers):
+        place, own, reports = campaign * lots.steps + step, sums[campaign], 0
+        for i in range(lots.starts[place], lots.starts[place + 1]):
+            if money_left[campaign] < reserve_prices[campaign]:
+                bids[i] = np.nan
+                continue
+            if np.isnan(bids[i]):
+                bids[i] = min(multiplier * lots.value[i], max_bids[campaign])
+            bids[i] = min(bids[i], money_left[campaign], lots.max_bid)
+            cost = _cost(lots, i, bids[i])
+            won[i] = cost >= 0
+            own[AUCTIONS] += 1
+            own[VALUE_OFFERED] += lots.value[i]
+            if won[i]:
+                money_left[campaign] -= cost
+                own[WINS] += 1
+                own[VALUE_WON] += lots.value[i]
+                own[SPEND] += cost
+                own[CONVERSIONS] += lots.conversions[i]
+                own[REVENUE] += lots.revenue[i]
+            if lots.reported[i, int(cost >= 0)]:
+                own[PRICES] += lots.price[i]
+                reports += 1
+        if reports:
+            mean_price[campaign] = own[PRICES] / reports
+    return sums, mean_price
+
+
+@_compiled
+def clear_days(
+    lots: Lots,
+    campaign: int,
+    multipliers: Floats,
+    max_bid: float,
+    reserve_price: float,
+    budget: float,
+) -> Floats:
+    """Plays a campaign's whole day once per multiplier, and sums each day's value and spend."""
+    totals = np.zeros((len(multipliers), SUMS))
+    first, end = lots.starts[campaign * lots.steps], lots.starts[(campaign + 1) * lots.steps]
+    for trial, multiplier in enumerate(multipliers):
+        money_left, value = budget, 0.0
+        for i in range(first, end):
+            if money_left < reserve_price:
+                break
+            cost = _cost(
+                lots, i, min(multiplier * lots.value[i], max_bid, money_left, lots.max_bid)
+            )
+            if cost >= 0:
+                money_left -= cost
+                value += lots.value[i]
+        totals[trial, VALUE_WON], totals[trial, SPEND] = value, budget - money_left
     return totals

@@ -21,7 +21,11 @@ class BidderDecision(Protocol):
 
 
 class Bidder(Protocol):
-    """The interface of `sorl_data.serving`: any exported policy is a bidder."""
+    """The interface of `sorl_data.serving`: any exported policy is a bidder.
+
+    `decide` is also given `roas_target` and `max_bid` for a campaign that has them. On an open
+    exchange, a bidder that has a method `bids`, as a policy does, is asked for each auction's bid.
+    """
 
     def decide(
         self,
@@ -69,7 +73,10 @@ class FixedMultiplier:
         history: Sequence[StepStats],
         explore: bool = False,
         cpa_target: float | None = None,
+        roas_target: float | None = None,
+        max_bid: float | None = None,
     ) -> BidderDecision:
+        """The next step's multiplier. It ignores `roas_target`; the market applies `max_bid`."""
         left = max(budget - sum([step.spend for step in history]), 0.0)
         multiplier = self._next_multiplier(campaign_id, history, left, cpa_target)
         return _PlainDecision(

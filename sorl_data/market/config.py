@@ -25,6 +25,8 @@ class MarketConfig:
     steps_per_day: int = 96
     impressions_per_step: float = 225
     """An audience's impressions in a step, midway (in logs) between the usual trough and peak."""
+    audience_size: Range = (1.0, 1.0)
+    """A campaign's impressions as a multiple of that."""
 
     budget: Range = (50.0, 50_000.0)
     """A campaign's usual daily budget."""
@@ -61,6 +63,10 @@ class MarketConfig:
     budget_shock: float = 0.15
     weekend_volume: Range = (0.8, 1.25)
     """Volume on Saturday and Sunday over that on other days."""
+    weekend_price: Range = (1.0, 1.0)
+    """The same for prices."""
+    weekend_delay: float = 0.0
+    """The hours by which the waves run later on those two days."""
     drift: float = 0.08
     """A shock to volume, prices and values that changes every few hours."""
     step_jitter: float = 0.15
@@ -75,6 +81,39 @@ class MarketConfig:
     """Whether the log has stage 1's columns, `prerank_value` and `prerank_price`."""
     log_losing_prices: bool = True
     """Whether the log has `market_price` for auctions that were lost."""
+
+    exchanges: int = 0
+    """0 gives the two-stage auction. Any other number gives an open exchange, which has no first
+    stage and no reacting rivals, and to which alone the fields below apply."""
+    first_price_share: float = 0.8
+    """The share of the exchanges that charge the bid. The others charge the second price."""
+    exchange_price: Range = (0.7, 1.4)
+    """An exchange's price level, spread over the exchanges."""
+    price_noise: float = 0.45
+    """The part of the best rival's bid that the impression's value does not explain."""
+    round_prices: float = 0.25
+    """The share of rivals' bids that are round numbers."""
+    reported_prices: float = 0.4
+    """The share of auctions, on a usual day, whose `market_price` is in the log."""
+    report_selection: float = 1.0
+    """The log-odds by which a win is likelier to be reported than a loss. The exchanges differ by
+    as much either way. At 0, reports are random."""
+    downstream_loss: float = 0.05
+    """The chance that a bid which meets the price still loses, as a mean over the exchanges."""
+    log_auction_type: bool = True
+    """Whether the log has `auction_type`. A bidder's `bids` is always told it."""
+
+    value_bias: Range = (1.0, 1.0)
+    """A campaign's predicted value over its true conversion rate."""
+    conversion_delay: float = 0.0
+    """The mean days from a win to its conversion, exponentially distributed. Above 0, conversions
+    are logged as a table of their own."""
+    roas_campaigns: float = 0.0
+    """The share of campaigns that have a `roas_target`, as tight as `cpa_tightness` says."""
+    capped_campaigns: float = 0.0
+    """The share of campaigns that have a `max_bid` of their own."""
+    cap_tightness: Range = (1.5, 2.5)
+    """That cap over the campaign's usual bid for an impression of mean value."""
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -93,6 +132,13 @@ class MarketConfig:
             raise _refusal("budget_share", "at most 0.9", self.budget_share)
         if 86_400 % self.steps_per_day:
             raise _refusal("steps_per_day", "a divisor of 86,400 seconds", self.steps_per_day)
+        for name in _TWO_STAGE_ONLY if self.exchanges else _EXCHANGE_ONLY:
+            if getattr(self, name) != getattr(MarketConfig, name):
+                owner = "the two-stage auction" if self.exchanges else "an open exchange"
+                raise SorlError(
+                    f"The market's {name} has no effect with exchanges = {self.exchanges}. "
+                    f"It belongs to {owner}."
+                )
 
     @property
     def advertisers(self) -> int:
@@ -111,7 +157,28 @@ _LIMITS: dict[str, Range] = {
     "shortlist": (2, 1_001),
     "step_jitter": (0, 1),
     "cpa_campaigns": (0, 1),
+    "weekend_delay": (0, 24),
+    "exchanges": (0, 100),
+    "first_price_share": (0, 1),
+    "round_prices": (0, 1),
+    "reported_prices": (0, 1),
+    "downstream_loss": (0, 0.45),
+    "conversion_delay": (0, 60),
+    "roas_campaigns": (0, 1),
+    "capped_campaigns": (0, 1),
 }
+_NAMES = [field.name for field in fields(MarketConfig)]
+_EXCHANGE_ONLY = _NAMES[_NAMES.index("exchanges") + 1 :]
+_TWO_STAGE_ONLY = (
+    "rivals_per_campaign",
+    "rival_budget_noise",
+    "rival_reaction",
+    "shortlist",
+    "rough_noise",
+    "rough_bias",
+    "log_prerank",
+    "log_losing_prices",
+)
 
 
 def _refusal(name: str, expected: str, setting: object) -> SorlError:
@@ -153,6 +220,18 @@ PRESETS: Mapping[str, MarketConfig] = MappingProxyType(
         # Overshooting a target raises the score unless a further conversion costs 1.5 times the
         # mean one. Prices climb that steeply only where advertisers' tastes differ widely.
         "cpa": MarketConfig(cpa_campaigns=0.5, taste_noise=1.0),
+        "exchange": MarketConfig(
+            exchanges=5,
+            impressions_per_step=72,
+            audience_size=(0.4, 2.5),
+            budget=(20.0, 2_000.0),
+            value=(0.002, 0.03),
+            quality_noise=0.6,
+            budget_shock=0.22,
+            weekend_volume=(0.7, 1.3),
+            weekend_price=(0.8, 1.1),
+            weekend_delay=3.0,
+        ),
         "paper": _PAPER,
         "paper-iboo": replace(_PAPER, budget=(31_000.0, 36_000.0), rival_budget_noise=0.04),
     }

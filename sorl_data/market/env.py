@@ -1,6 +1,5 @@
 """One campaign's day in the live market, as a Gymnasium environment."""
 
-import math
 from datetime import date, timedelta
 from typing import Any
 
@@ -58,14 +57,12 @@ class MarketEnv(gymnasium.Env[Vector, Vector]):
         return observation, reward, live.done or not live.can_bid[0], False, info
 
     def _observe(self, live: LiveDay) -> tuple[Vector, dict[str, Any]]:
-        budget, target = float(live.budget[0]), float(live.cpa_target[0])
-        money_left = live.money_left[0] / budget
+        money_left = live.money_left[0] / live.budget[0]
         steps_left = 1 - live.steps_done / self.market.config.steps_per_day
         info = {
             "campaign_id": live.campaign_ids[0],
             "day": live.day,
-            "budget": budget,
             "history": live.histories[0].copy(),
-            "cpa_target": None if math.isnan(target) else target,
+            **live.terms(0),
         }
         return np.array([money_left, steps_left, 1 - money_left], np.float32), info

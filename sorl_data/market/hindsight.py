@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from sorl_data.market import auction
-from sorl_data.market.auction import Conditions, Floats
+from sorl_data.market.auction import Floats
 from sorl_data.market.result import score
-from sorl_data.market.world import World
+from sorl_data.market.world import Auctions, World
 
 # All in logarithms of the multiplier over the campaign's usual one.
 _COARSE_SPACING, _COARSE_REACH, _FURTHEST = 0.25, 1.0, 8.0
@@ -27,26 +27,29 @@ class BestSingleMultiplier(NamedTuple):
     spend: Floats
 
 
-def best_single_multiplier(world: World, day: date) -> BestSingleMultiplier:
-    conditions = world.conditions(day)
-    found = [_search(world, conditions, row) for row in range(world.config.campaigns)]
+def best_single_multiplier(
+    world: World, day: date, budget: Floats | None = None
+) -> BestSingleMultiplier:
+    rows = range(world.config.campaigns)
+    auctions = world.auctions(day, rows, budget=budget)
+    found = [_search(world, auctions, row) for row in rows]
     return BestSingleMultiplier(world.campaign_ids, *np.array(found).T)
 
 
-def hold(world: World, conditions: Conditions, campaign: int, multipliers: Floats) -> Floats:
+def hold(world: World, auctions: Auctions, campaign: int, multipliers: Floats) -> Floats:
     """A row of (multiplier, score, value, spend) for each multiplier, held all day."""
-    totals = auction.hold_multipliers(world.rules, conditions, campaign, multipliers)
+    totals = auctions.hold(campaign, multipliers)
     value, spend = totals[:, auction.VALUE_WON], totals[:, auction.SPEND]
-    scores = score(value, spend, world.cpa_target[campaign])
+    scores = score(value / world.value_bias[campaign], spend, world.max_cpa[campaign])
     return np.column_stack([multipliers, scores, value, spend])
 
 
-def _search(world: World, conditions: Conditions, campaign: int) -> Floats:
+def _search(world: World, auctions: Auctions, campaign: int) -> Floats:
     tried: dict[float, Floats] = {}
 
     def best_after(*places: float) -> float:
         multipliers = world.usual_multiplier[campaign] * np.exp(places)
-        tried.update(zip(places, hold(world, conditions, campaign, multipliers), strict=True))
+        tried.update(zip(places, hold(world, auctions, campaign, multipliers), strict=True))
         return max(tried, key=lambda place: tried[place][1])
 
     reach, spacing = _COARSE_REACH, _COARSE_SPACING

@@ -3,16 +3,15 @@
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import date, datetime, time
+from datetime import date
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
 from sorl_data.errors import SorlError
-from sorl_data.market.auction import LOG_COLUMNS, Floats
-from sorl_data.market.config import MarketConfig
+from sorl_data.market.auction import Floats
 from sorl_data.storage.files import write_atomically
 from sorl_data.storage.locations import local_path
 
@@ -36,6 +35,16 @@ def score(value: Floats, spend: Floats, cpa_target: Floats) -> Floats:
         return np.asarray(value * np.fmin(1.0, (cpa_target * value / spend) ** 2))
 
 
+class Truth(NamedTuple):
+    """What a day is scored by, for each campaign. NaN stands for no target or cap."""
+
+    value_bias: Floats
+    max_cpa: Floats
+    """The tighter of the CPA target and the CPA that the ROAS target allows."""
+    roas_target: Floats
+    max_bid: Floats
+
+
 @dataclass(frozen=True, eq=False)
 class DayResult:
     """Each array has an entry per campaign, in the order of `campaign_ids`."""
@@ -52,22 +61,30 @@ class DayResult:
     revenue: Floats
     _impressions: pl.DataFrame | None
     _decisions: pl.DataFrame | None
+    _conversion_events: pl.DataFrame | None = None
+    _truth: Truth | None = None
+
+    @property
+    def expected_conversions(self) -> Floats:
+        """What the wins truly convert on average. It is `value`, unless predictions are biased."""
+        return self.value / self._truth.value_bias if self._truth else self.value
 
     @property
     def score(self) -> Floats:
-        """The value, cut by the square of any overshoot of the CPA target."""
-        return score(self.value, self.spend, self.cpa_target)
+        """The expected conversions, cut by the square of any overshoot of a CPA or ROAS target."""
+        max_cpa = self._truth.max_cpa if self._truth else self.cpa_target
+        return score(self.expected_conversions, self.spend, max_cpa)
 
     @property
     def campaigns(self) -> pl.DataFrame:
-        return pl.DataFrame(
-            {
-                "day": [self.day] * len(self.campaign_ids),
-                "campaign_id": self.campaign_ids,
-                "budget": self.budget,
-                "cpa_target": pl.Series(self.cpa_target, nan_to_null=True),
-            }
-        )
+        """The `campaigns` table. It has `roas_target` and `max_bid` where a campaign has one."""
+        terms = {"cpa_target": self.cpa_target}
+        if truth := self._truth:
+            optional = {"roas_target": truth.roas_target, "max_bid": truth.max_bid}
+            terms |= {name: term for name, term in optional.items() if not np.isnan(term).all()}
+        days = [self.day] * len(self.campaign_ids)
+        rows = {"day": days, "campaign_id": self.campaign_ids, "budget": self.budget}
+        return pl.DataFrame(rows | terms, nan_to_null=True)
 
     @property
     def totals(self) -> pl.DataFrame:
@@ -83,11 +100,23 @@ class DayResult:
     def decisions(self) -> pl.DataFrame:
         return self._logged(self._decisions)
 
-    def write(self, folder: Path | str) -> dict[str, Path]:
-        """Writes `<table>-<day>.parquet` for each table with rows; returns the paths by table."""
+    @property
+    def conversion_events(self) -> pl.DataFrame:
+        """The `conversions` table of a market with a `conversion_delay`, however late they come."""
+        if self._conversion_events is None:
+            raise SorlError("Conversion events need log=True and a market with a conversion_delay.")
+        return self._conversion_events
+
+    def write(self, folder: Path | str, known_on: date | None = None) -> dict[str, Path]:
+        """Writes `<table>-<day>.parquet` for each table with rows; returns the paths by table.
+
+        With `known_on`, delayed conversions that happen after that day are left out.
+        """
+        tables = {name: getattr(self, name) for name in ("impressions", "campaigns", "decisions")}
+        if (events := self._conversion_events) is not None:
+            tables["conversions"] = events.filter(pl.col("ts").dt.date() <= (known_on or date.max))
         paths = {}
-        for table in ("impressions", "campaigns", "decisions"):
-            frame: pl.DataFrame = getattr(self, table)
+        for table, frame in tables.items():
             if not frame.is_empty():
                 content = io.BytesIO()
                 frame.write_parquet(content, compression="lz4")
@@ -101,36 +130,6 @@ class DayResult:
         if frame is None:
             raise SorlError(f"{self.day} was run without logs. Run it with log=True.")
         return frame
-
-
-def impressions_frame(
-    log: Floats,
-    day: date,
-    campaign_ids: Sequence[str],
-    policy_ids: Sequence[str],
-    config: MarketConfig,
-) -> pl.DataFrame:
-    """The auction's raw log as the `impressions` table. `policy_ids` is by step, then campaign."""
-    raw = pl.DataFrame(dict(zip(LOG_COLUMNS, log.T, strict=True)))
-    campaign = raw["campaign"].cast(pl.UInt32)
-    decision = raw["position"].cast(pl.UInt32) * len(campaign_ids) + campaign
-    milliseconds = (pl.col("position") * (86_400_000 / config.steps_per_day)).cast(pl.Int64)
-    price = pl.col("market_price")
-    won = pl.col("bid") >= price
-    return raw.select(
-        (datetime.combine(day, time()) + pl.duration(milliseconds=milliseconds)).alias("ts"),
-        pl.Series("campaign_id", campaign_ids).gather(campaign),
-        pl.col("impression").cast(pl.Int64).cast(pl.String).alias("impression_id"),
-        "value",
-        "bid",
-        price if config.log_losing_prices else pl.when(won).then(price),
-        won.alias("won"),
-        (price * won).alias("cost"),
-        pl.col("conversions").cast(pl.Int64),
-        "revenue",
-        pl.Series("policy_id", policy_ids, pl.String).gather(decision),
-        *(["prerank_value", "prerank_price"] if config.log_prerank else []),
-    )
 
 
 def decisions_frame(records: Sequence[dict[str, Any]]) -> pl.DataFrame:

@@ -16,7 +16,7 @@ from sorl_data.core.state import advance, empty_memory, observe
 from sorl_data.market import Bidder, Market, auction
 from sorl_data.market.auction import Conditions, Rules
 from sorl_data.market.result import score
-from sorl_data.market.world import World
+from sorl_data.market.two_stage import TwoStageWorld
 from sorl_data.replay import playing
 from sorl_data.serving.model import Model
 from sorl_data.simulation.scenario import Scenario
@@ -35,7 +35,7 @@ class LiveEpisodes(NamedTuple):
 
     @classmethod
     def of(cls, market: Market, episodes: Iterable[tuple[date, str]]) -> "LiveEpisodes":
-        world = World(market.config, market.seed)
+        world = TwoStageWorld(market.config, market.seed)
         places = [(day, world.campaign_ids.index(campaign)) for day, campaign in episodes]
         days = {day: world.conditions(day) for day in {day for day, _ in places}}
         rows = ([part[row] for part in days[day]] for day, row in places)

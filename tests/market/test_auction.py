@@ -8,7 +8,7 @@ import pytest
 
 from sorl_data.market import PRESETS, MarketConfig, auction
 from sorl_data.market.live import LiveDay
-from sorl_data.market.world import World
+from sorl_data.market.two_stage import TwoStageWorld
 
 DAY = date(2026, 3, 2)
 SMALL = MarketConfig(campaigns=2, steps_per_day=8, impressions_per_step=45, log_prerank=True)
@@ -66,7 +66,7 @@ def plain_day(world, campaign, multipliers):
     ],
 )
 def test_the_compiled_auction_follows_the_plain_rules(config):
-    world = World(config, seed=3)
+    world = TwoStageWorld(config, seed=3)
     swings = np.exp(np.random.default_rng(0).normal(0.2, 0.3, (8, config.campaigns)))
     multipliers = world.usual_multiplier * swings
     live = LiveDay(world, DAY, range(config.campaigns), log=True)
@@ -80,7 +80,7 @@ def test_the_compiled_auction_follows_the_plain_rules(config):
         assert rows["won"].any() and not rows["won"].all()
         columns = ["value", "bid", "market_price", "prerank_value", "prerank_price"]
         np.testing.assert_allclose(rows[columns].to_numpy(), expected, rtol=1e-4)
-        np.testing.assert_allclose(live._rival_spend[campaign], rival_spend, rtol=1e-4)
+        np.testing.assert_allclose(live._auctions.rival_spend[campaign], rival_spend, rtol=1e-4)
 
 
 def test_a_rival_bids_more_when_behind_plan_less_when_ahead_and_nothing_once_spent():

@@ -150,7 +150,9 @@ def test_the_best_single_multiplier_is_live_and_finely_searched(config):
     world = market._world
     grid = np.exp(np.r_[np.linspace(-2, 2, 60), np.linspace(-0.1, 0.1, 140)])
     for campaign, multiplier in enumerate(best.multiplier):
-        scores = hold(world, world.conditions(DAY), campaign, multiplier * grid)[:, 1]
+        scores = hold(
+            world, world.auctions(DAY, range(config.campaigns)), campaign, multiplier * grid
+        )[:, 1]
         assert best.score[campaign] > 0.997 * scores.max()
 
 
