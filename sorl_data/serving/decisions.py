@@ -10,6 +10,10 @@ from sorl_data.core.arrays import Floats, Ints
 from sorl_data.core.state import FEATURES
 
 _STATE_AS_JSON = "{" + ", ".join(f'"{name}": %.6g' for name in FEATURES) + "}"
+_RECORDED = (
+    *("policy_id", "campaign_id", "day", "step", "budget", "money_left"),
+    *("multiplier", "planned_multiplier", "density", "state"),
+)
 
 
 @dataclass(frozen=True)
@@ -26,11 +30,14 @@ class Decision:
     density: float | None
     """Of the draw, per unit of multiplier. None where nothing was drawn."""
     state: tuple[float, ...]
+    max_bid: float = math.inf
+    """No bid of the step may exceed this."""
 
     def to_record(self) -> dict[str, Any]:
         """A JSON-ready row for the decisions table."""
         day = date.isoformat(self.day)  # Without the time, should `day` be a datetime.
-        return vars(self) | {"day": day, "state": _STATE_AS_JSON % self.state}
+        record = {name: getattr(self, name) for name in _RECORDED}
+        return record | {"day": day, "state": _STATE_AS_JSON % self.state}
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +55,7 @@ class Decisions:
     density: Floats
     """NaN where nothing was drawn."""
     state: Floats
+    max_bid: Floats | None = None
 
     def __len__(self) -> int:
         return len(self.step)
@@ -65,6 +73,7 @@ class Decisions:
             planned_multiplier=self.planned_multiplier.item(index),
             density=None if math.isnan(density) else density,
             state=tuple(self.state[index].tolist()),
+            max_bid=math.inf if self.max_bid is None else self.max_bid.item(index),
         )
 
     def __iter__(self) -> Iterator[Decision]:

@@ -1,14 +1,14 @@
 """A policy as a bidder uses it: a campaign's day so far in, a multiplier out."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import date
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from sorl_data.core.arithmetic import NUMBERS
 from sorl_data.core.arrays import Floats, Ints
@@ -17,6 +17,7 @@ from sorl_data.core.profiles import Profiles
 from sorl_data.core.state import FEATURES, observe, read_state, remember
 from sorl_data.serving import requests
 from sorl_data.serving.artifact import read_artifact
+from sorl_data.serving.auctions import read_auctions
 from sorl_data.serving.decisions import Decision, Decisions
 from sorl_data.serving.errors import RequestError
 from sorl_data.serving.model import Model
@@ -51,6 +52,8 @@ class Policy:
         history: requests.History = (),
         explore: bool = True,
         cpa_target: float | None = None,
+        *,
+        max_bid: float | None = None,
     ) -> Decision:
         """The multiplier for step `len(history)`.
 
@@ -88,7 +91,42 @@ class Policy:
             planned_multiplier=math.exp(planned),
             density=None if density is None else float(density),
             state=tuple(state.features.tolist()),
+            max_bid=math.inf
+            if max_bid is None
+            else requests.amount("max_bid", max_bid, campaign_id),
         )
+
+    def bids(
+        self,
+        decision: Decision,
+        values: ArrayLike,
+        auction_type: ArrayLike = "first_price",
+        floor: ArrayLike | None = None,
+        context: Mapping[str, ArrayLike] | None = None,
+    ) -> Any:
+        """What to bid on each auction of the step that `decision` is for.
+
+        Each argument after `decision` has an entry for each auction, or is a single one for all.
+
+        Args:
+            decision: The campaign's decision for this step.
+            values: What each auction is worth, in the units of the logs' `value`.
+            auction_type: "first_price" or "second_price".
+            floor: The least bid that the exchange accepts. None or NaN if there is none.
+            context: The auctions' `x_…` columns, by name.
+
+        Returns:
+            An array of bids, or one float if every argument was single. A bid is
+            `multiplier × value`, and never over the decision's `max_bid`.
+
+        Raises:
+            RequestError: A number is negative or not finite, an auction type is unknown, or the
+                arguments differ in length.
+        """
+        auctions = read_auctions(values, auction_type, floor, context)
+        worth = np.broadcast_to(decision.multiplier * auctions.values, auctions.shape)
+        bids = np.minimum(worth, decision.max_bid)
+        return bids if auctions.shape else float(bids)
 
     def decide_many(
         self,
@@ -98,6 +136,8 @@ class Policy:
         histories: requests.Histories,
         explore: bool = True,
         cpa_targets: Sequence[float | None] | Floats | None = None,
+        *,
+        max_bid: float | Sequence[float | None] | Floats | None = None,
     ) -> Decisions:
         """`decide` for each campaign, with the same results to rounding.
 
@@ -127,6 +167,7 @@ class Policy:
             planned_multiplier=np.empty(count),
             density=np.full(count, np.nan),
             state=np.empty((count, len(FEATURES))),
+            max_bid=requests.optional_amounts("max_bid", max_bid, ids, math.inf),
         )
         for positions, stats in requests.by_step(histories):
             step = stats.shape[1]

@@ -74,6 +74,18 @@ def amounts(
     return numbers
 
 
+def optional_amounts(name: str, given: Any, campaign_ids: Sequence[str], absent: float) -> Floats:
+    """One number for each campaign, from one for all or one for each. None becomes `absent`."""
+    count = len(campaign_ids)
+    if given is None:
+        return np.full(count, absent)
+    each = given if isinstance(given, Iterable) else [given] * count
+    numbers = amounts(name, each, campaign_ids, np.zeros(count))
+    if not isinstance(each, np.ndarray) or each.dtype == object:
+        numbers[[number is None for number in each]] = absent
+    return numbers
+
+
 def history_array(history: History) -> Floats:
     """(steps, StepStats), with NaN for an unknown price."""
     try:

@@ -1,0 +1,44 @@
+import numpy as np
+import pytest
+
+from sorl_data.serving import RequestError
+from tests.serving.models import DAY, random_policy
+
+POLICY = random_policy()
+DECISION = POLICY.decide("007", DAY, 1500)
+
+
+def test_without_shading_a_bid_is_the_multiplier_times_the_value():
+    values, types = [0.0, 0.01, 0.5], ["first_price", "second_price", "first_price"]
+    bids = POLICY.bids(DECISION, values, types, [None, 0.1, 99], {"x_exchange": ["a", "b", None]})
+    assert bids.tolist() == [DECISION.multiplier * value for value in values]
+    assert POLICY.bids(DECISION, 0.5) == DECISION.multiplier * 0.5
+    assert isinstance(POLICY.bids(DECISION, 0.5), float)
+    assert POLICY.bids(DECISION, 0.5, types).shape == (3,)
+    assert POLICY.bids(DECISION, [], []).shape == (0,)
+
+
+def test_no_bid_exceeds_max_bid():
+    values = np.geomspace(1e-6, 1, 50)
+    many = POLICY.decide_many(["007"] * 3, DAY, [1500] * 3, [[]] * 3, max_bid=[0.02, None, 0])
+    assert POLICY.bids(POLICY.decide("007", DAY, 1500, max_bid=0.02), values).max() == 0.02
+    highest = [POLICY.bids(decision, values).max() for decision in many]
+    assert highest == [0.02, many.multiplier[1], 0]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"values": [1, -1]}, "value must be finite and not negative, not -1.0"),
+        ({"values": [1, None]}, "value must be finite and not negative, not nan"),
+        ({"values": ["high"]}, "value must be a number"),
+        ({"values": 1, "floor": np.inf}, "floor must be finite"),
+        ({"values": 1, "auction_type": "first"}, "not 'first'"),
+        ({"values": [1, 1], "auction_type": [1, 2]}, "not 1"),
+        ({"values": [1, 1], "context": {"x_geo": ["FR"]}}, "values has 2, x_geo has 1"),
+        ({"values": 1, "context": ["FR"]}, "context must map"),
+    ],
+)
+def test_bad_auctions_are_named(arguments, message):
+    with pytest.raises(RequestError, match=message):
+        POLICY.bids(DECISION, **arguments)
