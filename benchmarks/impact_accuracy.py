@@ -8,14 +8,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from sorl_data.impact.budget import expected_outcome, pace, shadow_price_for
 from sorl_data.impact.conversions import ConversionFit
-from sorl_data.impact.environments import reference
 from sorl_data.impact.intervals import curves
 from sorl_data.impact.journeys import whiten
-from sorl_data.impact.online import Arrivals
 from sorl_data.impact.prices import fit_prices
-from sorl_data.impact.simulation import simulate_journeys
+from sorl_data.research.impact.budget import expected_outcome, pace, shadow_price_for
+from sorl_data.research.impact.environments import reference
+from sorl_data.research.impact.online import Arrivals
+from sorl_data.research.impact.simulation import simulate_journeys
 
 SEEDS = 20
 
@@ -37,7 +37,7 @@ def coverage():
             world = replace(world, theta=world.theta * scale)
             journeys = simulate_journeys(world, customers, np.random.default_rng(seed), **options)
             fit = ConversionFit(journeys, whiten(journeys.contexts)[1])
-            unconverged += not fit.peak.converged
+            unconverged += not fit.maximum.converged
             found = curves(fit)
             rates = world.theta @ journeys.contexts.mean(axis=0)
             truths = world.carry_over, rates[1:] - rates[0], rates[2:] / rates[1]

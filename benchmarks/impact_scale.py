@@ -14,8 +14,8 @@ from pathlib import Path
 import numpy as np
 import pyarrow.parquet as pq
 
-from sorl_data.impact.environments import at_real_rates
-from sorl_data.impact.simulation import as_table, simulate_journeys
+from sorl_data.research.impact.environments import at_real_rates
+from sorl_data.research.impact.simulation import as_table, simulate_journeys
 from sorl_data.serving.impact import load_impact
 
 CUSTOMERS_AT_ONCE = 10_000

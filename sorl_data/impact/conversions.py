@@ -11,10 +11,10 @@ import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
 from sorl_data.core.arrays import Floats
+from sorl_data.core.impact_parameters import SHAPE_FLOOR, log_shape, split_coefficients
+from sorl_data.core.impact_planner import FIRST, Integers
 from sorl_data.impact.journeys import Features, Journeys, batches
-from sorl_data.impact.newton import Likelihood, Peak, maximise
-from sorl_data.serving.impact_parameters import SHAPE_FLOOR, log_shape, split_coefficients
-from sorl_data.serving.impact_planner import FIRST, Integers
+from sorl_data.impact.newton import Likelihood, Maximum, maximise
 
 # Added to each level and carry-over, so that a set with no conversions has a finite estimate.
 _PRIOR_CONVERSIONS = 0.5
@@ -35,7 +35,7 @@ class Cell(NamedTuple):
     conversions: Floats
 
 
-class Terms(NamedTuple):
+class CellTerms(NamedTuple):
     """Part of a cell, at given coefficients."""
 
     cell: Cell
@@ -60,13 +60,13 @@ class ConversionFit:
         self._centre[self.effect_places[:, 0]] = np.log(self.mean_rate)
 
         self._precision = self._shape_precision(_SPREADS[1])
-        rough = maximise(self._survey, self._start(), _ROUGH_TOLERANCE)
+        rough = maximise(self._likelihood, self._start(), _ROUGH_TOLERANCE)
         self._precision = max(
             map(self._shape_precision, _SPREADS), key=lambda prior: self._evidence(rough, prior)
         )
-        self.peak = maximise(self._survey, rough.point, _TOLERANCE)
+        self.maximum = maximise(self._likelihood, rough.point, _TOLERANCE)
 
-    def smoothed(self) -> Peak:
+    def smoothed(self) -> Maximum:
         """The fit to bid by: a thinly observed lag or gap leans on its neighbours.
 
         A planner seeks out whatever is overestimated, so noise there costs more than a little bias.
@@ -74,9 +74,11 @@ class ConversionFit:
         identity = np.eye(self.size)
         chains = self.lag_places[1:], self.effect_places[FIRST:, 0]
         steps = np.vstack([np.diff(identity[chain], axis=0) for chain in chains]) / _NEIGHBOUR_SD
-        return maximise(lambda at: self._survey(at, steps.T @ steps), self.peak.point, _TOLERANCE)
+        return maximise(
+            lambda at: self._likelihood(at, steps.T @ steps), self.maximum.point, _TOLERANCE
+        )
 
-    def terms(self, coefficients: Floats) -> Iterator[Terms]:
+    def terms(self, coefficients: Floats) -> Iterator[CellTerms]:
         effects, log_carry_over = split_coefficients(coefficients, self.horizon)
         width = self.features.shape[1]
         for cell in self.cells:
@@ -90,9 +92,11 @@ class ConversionFit:
             np.divide(
                 features[:, 1:], np.maximum(linear, SHAPE_FLOOR)[:, None], out=gradient[:, 1:width]
             )
-            yield Terms(cell, scale + log_shape(linear) + np.log(cell.rounds), gradient, places)
+            yield CellTerms(cell, scale + log_shape(linear) + np.log(cell.rounds), gradient, places)
 
-    def _survey(self, coefficients: Floats, extra_precision: Floats | float = 0.0) -> Likelihood:
+    def _likelihood(
+        self, coefficients: Floats, extra_precision: Floats | float = 0.0
+    ) -> Likelihood:
         information = self._precision + extra_precision
         score = -information @ coefficients
         log_likelihood = 0.5 * score @ coefficients
@@ -136,10 +140,10 @@ class ConversionFit:
         precision[np.ix_(places, places)] = np.kron(between, directions * np.eye(directions))
         return precision
 
-    def _evidence(self, rough: Peak, precision: Floats) -> float:
+    def _evidence(self, rough: Maximum, precision: Floats) -> float:
         """The log marginal likelihood of a prior, by Laplace's method around the rough fit."""
-        information = rough.surface.information - self._precision
-        pull = rough.surface.score + self._precision @ rough.point + information @ rough.point
+        information = rough.likelihood.information - self._precision
+        pull = rough.likelihood.score + self._precision @ rough.point + information @ rough.point
         factor = cho_factor(information + precision)
         slopes = self.effect_places[:, 1:].ravel()
         prior_volume = np.linalg.slogdet(precision[np.ix_(slopes, slopes)])[1]

@@ -2,12 +2,12 @@
 
 from typing import Any
 
+from sorl_data.core.impact_parameters import Parameters, is_known
+from sorl_data.core.impact_planner import BASE
 from sorl_data.impact.conversions import ConversionFit
 from sorl_data.impact.intervals import curves, differs_within_customers
 from sorl_data.impact.journeys import Journeys, batches, whiten
 from sorl_data.impact.prices import fit_prices
-from sorl_data.serving.impact_parameters import Parameters, is_known
-from sorl_data.serving.impact_planner import BASE
 
 _MAX_CROWDED = 0.05
 
@@ -27,7 +27,7 @@ class FittedModel:
         self.prices = fit_prices(
             journeys.rows, journeys.horizon, features, self._context, journeys.columns
         )
-        self.converged = self._conversions.peak.converged
+        self.converged = self._conversions.maximum.converged
         found = curves(self._conversions)
         self.summary: dict[str, Any] = {
             "customers": journeys.customers,
@@ -42,11 +42,11 @@ class FittedModel:
         }
 
     def parameters(self) -> Parameters:
-        peak = self._conversions.smoothed()
+        maximum = self._conversions.smoothed()
         return Parameters(
             self._context,
-            peak.point,
-            peak.root,
+            maximum.point,
+            maximum.root,
             self.prices.beta,
             self.prices.sd,
             self._journeys.auction_chance,

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sorl_data.core.arrays import Floats
+from sorl_data.core.impact_parameters import Parameters
 from sorl_data.impact.fitting import FittedModel
 from sorl_data.impact.intervals import Z_95
 from sorl_data.impact.journeys import Journeys, batches
 from sorl_data.impact.prices import auctions, log_likelihoods
-from sorl_data.serving.impact_parameters import Parameters
 
 _MIN_CUSTOMERS = 30
 # A tie goes to the candidate, which carries today's settings.

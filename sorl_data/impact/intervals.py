@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sorl_data.core.arrays import Floats
+from sorl_data.core.impact_parameters import SHAPE_FLOOR, log_shape, split_coefficients
+from sorl_data.core.impact_planner import BASE, FIRST
 from sorl_data.impact.conversions import ConversionFit, run_starts
 from sorl_data.impact.journeys import Rows, batches
-from sorl_data.serving.impact_parameters import SHAPE_FLOOR, log_shape, split_coefficients
-from sorl_data.serving.impact_planner import BASE, FIRST
 
 Z_95 = 1.96
 # A set speaks if this many conversions were to be expected in it, whether or not they came, or if
@@ -75,13 +75,15 @@ def curves(fit: ConversionFit) -> dict[str, Any]:
     estimates = _log_estimates(fit)
     rounds, conversions = fit.totals()
     effects = range(fit.horizon + 1)
-    doubts = [_doubt_about_effect(fit, effect, rounds, conversions) for effect in effects]
+    reasons = [_why_effect_is_unidentified(fit, effect, rounds, conversions) for effect in effects]
 
-    def about_effect(effect: int, interval: Interval, doubt: str | None) -> dict[str, Any]:
-        return _entry(interval, doubts[effect] or doubt, rounds[effect, 0], conversions[effect, 0])
+    def about_effect(effect: int, interval: Interval, reason: str | None) -> dict[str, Any]:
+        return _entry(
+            interval, reasons[effect] or reason, rounds[effect, 0], conversions[effect, 0]
+        )
 
-    no_base = doubts[BASE] and "the rate with no ad is not identified"
-    no_first = doubts[FIRST] and "the first ad's rate is not identified"
+    no_base = reasons[BASE] and "the rate with no ad is not identified"
+    no_first = reasons[FIRST] and "the first ad's rate is not identified"
     if not no_first and conversions[FIRST, 0] < _MIN_EXPECTED:
         no_first = "too few conversions with a first ad"
     return {
@@ -90,7 +92,7 @@ def curves(fit: ConversionFit) -> dict[str, Any]:
             {"lag": lag}
             | _entry(
                 estimates.ratio(fit.horizon + lag),
-                _doubt_about_lag(lag, rounds, conversions),
+                _why_lag_is_unidentified(lag, rounds, conversions),
                 rounds[:, lag].sum(),
                 conversions[:, lag].sum(),
             )
@@ -125,14 +127,14 @@ def differs_within_customers(rows: Rows, lag_one: dict[str, Any]) -> bool:
 
 
 def _entry(
-    interval: Interval, doubt: str | None, rounds: float, conversions: float
+    interval: Interval, reason: str | None, rounds: float, conversions: float
 ) -> dict[str, Any]:
-    numbers = dict.fromkeys(Interval._fields) if doubt else interval._asdict()
+    numbers = dict.fromkeys(Interval._fields) if reason else interval._asdict()
     counts = {"rounds": int(rounds), "conversions": float(conversions)}
-    return numbers | counts | {"identified": not doubt, "reason": doubt}
+    return numbers | counts | {"identified": not reason, "reason": reason}
 
 
-def _doubt_about_lag(lag: int, rounds: Floats, conversions: Floats) -> str | None:
+def _why_lag_is_unidentified(lag: int, rounds: Floats, conversions: Floats) -> str | None:
     if not rounds[:, lag].any():
         return "no round without an ad at this lag"
     # What these rounds would have converted had the ad before them lost none of its effect.
@@ -144,7 +146,7 @@ def _doubt_about_lag(lag: int, rounds: Floats, conversions: Floats) -> str | Non
     return None
 
 
-def _doubt_about_effect(
+def _why_effect_is_unidentified(
     fit: ConversionFit, effect: int, rounds: Floats, conversions: Floats
 ) -> str | None:
     if not rounds[effect, 0]:
@@ -165,7 +167,7 @@ def _doubt_about_effect(
 
 
 def _log_estimates(fit: ConversionFit) -> LogEstimates:
-    effects, log_carry_over = split_coefficients(fit.peak.point, fit.horizon)
+    effects, log_carry_over = split_coefficients(fit.maximum.point, fit.horizon)
     shapes, slopes = np.zeros(len(effects)), np.zeros(effects[:, 1:].shape)
     for batch in batches(len(fit.features)):
         features = fit.features[batch, 1:].astype(np.float64)
@@ -178,9 +180,9 @@ def _log_estimates(fit: ConversionFit) -> LogEstimates:
     for effect, places in enumerate(fit.effect_places):
         gradients[places[1:], effect] = slopes[effect] / shapes[effect]
 
-    response = np.linalg.solve(fit.peak.surface.information, gradients)
+    response = np.linalg.solve(fit.maximum.likelihood.information, gradients)
     influence = np.zeros((fit.journeys.customers, len(values)))
-    for cell, log_expected, gradient, places in fit.terms(fit.peak.point):
+    for cell, log_expected, gradient, places in fit.terms(fit.maximum.point):
         moves = gradient @ response[places] * (cell.conversions - np.exp(log_expected))[:, None]
         customer = fit.journeys.customer[cell.journey]
         starts = run_starts(customer)

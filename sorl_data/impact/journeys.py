@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sorl_data.core.arrays import Floats
-from sorl_data.serving.impact_parameters import ContextMap, is_known
-from sorl_data.serving.impact_planner import Integers
+from sorl_data.core.impact_parameters import ContextMap, is_known
+from sorl_data.core.impact_planner import Integers
 
 Features = NDArray[np.float32]
 

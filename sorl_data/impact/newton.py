@@ -20,34 +20,36 @@ class Likelihood(NamedTuple):
     information: Floats
 
 
-class Peak(NamedTuple):
+class Maximum(NamedTuple):
     point: Floats
-    surface: Likelihood
+    likelihood: Likelihood
     converged: bool
 
     @property
     def root(self) -> Floats:
         """R such that RR' is the covariance: R times standard normal noise is a draw's offset."""
-        return np.asarray(np.linalg.inv(np.linalg.cholesky(self.surface.information)).T, np.float64)
+        return np.asarray(
+            np.linalg.inv(np.linalg.cholesky(self.likelihood.information)).T, np.float64
+        )
 
 
 def maximise(
-    survey: Callable[[Floats], Likelihood], start: Floats, tolerance: float = _TOLERANCE
-) -> Peak:
+    likelihood: Callable[[Floats], Likelihood], start: Floats, tolerance: float = _TOLERANCE
+) -> Maximum:
     """Stops once score' information⁻¹ score, a squared distance in standard errors, is small."""
-    point, here = start, survey(start)
+    point, here = start, likelihood(start)
     for _ in range(_MAX_STEPS):
         step = np.linalg.solve(here.information, here.score)
         if step @ here.score < tolerance:
-            return Peak(point, here, True)
+            return Maximum(point, here, True)
         for _ in range(_MAX_HALVINGS):
             # A step that overshoots may overflow to NaN or -inf, and is then halved.
             with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
-                there = survey(point + step)
+                there = likelihood(point + step)
             if there.log_likelihood >= here.log_likelihood:
                 break
             step = step / 2
         else:
             break
         point, here = point + step, there
-    return Peak(point, here, False)
+    return Maximum(point, here, False)

@@ -8,13 +8,13 @@ import numpy as np
 from scipy.special import log_ndtr, ndtr, ndtri
 
 from sorl_data.core.arrays import Flags, Floats
-from sorl_data.impact.estimators import MIN_PRICE_SD
+from sorl_data.core.impact_parameters import ContextMap
+from sorl_data.core.impact_planner import Integers
 from sorl_data.impact.journeys import Features, Rows, batches
 from sorl_data.impact.newton import Likelihood, maximise
-from sorl_data.serving.impact_parameters import ContextMap
-from sorl_data.serving.impact_planner import Integers
 
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
+MIN_PRICE_SD = 0.05
 _RIDGE = 0.01
 _TOLERANCE = 0.01
 _POOLED_ROWS = 100_000
@@ -93,15 +93,15 @@ def _fit(
     centre = data.log_amount[data.seen].mean() if data.seen.any() else 0.0
     shift = centre * np.eye(features.shape[1])[0]
 
-    def survey(point: Floats) -> Likelihood:
-        sharpness = point[-1]
+    def likelihood(point: Floats) -> Likelihood:
+        inverse_sd = point[-1]
         # One made-up price, a standard deviation of 1 away, keeps identical prices from diverging.
         information = np.diag(np.r_[np.full(len(shift), _RIDGE), 1.0])
         score = -information @ point
         prices = 1 + data.seen.sum()
-        log_likelihood = 0.5 * score @ point + prices * np.log(sharpness)
-        score[-1] += prices / sharpness
-        information[-1, -1] += prices / sharpness**2
+        log_likelihood = 0.5 * score @ point + prices * np.log(inverse_sd)
+        score[-1] += prices / inverse_sd
+        information[-1, -1] += prices / inverse_sd**2
         for batch in batches(len(data.seen)):
             seen = data.seen[batch]
             design = np.empty((len(seen), len(point)))
@@ -119,7 +119,7 @@ def _fit(
         return Likelihood(float(log_likelihood), score, information)
 
     start = np.r_[0 * shift, 1.0] if near is None else np.r_[near[0] - shift, 1.0] / near[1]
-    point = maximise(survey, start, _TOLERANCE).point
+    point = maximise(likelihood, start, _TOLERANCE).point
     return point[:-1] / point[-1] + shift, max(float(1 / point[-1]), MIN_PRICE_SD)
 
 

@@ -9,10 +9,10 @@ import pyarrow as pa
 
 from sorl_data import lake
 from sorl_data.core.arrays import Floats
+from sorl_data.core.impact_planner import Integers
 from sorl_data.impact.journeys import Journeys, Rows
 from sorl_data.impact.views import create_views
 from sorl_data.resources import sql_text
-from sorl_data.serving.impact_planner import Integers
 from sorl_data.workspace import Workspace
 
 _ROWS_PER_BATCH = 65_536

@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sorl_data.core.arrays import Flags, Floats
+from sorl_data.core.impact_parameters import Parameters
+from sorl_data.core.impact_planner import plan, state_after
 from sorl_data.serving.artifact import read_artifact, unpack_arrays
 from sorl_data.serving.errors import ArtifactError, RequestError
-from sorl_data.serving.impact_parameters import Parameters
-from sorl_data.serving.impact_planner import plan, state_after
 
 KIND = "impact"
 WEIGHTS = "impact.npz"

@@ -3,9 +3,9 @@
 import numpy as np
 import pyarrow.parquet as pq
 
-from sorl_data.impact.environments import reference
-from sorl_data.impact.simulation import as_table, simulate_journeys
 from sorl_data.ingest import ingest
+from sorl_data.research.impact.environments import reference
+from sorl_data.research.impact.simulation import as_table, simulate_journeys
 
 
 def simulated(customers=2000, seed=0, world=None, **options):

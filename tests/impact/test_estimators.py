@@ -2,16 +2,16 @@ import numpy as np
 import pytest
 from scipy.optimize import minimize
 
-from sorl_data.impact.environments import Bounds, Rounds, play, reference
-from sorl_data.impact.estimators import (
+from sorl_data.research.impact.environments import Bounds, Rounds, play, reference
+from sorl_data.research.impact.estimators import (
     CarryOverRatio,
     PriceRidge,
     TruncatedNewton,
     Widths,
     nearest_in_ball,
 )
-from sorl_data.impact.joint import fit_jointly
-from sorl_data.impact.learners import exploration_bids
+from sorl_data.research.impact.joint import fit_jointly
+from sorl_data.research.impact.learners import exploration_bids
 from tests.impact.logs import simulated
 
 

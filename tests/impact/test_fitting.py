@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from sorl_data.impact.environments import at_real_rates, reference
 from sorl_data.impact.fitting import FittedModel
 from sorl_data.impact.journeys import Journeys, Rows
+from sorl_data.research.impact.environments import at_real_rates, reference
 from tests.impact.logs import covers, estimates, simulated
 
 pytestmark = pytest.mark.filterwarnings("error")

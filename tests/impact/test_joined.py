@@ -3,10 +3,10 @@ from datetime import date
 import numpy as np
 import pytest
 
-from sorl_data.impact.environments import reference
 from sorl_data.market import FixedMultiplier
-from sorl_data.research.impact_market import CustomerMarket
-from sorl_data.research.impact_values import Design, compare_values, last_touch_values
+from sorl_data.research.impact.environments import reference
+from sorl_data.research.impact.market import CustomerMarket
+from sorl_data.research.impact.values import Design, compare_values, last_touch_values
 from sorl_data.settings.learn import LearnSettings
 
 

@@ -3,18 +3,18 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from sorl_data.impact.budget import expected_outcome, pace, shadow_price_for
-from sorl_data.impact.environments import at_real_rates, reference
-from sorl_data.impact.estimators import Widths
-from sorl_data.impact.learners import ThompsonLearner
-from sorl_data.impact.online import (
+from sorl_data.research.impact.budget import expected_outcome, pace, shadow_price_for
+from sorl_data.research.impact.environments import at_real_rates, reference
+from sorl_data.research.impact.estimators import Widths
+from sorl_data.research.impact.learners import ThompsonLearner
+from sorl_data.research.impact.online import (
     BASELINES,
     Arrivals,
     baseline_regret,
     learner_regret,
     regret_order,
 )
-from sorl_data.research.regret import study_regret
+from sorl_data.research.impact.regret import study_regret
 
 
 @pytest.mark.parametrize(

@@ -5,10 +5,10 @@ import pyarrow as pa
 import pytest
 
 from sorl_data import impact, lake
-from sorl_data.impact.environments import at_real_rates
 from sorl_data.impact.reading import read_journeys
-from sorl_data.impact.simulation import as_table
 from sorl_data.impact.views import source_snapshots
+from sorl_data.research.impact.environments import at_real_rates
+from sorl_data.research.impact.simulation import as_table
 from tests.impact.logs import deliver, estimates, simulated, simulated_table
 from tests.ingest.logs import configured
 

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 from sorl_data import impact
-from sorl_data.impact.environments import reference
+from sorl_data.core.impact_planner import plan
+from sorl_data.research.impact.environments import reference
 from sorl_data.serving import ArtifactError, RequestError, load
 from sorl_data.serving.impact import load_impact
-from sorl_data.serving.impact_planner import plan
 from sorl_data.workspace import Workspace
 from tests.impact.logs import deliver, simulated_table
 

@@ -137,7 +137,7 @@ def simulate(
     seed: Annotated[int, typer.Option(min=0)] = 0,
 ) -> None:
     """Write simulated journeys whose true carry-over is known."""
-    from sorl_data.impact.simulation import write_journeys
+    from sorl_data.research.impact.simulation import write_journeys
 
     truth = write_journeys(local_path(to, "The journeys' file"), environment.value, customers, seed)
     say(f"Wrote {to}. True carry-over by lag: {', '.join(f'{d:.3g}' for d in truth.carry_over)}.")

@@ -29,8 +29,8 @@ def regret(
     output: OutputOption = Output.table,
 ) -> None:
     """Regret of the delayed-impact learners, beside the table of Cheng, Zhao and Xu (2025)."""
-    from sorl_data.impact.estimators import Widths
-    from sorl_data.research.regret import CALIBRATION_NOTE, study_regret
+    from sorl_data.research.impact.estimators import Widths
+    from sorl_data.research.impact.regret import CALIBRATION_NOTE, study_regret
     from sorl_data.workspace import Workspace
 
     names = tuple(dict.fromkeys(choice.value for choice in environment or ())) or ("A", "B")
@@ -53,6 +53,6 @@ def incremental(
     output: OutputOption = Output.table,
 ) -> None:
     """One campaign policy on incremental against last-touch values, on the same budget."""
-    from sorl_data.research.impact_values import Design, compare_values
+    from sorl_data.research.impact.values import Design, compare_values
 
     print_object(compare_values(Design(seeds, budget_per_auction=budget_per_auction)), output)

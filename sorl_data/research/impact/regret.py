@@ -9,10 +9,10 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from sorl_data.core.arrays import Floats
-from sorl_data.impact.environments import reference
-from sorl_data.impact.estimators import Widths
-from sorl_data.impact.learners import Learner, ThompsonLearner, TwoStageLearner
-from sorl_data.impact.online import (
+from sorl_data.research.impact.environments import reference
+from sorl_data.research.impact.estimators import Widths
+from sorl_data.research.impact.learners import Learner, ThompsonLearner, TwoStageLearner
+from sorl_data.research.impact.online import (
     BASELINES,
     Arrivals,
     baseline_regret,

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from sorl_data.core.arrays import Floats
-from sorl_data.impact.environments import Environment, draw_prices, play
-from sorl_data.impact.learners import Learner
+from sorl_data.core.impact_planner import Outlook, plan, states, win_and_loss_rates
 from sorl_data.progress import track
-from sorl_data.serving.impact_planner import Outlook, plan, states, win_and_loss_rates
+from sorl_data.research.impact.environments import Environment, draw_prices, play
+from sorl_data.research.impact.learners import Learner
 
 Baseline = Callable[[Outlook, float, np.random.Generator], list[Floats]]
 

@@ -7,10 +7,9 @@ import numpy as np
 from scipy.optimize import brentq
 
 from sorl_data.core.arrays import Floats
-from sorl_data.impact.environments import Bounds, Rounds
-from sorl_data.serving.impact_planner import Integers
-
-MIN_PRICE_SD = 0.05
+from sorl_data.core.impact_planner import Integers
+from sorl_data.impact.prices import MIN_PRICE_SD
+from sorl_data.research.impact.environments import Bounds, Rounds
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
+from sorl_data.core.impact_planner import BASE
 from sorl_data.errors import SorlError
-from sorl_data.impact.environments import Environment, draw_prices, play, reference
 from sorl_data.impact.journeys import Journeys, Rows
-from sorl_data.serving.impact_planner import BASE
+from sorl_data.research.impact.environments import Environment, draw_prices, play, reference
 from sorl_data.storage.files import write_atomically
 
 

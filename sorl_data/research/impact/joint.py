@@ -6,8 +6,8 @@ Logs, whose scale is not known in advance, are fitted in `conversions`.
 import numpy as np
 
 from sorl_data.core.arrays import Floats
-from sorl_data.impact.newton import Likelihood, Peak, maximise
-from sorl_data.serving.impact_planner import Integers
+from sorl_data.core.impact_planner import Integers
+from sorl_data.impact.newton import Likelihood, Maximum, maximise
 
 _RATE_FLOOR = 0.1
 _THETA_PRIOR_SD = 10.0
@@ -27,7 +27,7 @@ def fit_jointly(
     lag: Integers,
     conversions: Floats,
     start: Floats | None = None,
-) -> Peak:
+) -> Maximum:
     """Fisher scoring on (customers, rounds) arrays."""
     horizon, context_size = effect.shape[1], contexts.shape[1]
     thetas = (horizon + 1) * context_size
@@ -39,7 +39,7 @@ def fit_jointly(
         rows = np.nonzero((effect == cell_effect) & (lag == cell_lag))
         cells.append((cell_effect, cell_lag, contexts[rows[0]], conversions[rows]))
 
-    def survey(parameters: Floats) -> Likelihood:
+    def likelihood(parameters: Floats) -> Likelihood:
         theta, carry_over = unpack(parameters, horizon)
         offset = parameters - prior_mean
         log_likelihood = -0.5 * offset @ (prior_precision * offset)
@@ -61,4 +61,4 @@ def fit_jointly(
             information += chain.T @ (weighted @ x) @ chain
         return Likelihood(float(log_likelihood), score, information)
 
-    return maximise(survey, prior_mean if start is None else start)
+    return maximise(likelihood, prior_mean if start is None else start)

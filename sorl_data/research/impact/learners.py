@@ -6,10 +6,10 @@ from typing import Protocol
 import numpy as np
 
 from sorl_data.core.arrays import Floats
-from sorl_data.impact.environments import Bounds, Rounds
-from sorl_data.impact.estimators import CarryOverRatio, PriceRidge, TruncatedNewton, Widths
-from sorl_data.impact.joint import fit_jointly, unpack
-from sorl_data.serving.impact_planner import Outlook, plan, states
+from sorl_data.core.impact_planner import Outlook, plan, states
+from sorl_data.research.impact.environments import Bounds, Rounds
+from sorl_data.research.impact.estimators import CarryOverRatio, PriceRidge, TruncatedNewton, Widths
+from sorl_data.research.impact.joint import fit_jointly, unpack
 
 _GROWTH_BETWEEN_FITS = 1.1
 _SHORT_BLOCK = 2
@@ -132,7 +132,7 @@ class ThompsonLearner:
             self._history[index] = np.hstack([self._history[index], np.stack(column, axis=1)])
         self._recent = []
         contexts, effect, lag, conversions = self._history
-        peaks = [
+        maxima = [
             fit_jointly(
                 contexts[run],
                 effect[run],
@@ -142,4 +142,6 @@ class ThompsonLearner:
             )
             for run in range(len(self._rngs))
         ]
-        return np.array([peak.point for peak in peaks]), np.array([peak.root for peak in peaks])
+        return np.array([maximum.point for maximum in maxima]), np.array(
+            [maximum.root for maximum in maxima]
+        )

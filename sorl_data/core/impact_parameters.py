@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sorl_data.core.arrays import Flags, Floats, NamedArrays, clip
-from sorl_data.serving.impact_planner import Outlook
+from sorl_data.core.impact_planner import Outlook
 
 SHAPE_FLOOR = 0.1
 _LOG_LIMIT = 200.0

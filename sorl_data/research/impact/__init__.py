@@ -1,0 +1,1 @@
+"""Studies of delayed ad impact: simulated customers, the online learners and their regret."""
