@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 from sorl_data.errors import RetryableError, SorlError
 from sorl_data.flows.running import load_flow
 from sorl_data.flows.server import SCHEDULE_LOCK, connected
-from sorl_data.settings.section import known_zone
 from sorl_data.workspace import Workspace
+from sorl_data.zones import known_zone
 
 if TYPE_CHECKING:
     from prefect.runner import Runner

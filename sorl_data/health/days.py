@@ -7,13 +7,13 @@ from datetime import date, datetime, time, timedelta
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
-from zoneinfo import ZoneInfo
 
 from sorl_data.health import rules
 from sorl_data.health.measures import Measures, Rows, measure
 from sorl_data.registry import Registry
 from sorl_data.settings import Settings
 from sorl_data.workspace import Workspace
+from sorl_data.zones import known_zone
 
 _DAYS_TO_BE_ESTABLISHED = 3
 _JUST_BEGUN = 1 / 6
@@ -82,7 +82,7 @@ def check_freshness(latest: date, wanted: date, days_allowed: int = 0) -> Check:
 
 
 def today(settings: Settings) -> date:
-    return datetime.now(ZoneInfo(settings.timezone)).date()
+    return datetime.now(known_zone(settings.timezone)).date()
 
 
 def _unknown_tags(workspace: Workspace, by_day: dict[date, Measures]) -> dict[date, Rows]:
@@ -112,7 +112,7 @@ def _clock(settings: Settings, day: date, step: int) -> str:
     """When a step begins. Steps are of equal length on a 23- or 25-hour day too."""
     if step == settings.steps_per_day:
         return "24:00"
-    zone = ZoneInfo(settings.timezone)
+    zone = known_zone(settings.timezone)
     start, end = (datetime.combine(d, time(), zone).timestamp() for d in (day, day + timedelta(1)))
     moment = start + (end - start) * step / settings.steps_per_day
     return f"{datetime.fromtimestamp(moment, zone):%H:%M}"

@@ -12,6 +12,7 @@ from sorl_data.contracts import DELIVERED_TABLES
 from sorl_data.errors import SorlError
 from sorl_data.ingest.mappings import Format, formats_to_try
 from sorl_data.ingest.results import RefusedError
+from sorl_data.ingest.sources import Source
 from sorl_data.storage.locations import local_path
 from sorl_data.workspace import Workspace
 
@@ -27,11 +28,15 @@ _NOT_A_LOG = re.compile(
 
 @dataclass(frozen=True)
 class Request:
-    path: Path
+    source: Source
     table: str | None
     formats: Sequence[Format]
     max_bad_share: float | None = None
     force: bool = False
+
+    @property
+    def path(self) -> Path:
+        return self.source.path
 
     def allowed_share(self, workspace: Workspace) -> float:
         share = self.max_bad_share
@@ -44,14 +49,18 @@ def requested(
     table: str | None,
     format: str | Path | None,
     options: Mapping[str, Any],
-) -> tuple[list[Format], list[Path]]:
+) -> tuple[list[Format], list[Source]]:
     """The formats to try, and the files in the order to take them."""
     if table is not None and table not in DELIVERED_TABLES:
         raise SorlError(f"Files go into {', '.join(DELIVERED_TABLES)}; not into {table!r}.")
     formats = formats_to_try(workspace, format, options)
     given = [paths] if isinstance(paths, str | Path) else paths
     files = [file for path in given for file in _expanded(local_path(path, "A source"))]
-    return formats, outcomes_last(files, formats)
+    return formats, outcomes_last(map(Source, files), formats)
+
+
+def sources_under(workspace: Workspace, folder: Path) -> list[Source]:
+    return list(map(Source, files_under(folder)))
 
 
 def files_under(folder: Path) -> list[Path]:
@@ -63,10 +72,10 @@ def files_under(folder: Path) -> list[Path]:
     return sorted(filter(Path.is_file, found), key=_natural_order)
 
 
-def outcomes_last(files: Iterable[Path], formats: Sequence[Format]) -> list[Path]:
+def outcomes_last(files: Iterable[Source], formats: Sequence[Format]) -> list[Source]:
     """A file of clicks comes after the impressions that it refers to."""
     built_in = formats[0].built_in
-    return sorted(files, key=lambda file: bool(built_in and built_in.for_file(file).outcome))
+    return sorted(files, key=lambda file: bool(built_in and built_in.for_file(file.path).outcome))
 
 
 def signature(path: Path) -> list[int]:

@@ -8,10 +8,10 @@ import polars as pl
 
 from sorl_data import lake
 from sorl_data.contracts import contract
+from sorl_data.ingest.content import Content
 from sorl_data.ingest.plans import ReadingPlan
 from sorl_data.ingest.results import IngestResult
 from sorl_data.ingest.staging import Stage, read_stored, stored_schema
-from sorl_data.ingest.streams import Content
 from sorl_data.lake.transactions import Transaction
 from sorl_data.workspace import Workspace
 
@@ -61,7 +61,7 @@ class History:
             "ingested_at": datetime.now(UTC),
             "table_name": result.table,
             "size": content.path.stat().st_size,
-            "checksum": content.compute_checksum(),
+            "checksum": plan.checksum(content),
             "format": plan.format.name,
             "mapping": plan.as_json(),
             "days": days,

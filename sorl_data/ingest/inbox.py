@@ -12,7 +12,7 @@ from typing import Any
 from sorl_data import lake
 from sorl_data.contracts import DELIVERED_TABLES
 from sorl_data.errors import SorlError
-from sorl_data.ingest.finding import Request, files_under, outcomes_last, signature
+from sorl_data.ingest.finding import Request, outcomes_last, signature, sources_under
 from sorl_data.ingest.loading import ingest_file
 from sorl_data.ingest.mappings import formats_to_try
 from sorl_data.ingest.results import IngestResult
@@ -35,7 +35,8 @@ def ingest_inbox(workspace: Workspace) -> list[IngestResult]:
     with transaction(workspace):  # Finishes a write that was cut short, even with nothing new.
         lake.snapshot(workspace, "impressions")
     with workspace.lock("inbox"):
-        present = {path: _state(path) for path in files_under(workspace.inbox)}
+        sources = {source.path: source for source in sources_under(workspace, workspace.inbox)}
+        present = {path: _state(path) for path in sources}
         memory = _Memory(workspace, list(present))
         results, fresh = [], []
         for path, state in present.items():
@@ -48,10 +49,12 @@ def ingest_inbox(workspace: Workspace) -> list[IngestResult]:
 
         _let_settle([present[path] for path in fresh], workspace.settings.ingest.settle_seconds)
         fresh.sort(key=lambda path: present[path][1])
-        for path in track(outcomes_last(fresh, formats), "Ingesting the inbox"):
+        ordered = outcomes_last((sources[path] for path in fresh), formats)
+        for source in track(ordered, "Ingesting the inbox"):
+            path = source.path
             result = IngestResult(str(path), None, "waiting", message="It is still being written.")
             if _state(path) == present[path] and not _is_open_for_writing(path):
-                taken = ingest_file(workspace, Request(path, _table_of(workspace, path), formats))
+                taken = ingest_file(workspace, Request(source, _table_of(workspace, path), formats))
                 if taken.status != "refused":
                     result = taken
                     memory.remember(path, state=present[path])

@@ -12,6 +12,7 @@ import polars as pl
 
 from sorl_data.contracts import contract
 from sorl_data.errors import RetryableError
+from sorl_data.ingest.content import Content
 from sorl_data.ingest.finding import Request, requested, signature
 from sorl_data.ingest.history import Earlier, History
 from sorl_data.ingest.merging import Merge, Merged
@@ -20,7 +21,6 @@ from sorl_data.ingest.quarantine import Faults, Quarantine
 from sorl_data.ingest.reshaping import reshaped
 from sorl_data.ingest.results import IngestResult, RefusedError
 from sorl_data.ingest.rows import checked_rows
-from sorl_data.ingest.streams import Content
 from sorl_data.lake.transactions import Transaction, transaction
 from sorl_data.progress import track
 from sorl_data.workspace import Workspace
@@ -49,8 +49,8 @@ def ingest(
     """
     formats, files = requested(workspace, paths, table, format, options)
     return [
-        ingest_file(workspace, Request(path, table, formats, max_bad_share, force))
-        for path in track(files, "Ingesting files")
+        ingest_file(workspace, Request(source, table, formats, max_bad_share, force))
+        for source in track(files, "Ingesting files")
     ]
 
 
@@ -80,7 +80,7 @@ class _Load:
         self._path = request.path
         self._force = request.force
         self._signature = signature(request.path)
-        self._content = Content(request.path)
+        self._content = Content(request.source)
         zone = workspace.settings.timezone
         self._plan = plan_for(self._content, request.formats, request.table, zone, writing.staging)
         self._history = History(workspace)
@@ -143,7 +143,7 @@ class _Load:
             raise RefusedError(refusal)
 
     def _earlier(self) -> Earlier | None:
-        return self._history.last_with(self._content.compute_checksum(), self._plan.table)
+        return self._history.last_with(self._plan.checksum(self._content), self._plan.table)
 
     def _repeat(self) -> IngestResult | None:
         """An old file delivered again must not undo the corrections that came after it."""

@@ -2,20 +2,23 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
+from itertools import chain, islice
 from pathlib import Path
 
 import polars as pl
+import pyarrow as pa
 
 from sorl_data.contracts import Column, Contract
 from sorl_data.ingest.cells import Conventions, as_text, find_decimal_mark, read_cells
+from sorl_data.ingest.content import Content
 from sorl_data.ingest.mappings import BuiltIn, ColumnRule, Format
 from sorl_data.ingest.readers import open_reader
+from sorl_data.ingest.readers.arrow import ArrowReader
 from sorl_data.ingest.readers.base import Batch, Reader, name_key
 from sorl_data.ingest.readers.json_lines import JsonLinesReader
 from sorl_data.ingest.results import RefusedError
-from sorl_data.ingest.streams import Content
 from sorl_data.ingest.suggestions import MissingColumnsError, near_misses
 from sorl_data.ingest.times import find_date_order
 
@@ -56,9 +59,16 @@ class ReadingPlan:
     def notes(self) -> list[str]:
         supplied = self.rules.keys() | self.constants.keys()
         absent = [column for column in self.contract.inputs if column.name not in supplied]
+        return self.reader.notes + ([] if self.built_in else near_misses(absent, self.ignored))
+
+    @property
+    def ignored(self) -> list[str]:
         wanted = self.wanted
-        ignored = [name for name in self.reader.names if name not in wanted]
-        return self.reader.notes + ([] if self.built_in else near_misses(absent, ignored))
+        return [name for name in self.reader.names if name and name not in wanted]
+
+    def checksum(self, content: Content) -> str:
+        """Equal for two deliveries that hold the same rows."""
+        return content.compute_checksum()
 
     def raw(self, batch: Batch, name: str) -> pl.Series:
         first, *others = (batch.cells[source] for source in self.rules[name].source)
@@ -80,17 +90,46 @@ class ReadingPlan:
 def plan_for(
     content: Content, formats: Sequence[Format], table: str | None, zone: str, scratch: Path
 ) -> ReadingPlan:
-    """With no `table`, the one that the file's columns fit best."""
+    """How to read a file. With no `table`, it goes to the one that its columns fit best."""
+
+    def open_as(format: Format) -> Reader:
+        return open_reader(content, format, _known_names(format), scratch)
+
+    return _with_conventions(_choose(open_as, content.path, formats, table, zone))
+
+
+def plan_with(
+    kind: str,
+    schema: pa.Schema,
+    batches: Iterable[pa.RecordBatch],
+    formats: Sequence[Format],
+    table: str | None,
+    zone: str,
+) -> ReadingPlan:
+    """How to read Arrow batches that come from no file. They are passed over once."""
+    rest = (batch for batch in batches if batch.num_rows)
+    first = list(islice(rest, 1))  # Choosing the conventions looks at this one alone.
+    reader = ArrowReader(kind, schema, lambda columns: chain(first, rest))
+    return _with_conventions(_choose(lambda format: reader, Path(), formats, table, zone))
+
+
+def _choose(
+    open_as: Callable[[Format], Reader],
+    path: Path,
+    formats: Sequence[Format],
+    table: str | None,
+    zone: str,
+) -> ReadingPlan:
     plans: list[ReadingPlan] = []
     refusals = []
     for format in formats:
         try:
-            reader = open_reader(content, format, _known_names(format), scratch)
+            reader = open_as(format)
         except RefusedError as refusal:
             refusals.append(refusal)
             continue
         style = Conventions(format.mapping.log_timezone or zone, format.mapping.nulls)
-        built_in = format.built_in.for_file(content.path) if format.built_in else None
+        built_in = format.built_in.for_file(path) if format.built_in else None
         for source in [built_in.source] if built_in else format.contracts:
             plans.append(_match(reader, format, built_in, source, style))
     # Were a file meant for the mapping read without it, its units would be silently wrong.
@@ -113,7 +152,7 @@ def plan_for(
     for name in plan.wanted:
         if sum(name_key(other) == name_key(name) for other in plan.reader.names) > 1:
             raise RefusedError(f"It has more than one column called {name}.")
-    return _with_conventions(_with_late_keys(plan))
+    return _with_late_keys(plan)
 
 
 def _is_claimed(plan: ReadingPlan) -> bool:

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from sorl_data.ingest.content import Content
 from sorl_data.ingest.finding import Request, requested, signature
 from sorl_data.ingest.mappings import ColumnRule
 from sorl_data.ingest.plans import ReadingPlan, plan_for
 from sorl_data.ingest.quarantine import Faults
 from sorl_data.ingest.results import RefusedError
 from sorl_data.ingest.rows import checked_rows
-from sorl_data.ingest.streams import Content
 from sorl_data.ingest.suggestions import MissingColumnsError
 from sorl_data.workspace import Workspace
 
@@ -49,16 +49,20 @@ def preview(
     formats, files = requested(workspace, paths, table, format, options)
     workspace.scratch.mkdir(exist_ok=True)
     previews = []
-    for path in files:
+    for source in files:
         try:
             with tempfile.TemporaryDirectory(dir=workspace.scratch) as scratch:
-                request = Request(path, table, formats, max_bad_share)
+                request = Request(source, table, formats, max_bad_share)
                 previews.append(_preview(workspace, request, Path(scratch)))
         except RefusedError as refusal:
             mapping = refusal.mapping if isinstance(refusal, MissingColumnsError) else ""
             previews.append(
                 Preview(
-                    str(path), table, "refused", message=str(refusal), suggested_mapping=mapping
+                    str(source.path),
+                    table,
+                    "refused",
+                    message=str(refusal),
+                    suggested_mapping=mapping,
                 )
             )
     return previews
@@ -66,7 +70,7 @@ def preview(
 
 def _preview(workspace: Workspace, request: Request, scratch: Path) -> Preview:
     signature(request.path)
-    content = Content(request.path)
+    content = Content(request.source)
     plan = plan_for(content, request.formats, request.table, workspace.settings.timezone, scratch)
     faults = Faults(request.allowed_share(workspace))
     first_rows: list[dict[str, Any]] = []
@@ -87,7 +91,7 @@ def _preview(workspace: Workspace, request: Request, scratch: Path) -> Preview:
         faults.bad_rows,
         _read_as(content, plan),
         origins,
-        [name for name in plan.reader.names if name and name not in plan.wanted],
+        plan.ignored,
         first_rows,
         refusal or " ".join(plan.notes + faults.notes()),
     )

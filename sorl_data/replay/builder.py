@@ -9,7 +9,6 @@ from collections.abc import Iterable, Mapping
 from datetime import date, datetime, time, timedelta
 from pathlib import Path
 from typing import Any
-from zoneinfo import ZoneInfo
 
 import duckdb
 import pyarrow as pa
@@ -22,6 +21,7 @@ from sorl_data.resources import sql_text
 from sorl_data.storage.files import discard, new_folder, write_json
 from sorl_data.storage.locks import build_lock
 from sorl_data.workspace import Workspace
+from sorl_data.zones import known_zone
 
 INPUT_TABLES = ("impressions", "campaigns", "decisions")
 DERIVED_TABLES = ("landscapes", "episodes", "transitions")
@@ -139,7 +139,7 @@ def _run(connection: duckdb.DuckDBPyConnection, query: str, parameters: dict[str
 
 
 def _parameters(workspace: Workspace, day: date) -> dict[str, Any]:
-    zone = ZoneInfo(workspace.settings.timezone)
+    zone = known_zone(workspace.settings.timezone)
     start, end = (
         int(datetime.combine(midnight, time(), zone).timestamp()) * 10**6
         for midnight in (day, day + timedelta(days=1))

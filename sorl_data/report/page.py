@@ -3,7 +3,6 @@
 from datetime import date, datetime
 from pathlib import Path
 from typing import Any
-from zoneinfo import ZoneInfo
 
 from sorl_data.errors import SorlError
 from sorl_data.records.nights import Night, read_nights
@@ -11,6 +10,7 @@ from sorl_data.registry import Registry
 from sorl_data.report.intake import files_not_taken, intake, intake_start, own_faults
 from sorl_data.storage.files import write_atomically
 from sorl_data.workspace import Workspace
+from sorl_data.zones import known_zone
 
 _EVENTS_SHOWN = 15
 
@@ -46,7 +46,7 @@ def report_path(workspace: Workspace, night: Night) -> Path:
 
 
 def local_time(workspace: Workspace, moment: str) -> str:
-    zone = ZoneInfo(workspace.settings.timezone)
+    zone = known_zone(workspace.settings.timezone)
     return f"{datetime.fromisoformat(moment).astimezone(zone):%Y-%m-%d %H:%M %Z}"
 
 

@@ -14,8 +14,9 @@ from sorl_data.settings.ingest import IngestSettings
 from sorl_data.settings.learn import LearnSettings
 from sorl_data.settings.operations import OperationsSettings
 from sorl_data.settings.rollout import RolloutSettings
-from sorl_data.settings.section import Section, known_zone, problems
+from sorl_data.settings.section import Section, problems
 from sorl_data.settings.serving import ServingSettings
+from sorl_data.zones import known_zone
 
 __all__ = ["Settings", "read_settings"]
 

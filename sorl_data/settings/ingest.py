@@ -2,7 +2,8 @@ from typing import Literal
 
 from pydantic import Field, field_validator
 
-from sorl_data.settings.section import Section, known_zone
+from sorl_data.settings.section import Section
+from sorl_data.zones import known_zone
 
 
 class ReadingOptions(Section):

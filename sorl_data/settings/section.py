@@ -1,6 +1,5 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
@@ -48,10 +47,3 @@ def problems(error: ValidationError, for_unknown_key: str) -> str:
         + (for_unknown_key if problem["type"] == "extra_forbidden" else problem["msg"])
         for problem in error.errors()
     )
-
-
-def known_zone(name: str) -> ZoneInfo:
-    try:
-        return ZoneInfo(name)
-    except (ZoneInfoNotFoundError, ValueError, OSError):
-        raise ValueError(f"{name!r} is not a time zone such as Europe/Paris") from None

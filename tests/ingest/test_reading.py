@@ -14,9 +14,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sorl_data.ingest import preview, streams
+from sorl_data.ingest import content, preview
 from sorl_data.ingest.mappings import FileMapping, Format
 from sorl_data.ingest.readers import open_reader
+from sorl_data.ingest.sources import Source
 from tests.ingest.logs import (
     HEADER,
     column,
@@ -173,8 +174,8 @@ def test_options_settle_what_is_ambiguous(workspace):
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(streams, "FIRST_BLOCK_BYTES", 300)
-    monkeypatch.setattr(streams, "BLOCK_BYTES", 701)
+    monkeypatch.setattr(content, "FIRST_BLOCK_BYTES", 300)
+    monkeypatch.setattr(content, "BLOCK_BYTES", 701)
 
 
 @pytest.mark.usefixtures("small_blocks")
@@ -244,9 +245,11 @@ def test_rows_and_lines_are_those_of_pythons_csv_reader(
     path = write(tmp_path_factory.getbasetemp() / "table.csv", text.getvalue())
     read, ragged = {1: ["a", "b"]}, set()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(streams, "FIRST_BLOCK_BYTES", 5)
-        patch.setattr(streams, "BLOCK_BYTES", block_bytes)
-        reader = open_reader(streams.Content(path), Format(None, FileMapping()), "ab", path.parent)
+        patch.setattr(content, "FIRST_BLOCK_BYTES", 5)
+        patch.setattr(content, "BLOCK_BYTES", block_bytes)
+        reader = open_reader(
+            content.Content(Source(path)), Format(None, FileMapping()), "ab", path.parent
+        )
         for parse in reader.batches({"a": "text", "b": "text"}):
             batch = parse()
             ragged |= set(batch.broken)

@@ -4,13 +4,14 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
+from sorl_data.ingest.content import Content
+from sorl_data.ingest.lines import blocks
 from sorl_data.ingest.mappings import Format
 from sorl_data.ingest.readers.base import Reader
 from sorl_data.ingest.readers.delimited import DelimitedReader
 from sorl_data.ingest.readers.json_lines import JsonLinesReader
 from sorl_data.ingest.readers.parquet import ParquetReader
 from sorl_data.ingest.results import RefusedError
-from sorl_data.ingest.streams import Content, blocks
 
 
 def open_reader(content: Content, format: Format, known: Collection[str], scratch: Path) -> Reader:

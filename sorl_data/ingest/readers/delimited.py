@@ -17,10 +17,11 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pyarrow import csv as arrow_csv
 
+from sorl_data.ingest.content import Content
+from sorl_data.ingest.lines import MAX_LINE_BYTES, Block, blocks
 from sorl_data.ingest.mappings import Format
 from sorl_data.ingest.readers.base import Batch, check_width, name_key
 from sorl_data.ingest.results import RefusedError
-from sorl_data.ingest.streams import MAX_LINE_BYTES, Block, Content, blocks
 
 _DELIMITERS = ",\t;|"
 _LINES_SEARCHED_FOR_HEADER = 50

@@ -14,9 +14,10 @@ import polars as pl
 import pyarrow as pa
 from pyarrow import json as arrow_json
 
+from sorl_data.ingest.content import Content
+from sorl_data.ingest.lines import MAX_LINE_BYTES, Block, blocks
 from sorl_data.ingest.readers.base import Batch, check_width, dotted_column, dotted_fields, name_key
 from sorl_data.ingest.results import RefusedError
-from sorl_data.ingest.streams import MAX_LINE_BYTES, Block, Content, blocks
 
 MAX_NESTING = 32
 _ARROW_TYPES = {"number": pa.float64(), "integer": pa.float64(), "boolean": pa.bool_()}

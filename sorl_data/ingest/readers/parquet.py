@@ -1,26 +1,18 @@
 """Parquet. Its cells come typed."""
 
-import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 
-import polars as pl
 import pyarrow as pa
 from pyarrow import parquet
 
-from sorl_data.ingest.readers.base import Batch, check_width, dotted_column, dotted_fields
+from sorl_data.ingest.content import Content
+from sorl_data.ingest.readers.arrow import BATCH_ROWS, ArrowReader
 from sorl_data.ingest.results import RefusedError
-from sorl_data.ingest.streams import Content
-
-_BATCH_ROWS = 250_000
 
 
-class ParquetReader:
-    kind = "Parquet"
-    delimiter: str | None = None
-
+class ParquetReader(ArrowReader):
     def __init__(self, content: Content, scratch: Path) -> None:
         self._path = content.path
         if content.compression:
@@ -28,22 +20,12 @@ class ParquetReader:
             self._path = scratch / "decompressed"
             with self._path.open("wb") as copy:
                 copy.writelines(content.chunks())
-        self.notes: list[str] = []
         with self._open() as file:
-            self.names = [field.name for field in dotted_fields(file.schema_arrow)]
-        check_width(len(self.names))
+            super().__init__("Parquet", file.schema_arrow, self._record_batches)
 
-    def batches(self, wanted: Mapping[str, str]) -> Iterator[Callable[[], Batch]]:
-        first_line = 1
+    def _record_batches(self, columns: list[str]) -> Iterator[pa.RecordBatch]:
         with self._open() as file:
-            columns = [
-                field.name
-                for field in file.schema_arrow
-                if any(inner.name in wanted for inner in dotted_fields([field]))
-            ]
-            for batch in file.iter_batches(_BATCH_ROWS, columns=columns):
-                yield partial(_convert, pa.table(batch), first_line, list(wanted))
-                first_line += batch.num_rows
+            yield from file.iter_batches(BATCH_ROWS, columns=columns)
 
     @contextmanager
     def _open(self) -> Iterator[parquet.ParquetFile]:
@@ -54,18 +36,3 @@ class ParquetReader:
                 yield file
         except (OSError, pa.ArrowException) as error:
             raise RefusedError(f"The Parquet file is truncated or damaged ({error}).") from None
-
-
-def _convert(table: pa.Table, first_line: int, wanted: Sequence[str]) -> Batch:
-    cells = {name: dotted_column(table, name) for name in wanted}
-    lines = pl.int_range(first_line, first_line + table.num_rows, eager=True)
-    return Batch(cells, lines, partial(_records, table, first_line))
-
-
-def _records(table: pa.Table, first_line: int, lines: Sequence[int]) -> list[str]:
-    rows = table.take([line - first_line for line in lines])
-    # As text, since Python has no time for some of what Parquet can hold.
-    for index, field in enumerate(rows.schema):
-        if pa.types.is_temporal(field.type):
-            rows = rows.set_column(index, field.name, rows[index].cast(pa.string()))
-    return [json.dumps(row, default=str) for row in rows.to_pylist()]
