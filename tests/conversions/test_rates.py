@@ -96,7 +96,8 @@ def test_campaigns_and_logs_without_conversions_keep_the_ratio_one():
     assert rates["tracked"].to_list() == [True, False]
     assert rates["conversion_ratio"].to_list() == [pytest.approx(0.5, rel=0.1), 1]
     nothing = learn_rates(made_up([0, 0]))
-    assert nothing.campaigns.select("conversion_ratio", "revenue_per_conversion").rows() == [
-        (1, 1)
-    ] * 2
+    assert (
+        nothing.campaigns.select("conversion_ratio", "revenue_per_conversion").rows()
+        == [(1, 1)] * 2
+    )
     assert nothing.days["completeness"].min() == 1
