@@ -5,7 +5,8 @@ from sorl_data.contracts.tables import TABLES, Column, Contract, contract
 _INTRODUCTION = """\
 # Tables
 
-The lake's tables, column by column. [Bringing your own logs](logs.md) says how files fill them.
+The lake's tables, column by column. [Bringing your own logs](../guides/logs.md) says how files
+fill them.
 A row that breaks a check goes to `quarantine`. Numbers must be finite.
 
 `python -m sorl_data.contracts.reference` prints this page from `schemas/`.
@@ -30,7 +31,11 @@ def _section(table: Contract) -> str:
         )
     if table.context_prefix:
         context = "Any number of context columns. A later file may add more."
-        rows.append([f"`{table.context_prefix}…`", "DOUBLE", "", "context", "", context])
+        kind = "DOUBLE"
+        if table.context_type == "text":
+            kind += " or VARCHAR"
+            context += " One is DOUBLE as long as every value delivered is a number."
+        rows.append([f"`{table.context_prefix}…`", kind, "", "context", "", context])
     if not delivered:
         rows = [[*row[:3], row[-1]] for row in rows]
     lines = "".join(f"| {' | '.join(row)} |\n" for row in rows)

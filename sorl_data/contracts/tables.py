@@ -1,7 +1,7 @@
 """Loads the declarative contracts."""
 
 import tomllib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 from sorl_data.errors import SorlError
 from sorl_data.resources import resource
 
-DELIVERED_TABLES = ("impressions", "campaigns", "decisions", "journeys", "customers")
+DELIVERED_TABLES = ("impressions", "campaigns", "flights", "decisions", "journeys", "customers")
 TABLES = (*DELIVERED_TABLES, "ingests", "quarantine")
 
 _SQL_TYPES = {
@@ -57,6 +57,9 @@ class Contract:
     late: Sequence[str] = ()
     by_day: bool = False
     context_prefix: str | None = None
+    """Columns whose names start with this are the user's own, and are stored."""
+    context_type: str = "number"
+    """How they are stored. One stored as text reads as a number while it holds only numbers."""
     rules: Mapping[str, str] = field(default_factory=dict)
     """What is wrong with a row, and the SQL condition that a right one meets."""
 
@@ -65,12 +68,21 @@ class Contract:
         """The columns that a file supplies."""
         return [column for column in self.columns.values() if not column.added]
 
-    def with_context(self, names: Iterable[str]) -> "Contract":
-        """This contract, with those of `names` that are context columns."""
+    @property
+    def context(self) -> list[str]:
+        """The names of the user's own columns."""
+        prefix = self.context_prefix
+        return [name for name in self.columns if prefix and name.startswith(prefix)]
+
+    def with_context(self, names: Iterable[str], numbers: Collection[str] = ()) -> "Contract":
+        """This contract, with those of `names` that are context columns.
+
+        Those in `numbers` are numbers, whatever the table's `context_type`.
+        """
         if self.context_prefix is None:
             return self
         context = {
-            name: Column(name, "number", takes_flags=True)
+            name: Column(name, "number" if name in numbers else self.context_type, takes_flags=True)
             for name in names
             if name.startswith(self.context_prefix)
         }

@@ -31,7 +31,9 @@ class Identity:
         self._id = table.id
         self._match_without_id = match_without_id
         self._content = [column.name for column in table.inputs if column.name in stored]
-        self._lasting = [name for name in self._content if name not in table.late]
+        self._lasting = [
+            name for name in self._content if name not in (*table.late, *table.context)
+        ]
         self.key = [name for name in table.key if name in stored]
 
     def needs_more_than_key(self, keys: pl.DataFrame) -> bool:

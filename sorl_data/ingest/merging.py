@@ -21,9 +21,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pyarrow import parquet
 
-from sorl_data.contracts import Contract
+from sorl_data.contracts import Contract, contract
 from sorl_data.ingest.matching import Identity
-from sorl_data.ingest.staging import Stage, read_stored
+from sorl_data.ingest.staging import Stage, context_kinds, read_stored
 from sorl_data.lake import snapshot
 from sorl_data.lake.transactions import DataFile, Transaction
 from sorl_data.workspace import Workspace
@@ -46,9 +46,10 @@ class Merge:
         self, workspace: Workspace, writing: Transaction, table: Contract, ingest_id: int
     ) -> None:
         self._stored = snapshot(workspace, table.name)
-        self._table = self._stored.contract.with_context(
+        self._table = contract(table.name).with_context(
             [*self._stored.stored_columns, *table.columns]
         )
+        self._kinds = dict(self._stored.kinds)
         self._writing = writing
         self._ingest_id = ingest_id
         self._zone = workspace.settings.timezone
@@ -88,7 +89,7 @@ class Merge:
             merged.replaced += replaced
             if added:
                 merged.days.add(day)
-        self._writing.change(self._table, add, remove)
+        self._writing.change(self._table, add, remove, self._kinds)
         return merged
 
     def _by_day(self, rows: pl.DataFrame) -> Iterator[tuple[date | None, pl.DataFrame]]:
@@ -106,6 +107,7 @@ class Merge:
 
     def _note_keys(self, file: DataFile, rows: pl.DataFrame) -> None:
         self._identity.hashes(rows).to_numpy().tofile(self._hashes_path(file.path))
+        self._kinds = context_kinds(rows, self._table, self._kinds)
         if "ts" in rows:
             self._times[file.day] += _span(rows)
 

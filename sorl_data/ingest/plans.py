@@ -180,7 +180,8 @@ def _match(
     in_file = {name_key(name): name for name in reader.names}
     renamed = {name_key(name) for rule in mapping.columns.values() for name in rule.source}
     own = [_snake_case(name) for key, name in in_file.items() if key not in renamed]
-    source = source.with_context([*own, *mapping.columns, *mapping.constants])
+    amounts = [name for name, rule in mapping.columns.items() if rule.unit or rule.scale != 1]
+    source = source.with_context([*own, *mapping.columns, *mapping.constants], amounts)
     rules, missing, constants = {}, [], {}
     for column in source.inputs:
         rule = mapping.columns.get(column.name, ColumnRule())

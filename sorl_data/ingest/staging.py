@@ -1,7 +1,7 @@
 """The lake's data files: written a day to a file with few rows in memory, and read back."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import date
 from itertools import count
 from pathlib import Path
@@ -16,6 +16,8 @@ from sorl_data.lake.transactions import DataFile
 
 ROWS_PER_FILE = 1_000_000
 _BYTES_HELD = 400 << 20
+# A number that loses nothing as a DOUBLE. 007 is not one, nor is an id of more than 15 digits.
+_PLAIN_NUMBER = r"^-?(0|[1-9]\d{0,14})(\.\d+)?([eE][+-]\d\d?)?$"
 
 
 class Stage:
@@ -71,6 +73,15 @@ def stored_schema(table: Contract) -> dict[str, pl.DataType]:
         for name, column in table.columns.items()
         if not (table.by_day and name == "day")
     }
+
+
+def context_kinds(rows: pl.DataFrame, table: Contract, known: Mapping[str, str]) -> dict[str, str]:
+    """Whether each context column stored as text holds `number`s or `text`, given `rows` too."""
+    kinds = dict(known)
+    for name in table.context if table.context_type == "text" else ():
+        if kinds.get(name) != "text" and (values := rows[name].drop_nulls().unique()).len():
+            kinds[name] = "number" if values.str.contains(_PLAIN_NUMBER).all() else "text"
+    return kinds
 
 
 def read_stored(path: Path, table: Contract, columns: list[str] | None = None) -> pl.DataFrame:

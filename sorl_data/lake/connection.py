@@ -13,6 +13,7 @@ from sorl_data.workspace import Workspace
 
 # DuckDB asks for at least 125 MB a thread, and by default starts one for every core.
 _MEGABYTES_PER_THREAD = 150
+_DAY_OF_FILE = "right(parse_path(filename)[-2], 10)::DATE"
 
 
 def connect(workspace: Workspace) -> duckdb.DuckDBPyConnection:
@@ -51,20 +52,18 @@ def create_view(
         for path in files
     ]
     # A view takes no bound parameters, so its text is assembled here.
-    query = "SELECT {} WHERE false".format(
-        ", ".join(
-            f"NULL::{column.sql_type} AS {_identifier(column.name)}"
-            for column in contract.columns.values()
-        )
-    )
+    types = {_identifier(name): column.sql_type for name, column in contract.columns.items()}
+    rows = f"SELECT {', '.join(f'NULL::{type} AS {name}' for name, type in types.items())} LIMIT 0"
     if paths:
-        options = "hive_types = {'day': DATE}" if contract.by_day else "hive_partitioning = false"
-        if contract.context_prefix:
-            files = f"read_parquet([{', '.join(paths)}], {options}, union_by_name = true)"
-            query += f" UNION ALL BY NAME FROM {files}"
-        else:
-            columns = ", ".join(map(_identifier, contract.columns))
-            query = f"SELECT {columns} FROM read_parquet([{', '.join(paths)}], {options})"
+        # Hive partitioning would also take columns from the folders above the workspace.
+        day = f", {_DAY_OF_FILE} AS day" if contract.by_day else ""
+        # A file written before a column existed lacks it, and reads it as null.
+        rows = (
+            f"({rows}) UNION ALL BY NAME SELECT *{day} FROM read_parquet([{', '.join(paths)}], "
+            "hive_partitioning = false, union_by_name = true, filename = true)"
+        )
+    columns = ", ".join(f"{name}::{type} AS {name}" for name, type in types.items())
+    query = f"SELECT {columns} FROM ({rows})"
     try:
         connection.execute(f"CREATE OR REPLACE VIEW {_identifier(snapshot.table)} AS {query}")
     except (duckdb.IOException, duckdb.InvalidInputException) as error:

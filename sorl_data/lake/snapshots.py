@@ -1,5 +1,6 @@
 """A table as it stood at one version."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
@@ -12,6 +13,9 @@ from sorl_data.errors import SorlError
 from sorl_data.lake.layout import journal_path, read_record, timezone_path
 from sorl_data.workspace import Workspace
 
+KIND = "sorl.kind"
+"""The key of a Delta column's metadata that holds its kind."""
+
 
 @dataclass(frozen=True)
 class Snapshot:
@@ -21,11 +25,14 @@ class Snapshot:
     files_by_day: dict[date | None, list[Path]]
     """Files are immutable and uniquely named. A table not cut by day has them under None."""
     stored_columns: tuple[str, ...] = field(default=(), repr=False)
+    kinds: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """`number` or `text`, for each context column that is stored as text and has a value."""
 
     @property
     def contract(self) -> Contract:
-        """The table's contract, with the context columns delivered so far."""
-        return contract(self.table).with_context(self.stored_columns)
+        """The table's contract, with the context columns delivered so far, as they read."""
+        numbers = [name for name, kind in self.kinds.items() if kind == "number"]
+        return contract(self.table).with_context(self.stored_columns, numbers)
 
 
 def snapshot(workspace: Workspace, table: str, version: int | None = None) -> Snapshot:
@@ -47,7 +54,7 @@ def snapshot(workspace: Workspace, table: str, version: int | None = None) -> Sn
         day = date.fromisoformat(path.parent.name.removeprefix("day=")) if by_day else None
         files_by_day.setdefault(day, []).append(path)
     columns = tuple(column.name for column in delta.schema().fields)
-    return Snapshot(table, delta.version(), files_by_day, columns)
+    return Snapshot(table, delta.version(), files_by_day, columns, kinds_of(delta))
 
 
 def open_delta(folder: Path, version: int | None = None) -> DeltaTable | None:
@@ -63,6 +70,11 @@ def open_delta(folder: Path, version: int | None = None) -> DeltaTable | None:
 def file_names(delta: DeltaTable) -> list[str]:
     """Relative to the table's folder, so that a workspace can be moved."""
     return list(delta.get_add_actions().column("path").to_pylist())
+
+
+def kinds_of(delta: DeltaTable) -> dict[str, str]:
+    fields = delta.schema().fields
+    return {column.name: column.metadata[KIND] for column in fields if KIND in column.metadata}
 
 
 def _check_timezone(workspace: Workspace) -> None:

@@ -12,7 +12,7 @@ import os
 import re
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date
@@ -27,7 +27,7 @@ from deltalake.transaction import AddAction, RemoveAction
 from sorl_data.contracts import Column, Contract, contract
 from sorl_data.errors import RetryableError, SorlError
 from sorl_data.lake.layout import FORMAT_VERSION, journal_path, read_record, timezone_path
-from sorl_data.lake.snapshots import file_names, open_delta, snapshot
+from sorl_data.lake.snapshots import KIND, file_names, kinds_of, open_delta, snapshot
 from sorl_data.storage.files import write_json
 from sorl_data.workspace import Workspace
 
@@ -53,7 +53,13 @@ class Transaction:
         self._tables: dict[str, dict[str, Any]] = {}
         self.staging = _staging(workspace)
 
-    def change(self, table: Contract, add: list[DataFile], remove: list[Path]) -> None:
+    def change(
+        self,
+        table: Contract,
+        add: list[DataFile],
+        remove: list[Path],
+        kinds: Mapping[str, str] | None = None,
+    ) -> None:
         if not add and not remove:
             return
         folder = self._workspace.lake / table.name
@@ -62,6 +68,7 @@ class Transaction:
         self._tables[table.name] = {
             "version_before": snapshot(self._workspace, table.name).version,
             "columns": list(table.columns),
+            "kinds": dict(kinds or {}),
             "add": {
                 (f"day={file.day}/" if table.by_day else "") + file.path.name: file.rows
                 for file in add
@@ -137,6 +144,8 @@ def _apply(workspace: Workspace, table: Contract, change: dict[str, Any]) -> Non
         _flush(parent)
 
     delta = _with_columns(folder, table)
+    for name, kind in change.get("kinds", {}).items() - kinds_of(delta).items():
+        delta.alter.set_column_metadata(name, {KIND: kind})
     present = set(file_names(delta))
     now = time.time_ns() // 1_000_000
     actions: list[AddAction | RemoveAction] = [

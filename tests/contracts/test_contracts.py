@@ -18,6 +18,8 @@ def budgets(*values):
         budget="budget",
         cpa_target=pl.lit(None, pl.Float64),
         auction_type=pl.lit(None, pl.String),
+        roas_target=pl.lit(None, pl.Float64),
+        max_bid=pl.lit(None, pl.Float64),
     )
 
 
@@ -49,5 +51,5 @@ def test_a_wrong_type_does_not_pass():
 
 
 def test_an_unknown_table_is_named():
-    with pytest.raises(SorlError, match="no table 'bids'"):
-        contract("bids")
+    with pytest.raises(SorlError, match="no table 'clicks'"):
+        contract("clicks")

@@ -45,12 +45,13 @@ def test_a_view_can_hold_some_days_of_an_old_version(workspace):
         ).fetchall() == [("i0", 0)]
 
 
-@pytest.mark.parametrize("name", ['it\'s a "b"', "a[1]*?{x}", "100% #1 é"])
+@pytest.mark.parametrize("name", ['it\'s a "b"', "a[1]*?{x}", "100% #1 é", "campaign_id=9/day=x"])
 def test_any_folder_name_will_do_and_a_workspace_can_move(tmp_path, name):
     workspace = Workspace.open(tmp_path / name)
     deliver(workspace, TWO_DAYS)
     deliver(workspace, log(row(0, conversions=1)))
     assert column(workspace, "conversions") == [1, 0]
+    assert column(workspace, "campaign_id") == ["007", "007"]
     shutil.move(workspace.root, tmp_path / "moved")
     assert column(Workspace.open(tmp_path / "moved"), "conversions") == [1, 0]
 

@@ -1,0 +1,43 @@
+"""The user's own columns."""
+
+from tests.ingest.logs import HEADER, column, deliver, log, query, row, write
+
+
+def with_columns(names, *cells, first=0):
+    lines = [f"{row(first + number)},{cell}" for number, cell in enumerate(cells)]
+    return "\n".join([f"{HEADER},{names}", *lines]) + "\n"
+
+
+def test_context_is_text_or_number_and_null_in_rows_from_before(workspace):
+    deliver(workspace, log(row(9)))
+    deliver(workspace, with_columns("x_exchange,x_age,x_zip,floor", "adx,31,007,0.1", ",2.5,10,"))
+    assert query(
+        workspace, "SELECT x_exchange, x_age, x_zip, floor FROM impressions ORDER BY ts"
+    ) == [
+        ("adx", 31, "007", 0.1),
+        (None, 2.5, "10", None),
+        (None, None, None, None),
+    ]
+
+
+def test_a_column_of_numbers_becomes_text_with_nothing_lost(workspace):
+    deliver(workspace, with_columns("x_slot", "1", "2.50"))
+    assert column(workspace, "x_slot") == [1, 2.5]
+    deliver(workspace, with_columns("x_slot", "top", first=2))
+    deliver(workspace, with_columns("x_slot", "3", first=3))
+    assert column(workspace, "x_slot") == ["1", "2.50", "top", "3"]
+
+
+def test_a_mapping_scales_a_context_column(workspace, tmp_path):
+    mapping = write(tmp_path / "m.toml", '[columns]\nx_share = { from = "pct", unit = "percent" }')
+    deliver(workspace, with_columns("pct", "50", "0.001"), format=mapping)
+    assert column(workspace, "x_share") == [0.5, 1e-5]
+
+
+def test_context_added_to_rows_without_ids_does_not_double_them(workspace):
+    bare = row(0, impression_id="")
+    deliver(workspace, log(bare))
+    deliver(workspace, f"{HEADER},x_geo,auction_type\n{bare},de,first_price\n")
+    assert query(workspace, "SELECT x_geo, auction_type FROM impressions") == [
+        ("de", "first_price")
+    ]
