@@ -72,7 +72,7 @@ def create_app(
 
     app = FastAPI(title="sorl-data", version=__version__, lifespan=lifespan, redoc_url=None)
     app.add_middleware(Guard, token=token, max_body_mb=settings.max_body_mb)
-    app.add_middleware(Timed, metrics=service.metrics, routes=("/decide", "/decide_many"))
+    app.add_middleware(Timed, metrics=service.metrics)
     for kind in (RequestValidationError, RequestError, RetryableError):
         app.add_exception_handler(kind, _refuse)
     # The guard checks the token. This only tells OpenAPI of it.
@@ -82,15 +82,14 @@ def create_app(
     @app.post("/decide", dependencies=secured, responses=refusals)
     async def decide(request: DecisionRequest, record: Record = True) -> Answer:
         """The multiplier for one campaign's next step."""
-        return Answer.model_validate(service.decide([request], record)[0])
+        return service.decide([request], record)[0]
 
     @app.post("/decide_many", dependencies=secured, responses=refusals)
     def decide_many(batch: BatchRequest, record: Record = True) -> BatchAnswer:
         """Decisions in the order of the requests. One bad request refuses them all."""
         if len(batch.requests) > settings.max_batch:
             raise HTTPException(413, f"A batch may hold {settings.max_batch} requests.")
-        decisions = service.decide(batch.requests, record)
-        return BatchAnswer(decisions=[Answer.model_validate(decision) for decision in decisions])
+        return BatchAnswer(decisions=service.decide(batch.requests, record))
 
     @app.get("/health")
     async def health() -> Health:

@@ -4,8 +4,9 @@ import logging
 from pathlib import Path
 from typing import Protocol
 
-from sorl_data.serving import Policy, Rollout, load, load_rollout
+from sorl_data.serving import Policy, Rollout, load_rollout
 from sorl_data.serving.artifact import revision_of
+from sorl_data.serving.routing import read_champion
 
 logger = logging.getLogger(__name__)
 
@@ -16,7 +17,8 @@ class Source(Protocol):
 
     def rollout(self) -> Rollout: ...
 
-    def champion(self) -> Policy: ...
+    def champion(self) -> Policy | None:
+        """The champion alone, or None if that is the incumbent."""
 
 
 class FolderSource:
@@ -29,8 +31,8 @@ class FolderSource:
     def rollout(self) -> Rollout:
         return load_rollout(self._folder)
 
-    def champion(self) -> Policy:
-        return load(self._folder)
+    def champion(self) -> Policy | None:
+        return read_champion(self._folder)[1]
 
 
 class Follower:
@@ -57,7 +59,7 @@ class Follower:
                 logger.warning(f"{error} Still serving {self._summary()}.")
             self.problem = str(error)
 
-    def _best_champion(self) -> Policy:
+    def _best_champion(self) -> Policy | None:
         """A damaged canary must not hold back a rollback, nor may a withdrawn one bid on."""
         try:
             return self._source.champion()
@@ -65,8 +67,12 @@ class Follower:
             return self.rollout.champion
 
     def _summary(self) -> str:
-        champion, canary = self.rollout.champion, self.rollout.canary
-        if canary is None:
-            return champion.policy_id
-        share = f"{self.rollout.canary_share:.0%} of campaigns"
-        return f"{champion.policy_id}, and the canary {canary.policy_id} on {share}"
+        champion, canary, shadow = self.rollout.champion, self.rollout.canary, self.rollout.shadow
+        parts = [champion.policy_id if champion else "no champion (your own bidder bids)"]
+        if canary:
+            parts += [
+                f"the canary {canary.policy_id} on {self.rollout.canary_share:.0%} of campaigns"
+            ]
+        if shadow:
+            parts += [f"{shadow.policy_id} in shadow"]
+        return ", and ".join(parts)

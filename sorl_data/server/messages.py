@@ -72,17 +72,19 @@ class BatchRequest(_Body):
 class Answer(BaseModel):
     model_config = ConfigDict(from_attributes=True, use_attribute_docstrings=True)
 
-    multiplier: float
+    mine: bool = True
+    """False where your own bidder is to bid. Every field that would guide a bid is then null."""
+    multiplier: float | None = None
     """Bid this times the value."""
-    policy_id: str
+    policy_id: str | None = None
     """Tag the step's impressions with this."""
     campaign_id: str
     day: date
     step: int
-    money_left: float
-    planned_multiplier: float
+    money_left: float | None = None
+    planned_multiplier: float | None = None
     """Before exploration."""
-    density: float | None
+    density: float | None = None
     """Of the exploring draw, if there was one."""
 
 
@@ -91,11 +93,15 @@ class BatchAnswer(BaseModel):
 
 
 class Health(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
     status: Literal["ok", "degraded", "failing"]
-    policy_id: str
+    policy_id: str | None
+    """The champion. Null while that is your own bidder."""
     canary_id: str | None
     canary_share: float
-    steps_per_day: int
+    shadow_id: str | None
+    steps_per_day: int | None
     problem: str | None
 
 

@@ -10,9 +10,9 @@ from pathlib import Path
 from sorl_data.errors import RetryableError
 from sorl_data.server.following import Follower, Source
 from sorl_data.server.journal import Journal
-from sorl_data.server.messages import DecisionRequest, Health
+from sorl_data.server.messages import Answer, DecisionRequest, Health
 from sorl_data.server.metrics import Metrics
-from sorl_data.serving import Decision, Policy
+from sorl_data.serving import Decision, Policy, Rollout
 from sorl_data.settings.serving import ServingSettings
 
 logger = logging.getLogger(__name__)
@@ -26,29 +26,35 @@ class Service:
         self._recording_problem: str | None = None
         self.metrics = Metrics(self._follower)
 
-    def decide(self, requests: Sequence[DecisionRequest], record: bool) -> list[Decision]:
+    def decide(self, requests: Sequence[DecisionRequest], record: bool) -> list[Answer]:
         rollout = self._follower.rollout  # Read once, so that a batch never straddles a change.
-        policies = [rollout.policy_for(request.campaign_id) for request in requests]
+        bidders = [rollout.policy_for(request.campaign_id) for request in requests]
         groups: dict[tuple[Policy, bool], list[int]] = defaultdict(list)
-        for position, (policy, request) in enumerate(zip(policies, requests, strict=True)):
-            groups[policy, request.explore].append(position)
+        for position, (bidder, request) in enumerate(zip(bidders, requests, strict=True)):
+            if bidder:
+                groups[bidder, request.explore].append(position)
+            elif rollout.shadow:
+                groups[rollout.shadow, False].append(position)
         decided: dict[int, Decision] = {}
         for (policy, explore), positions in groups.items():
             group = _decide(policy, [requests[position] for position in positions], explore)
             decided.update(zip(positions, group, strict=True))
-        decisions = [decided[position] for position in range(len(requests))]
-        if record and decisions:
-            self._record(decisions, policies)
-        return decisions
+        if record and decided:
+            self._record([decided[position] for position in sorted(decided)], rollout)
+        return [
+            Answer.model_validate(decided[position]) if bidder else _not_mine(request)
+            for position, (bidder, request) in enumerate(zip(bidders, requests, strict=True))
+        ]
 
     def health(self) -> Health:
         rollout, stale = self._follower.rollout, self._follower.problem
         return Health(
             status="failing" if self._recording_problem else "degraded" if stale else "ok",
-            policy_id=rollout.champion.policy_id,
+            policy_id=rollout.champion.policy_id if rollout.champion else None,
             canary_id=rollout.canary.policy_id if rollout.canary else None,
             canary_share=rollout.canary_share,
-            steps_per_day=rollout.champion.steps_per_day,
+            shadow_id=rollout.shadow.policy_id if rollout.shadow else None,
+            steps_per_day=next((policy.steps_per_day for policy in rollout.policies), None),
             problem=self._recording_problem or stale,
         )
 
@@ -71,13 +77,15 @@ class Service:
             thread.join()
             self._sync()
 
-    def _record(self, decisions: list[Decision], policies: list[Policy]) -> None:
+    def _record(self, decisions: list[Decision], rollout: Rollout) -> None:
         try:
             self._journal.append(decisions)
         except OSError as error:
             raise RetryableError(self._note_recording_problem(error)) from None
         self._recording_problem = None
-        for policy, decision in zip(policies, decisions, strict=True):
+        live = {policy.policy_id: policy for policy in rollout.policies}
+        for decision in decisions:
+            policy = live[decision.policy_id]
             self.metrics.decisions.labels(policy.policy_id).inc()
             if not policy.knows(decision.campaign_id):
                 self.metrics.cold_starts.inc()
@@ -94,6 +102,11 @@ class Service:
             logger.error(problem)
         self._recording_problem = problem
         return problem
+
+
+def _not_mine(request: DecisionRequest) -> Answer:
+    step = len(request.history)
+    return Answer(mine=False, campaign_id=request.campaign_id, day=request.day, step=step)
 
 
 def _decide(policy: Policy, requests: list[DecisionRequest], explore: bool) -> list[Decision]:

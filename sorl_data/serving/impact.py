@@ -14,6 +14,7 @@ from sorl_data.core.impact_parameters import Parameters
 from sorl_data.core.impact_planner import plan, state_after
 from sorl_data.serving.artifact import read_artifact, unpack_arrays
 from sorl_data.serving.errors import ArtifactError, RequestError
+from sorl_data.storage.locations import local_path
 
 KIND = "impact"
 WEIGHTS = "impact.npz"
@@ -151,4 +152,4 @@ def read_parameters(folder: Path) -> tuple[Parameters, dict[str, Any]]:
 
 def load_impact(folder: str | Path) -> ImpactModel:
     """Opens an exported impact model, checking its format version and every file's checksum."""
-    return ImpactModel(*read_parameters(Path(folder)))
+    return ImpactModel(*read_parameters(local_path(folder, "The model's folder")))

@@ -16,11 +16,14 @@ from sorl_data.core.exploration import campaign_seed, seeded_uniform
 from sorl_data.core.profiles import Profiles
 from sorl_data.core.state import FEATURES, observe, read_state, remember
 from sorl_data.serving import requests
-from sorl_data.serving.artifact import read_artifact
+from sorl_data.serving.artifact import Artifact, read_artifact
 from sorl_data.serving.auctions import read_auctions
 from sorl_data.serving.decisions import Decision, Decisions
-from sorl_data.serving.errors import RequestError
+from sorl_data.serving.errors import ArtifactError, RequestError
 from sorl_data.serving.model import Model
+from sorl_data.storage.locations import local_path
+
+INCUMBENT_KIND = "incumbent"
 
 # A batch is worked in parts whose intermediate arrays stay in the processor's cache.
 _ROWS_AT_ONCE = 512
@@ -204,6 +207,23 @@ class Policy:
 
 
 def load(folder: str | Path) -> Policy:
-    """Opens an exported policy, checking its format version and every file's checksum."""
-    artifact = read_artifact(Path(folder))
+    """Opens an exported policy, checking its format version and every file's checksum.
+
+    Args:
+        folder: An export, or a serving folder, whose champion is then opened.
+
+    Raises:
+        ArtifactError: The policy is missing, damaged or of a later format, or the folder's
+            champion is the incumbent.
+    """
+    artifact = read_artifact(local_path(folder, "The policy's folder"))
+    if artifact.manifest.get("kind") == INCUMBENT_KIND:
+        raise ArtifactError(
+            f"{folder} has no champion policy: your own bidder is to bid. "
+            "`load_rollout` opens it, and says whether a canary takes any campaigns."
+        )
+    return policy_of(artifact)
+
+
+def policy_of(artifact: Artifact) -> Policy:
     return Policy(Model.from_artifact(artifact), artifact.manifest)

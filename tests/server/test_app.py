@@ -53,6 +53,11 @@ def wait_for_health(client, **expected):
     wait_until(lambda: expected.items() <= client.get("/health").json().items())
 
 
+def metrics_of(client):
+    families = text_string_to_metric_families(client.get("/metrics").text)
+    return {(s.name, *s.labels.values()): s.value for f in families for s in f.samples}
+
+
 def damage(folder):
     (path,) = folder.glob("weights-*")
     content = path.read_bytes()
@@ -79,8 +84,10 @@ def test_answers_and_records_equal_the_library_with_a_canary(workspace, ids, sta
     for answer, record, wanted in zip(
         batched + alone, records(workspace), expected * 2, strict=True
     ):
-        assert answer == pytest.approx({name: wanted[name] for name in answer})
-        assert answer.items() <= record.items()
+        assert answer["mine"]
+        recorded = {name: answer[name] for name in answer if name in wanted}
+        assert recorded == pytest.approx({name: wanted[name] for name in recorded})
+        assert recorded.items() <= record.items()
 
 
 def test_every_id_that_is_answered_reaches_the_table_once(workspace, start):
@@ -189,10 +196,12 @@ def test_a_restart_drops_the_half_line_of_a_killed_server(workspace, start):
 
 def test_metrics_and_the_schema(ids, start):
     client = start()
+    assert metrics_of(client)["sorl_decisions_total", ids[1]] == 0
+    assert metrics_of(client)["sorl_requests_total", "/decide_many", "503"] == 0
+    assert metrics_of(client)["sorl_request_seconds_count", "/decide"] == 0
     client.post("/decide_many", json={"requests": [GOOD, GOOD | {"campaign_id": "new"}]})
     client.post("/decide", json={})
-    families = text_string_to_metric_families(client.get("/metrics").text)
-    samples = {(s.name, *s.labels.values()): s.value for f in families for s in f.samples}
+    samples = metrics_of(client)
     assert samples["sorl_decisions_total", ids[1]] == 2
     assert samples["sorl_cold_starts_total",] == 1
     assert samples["sorl_requests_total", "/decide", "422"] == 1
