@@ -8,7 +8,13 @@ _WEEK = 7
 
 
 def plan_budget(
-    money_left: Floats, weekday: Ints, days_left: Ints, weekly_spend: Floats, daily_cap: Floats
+    money_left: Floats,
+    weekday: Ints,
+    days_left: Ints,
+    weekly_spend: Floats,
+    daily_cap: Floats,
+    spent_today: Floats | float = 0.0,
+    rest_of_today: Floats | float = 1.0,
 ) -> Floats:
     """Today's budget for each flight: its part of what is left, if one multiplier held to the end.
 
@@ -22,16 +28,23 @@ def plan_budget(
             multiplier. Only the proportions matter.
         daily_cap: The most that one day may spend; infinity for no cap. What the cap keeps a busy
             day from spending goes to the other days.
+        spent_today: What today has spent so far.
+        rest_of_today: What today has still to offer, as a share of a usual day of its weekday.
     """
-    days_until = (np.arange(_WEEK) - weekday[:, None]) % _WEEK
-    count = np.maximum((days_left[:, None] - days_until + _WEEK - 1) // _WEEK, 0)
-    weight = np.maximum(weekly_spend, TINY)
-    left = np.maximum(money_left, 0.0)[:, None]
-    cap = np.minimum(daily_cap[:, None], left)
+    # The first column is the rest of today. The others are the weekdays of the later days.
+    days_until = (np.arange(_WEEK) - weekday[:, None] - 1) % _WEEK + 1
+    later = np.maximum((days_left[:, None] - days_until + _WEEK - 1) // _WEEK, 0)
+    count = np.column_stack([np.ones(len(later)), later])
+    today = weekly_spend[days_until == _WEEK] * rest_of_today
+    weight = np.maximum(np.column_stack([today, weekly_spend]), TINY)
+    limit = np.minimum(daily_cap, np.maximum(money_left, 0.0))
+    spent = np.minimum(spent_today, limit)
+    left = (np.maximum(money_left, 0.0) - spent)[:, None]
+    cap = np.column_stack([limit - spent, *[limit] * _WEEK])
 
-    # Each pass caps the weekdays whose share is too large, and shares the rest among the others.
+    # Each pass caps the days whose share is too large, and shares the rest among the others.
     capped = np.zeros(count.shape, dtype=np.bool_)
-    for _ in range(_WEEK):
+    while True:
         free = left - (count * capped * cap).sum(axis=1, keepdims=True)
         free_weight = (count * ~capped * weight).sum(axis=1, keepdims=True)
         share = free * (weight / np.maximum(free_weight, TINY))
@@ -39,5 +52,5 @@ def plan_budget(
         if not over.any():
             break
         capped |= over
-    planned = np.where(capped, cap, np.minimum(share, cap))
-    return np.where(days_left > 0, planned[days_until == 0], 0.0)
+    planned = np.where(capped[:, 0], limit, np.minimum(spent + share[:, 0], limit))
+    return np.where(days_left > 0, planned, 0.0)

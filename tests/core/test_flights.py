@@ -10,8 +10,8 @@ BUSY_WEEKEND = [1, 1, 1, 1, 1, 2.5, 2.5]
 FRIDAY, SATURDAY = 4, 5
 
 
-def plan(left, weekday, days_left, weekly=EVEN, cap=np.inf):
-    arguments = float(left), weekday, days_left, weekly, float(cap)
+def plan(left, weekday, days_left, weekly=EVEN, cap=np.inf, spent=0.0, rest=1.0):
+    arguments = float(left), weekday, days_left, weekly, float(cap), spent, rest
     return plan_budget(*(np.array([argument]) for argument in arguments)).item()
 
 
@@ -24,6 +24,13 @@ def test_a_day_gets_its_weekday_share_of_what_is_left():
 def test_what_a_cap_takes_from_busy_days_goes_to_the_others():
     assert plan(600, FRIDAY, 3, BUSY_WEEKEND, cap=220) == pytest.approx(160)
     assert plan(900, FRIDAY, 3, BUSY_WEEKEND, cap=220) == 220
+
+
+def test_a_day_that_offers_more_than_usual_gets_more_up_to_the_cap():
+    assert plan(300, FRIDAY, 3, spent=50, rest=0.5) == pytest.approx(100)
+    assert plan(300, FRIDAY, 3, spent=60, rest=1.0) == pytest.approx(140)
+    assert plan(300, FRIDAY, 3, cap=120, spent=60, rest=1.0) == 120
+    assert plan(300, FRIDAY, 3, cap=120, spent=130, rest=1.0) == 120
 
 
 def test_a_flight_that_is_over_or_overspent_gets_nothing():
