@@ -14,6 +14,7 @@ import numpy as np
 from sorl_data.cli.app import Output
 from sorl_data.cli.printing import print_rows
 from sorl_data.core.history import SPEND
+from sorl_data.core.terms import objective
 from sorl_data.ingest import ingest
 from sorl_data.nightly import run_night
 from sorl_data.registry import Registry, export
@@ -21,7 +22,7 @@ from sorl_data.replay import replay
 from sorl_data.replay.builder import build, lake_days
 from sorl_data.replay.episodes import load_batch, read_catalog
 from sorl_data.replay.exact import ExactReplay
-from sorl_data.replay.playing import cpa_score, play_multipliers
+from sorl_data.replay.playing import play_multipliers
 from sorl_data.serving import load
 from sorl_data.workspace import Workspace
 
@@ -61,7 +62,7 @@ def auctionnet(folder, files):
     exact = ExactReplay(*load_batch(catalog, workspace.settings.steps_per_day))
     column = exact.episodes.column
     at_target = play_multipliers(exact, np.arange(len(catalog)), column("cpa_target"))
-    logged = cpa_score(column("value"), column("spend"), column("cpa_target"))
+    logged = objective(column("value"), column("spend"), column("cpa_target"))
     for name, spend, score in [
         ("bid = CPA × pValue", at_target.total(SPEND).sum(), at_target.score.sum()),
         ("as logged", column("spend").sum(), logged.sum()),

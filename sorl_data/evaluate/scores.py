@@ -11,9 +11,10 @@ from sorl_data.core.arrays import TINY
 from sorl_data.core.history import AUCTIONS, SPEND, VALUE_WON
 from sorl_data.core.network import Network
 from sorl_data.core.profiles import Profiles
+from sorl_data.core.terms import objective
 from sorl_data.replay.corrected import CorrectedReplay, Response
 from sorl_data.replay.exact import CONVERSIONS
-from sorl_data.replay.playing import Played, actor_bidder, cpa_score, play
+from sorl_data.replay.playing import Played, actor_bidder, play
 from sorl_data.replay.window import Window
 from sorl_data.serving.model import Model
 
@@ -73,7 +74,7 @@ def logged_ratio(window: Window, days: list[date]) -> float | None:
         return None
     value, spend, target = episodes.select("value", "spend", "cpa_target").fill_null(0).to_numpy().T
     optimum = window.optima(episodes)["optimal_value"].to_numpy()
-    return float((cpa_score(value, spend, target) / optimum).mean())
+    return float((objective(value, spend, target) / optimum).mean())
 
 
 def _rows(replay: CorrectedReplay, played: Played, optima: pl.DataFrame) -> pl.DataFrame:

@@ -51,13 +51,15 @@ def fit_pid(days: Days) -> Network:
 
 def _best(days: Days, actors: list[Network]) -> Network:
     """Varied budgets and profiles keep the choice from resting on the luck of a few days."""
-    rows, profiles, budget = days.varied(_SEARCH_DAYS, np.random.default_rng(0))
+    rows, profiles, terms = days.varied(_SEARCH_DAYS, np.random.default_rng(0))
     each = np.tile(np.arange(_SEARCH_DAYS), len(actors))
     linear = np.repeat([actor.linear[:, 0] for actor in actors], _SEARCH_DAYS, axis=0)
 
     def all_at_once(state: State, profiles: Profiles, _: int) -> Floats:
         return log_multiplier_of((state.features * linear).sum(axis=1), state, profiles)
 
-    played = play_varied(days.replay, all_at_once, rows[each], profiles.take(each), budget[each])
+    played = play_varied(
+        days.replay, all_at_once, rows[each], profiles.take(each), terms.take(each)
+    )
     scores = played.score.reshape(len(actors), _SEARCH_DAYS)
     return actors[int((scores / (scores.max(axis=0) + TINY)).mean(axis=1).argmax())]

@@ -13,19 +13,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sorl_data.core.arrays import TINY, Floats, Ints
-from sorl_data.core.history import MULTIPLIER, SPEND, VALUE_WON
+from sorl_data.core.history import MULTIPLIER
 from sorl_data.core.network import Network
 from sorl_data.core.profiles import Profiles
 from sorl_data.core.state import (
     ACTION_LIMIT,
-    State,
-    advance,
-    empty_memory,
     log_multiplier_of,
-    observe,
 )
+from sorl_data.core.terms import Terms
 from sorl_data.replay.curves import CurveReplay
-from sorl_data.replay.playing import cpa_score
+from sorl_data.replay.walk import Walk
 
 _SPENT_OUT = 1e-3
 _BUDGET_SPREAD = 0.3
@@ -64,115 +61,95 @@ class Days:
     replay: CurveReplay
     profiles: Profiles
 
-    def varied(self, count: int, random: np.random.Generator) -> tuple[Ints, Profiles, Floats]:
-        """`count` episodes drawn at random, with a profile and a budget for each.
+    def varied(self, count: int, random: np.random.Generator) -> tuple[Ints, Profiles, Terms]:
+        """`count` episodes drawn at random, with a profile and terms for each.
 
         Budgets are drawn apart from the day. Otherwise money left tells of the day's luck, and a
         critic learns that having spent more is good.
         """
         rows = random.integers(len(self.replay.episodes), size=count)
-        budget = _budgets(self)[rows] * np.exp(random.normal(0, _BUDGET_SPREAD, count))
-        return rows, _mistaken(self.profiles.take(rows), random), budget
+        terms = _terms(self).take(rows)
+        budget = terms.budget * np.exp(random.normal(0, _BUDGET_SPREAD, count))
+        return rows, _mistaken(self.profiles.take(rows), random), terms._replace(budget=budget)
 
 
-class _Walk:
-    """Campaign-days in progress, which can try a step without taking it."""
+class _Rewards:
+    """Turns the steps that are tried from a walk into transitions, with their rewards."""
 
-    def __init__(
-        self, replay: CurveReplay, rows: Ints, profiles: Profiles, budget: Floats, shaped: bool
-    ) -> None:
-        self.replay, self.rows, self.profiles, self.budget = replay, rows, profiles, budget
-        self._shaped = shaped
-        self._target = replay.episodes.column("cpa_target")[rows]
-        self.spread = np.minimum(_SPEND_SPREAD_OF_TRIALS / profiles.elasticity, 0.3)
-        self.step = 0
-        self._memory = empty_memory(len(rows))
-        self._spent, self._won = np.zeros(len(rows)), np.zeros(len(rows))
-        self.state = observe(self._memory, 0, budget, self._target, profiles)
-        self._optimum = self._hindsight = self._best(0, self._spent, self._won) + TINY
+    def __init__(self, replay: CurveReplay, rows: Ints, start: Walk, shaped: bool) -> None:
+        self._replay, self._rows, self._shaped = replay, rows, shaped
+        self.spread = np.minimum(_SPEND_SPREAD_OF_TRIALS / start.profiles.elasticity, 0.3)
+        self._optimum = self._best(start) + TINY
 
-    def replayed(self, log_multiplier: Floats) -> Floats:
-        return self.replay.step(self.rows, self.step, np.exp(log_multiplier), self.state.money_left)
+    def replayed(self, walk: Walk, log_multiplier: Floats) -> Floats:
+        multiplier = np.exp(log_multiplier)
+        return self._replay.step(self._rows, walk.step, multiplier, walk.state.money_left)
 
-    def attempt(self, stats: Floats, behaviour: Floats) -> tuple[Transitions, NDArray[np.bool_]]:
-        """The transitions that `stats` make, and which are of a known campaign with money left."""
-        steps, after = self.profiles.steps, self.step + 1
+    def attempt(self, walk: Walk, stats: Floats, behaviour: Floats) -> Transitions:
+        """The transitions that `stats` would make from `walk`."""
+        steps, after = walk.profiles.steps, walk.after(stats)
         log_multiplier = np.log(stats[:, MULTIPLIER] + TINY)
-        spent, won = self._spent + stats[:, SPEND], self._won + stats[:, VALUE_WON]
-        done = (after == steps) | (spent >= (1 - _SPENT_OUT) * self.budget)
+        done = (after.step == steps) | (after.spent >= (1 - _SPENT_OUT) * walk.terms.budget)
+        hindsight = self._best(walk) if walk.step else self._optimum
         if self._shaped:
-            gained = self._best(after, spent, won) - self._hindsight
+            gained = self._best(after) - hindsight
         else:
             # Less an even share of the optimum, so that Q needs no large offset.
-            even_share = np.where(done, steps - self.step, 1) * self._optimum / steps
-            gained = self._score(spent, won) - self._score(self._spent, self._won) - even_share
-        memory = advance(self._memory, stats, self.profiles, self.step)
-        next_state = self._observe(memory, after)
-
-        held_spend, held_value = self.replay.held_finish(
-            self.rows, after, log_multiplier, next_state.money_left
+            even_share = np.where(done, steps - walk.step, 1) * self._optimum / steps
+            gained = after.score - walk.score - even_share
+        held_spend, held_value = self._replay.held_finish(
+            self._rows, after.step, log_multiplier, after.state.money_left
         )
-        held = self._score(spent + held_spend, won + held_value) - self._hindsight
-        at_stake = self._optimum * max(1 - self.step / steps, 0.1)
-        action = log_multiplier - self.state.anchor
-        transitions = Transitions(
-            self.state.features,
-            action,
-            behaviour - self.state.anchor,
+        held = walk.terms.score(after.won + held_value, after.spent + held_spend) - hindsight
+        at_stake = self._optimum * max(1 - walk.step / steps, 0.1)
+        return Transitions(
+            walk.state.features,
+            log_multiplier - walk.state.anchor,
+            behaviour - walk.state.anchor,
             gained * steps / self._optimum,
-            next_state.features,
+            after.state.features,
             done.astype(np.float64),
             held / at_stake,
             self.spread,
         )
-        has_money = self.state.money_left > _SPENT_OUT * self.budget
-        return transitions, has_money & (self.profiles.known > 0)
 
-    def attempt_both_ways(self, planned: Floats, distance: Floats) -> Transitions:
+    def attempt_both_ways(self, walk: Walk, planned: Floats, distance: Floats) -> Transitions:
         """In pairs of rows: `distance` above `planned`, and as far below it.
 
         They may pass the action's limit. An actor that is stuck there could not otherwise learn.
         """
-        above, usable = self.attempt(self.replayed(planned + distance), planned)
-        below, _ = self.attempt(self.replayed(planned - distance), planned)
-        kept = np.flatnonzero(usable)
+        above, below = (
+            self.attempt(walk, self.replayed(walk, tried), planned)
+            for tried in (planned + distance, planned - distance)
+        )
+        kept = np.flatnonzero(_usable(walk))
         return Transitions.join([above, below]).take(np.ravel(kept[:, None] + [0, len(planned)]))
 
-    def take(self, stats: Floats) -> None:
-        self._memory = advance(self._memory, stats, self.profiles, self.step)
-        self._spent, self._won = self._spent + stats[:, SPEND], self._won + stats[:, VALUE_WON]
-        self.step += 1
-        self.state = self._observe(self._memory, self.step)
-        self._hindsight = self._best(self.step, self._spent, self._won)
+    def _best(self, walk: Walk) -> Floats:
+        left = np.maximum(walk.terms.budget - walk.spent, 0)
+        return self._replay.best_finish(self._rows, walk.step, left, walk.spent, walk.won)
 
-    def _observe(self, memory: Floats, step: int) -> State:
-        # The state after the last step is never acted on, so the last step's stands in for it.
-        step = min(step, self.profiles.steps - 1)
-        return observe(memory, step, self.budget, self._target, self.profiles)
 
-    def _score(self, spent: Floats, won: Floats) -> Floats:
-        return cpa_score(won, spent, self._target)
-
-    def _best(self, step: int, spent: Floats, won: Floats) -> Floats:
-        left = np.maximum(self.budget - spent, 0)
-        return self.replay.best_finish(self.rows, step, left, spent, won)
+def _usable(walk: Walk) -> NDArray[np.bool_]:
+    """Which rows are of a known campaign with money left."""
+    return (walk.state.money_left > _SPENT_OUT * walk.terms.budget) & (walk.profiles.known > 0)
 
 
 def logged_transitions(days: Days, shaped: bool) -> Transitions:
     """What the behaviour policies really did and won, oldest day first within each step."""
     episodes = days.replay.episodes
-    walk = _Walk(days.replay, np.arange(len(episodes)), days.profiles, _budgets(days), shaped)
+    walk = Walk.start(_terms(days), days.profiles)
+    rewards = _Rewards(days.replay, np.arange(len(episodes)), walk, shaped)
     logged, behaviour = map(_rounded, (episodes.logged, episodes.behaviour))
     parts = []
     for step in range(episodes.steps):
+        # A multiplier that the log does not show becomes 0, whose action is out of range.
         stats = logged[:, step].copy()
-        seen = np.isfinite(stats[:, MULTIPLIER])
-        stats[:, MULTIPLIER] = np.where(seen, stats[:, MULTIPLIER], np.exp(walk.state.anchor))
-        unseen_is_dropped = stats.copy()
-        unseen_is_dropped[~seen, MULTIPLIER] = 0
-        tried, usable = walk.attempt(unseen_is_dropped, np.log(behaviour[:, step] + TINY))
-        parts.append(tried.take(np.flatnonzero(usable & (np.abs(tried.action) <= ACTION_LIMIT))))
-        walk.take(stats)
+        stats[:, MULTIPLIER] = np.nan_to_num(stats[:, MULTIPLIER])
+        tried = rewards.attempt(walk, stats, np.log(behaviour[:, step] + TINY))
+        in_range = np.abs(tried.action) <= ACTION_LIMIT
+        parts.append(tried.take(np.flatnonzero(_usable(walk) & in_range)))
+        walk = walk.after_logged(logged[:, step])
     return Transitions.join(parts)
 
 
@@ -180,15 +157,17 @@ def replayed_transitions(
     days: Days, actor: Network, count: int, shaped: bool, random: np.random.Generator
 ) -> Transitions:
     """Plays `count` days near `actor`, trying several actions from every state on the way."""
-    walk = _Walk(days.replay, *days.varied(count, random), shaped)
+    rows, profiles, terms = days.varied(count, random)
+    walk = Walk.start(terms, profiles)
+    rewards = _Rewards(days.replay, rows, walk, shaped)
     drift = np.zeros(count)
     parts = []
     for _ in range(walk.profiles.steps):
         planned = log_multiplier_of(actor(walk.state.features)[:, 0], walk.state, walk.profiles)
-        distance = walk.spread * np.abs(random.normal(size=count))
-        parts += [walk.attempt_both_ways(planned, trial * distance) for trial in _TRIALS]
-        drift = 0.9 * drift + random.normal(0, 0.25, count) * walk.spread
-        walk.take(walk.replayed(planned + drift))
+        distance = rewards.spread * np.abs(random.normal(size=count))
+        parts += [rewards.attempt_both_ways(walk, planned, trial * distance) for trial in _TRIALS]
+        drift = 0.9 * drift + random.normal(0, 0.25, count) * rewards.spread
+        walk = walk.after(rewards.replayed(walk, planned + drift))
     return Transitions.join(parts)
 
 
@@ -220,8 +199,9 @@ def _mistaken(profiles: Profiles, random: np.random.Generator) -> Profiles:
     )
 
 
-def _budgets(days: Days) -> Floats:
-    return _rounded(days.replay.episodes.column("budget"))
+def _terms(days: Days) -> Terms:
+    terms = days.replay.episodes.terms
+    return terms._replace(budget=_rounded(terms.budget))
 
 
 def _rounded(sums: Floats) -> Floats:

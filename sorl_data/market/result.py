@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
+from sorl_data.core.terms import objective
 from sorl_data.errors import SorlError
 from sorl_data.market.auction import Floats
 from sorl_data.storage.files import write_atomically
@@ -30,9 +31,8 @@ _DECISION_TYPES: dict[str, Any] = {
 
 
 def score(value: Floats, spend: Floats, cpa_target: Floats) -> Floats:
-    """value × min(1, (target / CPA)²), with CPA = spend / value. A target of NaN means none."""
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return np.asarray(value * np.fmin(1.0, (cpa_target * value / spend) ** 2))
+    """The day's `objective`, where a target of NaN means none."""
+    return np.asarray(objective(value, spend, np.nan_to_num(cpa_target)))
 
 
 class Truth(NamedTuple):

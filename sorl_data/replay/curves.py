@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from sorl_data.compiled import compiled
 from sorl_data.core.arrays import TINY, Floats, Ints
 from sorl_data.core.history import AUCTIONS, MULTIPLIER, VALUE_OFFERED
+from sorl_data.core.terms import objective
 from sorl_data.replay import landscapes
 from sorl_data.replay.corrected import REACH, CorrectedReplay
 from sorl_data.replay.episodes import Episodes
@@ -21,6 +22,8 @@ from sorl_data.replay.exact import step_stats
 SHIFTS = 0.8 * np.sinh(np.linspace(-2.7, 2.7, 73))
 """The knots, in logs from the episode's best multiplier: 6% apart there, wider further out."""
 KNOTS = np.arange(len(SHIFTS), dtype=np.float64)
+
+_objective = compiled(objective)
 
 
 @dataclass(frozen=True)
@@ -90,7 +93,7 @@ class CurveReplay:
         self, rows: Ints, step: int, money_left: Floats, spent: Floats, won: Floats
     ) -> Floats:
         """The day's score if the best multiplier in hindsight is held from `step`."""
-        target = self.episodes.column("cpa_target")[rows]
+        target = self.episodes.terms.cpa_target[rows]
         return _best_finish(self.ahead, rows, step, money_left, spent, won, target)[0]
 
     @cached_property
@@ -101,7 +104,7 @@ class CurveReplay:
     def best_day(self, budget: Floats) -> Floats:
         """The log of each episode's best multiplier in hindsight."""
         rows, nothing = np.arange(len(budget)), np.zeros(len(budget))
-        ahead, target = self.whole_day[:, None], self.episodes.column("cpa_target")[rows]
+        ahead, target = self.whole_day[:, None], self.episodes.terms.cpa_target[rows]
         position = _best_finish(ahead, rows, 0, budget, nothing, nothing, target)[1]
         return self.log_centre + np.interp(position, KNOTS, SHIFTS)
 
@@ -129,9 +132,8 @@ def _best_finish(
                 slack = target[i] * (won[i] + value) - spent[i] - spend
                 crossing = min(max(slack / (cost - target[i] * gain), 0.0), affordable)
             for share in (crossing, affordable):
-                score, total = won[i] + value + share * gain, spent[i] + spend + share * cost
-                if target[i] > 0 and total > target[i] * score:
-                    score *= (target[i] * score / total) ** 2
+                total = spent[i] + spend + share * cost
+                score = _objective(won[i] + value + share * gain, total, target[i])
                 if score > scores[i]:
                     scores[i], positions[i] = score, knot - 1 + share
             if affordable < 1:

@@ -10,6 +10,7 @@ import polars as pl
 
 from sorl_data.core.arrays import Flags, Floats, Ints
 from sorl_data.core.history import MEAN_PRICE, MULTIPLIER, StepStats
+from sorl_data.core.terms import Terms
 from sorl_data.replay.landscapes import ARRIVAL_COLUMNS, Arrivals, Landscapes, arrange
 
 _BATCH_AUCTIONS = 1_500_000
@@ -44,6 +45,10 @@ class Episodes:
             numbers = self.table[name].cast(pl.Float64).fill_null(0)
             self._columns[name] = numbers.to_numpy(writable=True)
         return self._columns[name]
+
+    @property
+    def terms(self) -> Terms:
+        return Terms._make(map(self.column, Terms._fields))
 
     def take(self, rows: Ints) -> "Episodes":
         return Episodes(

@@ -9,16 +9,16 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from sorl_data.core.arrays import TINY, Floats
-from sorl_data.core.history import MULTIPLIER, SPEND, VALUE_WON
+from sorl_data.core.arrays import TINY
+from sorl_data.core.history import MULTIPLIER
 from sorl_data.core.profiles import Profiles
-from sorl_data.core.state import ACTION_LIMIT, FEATURES, advance, empty_memory, observe
+from sorl_data.core.state import ACTION_LIMIT, FEATURES
 from sorl_data.errors import NotEnoughDataError, SorlError
 from sorl_data.progress import track
 from sorl_data.replay.builder import build, lake_days
 from sorl_data.replay.episodes import Episodes, batch_tables, load_batch, read_catalog, read_steps
-from sorl_data.replay.playing import cpa_score
 from sorl_data.replay.totals import select_episodes
+from sorl_data.replay.walk import Walk
 from sorl_data.replay.window import Window
 from sorl_data.storage.files import write_atomically
 from sorl_data.storage.locations import local_path
@@ -76,16 +76,14 @@ def _arrays(episodes: Episodes, profiles: Profiles) -> dict[str, NDArray[Any]]:
     """A row for each row of the `transitions` table, an episode after another."""
     rows = read_steps(episodes.table, ("done", *_AS_LOGGED)).sort("row", "step")
     place = rows["row"].to_numpy(), rows["step"].to_numpy()
-    features, anchor = (array[place] for array in _states(episodes, profiles))
+    features, anchor, gain = (array[place] for array in _walked(episodes, profiles))
     multiplier = episodes.logged[..., MULTIPLIER][place]
     action = np.nan_to_num(np.log(multiplier + TINY) - anchor).clip(-ACTION_LIMIT, ACTION_LIMIT)
-    value, spend = (episodes.logged[..., column].cumsum(axis=1) for column in (VALUE_WON, SPEND))
-    score = cpa_score(value, spend, episodes.column("cpa_target")[:, None])
-    reward = np.diff(score, prepend=0) / episodes.column("optimal_value")[:, None]
+    reward = gain / episodes.column("optimal_value")[place[0]]
     return {
         "observations": features,
         "actions": action[:, None].astype(np.float32),
-        "rewards": reward[place].astype(np.float32),
+        "rewards": reward.astype(np.float32),
         "terminals": rows["done"].to_numpy().astype(np.float32),
         "multiplier": multiplier,
         "anchor": anchor,
@@ -93,20 +91,15 @@ def _arrays(episodes: Episodes, profiles: Profiles) -> dict[str, NDArray[Any]]:
     }
 
 
-def _states(episodes: Episodes, profiles: Profiles) -> tuple[NDArray[np.float32], Floats]:
-    """The features and the anchor at the start of every step."""
-    budget, cpa_target = episodes.column("budget"), episodes.column("cpa_target")
-    memory = empty_memory(len(episodes))
-    features, anchors = [], []
+def _walked(episodes: Episodes, profiles: Profiles) -> list[NDArray[Any]]:
+    """By episode and step: the features and anchor at its start, and the score that it adds."""
+    walk, steps = Walk.start(episodes.terms, profiles), []
     for step in range(episodes.steps):
-        state = observe(memory, step, budget, cpa_target, profiles)
-        features.append(state.features.astype(np.float32))
-        anchors.append(state.anchor)
-        stats = episodes.logged[:, step].copy()
-        unseen = np.isnan(stats[:, MULTIPLIER])
-        stats[unseen, MULTIPLIER] = np.exp(state.anchor[unseen])
-        memory = advance(memory, stats, profiles, step)
-    return np.stack(features, axis=1), np.stack(anchors, axis=1)
+        after = walk.after_logged(episodes.logged[:, step])
+        features = walk.state.features.astype(np.float32)
+        steps.append((features, walk.state.anchor, after.score - walk.score))
+        walk = after
+    return [np.stack(column, axis=1) for column in zip(*steps, strict=True)]
 
 
 def _without_objects(column: pl.Series) -> NDArray[Any]:

@@ -13,7 +13,6 @@ from sorl_data.core.history import AUCTIONS, MEAN_PRICE, VALUE_OFFERED
 from sorl_data.core.profiles import LOG_RANGE, Profiles
 from sorl_data.replay import landscapes
 from sorl_data.replay.curves import SHIFTS, CurveReplay
-from sorl_data.replay.playing import cpa_score
 
 _HALF_LIFE_DAYS = 7.0
 _SMOOTHING_SHARE_OF_DAY = 0.02
@@ -89,7 +88,7 @@ class DaySummaries:
         ]
         table = episodes.table.select("day", "campaign_id", "cpa_target").with_columns(
             log_best=log_best,
-            best_score=cpa_score(value, spend, episodes.column("cpa_target")),
+            best_score=episodes.terms.score(value, spend),
             overpays=overpays,
             log_spend=np.log(spend),
             wins=wins,

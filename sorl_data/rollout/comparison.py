@@ -12,7 +12,7 @@ import polars as pl
 from scipy.special import stdtrit
 
 from sorl_data.core.arrays import TINY, Floats
-from sorl_data.replay.playing import cpa_score
+from sorl_data.core.terms import objective
 from sorl_data.settings.rollout import RolloutSettings
 
 # Each metric is a measure, or one over another. The first decides; the others are for people.
@@ -138,7 +138,7 @@ def _indices(baseline: pl.DataFrame, live: pl.DataFrame) -> pl.DataFrame:
 
 
 def _totals(rows: pl.DataFrame, *kept: str) -> pl.DataFrame:
-    score = cpa_score(*(rows[name].to_numpy() for name in ("value", "spend", "cpa_target")))
+    score = objective(*(rows[name].to_numpy() for name in ("value", "spend", "cpa_target")))
     return (
         rows.with_columns(score=score)
         .group_by("campaign_id", *kept)

@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 from scipy.optimize import linprog
 
 from sorl_data.core.history import SPEND, VALUE_WON, WINS
+from sorl_data.core.terms import objective
 from sorl_data.replay.exact import CONVERSIONS
-from sorl_data.replay.playing import cpa_score, play_multipliers
+from sorl_data.replay.playing import play_multipliers
 from tests.logs import auction, budget, catalog_of, deliver, exact_replay, workspace_with
 
 STEPS = 4
@@ -140,7 +141,7 @@ def test_under_a_cpa_target_the_optimum_is_the_best_score_at_any_spend(world):
             continue
         most = min(terms["budget"], sum(row["market_price"] for row in rows))
         value, spend = np.array([solve(rows, terms, x) for x in np.linspace(0, most, 60)]).T
-        best = cpa_score(value, spend, np.full(60, terms["cpa_target"])).max()
+        best = objective(value, spend, np.full(60, terms["cpa_target"])).max()
         assert best - 1e-9 <= optimum <= best * 1.04 + 1e-9
         binding += optimum < 0.95 * value[-1]
     assert binding >= 2

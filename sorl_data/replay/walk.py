@@ -1,0 +1,57 @@
+"""Campaign-days in progress: the one way in which steps become states and transitions."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from sorl_data.core.arrays import Floats
+from sorl_data.core.history import MULTIPLIER, SPEND, VALUE_WON
+from sorl_data.core.profiles import Profiles
+from sorl_data.core.state import State, advance, empty_memory, observe
+from sorl_data.core.terms import Terms
+
+
+@dataclass(frozen=True)
+class Walk:
+    """Many campaign-days at the start of one step. It never changes, so a step can be tried."""
+
+    terms: Terms
+    profiles: Profiles
+    step: int
+    memory: Floats
+    spent: Floats
+    won: Floats
+
+    @classmethod
+    def start(cls, terms: Terms, profiles: Profiles) -> "Walk":
+        nothing = np.zeros(len(terms.budget))
+        return cls(terms, profiles, 0, empty_memory(len(nothing)), nothing, nothing)
+
+    @cached_property
+    def state(self) -> State:
+        # The state after the last step is never acted on, so it is read as the last step's.
+        step = min(self.step, self.profiles.steps - 1)
+        return observe(self.memory, step, self.terms.budget, self.terms.cpa_target, self.profiles)
+
+    @property
+    def score(self) -> Floats:
+        """The day's objective if it ended now."""
+        return self.terms.score(self.won, self.spent)
+
+    def after(self, stats: Floats) -> "Walk":
+        """The same days one step later, where the step went as `stats`, (rows, StepStats)."""
+        return replace(
+            self,
+            step=self.step + 1,
+            memory=advance(self.memory, stats, self.profiles, self.step),
+            spent=self.spent + stats[:, SPEND],
+            won=self.won + stats[:, VALUE_WON],
+        )
+
+    def after_logged(self, stats: Floats) -> "Walk":
+        """`after`, for a log. A step whose multiplier it does not show is taken at the anchor."""
+        stats = stats.copy()
+        unseen = np.isnan(stats[:, MULTIPLIER])
+        stats[unseen, MULTIPLIER] = np.exp(self.state.anchor[unseen])
+        return self.after(stats)
