@@ -1,0 +1,68 @@
+"""Tells from a log whether a first auction stage hides auctions from it.
+
+Behind a first stage, a higher multiplier brings more auctions into the log. A bidder sets each
+step's multiplier before that step's auctions arrive. So, once the time of day and the steps just
+before are allowed for, a change in the multiplier moves their number only through a first stage.
+This needs no exploration: a pacer's own corrections are enough.
+"""
+
+import numpy as np
+import polars as pl
+
+from sorl_data.core.arrays import Floats
+from sorl_data.replay.episodes import read_steps
+
+# Chosen by hand on the simulated market. There a reserve price alone gives an elasticity of 0.1 to
+# 0.2, and a first stage that passes 2 to 5 of 8 advertisers gives 0.8 to 2.
+_NEGLIGIBLE_ELASTICITY = 0.35
+_STANDARD_ERRORS = 2
+_LAGS = 3
+_MAX_EPISODES = 600
+_MIN_STEPS = 200
+
+
+def rules_out_first_stage(catalog: pl.DataFrame) -> bool:
+    """Whether these episodes show that the number of auctions does not depend on the multiplier."""
+    elasticity, error = volume_elasticity(catalog)
+    return abs(elasticity) + _STANDARD_ERRORS * error < _NEGLIGIBLE_ELASTICITY
+
+
+def volume_elasticity(catalog: pl.DataFrame) -> tuple[float, float]:
+    """The slope of log auctions in the log multiplier, and its standard error."""
+    rows = _lagged_steps(catalog) if len(catalog) else np.empty(0)
+    if len(rows) < _MIN_STEPS:
+        return 0.0, np.inf
+    now, earlier = rows[:, :2], rows[:, 2:]
+    auctions, multiplier = (now - earlier @ np.linalg.lstsq(earlier, now)[0]).T
+    variation = float(multiplier @ multiplier)
+    if variation < 1e-9:
+        return 0.0, np.inf
+    slope = float(multiplier @ auctions) / variation
+    return slope, float(np.linalg.norm(multiplier * (auctions - slope * multiplier))) / variation
+
+
+def _lagged_steps(catalog: pl.DataFrame) -> Floats:
+    """Log auctions and log multiplier at a step, then at the steps before, less their usual."""
+    episodes = catalog.gather_every(-(-len(catalog) // _MAX_EPISODES)).with_row_index("row")
+    steps = (
+        read_steps(episodes.drop("row"), ("campaign_id", "step", "auctions", "action"))
+        .join(episodes.select("row", "last_paid_step"), on="row")
+        # The step in which the money runs out is cut short, more often after a high multiplier.
+        .filter(pl.col("step") < pl.col("last_paid_step"))
+        .filter(pl.col("auctions") > 0, pl.col("action") > 0)
+        .sort("row", "step")
+    )
+    lagged = [
+        pl.col(name).log().shift(lag).alias(f"{name}_{lag}")
+        for lag in range(_LAGS + 1)
+        for name in ("auctions", "action")
+    ]
+    unbroken = (pl.col("row").diff(_LAGS) == 0) & (pl.col("step").diff(_LAGS) == _LAGS)
+    usual = "campaign_id", "step"
+    logs = pl.exclude(usual)
+    return (
+        steps.select(*usual, *lagged)
+        .filter(steps.select(unbroken).to_series())
+        .select(logs - logs.mean().over(usual))
+        .to_numpy()
+    )

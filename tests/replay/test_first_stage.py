@@ -1,0 +1,21 @@
+from sorl_data.ingest import ingest_inbox
+from sorl_data.replay.builder import build
+from sorl_data.replay.episodes import read_catalog
+from sorl_data.replay.first_stage import rules_out_first_stage, volume_elasticity
+from tests.conftest import small_market
+from tests.nightly.logs import day, deliver, new_workspace
+
+
+def test_a_pacers_log_rules_out_a_first_stage_once_it_is_long_enough(tmp_path):
+    market = small_market(campaigns=12, impressions_per_step=40, shortlist=1001)
+    workspace = new_workspace(tmp_path / "ws")
+    ingest_inbox(deliver(workspace, [day(n) for n in range(1, 7)], market=market))
+    catalog = read_catalog(build(workspace))
+    assert rules_out_first_stage(catalog)
+    assert not rules_out_first_stage(catalog.head(4))
+
+
+def test_a_pacers_log_shows_the_first_stage_that_there_is(trained_workspace):
+    catalog = read_catalog(build(trained_workspace))
+    assert volume_elasticity(catalog)[0] > 0.8
+    assert not rules_out_first_stage(catalog)
