@@ -39,7 +39,7 @@ class Bidder(Protocol):
     ) -> BidderDecision: ...
 
 
-class _PlainDecision(NamedTuple):
+class PlainDecision(NamedTuple):
     day: date
     campaign_id: str
     step: int
@@ -79,7 +79,7 @@ class FixedMultiplier:
         """The next step's multiplier. It ignores `roas_target`; the market applies `max_bid`."""
         left = max(budget - sum([step.spend for step in history]), 0.0)
         multiplier = self._next_multiplier(campaign_id, history, left, cpa_target)
-        return _PlainDecision(
+        return PlainDecision(
             day, campaign_id, len(history), self.policy_id, budget, left, multiplier
         )
 

@@ -5,7 +5,7 @@ from itertools import pairwise
 from sorl_data.errors import SorlError
 from sorl_data.research.lab import Lab
 from sorl_data.research.study import TRUE_SHARE, Finding
-from sorl_data.simulation.live import Outcome
+from sorl_data.simulation.fresh_days import Outcome
 
 # Mou et al. (NeurIPS 2022): BuyCnt over USCB's after their last iteration.
 _PAPER_GAIN = 0.0375

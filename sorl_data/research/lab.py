@@ -16,8 +16,9 @@ from sorl_data.replay.episodes import read_catalog
 from sorl_data.replay.window import Window
 from sorl_data.serving.model import Model
 from sorl_data.settings.learn import LearnSettings
-from sorl_data.simulation import Scenario, SimulatedNight, Simulation, simulate
-from sorl_data.simulation.live import FreshDays
+from sorl_data.simulation import Scenario, SimulatedNight, Simulation
+from sorl_data.simulation.fresh_days import FreshDays
+from sorl_data.simulation.nights import run_nights
 from sorl_data.simulation.profiling import with_profiles
 from sorl_data.storage.files import write_atomically
 from sorl_data.workspace import Workspace
@@ -31,9 +32,20 @@ _UNUSED_SETTINGS = {"memory_limit_mb", "ingest", "serving", "operations"}
 class Lab:
     """Its workspace lies inside the user's, and is named after its inputs, so studies share it."""
 
-    def __init__(self, parent: Workspace, scenario: Scenario, nights: int) -> None:
+    def __init__(
+        self,
+        parent: Workspace,
+        scenario: Scenario,
+        nights: int,
+        fresh: FreshDays | None = None,
+        label: str = "",
+    ) -> None:
+        """`fresh` gives a market of real auctions, and `label` then tells it from any other."""
         self.scenario, self.night_count, settings = scenario, nights, parent.settings
-        inputs = scenario.model_dump_json() + settings.model_dump_json(exclude=_UNUSED_SETTINGS)
+        self.fresh = fresh or FreshDays(scenario)
+        inputs = (
+            label + scenario.model_dump_json() + settings.model_dump_json(exclude=_UNUSED_SETTINGS)
+        )
         digest = hashlib.sha256(f"{version('sorl-data')}{inputs}".encode()).hexdigest()[:12]
         root = parent.root / "experiments" / f"seed-{scenario.seed}-{digest}"
         # Enough for `sorl sql` to read that workspace.
@@ -43,20 +55,16 @@ class Lab:
 
     @cached_property
     def simulation(self) -> Simulation:
-        return simulate(self.workspace, self.night_count, self.scenario, tolerance=0)
+        return run_nights(self.workspace, self.night_count, self.scenario, self.fresh, tolerance=0)
 
     @property
     def nights(self) -> list[SimulatedNight]:
         return self.simulation.nights[: self.night_count]
 
     @cached_property
-    def fresh(self) -> FreshDays:
-        return FreshDays(self.scenario)
-
-    @cached_property
     def safe(self) -> str:
         """The first night's safe policy."""
-        policy_id = self.nights[0].champion
+        policy_id = self.nights[0].candidate or self.nights[0].champion
         return Registry(self.workspace).manifest(policy_id)["parent"] or policy_id
 
     @cached_property

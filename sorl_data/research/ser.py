@@ -11,7 +11,6 @@ from sorl_data.research.study import Finding
 from sorl_data.serving import Policy
 from sorl_data.serving.model import Model
 from sorl_data.simulation.isolation import throwaway
-from sorl_data.simulation.nights import exploration_cost
 from sorl_data.simulation.profiling import logged_window
 
 _SIGMAS = (0.04, 0.08, 0.16, 0.32)
@@ -38,7 +37,7 @@ def _costs(lab: Lab, model: Model) -> list[Finding]:
         for series, temperature in temperatures.items():
             for sigma in _SIGMAS:
                 explorer = _exploring(replace(model, critic=critic), sigma, temperature)
-                cost = exploration_cost(lab.fresh, explorer, calm)
+                cost = 1 - lab.fresh.play(explorer, explore=True).share / calm.share
                 findings.append(Finding(f"Loss with a {quality} Q", series, f"σ {sigma}", cost))
     return findings
 

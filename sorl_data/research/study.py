@@ -70,14 +70,21 @@ def run_study(
     for number in range(seeds):
         logger.info(f"Market {number + 1} of {seeds}")
         lab = Lab(workspace, scenario.model_copy(update={"seed": scenario.seed + number}), nights)
-        name = "-".join(map(str, [measure.__name__, nights, *options.values()]))
-        stored = lab.workspace.reports / f"{name}.json"
-        if stored.exists():
-            logger.info(f"  Reusing its findings. To measure again, delete {lab.workspace.root}.")
-        else:
-            write_json(stored, measure(lab, **options))
-        findings += [Finding(*fields) for fields in json.loads(stored.read_bytes())]
+        findings += stored_findings(measure, lab, **options)
     return Study(findings)
+
+
+def stored_findings(
+    measure: Callable[..., list[Finding]], lab: Lab, **options: int
+) -> list[Finding]:
+    """`measure(lab, **options)`, from the lab's workspace if it was measured before."""
+    name = "-".join(map(str, [measure.__name__, lab.night_count, *options.values()]))
+    stored = lab.workspace.reports / f"{name}.json"
+    if stored.exists():
+        logger.info(f"  Reusing its findings. To measure again, delete {lab.workspace.root}.")
+    else:
+        write_json(stored, measure(lab, **options))
+    return [Finding(*fields) for fields in json.loads(stored.read_bytes())]
 
 
 def _summary(findings: list[Finding]) -> dict[str, Any]:

@@ -4,10 +4,8 @@ import numpy as np
 
 from sorl_data.core.arrays import Floats
 from sorl_data.core.network import Network
-from sorl_data.core.profiles import Profiles
-from sorl_data.core.state import State
 from sorl_data.serving.model import Model
-from sorl_data.simulation.live import FreshDays
+from sorl_data.simulation.fresh_days import FreshDays
 
 _MAX_FEATURES = 3
 _MIN_SCATTER = 1e-3
@@ -18,14 +16,7 @@ class Variants:
 
     def __init__(self, fresh: FreshDays, model: Model, random: np.random.Generator) -> None:
         self._actor, self._random = model.actor, random
-        seen = []
-
-        def watch(state: State, profiles: Profiles, _: int) -> Floats:
-            seen.append(state.features)
-            return model.plan(state, profiles)
-
-        fresh.play(model, watch)
-        features = np.concatenate(seen)
+        features = fresh.states(model)
         self._mean, scatter = features.mean(axis=0), features.std(axis=0)
         self._scale = (scatter > _MIN_SCATTER) / np.maximum(scatter, _MIN_SCATTER)
 

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from sorl_data.simulation.live import Outcome
+from sorl_data.simulation.fresh_days import Outcome
 
 _LINES = (
     ("true_value", "o-", "Champion, true value"),

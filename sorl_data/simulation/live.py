@@ -1,25 +1,23 @@
-"""Plays many campaign-days of the live market at once, to measure a policy's true value.
+"""Plays many campaign-days of a two-stage market at once, for studies that try many policies.
 
 `Market.run_day` gives the same results through `decide`, one call at a time.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from datetime import date
 from typing import NamedTuple
 
 import numpy as np
 
-from sorl_data.core.arrays import TINY, Floats, Ints
-from sorl_data.core.network import Network
+from sorl_data.core.arrays import Floats, Ints
 from sorl_data.core.profiles import Profiles
 from sorl_data.core.state import advance, empty_memory, observe
-from sorl_data.market import Bidder, Market, auction
+from sorl_data.errors import SorlError
+from sorl_data.market import Market, auction
 from sorl_data.market.auction import Conditions, Rules
 from sorl_data.market.result import score
 from sorl_data.market.two_stage import TwoStageWorld
 from sorl_data.replay import playing
-from sorl_data.serving.model import Model
-from sorl_data.simulation.scenario import Scenario
 
 _NO_LOG = np.empty((0, len(auction.LOG_COLUMNS)))
 
@@ -35,6 +33,8 @@ class LiveEpisodes(NamedTuple):
 
     @classmethod
     def of(cls, market: Market, episodes: Iterable[tuple[date, str]]) -> "LiveEpisodes":
+        if market.config.exchanges:
+            raise SorlError("This study needs a market with a first stage, not an open exchange.")
         world = TwoStageWorld(market.config, market.seed)
         places = [(day, world.campaign_ids.index(campaign)) for day, campaign in episodes]
         days = {day: world.conditions(day) for day in {day for day, _ in places}}
@@ -77,49 +77,3 @@ class LiveEpisodes(NamedTuple):
     def score(self, totals: Floats) -> Floats:
         target = np.where(self.cpa_target > 0, self.cpa_target, np.nan)
         return score(totals[:, auction.VALUE_WON], totals[:, auction.SPEND], target)
-
-
-class Outcome(NamedTuple):
-    """What a policy did on the fresh days."""
-
-    share: float
-    """Its score over the best single multiplier's, as a mean over campaign-days."""
-    conversions: float
-    revenue: float
-    spend: float
-
-
-class FreshDays:
-    """Days that no log holds. Every policy meets the same impressions on them."""
-
-    def __init__(self, scenario: Scenario) -> None:
-        self.market = market = Market(scenario.market, scenario.seed)
-        self._days = scenario.unlogged_days()
-        episodes = [(day, campaign) for day in self._days for campaign in market.campaign_ids]
-        self._live = LiveEpisodes.of(market, episodes)
-        self._campaigns = [campaign for _, campaign in episodes]
-
-    def play(self, model: Model, bidder: playing.Bidder | None = None) -> Outcome:
-        """`bidder`, by default the model's actor, with the model's campaign profiles."""
-        profiles = model.profiles.take(model.rows_of(self._campaigns))
-        totals = self._live.play(bidder or playing.actor_bidder(model.actor), profiles)
-        sums = totals[:, [auction.CONVERSIONS, auction.REVENUE, auction.SPEND]].T
-        return self._outcome(self._live.score(totals), list(sums))
-
-    def share(self, model: Model, actor: Network) -> float:
-        """Of another actor, with the model's campaign profiles."""
-        return self.play(model, playing.actor_bidder(actor)).share
-
-    def serve(self, bidder: Bidder) -> Outcome:
-        """Through `decide`, for a bidder that is not a network."""
-        days = [self.market.run_day(day, bidder, log=False) for day in self._days]
-        scores, *sums = (
-            np.concatenate([getattr(day, name) for day in days])
-            for name in ("score", "conversions", "revenue", "spend")
-        )
-        return self._outcome(scores, sums)
-
-    def _outcome(self, scores: Floats, sums: Sequence[Floats]) -> Outcome:
-        best = np.concatenate([self.market.best_single_multiplier(day).score for day in self._days])
-        share = (scores + TINY) / (best + TINY)
-        return Outcome(float(share.mean()), *(float(column.sum()) for column in sums))

@@ -7,23 +7,22 @@ from pathlib import Path
 
 import numpy as np
 
-from sorl_data.core.arrays import TINY, Floats
+from sorl_data.core.arrays import TINY
 from sorl_data.core.network import Network, advantages
-from sorl_data.core.profiles import Profiles
-from sorl_data.core.state import State
 from sorl_data.errors import SorlError
-from sorl_data.evaluate.safety import exploring_bidder
 from sorl_data.market import Bidder, Market
 from sorl_data.nightly import Night, read_nights, run_night
 from sorl_data.registry import Registry
 from sorl_data.registry.export import publish_to
+from sorl_data.serving import Policy
 from sorl_data.serving.model import Model
 from sorl_data.serving.routing import load_rollout
 from sorl_data.simulation.choice import choose_scenario
+from sorl_data.simulation.fresh_days import FreshDays, Outcome
 from sorl_data.simulation.isolation import claim, sealed, simulated_logs
-from sorl_data.simulation.live import FreshDays, Outcome
 from sorl_data.simulation.record import SimulatedNight, Simulation
 from sorl_data.simulation.scenario import Scenario
+from sorl_data.storage.locks import Lock
 from sorl_data.workspace import Workspace
 
 logger = logging.getLogger(__name__)
@@ -38,12 +37,32 @@ def simulate(
     scenario: Scenario | None = None,
     tolerance: float = TOLERANCE,
 ) -> Simulation:
-    """Goes on until the workspace has had `nights` nights, or Q changes by under `tolerance`."""
+    """Serves a day, runs its night and measures the champion, night after night.
+
+    Args:
+        workspace: An empty one, or one that this simulation has used.
+        nights: How many nights it should have had in all.
+        scenario: Default: the workspace's own, or the default market.
+        tolerance: It stops early once Q changes by under this share from night to night.
+
+    Returns:
+        Every night so far, with its true values.
+
+    Raises:
+        SorlError: The workspace holds other logs or another scenario, or a night failed.
+    """
     scenario = scenario or choose_scenario(workspace)
+    return run_nights(workspace, nights, scenario, FreshDays(scenario), tolerance)
+
+
+def run_nights(
+    workspace: Workspace, nights: int, scenario: Scenario, fresh: FreshDays, tolerance: float
+) -> Simulation:
+    """`simulate`, in the market of `fresh`."""
     if scenario.market.steps_per_day != workspace.settings.steps_per_day:
         raise SorlError("The market and the workspace must have the same steps_per_day.")
-    with workspace.lock("simulation", wait_seconds=0), sealed(workspace) as workspace:
-        simulation, fresh = claim(workspace, scenario), FreshDays(scenario)
+    with workspace.lock(Lock.SIMULATION, wait_seconds=0), sealed(workspace) as workspace:
+        simulation = claim(workspace, scenario)
         while len(simulation.nights) < nights and not simulation.converged(tolerance):
             logger.info(f"Night {len(simulation.nights) + 1} of {nights}")
             day = _serve(workspace, simulation, fresh.market)
@@ -57,9 +76,9 @@ def simulate(
     return simulation
 
 
-def exploration_cost(fresh: FreshDays, model: Model, calm: Outcome) -> float:
-    explored = fresh.play(model, exploring_bidder(model, np.random.default_rng(0)))
-    return 1 - explored.share / calm.share
+def exploration_cost(fresh: FreshDays, policy: Policy, calm: Outcome) -> float:
+    """The share of `calm`, the policy's outcome without exploring, that exploring loses."""
+    return 1 - fresh.serve(policy, explore=True).share / calm.share
 
 
 def q_change(fresh: FreshDays, model: Model, old: Network, new: Network) -> float:
@@ -67,17 +86,10 @@ def q_change(fresh: FreshDays, model: Model, old: Network, new: Network) -> floa
 
     Each state's mean is taken out, since only Q's shape in the action decides anything.
     """
-    shapes = []
-
-    def watch(state: State, profiles: Profiles, _: int) -> Floats:
-        planned = model.plan(state, profiles)
-        actions = (planned - state.anchor)[:, None] + _COMPARED_SHIFTS
-        q = np.stack([advantages(critic, state.features, actions) for critic in (old, new)])
-        shapes.append(q - q.mean(axis=2, keepdims=True))
-        return planned
-
-    fresh.play(model, watch)
-    before, after = np.concatenate(shapes, axis=1)
+    features = fresh.states(model)
+    actions = model.actor(features)[:, :1] + _COMPARED_SHIFTS
+    q = np.stack([advantages(critic, features, actions) for critic in (old, new)])
+    before, after = q - q.mean(axis=2, keepdims=True)
     return float(np.abs(after - before).sum() / (np.abs(before).sum() + TINY))
 
 
@@ -96,17 +108,22 @@ def _serve(workspace: Workspace, simulation: Simulation, market: Market) -> date
     return day
 
 
-def _export(workspace: Workspace) -> Path:
+def _export(workspace: Workspace) -> Path | None:
+    """None while no policy has taken over from the even pacer."""
     champion, canary, share = Registry(workspace).live()
-    assert champion is not None
+    if champion is None:
+        return None
     publish_to(workspace, workspace.root / "exported", champion, canary, share)
     return workspace.root / "exported"
 
 
-def _served(workspace: Workspace, market: Market) -> Mapping[str, Bidder]:
+def _served(workspace: Workspace, market: Market) -> Bidder | Mapping[str, Bidder]:
     # Exported again, in case the user has promoted or rolled back since the last night.
-    rollout = load_rollout(_export(workspace))
-    return {campaign: rollout.policy_for(campaign) for campaign in market.campaign_ids}
+    folder, incumbent = _export(workspace), market.even_pacer()
+    if folder is None:
+        return incumbent
+    rollout = load_rollout(folder)
+    return {name: rollout.policy_for(name) or incumbent for name in market.campaign_ids}
 
 
 def _run(workspace: Workspace, day: date) -> Night:
@@ -114,7 +131,7 @@ def _run(workspace: Workspace, day: date) -> Night:
     if night.verdict == "unchanged":  # It had finished when the simulation was cut short.
         trained = [own for own in read_nights(workspace) if "days" in own.details]
         night = next((own for own in reversed(trained) if own.day == night.day), night)
-    if night.champion is None:
+    if night.champion is None and night.candidate is None:
         raise SorlError(f"The night of {day} ended without a policy: {night.reason}.")
     return night
 
@@ -123,32 +140,40 @@ def _references(registry: Registry, fresh: FreshDays) -> dict[str, Outcome]:
     references = {"pacer": fresh.serve(fresh.market.even_pacer())}
     for row in registry.rows():
         if row["algorithm"] == "uscb" and row["parent"] is None:
-            references["uscb"] = fresh.play(registry.policy(row["policy_id"]).model)
+            references["uscb"] = fresh.serve(registry.policy(row["policy_id"]))
     return references
 
 
 def _measure(
     registry: Registry, night: Night, simulation: Simulation, fresh: FreshDays
 ) -> SimulatedNight:
-    champion = registry.policy("champion")
-    outcome = fresh.play(champion.model)
+    champion_id, outcome, cost = (
+        fresh.market.even_pacer().policy_id,
+        simulation.references["pacer"],
+        0.0,
+    )
+    if night.champion:
+        champion = registry.policy("champion")
+        champion_id, outcome = champion.policy_id, fresh.serve(champion)
+        cost = exploration_cost(fresh, champion, outcome)
     candidate_value = change = None
     if night.candidate:
-        candidate = registry.policy(night.candidate).model
-        candidate_value = fresh.play(candidate).share
+        candidate = registry.policy(night.candidate)
+        is_champion = night.candidate == champion_id
+        candidate_value = outcome.share if is_champion else fresh.serve(candidate).share
         last = simulation.nights[-1].candidate if simulation.nights else None
         if last in registry.statuses():
             old = registry.policy(last).model.critic
-            change = q_change(fresh, champion.model, old, candidate.critic)
+            change = q_change(fresh, candidate.model, old, candidate.model.critic)
     return SimulatedNight(
         day=date.fromisoformat(night.day),
         verdict=night.verdict,
         reason=night.reason,
-        champion=champion.policy_id,
+        champion=champion_id,
         candidate=night.candidate,
         outcome=outcome,
-        replay_value=night.details.get("test_ratios", {}).get(champion.policy_id),
-        exploration_cost=exploration_cost(fresh, champion.model, outcome),
+        replay_value=night.details.get("test_ratios", {}).get(champion_id),
+        exploration_cost=cost,
         candidate_value=candidate_value,
         q_change=change,
     )

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ValidationError
 
 from sorl_data.errors import SorlError
-from sorl_data.simulation.live import Outcome
+from sorl_data.simulation.fresh_days import Outcome
 from sorl_data.simulation.scenario import Scenario
 from sorl_data.storage.files import write_atomically
 from sorl_data.workspace import Workspace
@@ -20,6 +20,7 @@ class SimulatedNight(BaseModel):
     verdict: str
     reason: str
     champion: str
+    """The even pacer's id, while no policy has taken over from it."""
     candidate: str | None
     outcome: Outcome
     """The champion's, on the fresh days."""

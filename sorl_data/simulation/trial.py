@@ -6,10 +6,10 @@ from typing import Any
 
 from sorl_data.registry import Registry
 from sorl_data.replay.corrected import Response
-from sorl_data.serving import load
+from sorl_data.serving import Policy, load
 from sorl_data.simulation.choice import choose_scenario
+from sorl_data.simulation.fresh_days import FreshDays
 from sorl_data.simulation.isolation import throwaway
-from sorl_data.simulation.live import FreshDays
 from sorl_data.simulation.nights import exploration_cost
 from sorl_data.simulation.profiling import logged_window, with_profiles
 from sorl_data.simulation.record import Simulation
@@ -22,10 +22,21 @@ logger = logging.getLogger(__name__)
 def try_policy(
     workspace: Workspace, reference: str = "champion", scenario: Scenario | None = None
 ) -> dict[str, Any]:
-    """`reference` names a policy in the registry, or an exported folder.
+    """Measures one policy's true value on the scenario's fresh days.
 
     A policy from other logs knows none of the market's campaigns, so its networks are given
     campaign profiles from the market's own warm days.
+
+    Args:
+        workspace: Holds the registry and the settings. Nothing in it changes.
+        reference: A policy in the registry, or an exported folder.
+        scenario: Default: the workspace's own, or the default market.
+
+    Returns:
+        Its `true_value` beside the `even_pacer_value`, its `exploration_cost` and its totals.
+
+    Raises:
+        SorlError: There is no such policy, or its day has another number of steps.
     """
     scenario, registry = scenario or choose_scenario(workspace), Registry(workspace)
     is_folder = bool(reference) and Path(reference).is_dir()
@@ -46,13 +57,14 @@ def try_policy(
         with throwaway(workspace) as empty:
             window = logged_window(empty, scenario, fresh.market, fresh.market.even_pacer())
             model = with_profiles(model, window, Response(**policy.manifest["response"]))
-    outcome = fresh.play(model)
+    policy = Policy(model, policy.manifest)
+    outcome = fresh.serve(policy)
     return {
         "policy_id": policy.policy_id,
         "profiles": "its own" if at_home else "from the market's logs",
         "true_value": outcome.share,
         "even_pacer_value": fresh.serve(fresh.market.even_pacer()).share,
-        "exploration_cost": exploration_cost(fresh, model, outcome),
+        "exploration_cost": exploration_cost(fresh, policy, outcome),
         "conversions": outcome.conversions,
         "revenue": outcome.revenue,
         "spend": outcome.spend,

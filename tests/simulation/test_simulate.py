@@ -12,8 +12,8 @@ from sorl_data.query import query
 from sorl_data.registry import Registry
 from sorl_data.serving import load
 from sorl_data.simulation import Scenario, Simulation, choose_scenario, simulate, try_policy
+from sorl_data.simulation.fresh_days import FreshDays
 from sorl_data.simulation.isolation import sealed
-from sorl_data.simulation.live import FreshDays
 from sorl_data.simulation.nights import q_change
 from tests.conftest import FIRST_DAY, small_market
 from tests.simulation.tiny import shared_lab, sorl_json, tiny_workspace

@@ -2,7 +2,7 @@ from importlib import import_module
 from inspect import signature
 from itertools import groupby
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -14,6 +14,10 @@ from sorl_data.cli.commands.simulate import (
     WarmDaysOption,
 )
 from sorl_data.cli.printing import print_rows, say
+from sorl_data.storage.locations import local_path
+
+if TYPE_CHECKING:
+    from sorl_data.research.study import Study
 
 SeedsOption = Annotated[int, typer.Option(min=1, help="How many markets, each from its own seed.")]
 FirstSeedOption = Annotated[int, typer.Option(min=0, help="The seed of the first.")]
@@ -46,17 +50,59 @@ def _register(name: str, summary: str, size: tuple[str, int, int, str] | None = 
         opened, options = Workspace.open(workspace), {keyword: amount} if size else {}
         scenario = choose_scenario(opened, market, first_seed, warm_days, fresh_days)
         study = run_study(measure, opened, scenario, seeds, nights, **options)
-        _print(study.rows(), output)
-        path: Path = figure or opened.reports / f"{name}.png"
-        study.draw(path)
-        say("low and high bound a 95% interval; least and most are the extremes over seeds.")
-        say(f"The figure is {path}.")
+        _show(study, output, figure or opened.reports / f"{name}.png")
 
     if size is None:
         whole = signature(command)
         shared = [option for option in whole.parameters.values() if option.name != "amount"]
         vars(command)["__signature__"] = whole.replace(parameters=shared)
     experiment_app.command(name, help=summary)(command)
+
+
+@experiment_app.command()
+def exchange(
+    condition: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="first-price, mixed, no-prices, second-price, shading, two-stage or real-prices; "
+            "may be repeated. Default: all."
+        ),
+    ] = None,
+    prices: Annotated[
+        list[Path] | None,
+        typer.Option(help="For real-prices: a campaign's CSV of pctr and price; may be repeated."),
+    ] = None,
+    seeds: SeedsOption = 5,
+    first_seed: FirstSeedOption = 0,
+    nights: Annotated[
+        int | None, typer.Option(min=1, help="Default: 5 with no prices, and otherwise 1.")
+    ] = None,
+    market: Annotated[
+        str, typer.Option(help="A TOML file of changes to the exchange.")
+    ] = "exchange",
+    warm_days: Annotated[int, typer.Option(min=3, help="Days of an even pacer's logs.")] = 21,
+    fresh_days: Annotated[int, typer.Option(min=1, help="Days on which values are measured.")] = 7,
+    figure: FigureOption = None,
+    output: OutputOption = Output.table,
+    workspace: WorkspaceOption = None,
+) -> None:
+    """First price, unreported prices and shading: our policies beside a pacer and a re-solver."""
+    from sorl_data.research.exchange import study_exchange
+    from sorl_data.simulation import choose_scenario
+    from sorl_data.workspace import Workspace
+
+    opened = Workspace.open(workspace)
+    scenario = choose_scenario(opened, market, first_seed, warm_days, fresh_days)
+    files = [local_path(path, "A price file") for path in prices or ()]
+    study = study_exchange(opened, scenario, condition or (), seeds, nights, files)
+    _show(study, output, figure or opened.reports / "exchange.png")
+
+
+def _show(study: "Study", output: Output, figure: Path) -> None:
+    _print(study.rows(), output)
+    study.draw(figure)
+    say("low and high bound a 95% interval; least and most are the extremes over seeds.")
+    say(f"The figure is {figure}.")
 
 
 def _print(rows: list[dict[str, Any]], output: Output) -> None:

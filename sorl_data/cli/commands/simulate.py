@@ -16,7 +16,9 @@ def _checked_figure(path: Path | None) -> Path | None:
 
 MarketOption = Annotated[
     str | None,
-    typer.Option(help="default, cpa, paper, paper-iboo, or a TOML file of changes to one."),
+    typer.Option(
+        help="default, cpa, exchange, paper, paper-iboo, or a TOML file of changes to one."
+    ),
 ]
 WarmDaysOption = Annotated[
     int | None, typer.Option(min=3, help="Days of an even pacer's logs to start from. Default: 10.")
