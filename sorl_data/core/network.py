@@ -4,13 +4,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sorl_data.core.arrays import Floats, clip
+from sorl_data.core.arithmetic import ARRAYS, Arithmetic, Value
+from sorl_data.core.arrays import Floats, NamedArrays, clip
+from sorl_data.core.features import FEATURES, columns_of
+from sorl_data.core.profiles import Profiles
+from sorl_data.core.state import State
 
 MIN_CURVATURE = 0.02
+"""Keeps the critic's parabola from going flat. Chosen by hand on the simulated market."""
+
+_FIRST_LAYERS = ("linear", "weight_1")
 
 
 class Network(NamedTuple):
-    """Two hidden layers, beside a linear path from the state to the output."""
+    """Two hidden layers, beside a linear path from the state to the output.
+
+    It reads all of `FEATURES`. One with a single output is an `Actor`.
+    """
 
     linear: Floats
     weight_1: Floats
@@ -29,11 +39,32 @@ class Network(NamedTuple):
         output: Floats = hidden.dot(self.weight_3) + self.bias_3 + features.dot(self.linear)
         return output
 
+    def act(self, state: State, profiles: Profiles, ops: Arithmetic = ARRAYS) -> Value:
+        return ops.pick(self(state.features).T, 0)
+
+    def as_network(self) -> "Network":
+        return self
+
+    def to_arrays(self, features: tuple[str, ...]) -> NamedArrays:
+        """The weights, with first layers that have a row for each of `features`."""
+        arrays, rows = self._asdict(), columns_of(features)
+        if any(np.delete(arrays[name], rows, axis=0).any() for name in _FIRST_LAYERS):
+            raise ValueError("The network reads a feature that is not among those to be stored.")
+        return arrays | {name: arrays[name][rows] for name in _FIRST_LAYERS}
+
+    @classmethod
+    def from_arrays(cls, arrays: NamedArrays, features: tuple[str, ...]) -> "Network":
+        """The same function of the state: features that it did not know get zero weights."""
+        padded = {name: np.zeros((len(FEATURES), arrays[name].shape[1])) for name in _FIRST_LAYERS}
+        for name, weights in padded.items():
+            weights[columns_of(features)] = arrays[name]
+        return cls(**arrays | padded)
+
 
 def advantages(critic: Network, features: Floats, actions: Floats) -> Floats:
     """Q less its peak, at (rows, any number of) actions.
 
-    The critic's outputs are the height, the place and the raw curvature of a parabola.
+    The critic's outputs are a parabola's greatest Q, the action there and its raw curvature.
     """
     outputs = clip(critic(features), -1e50, 1e50).T
     curvature = np.logaddexp(0.0, outputs[2]) + MIN_CURVATURE

@@ -4,15 +4,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sorl_data.core.arrays import Floats, Ints
+from sorl_data.core.arrays import Floats, Ints, NamedArrays
 
 LOG_RANGE = 3.0
-"""A policy stays within this distance, in logs, of a known campaign's reference multiplier."""
+"""A policy stays within this distance, in logs, of a known campaign's reference multiplier.
+
+That is twentyfold either way. Like the other constants here, it was chosen by hand.
+"""
 
 COLD_LOG_MARGIN = float(np.log(1e4))
 """An unknown campaign stays within this distance of the known ones."""
 
 _COLD_START_DISCOUNT = float(np.log(4))
+_RENAMED = {"bend": "elasticity_kink"}
 
 
 class Profiles(NamedTuple):
@@ -30,7 +34,7 @@ class Profiles(NamedTuple):
     """A usual day counts as this share of a day's evidence about today."""
     elasticity: Floats
     """Slope of log spend in log multiplier."""
-    bend: Floats
+    elasticity_kink: Floats
     """What that slope gains above the reference, and loses below it."""
     volume_elasticity: Floats
     """Slope of log auctions in log multiplier: the mark of a first auction stage."""
@@ -50,6 +54,26 @@ class Profiles(NamedTuple):
     """Curve: one over the usual mean market price."""
     per_value: Floats
     """Curve: one over the usual mean value."""
+    roas_target: Floats
+    """The latest target in the logs; 0 for none."""
+    conversion_ratio: Floats
+    """Real conversions per predicted one."""
+    revenue_per_conversion: Floats
+    weekly_spend: Floats
+    """(campaigns, 7), from Monday: what each day spends at one multiplier. The mean is 1."""
+
+    @classmethod
+    def from_arrays(cls, arrays: NamedArrays) -> "Profiles":
+        """Profiles of any format. A field that they lack gets a value that changes no decision."""
+        fields = {_RENAMED.get(name, name): array for name, array in arrays.items()}
+        ones = np.ones(len(fields["known"]))
+        neutral = {
+            "roas_target": 0 * ones,
+            "conversion_ratio": ones,
+            "revenue_per_conversion": ones,
+            "weekly_spend": np.ones((len(ones), 7)),
+        }
+        return cls(**neutral | fields)
 
     @property
     def steps(self) -> int:
@@ -81,7 +105,7 @@ class Profiles(NamedTuple):
                 usual_spend=one,
                 inertia=0.25 * one,
                 elasticity=2 * one,
-                bend=0 * one,
+                elasticity_kink=0 * one,
                 volume_elasticity=0 * one,
                 cost_ratio=np.median(self.cost_ratio) * one,
                 cpa_target=0 * one,
@@ -91,5 +115,13 @@ class Profiles(NamedTuple):
                 per_auction=one,
                 per_price=0 * even,
                 per_value=0 * even,
+                roas_target=0 * one,
+                conversion_ratio=np.median(self.conversion_ratio) * one,
+                revenue_per_conversion=np.median(self.revenue_per_conversion) * one,
+                weekly_spend=self.weekly_spend.mean(axis=0, keepdims=True),
             )
         )
+
+
+STORED_FIELDS = (*Profiles._fields, *_RENAMED)
+"""The names that a field has in this format or had in an earlier one."""

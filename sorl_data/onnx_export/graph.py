@@ -9,7 +9,9 @@ from onnx import ValueInfoProto, helper
 from sorl_data.core.arithmetic import Value
 from sorl_data.core.history import MEAN_PRICE
 from sorl_data.core.profiles import Profiles
-from sorl_data.core.state import FEATURES, memory_weights, read_state, summands
+from sorl_data.core.features import columns_of
+from sorl_data.core.memory import ENTRIES, memory_weights, summands
+from sorl_data.core.state import read_state
 from sorl_data.onnx_export.tracing import GRAPH, Tape, Traced, gather, where
 from sorl_data.serving import Policy, StepStats
 from sorl_data.serving.model import Model
@@ -54,7 +56,7 @@ def to_onnx(policy: Policy) -> bytes:
         "policy_id": policy.policy_id,
         "steps_per_day": str(policy.steps_per_day),
         "history_columns": ",".join(StepStats._fields),
-        "state_columns": ",".join(FEATURES),
+        "state_columns": ",".join(policy.model.features),
     }
     helper.set_model_props(model, metadata)
     return bytes(model.SerializeToString())
@@ -96,7 +98,7 @@ def _decide(
         "planned_multiplier": where(valid, GRAPH.exp(planned), 0.0),
         "density": where(draws, density, 0.0),
         "money_left": state_of_graph.money_left,
-        "state": state_of_graph.features,
+        "state": gather(state.features, columns_of(model.features), axis=1),
         "valid": valid,
     }
 
@@ -106,8 +108,9 @@ def _sums(stats: Traced, step: Value, profiles: Profiles) -> list[Traced]:
     steps = profiles.steps
     column = np.minimum(np.arange(steps)[:, None] + steps - step, steps)
     weights = gather(np.pad(memory_weights(steps), ((0, 0), (0, 1))), column, axis=1)
-    terms = summands(stats, profiles, lambda curve: curve.T)
-    return [(weights * term).sum(axis=1) for term in terms]
+    of_span = [weights[span] for span in range(weights.shape[0])]
+    added = summands(stats, profiles, lambda curve: curve.T)
+    return [(of_span[span] * added[name]).sum(axis=0) for span, name in ENTRIES]
 
 
 def _row_of(model: Model, campaign_id: Traced) -> Traced:

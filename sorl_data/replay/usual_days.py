@@ -223,7 +223,7 @@ def _usual(scalars: Floats, curves: Floats, cpa_target: Floats, inertia: Floats)
         usual_spend=np.exp(log_spend),
         inertia=inertia,
         elasticity=(above + below) / 2,
-        bend=(above - below) / 2,
+        elasticity_kink=(above - below) / 2,
         volume_elasticity=volume_slope,
         cost_ratio=cost_ratio,
         cpa_target=cpa_target,
@@ -233,4 +233,8 @@ def _usual(scalars: Floats, curves: Floats, cpa_target: Floats, inertia: Floats)
         per_auction=sighted / auctions,
         per_price=priced / price,
         per_value=volume / value,
+        roas_target=np.zeros(len(log_best)),
+        conversion_ratio=np.ones(len(log_best)),
+        revenue_per_conversion=np.ones(len(log_best)),
+        weekly_spend=np.ones((len(log_best), 7)),
     )

@@ -21,7 +21,8 @@ from sorl_data.serving.errors import ArtifactError
 from sorl_data.storage.files import STAGING_PREFIX, write_atomically, write_json
 
 MANIFEST = "manifest.json"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""What is written. Every earlier format is read too."""
 
 Read = TypeVar("Read")
 
@@ -110,10 +111,10 @@ def read_manifest(folder: Path) -> dict[str, Any]:
         raise ArtifactError(f"{folder} holds no model: it has no {MANIFEST}.") from None
     except (ValueError, KeyError, TypeError):
         raise ArtifactError(f"{path} is damaged, or is not the manifest of a model.") from None
-    if version != FORMAT_VERSION:
+    if version not in range(1, FORMAT_VERSION + 1):
         raise ArtifactError(
-            f"{path} has format version {version}, and this release reads {FORMAT_VERSION}. "
-            "Upgrade sorl-data."
+            f"{path} has format version {version}, and this release reads up to "
+            f"{FORMAT_VERSION}. Upgrade sorl-data."
         )
     if manifest.get("sha256") != _manifest_checksum(manifest):
         raise ArtifactError(f"{path} fails its checksum: it was edited or damaged.")

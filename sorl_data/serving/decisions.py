@@ -2,18 +2,23 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
+from functools import cache
 from typing import Any
 
 from sorl_data.core.arrays import Floats, Ints
-from sorl_data.core.state import FEATURES
+from sorl_data.core.features import FORMAT_1_FEATURES
 
-_STATE_AS_JSON = "{" + ", ".join(f'"{name}": %.6g' for name in FEATURES) + "}"
 _RECORDED = (
     *("policy_id", "campaign_id", "day", "step", "budget", "money_left"),
     *("multiplier", "planned_multiplier", "density", "state"),
 )
+
+
+@cache
+def _json_template(features: tuple[str, ...]) -> str:
+    return "{" + ", ".join(f'"{name}": %.6g' for name in features) + "}"
 
 
 @dataclass(frozen=True)
@@ -32,12 +37,14 @@ class Decision:
     state: tuple[float, ...]
     max_bid: float = math.inf
     """No bid of the step may exceed this."""
+    features: tuple[str, ...] = field(default=FORMAT_1_FEATURES, repr=False)
+    """The names of the numbers in `state`."""
 
     def to_record(self) -> dict[str, Any]:
         """A JSON-ready row for the decisions table."""
         day = date.isoformat(self.day)  # Without the time, should `day` be a datetime.
         record = {name: getattr(self, name) for name in _RECORDED}
-        return record | {"day": day, "state": _STATE_AS_JSON % self.state}
+        return record | {"day": day, "state": _json_template(self.features) % self.state}
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +63,7 @@ class Decisions:
     """NaN where nothing was drawn."""
     state: Floats
     max_bid: Floats | None = None
+    features: tuple[str, ...] = FORMAT_1_FEATURES
 
     def __len__(self) -> int:
         return len(self.step)
@@ -74,6 +82,7 @@ class Decisions:
             density=None if math.isnan(density) else density,
             state=tuple(self.state[index].tolist()),
             max_bid=math.inf if self.max_bid is None else self.max_bid.item(index),
+            features=self.features,
         )
 
     def __iter__(self) -> Iterator[Decision]:

@@ -1,37 +1,56 @@
 """Everything that turns a state into a multiplier, and its stored form."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from itertools import repeat
-from typing import Any
 
 import numpy as np
 
+from sorl_data.core.actor import Actor
 from sorl_data.core.arithmetic import ARRAYS, Arithmetic
 from sorl_data.core.arrays import Floats, Ints, NamedArrays
 from sorl_data.core.exploration import Exploration
+from sorl_data.core.features import FEATURES, columns_of
 from sorl_data.core.network import Network, advantages
-from sorl_data.core.profiles import Profiles
-from sorl_data.core.state import FEATURES, State, log_multiplier_of
+from sorl_data.core.profiles import STORED_FIELDS, Profiles
+from sorl_data.core.state import State, log_multiplier_of
 from sorl_data.serving.artifact import Artifact, pack_arrays, unpack_arrays
 from sorl_data.serving.errors import ArtifactError
 
 WEIGHTS = "weights.npz"
 KIND = "policy"
+ACTOR_KINDS: dict[str, type[Actor]] = {"network": Network}
+"""Every kind of actor, by the name that a manifest gives it."""
+
+_ACTORS = ("actor", "centre")
+# Bounded weights keep every sum in a network, and so every multiplier, finite.
 _MAX_WEIGHT = 1e90
 
 
 @dataclass(frozen=True)
 class Model:
-    actor: Network
+    """A policy's actor, critic, exploration and campaign profiles."""
+
+    actor: Actor
     critic: Network
-    centre: Network
+    centre: Actor
     """The actor that explored steps stay close to: `actor` itself, or the first safe policy."""
     exploration: Exploration
     campaigns: tuple[str, ...]
     profiles: Profiles
     """A row for each of `campaigns`, then the cold start's."""
+    features: tuple[str, ...] = FEATURES
+    """The features that it was trained on, which are those that its decisions show."""
+
+    @cached_property
+    def _columns(self) -> Ints:
+        return np.array(columns_of(self.features))
+
+    def shown(self, features: Floats) -> Floats:
+        """The columns of a state's `features` that are this policy's own."""
+        return features if self.features == FEATURES else features.T[self._columns].T
 
     @cached_property
     def _rows(self) -> dict[str, int]:
@@ -62,7 +81,7 @@ class Model:
     ) -> Floats:
         """The log multiplier before the random draw, if this step `draws` one."""
         actor = self.centre if draws else self.actor
-        return log_multiplier_of(ops.pick(actor(state.features).T, 0), state, profiles, ops)
+        return log_multiplier_of(actor.act(state, profiles, ops), state, profiles, ops)
 
     def draw(
         self, state: State, planned: Floats, uniform: Floats, ops: Arithmetic = ARRAYS
@@ -74,15 +93,18 @@ class Model:
         return planned + shift, density * ops.exp(-planned - shift)
 
     def to_artifact(self) -> Artifact:
-        arrays: NamedArrays = {
-            f"{part}.{name}": array
-            for part in ("actor", "critic", "centre", "profiles")
-            for name, array in getattr(self, part)._asdict().items()
+        parts = {
+            part: getattr(self, part).to_arrays(self.features)
+            for part in ("actor", "critic", "centre")
         }
+        parts["profiles"] = self.profiles._asdict()
+        arrays = {f"{part}.{name}": parts[part][name] for part in parts for name in parts[part]}
+        kinds = {kind: name for name, kind in ACTOR_KINDS.items()}
         manifest = {
             "kind": KIND,
             "steps_per_day": self.profiles.steps,
-            "features": FEATURES,
+            "features": self.features,
+            "actor_kinds": {part: kinds[type(getattr(self, part))] for part in _ACTORS},
             "exploration": asdict(self.exploration),
             "campaigns": self.campaigns,
         }
@@ -90,26 +112,45 @@ class Model:
 
     @classmethod
     def from_artifact(cls, artifact: Artifact) -> "Model":
+        """Reads a policy of this format or any earlier one."""
         manifest = artifact.manifest
         if manifest.get("kind") != KIND:
             raise ArtifactError(f"This is a {manifest.get('kind')} model, not a bidding policy.")
-        if tuple(manifest["features"]) != FEATURES:
-            raise ArtifactError("This policy reads a state that this release does not compute.")
-        arrays = unpack_arrays(artifact.files[WEIGHTS])
-        for name, array in arrays.items():
-            # Bounded weights keep every sum in a network, and so every multiplier, finite.
-            bound = np.inf if name.startswith("profiles.") else _MAX_WEIGHT
-            if not (np.abs(array) < bound).all():
-                raise ArtifactError(f"This policy cannot bid: its {name} has diverged.")
-
-        def part(name: str, fields: tuple[str, ...]) -> list[Any]:
-            return [arrays[f"{name}.{field}"] for field in fields]
-
+        features = tuple(manifest["features"])
+        kinds = manifest.get("actor_kinds", dict.fromkeys(_ACTORS, "network"))
+        parts = _parts_of(unpack_arrays(artifact.files[WEIGHTS]))
+        _require_known("features", features, FEATURES)
+        _require_known("kinds of actor", kinds.values(), ACTOR_KINDS)
+        _require_known("profile fields", parts["profiles"], STORED_FIELDS)
+        actor, centre = (
+            ACTOR_KINDS[kinds[part]].from_arrays(parts[part], features) for part in _ACTORS
+        )
         return cls(
-            actor=Network(*part("actor", Network._fields)),
-            critic=Network(*part("critic", Network._fields)),
-            centre=Network(*part("centre", Network._fields)),
+            actor=actor,
+            critic=Network.from_arrays(parts["critic"], features),
+            centre=centre,
             exploration=Exploration(**manifest["exploration"]),
             campaigns=tuple(manifest["campaigns"]),
-            profiles=Profiles(*part("profiles", Profiles._fields)),
+            profiles=Profiles.from_arrays(parts["profiles"]),
+            features=features,
+        )
+
+
+def _parts_of(arrays: NamedArrays) -> defaultdict[str, NamedArrays]:
+    """Arrays named `part.name`, by part and name."""
+    parts: defaultdict[str, NamedArrays] = defaultdict(dict)
+    for full_name, array in arrays.items():
+        part, _, name = full_name.partition(".")
+        bound = np.inf if part == "profiles" else _MAX_WEIGHT
+        if array.dtype.kind == "f" and not (np.abs(array) < bound).all():
+            raise ArtifactError(f"This policy cannot bid: its {full_name} has diverged.")
+        parts[part][name] = array
+    return parts
+
+
+def _require_known(what: str, names: Iterable[str], known: Iterable[str]) -> None:
+    if unknown := sorted(set(names) - set(known)):
+        raise ArtifactError(
+            f"This policy uses {what} that this release does not know ({', '.join(unknown)}). "
+            "Upgrade sorl-data."
         )

@@ -14,7 +14,8 @@ from sorl_data.core.arithmetic import NUMBERS
 from sorl_data.core.arrays import Floats, Ints
 from sorl_data.core.exploration import campaign_seed, seeded_uniform
 from sorl_data.core.profiles import Profiles
-from sorl_data.core.state import FEATURES, observe, read_state, remember
+from sorl_data.core.memory import remember
+from sorl_data.core.state import observe, read_state
 from sorl_data.serving import requests
 from sorl_data.serving.artifact import Artifact, read_artifact
 from sorl_data.serving.auctions import read_auctions
@@ -93,7 +94,8 @@ class Policy:
             multiplier=math.exp(chosen),
             planned_multiplier=math.exp(planned),
             density=None if density is None else float(density),
-            state=tuple(state.features.tolist()),
+            state=tuple(model.shown(state.features).tolist()),
+            features=model.features,
             max_bid=math.inf
             if max_bid is None
             else requests.amount("max_bid", max_bid, campaign_id),
@@ -169,7 +171,8 @@ class Policy:
             multiplier=np.empty(count),
             planned_multiplier=np.empty(count),
             density=np.full(count, np.nan),
-            state=np.empty((count, len(FEATURES))),
+            state=np.empty((count, len(self.model.features))),
+            features=self.model.features,
             max_bid=requests.optional_amounts("max_bid", max_bid, ids, math.inf),
         )
         for positions, stats in requests.by_step(histories):
@@ -189,7 +192,7 @@ class Policy:
                     chosen, out.density[at] = self.model.draw(state, planned, uniform)
                 out.step[at] = step
                 out.money_left[at] = state.money_left
-                out.state[at] = state.features
+                out.state[at] = self.model.shown(state.features)
                 out.multiplier[at] = np.exp(chosen)
                 out.planned_multiplier[at] = np.exp(planned)
         return out

@@ -7,7 +7,7 @@ import numpy as np
 from sorl_data.core.exploration import Exploration
 from sorl_data.core.network import Network
 from sorl_data.core.profiles import LOG_RANGE, Profiles
-from sorl_data.core.state import FEATURES
+from sorl_data.core.features import FEATURES
 from sorl_data.registry import Registry
 from sorl_data.serving import Policy, StepStats
 from sorl_data.serving.model import Model
@@ -30,7 +30,7 @@ def random_profiles(random, steps):
         return values / values.sum(axis=1, keepdims=True)
 
     reference, spend_share = np.log([40, 0.02, 3e6]), curve()
-    return Profiles(
+    format_1 = dict(
         known=np.ones(3),
         log_reference=reference,
         log_lowest=reference - LOG_RANGE,
@@ -48,7 +48,8 @@ def random_profiles(random, steps):
         per_auction=np.full(3, 1 / (300 * steps)),
         per_price=curve() * steps,
         per_value=curve() * steps * 50,
-    ).with_cold_start()
+    )
+    return Profiles.from_arrays(format_1).with_cold_start()
 
 
 def random_model(seed=0, steps=STEPS, scale=0.1, zone=0.3, width=16):

@@ -71,8 +71,8 @@ def test_a_changed_or_missing_file_is_refused_until_exported_again(workspace, id
 
 def test_a_later_format_is_refused(folder):
     manifest = json.loads((folder / "manifest.json").read_text())
-    (folder / "manifest.json").write_text(json.dumps(manifest | {"format_version": 2}))
-    with pytest.raises(ArtifactError, match=r"format version 2.*Upgrade"):
+    (folder / "manifest.json").write_text(json.dumps(manifest | {"format_version": 3}))
+    with pytest.raises(ArtifactError, match=r"format version 3.*Upgrade"):
         load(folder)
 
 
@@ -81,7 +81,7 @@ def test_diverged_weights_and_another_state_are_refused(tmp_path):
     diverged = replace(model, critic=model.critic._replace(bias_3=np.full(3, np.nan)))
     for broken, changes, message in (
         (diverged, {}, "critic.bias_3 has diverged"),
-        (model, {"features": ["time_left"]}, "does not compute"),
+        (model, {"features": ["moon_phase"]}, r"does not know \(moon_phase\). Upgrade"),
     ):
         manifest, files = broken.to_artifact()
         write_artifact(tmp_path, manifest | changes | {"policy_id": "p"}, files)
