@@ -42,7 +42,12 @@ def observe(
 
 
 def read_state(
-    ops: Arithmetic, memory: Value, step: Value, budget: Value, cpa_target: Value, profiles: Profiles
+    ops: Arithmetic,
+    memory: Value,
+    step: Value,
+    budget: Value,
+    cpa_target: Value,
+    profiles: Profiles,
 ) -> State:
     """`observe` in any arithmetic, from a memory that has its entries first."""
     steps, sums = profiles.steps, Sums.of(memory)

@@ -7,9 +7,9 @@ from datetime import date
 import numpy as np
 import polars as pl
 
+from sorl_data.core.actor import Actor
 from sorl_data.core.arrays import TINY
 from sorl_data.core.history import AUCTIONS, SPEND, VALUE_WON
-from sorl_data.core.network import Network
 from sorl_data.core.profiles import Profiles
 from sorl_data.core.terms import objective
 from sorl_data.replay.corrected import CorrectedReplay, Response
@@ -46,7 +46,7 @@ class Stored:
 def score_policies(
     window: Window,
     days: list[date],
-    policies: Mapping[str, Network | Stored],
+    policies: Mapping[str, Actor | Stored],
     trained_with: Response | None = None,
 ) -> dict[str, pl.DataFrame]:
     """A row per episode for each policy. No profile knows the day it is used on, or a later one.

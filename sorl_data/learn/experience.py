@@ -192,7 +192,7 @@ def _mistaken(profiles: Profiles, random: np.random.Generator) -> Profiles:
         usual_spend=profiles.usual_spend * volume * price,
         inertia=profiles.inertia * error(0.5),
         elasticity=profiles.elasticity * slope,
-        bend=profiles.bend * slope,
+        elasticity_kink=profiles.elasticity_kink * slope,
         per_auction=profiles.per_auction / volume,
         per_price=profiles.per_price / price[:, None],
         per_value=profiles.per_value / value[:, None],

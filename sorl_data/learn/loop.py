@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from sorl_data.core.features import FEATURES
 from sorl_data.core.network import Network
-from sorl_data.core.state import FEATURES
 from sorl_data.errors import SorlError
 from sorl_data.learn.experience import (
     Days,

@@ -7,10 +7,10 @@ from numpy.typing import NDArray
 from onnx import ValueInfoProto, helper
 
 from sorl_data.core.arithmetic import Value
-from sorl_data.core.history import MEAN_PRICE
-from sorl_data.core.profiles import Profiles
 from sorl_data.core.features import columns_of
+from sorl_data.core.history import MEAN_PRICE
 from sorl_data.core.memory import ENTRIES, memory_weights, summands
+from sorl_data.core.profiles import Profiles
 from sorl_data.core.state import read_state
 from sorl_data.onnx_export.tracing import GRAPH, Tape, Traced, gather, where
 from sorl_data.serving import Policy, StepStats

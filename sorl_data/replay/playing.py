@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sorl_data.core.actor import Actor
 from sorl_data.core.arrays import Floats, Ints
 from sorl_data.core.history import MULTIPLIER, SPEND, VALUE_WON
-from sorl_data.core.network import Network
 from sorl_data.core.profiles import Profiles
 from sorl_data.core.state import State, log_multiplier_of
 from sorl_data.core.terms import Terms
@@ -46,10 +46,8 @@ class Played:
         return np.asarray((self.steps[..., SPEND] * covered).sum(axis=1))
 
 
-def actor_bidder(actor: Network) -> Bidder:
-    return lambda state, profiles, _: log_multiplier_of(
-        actor(state.features)[:, 0], state, profiles
-    )
+def actor_bidder(actor: Actor) -> Bidder:
+    return lambda state, profiles, _: log_multiplier_of(actor.act(state, profiles), state, profiles)
 
 
 def play(replay: Replay, bidder: Bidder, profiles: Profiles, rows: Ints | None = None) -> Played:

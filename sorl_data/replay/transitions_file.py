@@ -10,9 +10,10 @@ import polars as pl
 from numpy.typing import NDArray
 
 from sorl_data.core.arrays import TINY
+from sorl_data.core.features import FEATURES
 from sorl_data.core.history import MULTIPLIER
 from sorl_data.core.profiles import Profiles
-from sorl_data.core.state import ACTION_LIMIT, FEATURES
+from sorl_data.core.state import ACTION_LIMIT
 from sorl_data.errors import NotEnoughDataError, SorlError
 from sorl_data.progress import track
 from sorl_data.replay.builder import build, lake_days

@@ -7,8 +7,9 @@ import numpy as np
 
 from sorl_data.core.arrays import Floats
 from sorl_data.core.history import MULTIPLIER, SPEND, VALUE_WON
+from sorl_data.core.memory import advance, empty_memory
 from sorl_data.core.profiles import Profiles
-from sorl_data.core.state import State, advance, empty_memory, observe
+from sorl_data.core.state import State, observe
 from sorl_data.core.terms import Terms
 
 

@@ -39,7 +39,7 @@ class _Search:
         self._model, self._response = lab.profiled(policy_id, window), lab.response_of(policy_id)
         random = np.random.default_rng([lab.scenario.seed, night.day.toordinal()])
         self._variants = Variants(self._fresh, self._model, random)
-        self.own_loss = self._loss(self._model.actor)
+        self.own_loss = self._loss(self._model.actor.as_network())
 
     def find(self, count: int, losses: tuple[float, float]) -> _Field:
         found: list[Network] = []
@@ -93,7 +93,9 @@ def gate(lab: Lab, candidates: int = 20) -> list[Finding]:
 def _rival(lab: Lab, policy_id: str, window: Window) -> tuple[_Field, float]:
     """A stored policy, and its true value with the window's profiles."""
     model = lab.profiled(policy_id, window)
-    return _Field([model.actor], lab.response_of(policy_id)), lab.fresh.play(model).share
+    return _Field([model.actor.as_network()], lab.response_of(policy_id)), lab.fresh.play(
+        model
+    ).share
 
 
 def _night(

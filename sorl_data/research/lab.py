@@ -106,4 +106,4 @@ class Lab:
         settings = LearnSettings(**given | changes)
         logger.info(f"Training {settings.algorithm} with seed {seed}")
         safe = self.model(self.safe)
-        return train(data, settings, seed, safe.actor, safe.critic).actor
+        return train(data, settings, seed, safe.actor.as_network(), safe.critic).actor

@@ -15,7 +15,7 @@ class Variants:
     """A change is a weight for each standardised feature, then one for a constant."""
 
     def __init__(self, fresh: FreshDays, model: Model, random: np.random.Generator) -> None:
-        self._actor, self._random = model.actor, random
+        self._actor, self._random = model.actor.as_network(), random
         features = fresh.states(model)
         self._mean, scatter = features.mean(axis=0), features.std(axis=0)
         self._scale = (scatter > _MIN_SCATTER) / np.maximum(scatter, _MIN_SCATTER)

@@ -13,8 +13,8 @@ from numpy.typing import ArrayLike, NDArray
 from sorl_data.core.arithmetic import NUMBERS
 from sorl_data.core.arrays import Floats, Ints
 from sorl_data.core.exploration import campaign_seed, seeded_uniform
-from sorl_data.core.profiles import Profiles
 from sorl_data.core.memory import remember
+from sorl_data.core.profiles import Profiles
 from sorl_data.core.state import observe, read_state
 from sorl_data.serving import requests
 from sorl_data.serving.artifact import Artifact, read_artifact

@@ -10,8 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from sorl_data.core.arrays import Floats, Ints
+from sorl_data.core.memory import advance, empty_memory
 from sorl_data.core.profiles import Profiles
-from sorl_data.core.state import advance, empty_memory, observe
+from sorl_data.core.state import observe
 from sorl_data.errors import SorlError
 from sorl_data.market import Market, auction
 from sorl_data.market.auction import Conditions, Rules

@@ -4,7 +4,7 @@ from datetime import timedelta
 import numpy as np
 import pytest
 
-from sorl_data.core.state import FEATURES
+from sorl_data.core.features import FEATURES
 from sorl_data.evaluate.fqe import fitted_value
 from sorl_data.evaluate.safety import fit_exploration
 from sorl_data.learn.controllers import linear_actor

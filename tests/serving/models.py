@@ -5,9 +5,9 @@ from datetime import date
 import numpy as np
 
 from sorl_data.core.exploration import Exploration
+from sorl_data.core.features import FEATURES
 from sorl_data.core.network import Network
 from sorl_data.core.profiles import LOG_RANGE, Profiles
-from sorl_data.core.features import FEATURES
 from sorl_data.registry import Registry
 from sorl_data.serving import Policy, StepStats
 from sorl_data.serving.model import Model
@@ -30,25 +30,25 @@ def random_profiles(random, steps):
         return values / values.sum(axis=1, keepdims=True)
 
     reference, spend_share = np.log([40, 0.02, 3e6]), curve()
-    format_1 = dict(
-        known=np.ones(3),
-        log_reference=reference,
-        log_lowest=reference - LOG_RANGE,
-        log_highest=reference + LOG_RANGE,
-        usual_spend=np.array([1500, 0.75, 1e8]),
-        inertia=np.array([0.01, 0.6, 1e-4]),
-        elasticity=random.uniform(1, 3, 3),
-        bend=np.array([0.3, -0.4, 0.0]),
-        volume_elasticity=np.full(3, 0.3),
-        cost_ratio=random.uniform(0.5, 1, 3),
-        cpa_target=np.array([0, 0.01, 0]),
-        spend_share=spend_share,
-        spend_share_left=spend_share[:, ::-1].cumsum(axis=1)[:, ::-1],
-        auction_share=curve(),
-        per_auction=np.full(3, 1 / (300 * steps)),
-        per_price=curve() * steps,
-        per_value=curve() * steps * 50,
-    )
+    format_1 = {
+        "known": np.ones(3),
+        "log_reference": reference,
+        "log_lowest": reference - LOG_RANGE,
+        "log_highest": reference + LOG_RANGE,
+        "usual_spend": np.array([1500, 0.75, 1e8]),
+        "inertia": np.array([0.01, 0.6, 1e-4]),
+        "elasticity": random.uniform(1, 3, 3),
+        "bend": np.array([0.3, -0.4, 0.0]),
+        "volume_elasticity": np.full(3, 0.3),
+        "cost_ratio": random.uniform(0.5, 1, 3),
+        "cpa_target": np.array([0, 0.01, 0]),
+        "spend_share": spend_share,
+        "spend_share_left": spend_share[:, ::-1].cumsum(axis=1)[:, ::-1],
+        "auction_share": curve(),
+        "per_auction": np.full(3, 1 / (300 * steps)),
+        "per_price": curve() * steps,
+        "per_value": curve() * steps * 50,
+    }
     return Profiles.from_arrays(format_1).with_cold_start()
 
 

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sorl_data.contracts import contract
-from sorl_data.core.state import FEATURES
+from sorl_data.core.features import FEATURES
 from sorl_data.serving import RequestError, StepStats
 from sorl_data.serving.requests import history_array
 from tests.serving.models import DAY, EVERYONE, STEPS, random_policy, random_request
@@ -29,7 +29,7 @@ def as_batch(policy, requests, explore=True):
 
 def assert_same(decision, expected):
     for name, value in vars(expected).items():
-        close = isinstance(value, float | tuple)
+        close = isinstance(value, float) or name == "state"
         assert getattr(decision, name) == (pytest.approx(value, 1e-9, 1e-12) if close else value)
 
 

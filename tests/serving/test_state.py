@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
 
-from sorl_data.core.state import FEATURES, advance, empty_memory, observe, remember
+from sorl_data.core.features import FEATURES
+from sorl_data.core.memory import advance, empty_memory, remember
+from sorl_data.core.state import observe
 from sorl_data.serving.requests import history_array
 from tests.serving.models import DAY, EVERYONE, STEPS, random_policy, random_request
 
