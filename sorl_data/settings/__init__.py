@@ -6,6 +6,7 @@ from pathlib import Path
 from pydantic import Field, ValidationError, field_validator
 
 from sorl_data.errors import SorlError
+from sorl_data.settings.bidding import BiddingSettings
 from sorl_data.settings.exploration import ExplorationSettings
 from sorl_data.settings.gate import GateSettings
 from sorl_data.settings.health import HealthSettings
@@ -33,6 +34,7 @@ class Settings(Section):
 
     ingest: IngestSettings = IngestSettings()
     health: HealthSettings = HealthSettings()
+    bidding: BiddingSettings = BiddingSettings()
     learn: LearnSettings = LearnSettings()
     gate: GateSettings = GateSettings()
     rollout: RolloutSettings = RolloutSettings()
