@@ -3,12 +3,10 @@
 from prefect import flow
 
 from sorl_data.replay.builder import lake_days
-from sorl_data.workspace import Workspace
 
-from .stages import TaskStages
+from . import cluster, tasks
 
 
 @flow(name="sorl-build")
 def build(workspace: str) -> None:
-    opened = Workspace.open(workspace)
-    TaskStages(opened).build(lake_days(opened))
+    cluster.build(workspace, lake_days(tasks.open_workspace(workspace)), wait_for=[])

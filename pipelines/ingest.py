@@ -13,7 +13,7 @@ def ingest(
     paths: list[str] | None = None,
     table: str = "impressions",
     format: str | None = None,
-) -> list[dict[str, Any]]:
+) -> list[Any]:
     """Ingests `paths`, or else the inbox."""
     if paths is None:
         return tasks.ingest_inbox(workspace)

@@ -13,9 +13,13 @@ from prefect.cache_policies import NO_CACHE
 
 from sorl_data import registry
 from sorl_data.errors import RetryableError
+from sorl_data.flows.logs import prepare_log
 from sorl_data.flows.running import note_task_end
 from sorl_data.nightly import Night
+from sorl_data.nightly.day_selection import CheckedDays, LoggedDays
+from sorl_data.nightly.plan import Planned, Skipped
 from sorl_data.nightly.stages import Stages
+from sorl_data.records.details import IngestRecord, TrialRecord
 from sorl_data.workspace import Workspace
 
 logger = logging.getLogger("sorl_data.flows")
@@ -25,7 +29,7 @@ _NEED_A_PERSON = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EA
 
 
 def _may_pass(_task: Any, run: Any, state: State[Any]) -> bool:
-    """Bad input and a full disk fail the same way every time; a held lock or a hiccup may not."""
+    """Whether to retry. A held lock or a lost connection may pass; bad input will not."""
     error = state.data
     # DuckDB and Delta give the system's error only as text.
     lasting = any(os.strerror(code) in str(error) for code in _NEED_A_PERSON)
@@ -47,42 +51,64 @@ _OPTIONS: dict[str, Any] = {
 }
 
 
-def _stages(workspace: str) -> Stages:
-    return Stages(Workspace.open(workspace))
+def open_workspace(root: str) -> Workspace:
+    """Opens the workspace in a process that Prefect may have started, and sets up its log."""
+    prepare_log()
+    return Workspace.open(root)
+
+
+def _stages(root: str) -> Stages:
+    return Stages(open_workspace(root))
 
 
 @task(name="ingest inbox", **_OPTIONS)
-def ingest_inbox(workspace: str) -> list[dict[str, Any]]:
+def ingest_inbox(workspace: str) -> list[IngestRecord]:
     return _stages(workspace).ingest()
 
 
 @task(name="ingest files", **_OPTIONS)
-def ingest_files(
-    workspace: str, paths: list[str], table: str, format: str | None
-) -> list[dict[str, Any]]:
+def ingest_files(workspace: str, paths: list[str], table: str, format: str | None) -> list[Any]:
     from sorl_data.ingest import ingest
 
-    return [asdict(result) for result in ingest(Workspace.open(workspace), paths, table, format)]
+    return [asdict(result) for result in ingest(open_workspace(workspace), paths, table, format)]
 
 
 @task(name="build", **_OPTIONS)
-def build(workspace: str, days: list[date]) -> None:
-    _stages(workspace).build(days)
+def build(workspace: str, days: list[date]) -> list[Path]:
+    return _stages(workspace).build(days)
+
+
+@task(name="health", **_OPTIONS)
+def check_health(workspace: str, logged: LoggedDays) -> CheckedDays:
+    return _stages(workspace).check_health(logged)
 
 
 @task(name="review canary", **_OPTIONS)
-def review(workspace: str, day: date, healthy: dict[date, bool]) -> dict[str, Any] | None:
-    return _stages(workspace).review(day, healthy)
+def review(workspace: str, checked: CheckedDays) -> dict[str, Any] | None:
+    return _stages(workspace).review(checked.day, checked.healthy)
+
+
+@task(name="plan", **_OPTIONS)
+def plan(workspace: str, checked: CheckedDays, has_champion: bool) -> Planned | Skipped:
+    return _stages(workspace).plan(checked, has_champion)
 
 
 @task(name="train", task_run_name="train {trial}", **_OPTIONS)
-def train(workspace: str, folder: Path, trial: str) -> None:
-    _stages(workspace).train(folder, [trial])
+def train(workspace: str, plan: Planned, trial: str) -> list[TrialRecord]:
+    return _stages(workspace).train(plan.folder, [trial])
+
+
+def train_in_order(workspace: str, plan: Planned, trials: list[str]) -> list[Any]:
+    """Runs trials of which each starts from the ones before it."""
+    finished: list[Any] = []
+    for trial in trials:
+        finished.append(train(workspace, plan, trial, wait_for=finished[-1:]))
+    return finished
 
 
 @task(name="gate", **_OPTIONS)
-def decide(workspace: str, folder: Path) -> Night:
-    return _stages(workspace).decide(folder)
+def gate(workspace: str, plan: Planned) -> Night:
+    return _stages(workspace).decide(plan.folder)
 
 
 @task(name="impact model", **_OPTIONS)
@@ -93,10 +119,15 @@ def refresh_impact(
 
 
 @task(name="publish", **_OPTIONS)
-def publish(workspace: str) -> None:
-    _stages(workspace).publish()
+def publish(workspace: str) -> Path | None:
+    return _stages(workspace).publish()
+
+
+@task(name="report", **_OPTIONS)
+def report(workspace: str, night: Night) -> Path:
+    return _stages(workspace).report(night)
 
 
 @task(name="export", **_OPTIONS)
 def export_policy(workspace: str, to: str, policy: str) -> str:
-    return registry.export(Workspace.open(workspace), to, policy)
+    return registry.export(open_workspace(workspace), to, policy)

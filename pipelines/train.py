@@ -6,19 +6,17 @@ from typing import Any
 
 from prefect import flow
 
-from sorl_data.flows.verdicts import unless_partly_failed
-from sorl_data.nightly import run_night
-from sorl_data.workspace import Workspace
+from sorl_data.flows.verdicts import AnnouncedStages, unless_partly_failed
+from sorl_data.nightly.job import only_night
+from sorl_data.nightly.run import Run
 
-from .stages import TaskStages
-
-
-class _WithoutInbox(TaskStages):
-    def ingest(self) -> list[dict[str, Any]]:
-        return []
+from . import tasks
+from .nightly import run_tasks
 
 
 @flow(name="sorl-train")
 def train(workspace: str, day: date | None = None) -> dict[str, Any]:
-    night = run_night(Workspace.open(workspace), day, _WithoutInbox)
+    opened = tasks.open_workspace(workspace)
+    with only_night(opened):
+        night = run_tasks(Run(AnnouncedStages(opened), day, ingests=[]))
     return unless_partly_failed(asdict(night), [night])

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 from uuid import UUID
 
 from sorl_data.errors import SorlError
+from sorl_data.flows.logs import send_log_to_prefect
 from sorl_data.flows.server import connected
 from sorl_data.resources import resource
 from sorl_data.workspace import Workspace
@@ -28,6 +29,7 @@ def run_flow(name: str, workspace: Workspace, **parameters: Any) -> Any:
     """Runs the flow in `pipelines/<name>.py` and returns its result."""
     with connected(workspace) as own_server:
         _ended_tasks.clear()
+        send_log_to_prefect()
         try:
             return load_flow(name)(workspace=str(workspace.root), **parameters)
         finally:

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from sorl_data.flows.running import PartlyFailedError
 from sorl_data.nightly import Night, read_nights
+from sorl_data.nightly.stages import Stages
 from sorl_data.notify import notify
 from sorl_data.records.nights import UNFINISHED
 from sorl_data.workspace import Workspace
@@ -13,6 +14,21 @@ from sorl_data.workspace import Workspace
 logger = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
+
+
+class AnnouncedStages(Stages):
+    """Shows each night's verdict in Prefect's UI, as an artifact of the flow run."""
+
+    def announce(self, night: Night) -> None:
+        from prefect.artifacts import create_markdown_artifact
+        from prefect.context import FlowRunContext
+
+        context = FlowRunContext.get()
+        if context and context.flow_run and context.flow_run.deployment_id:
+            # No command is there to print it.
+            logger.info(f"{night.day}: {night.verdict}: {night.reason}")
+        summary = as_markdown(night)
+        create_markdown_artifact(summary, "sorl-verdict", summary.partition("\n")[0].lstrip("# "))
 
 
 def as_markdown(night: Night) -> str:
@@ -36,9 +52,9 @@ def as_markdown(night: Night) -> str:
             if not check["passed"]
         ),
         *(
-            f"{name}: {details[part]['verdict']}: {details[part]['reason']}"
-            for name, part in (("Canary", "rollout"), ("Impact model", "impact"))
-            if details[part]
+            f"{name}: {part['verdict']}: {part['reason']}"
+            for name, part in (("Canary", details["rollout"]), ("Impact model", details["impact"]))
+            if part
         ),
     ]
     return "\n".join(lines + [f"- {_text(note)}" for note in notes])

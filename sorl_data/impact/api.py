@@ -11,8 +11,10 @@ from sorl_data import lake
 from sorl_data.errors import NotEnoughDataError
 from sorl_data.impact import versions
 from sorl_data.impact.views import source_snapshots
+from sorl_data.registry.impact_models import ImpactModels
 from sorl_data.resources import sql_text
 from sorl_data.serving.artifact import read_manifest
+from sorl_data.storage.locks import Lock
 from sorl_data.workspace import Workspace
 
 
@@ -42,9 +44,9 @@ def refresh(
     if not snapshots[workspace.settings.impact.source].files_by_day:
         return None
     lineage = _lineage(workspace, snapshots, through)
-    with workspace.lock(versions.LOCK):
-        if lineage["model_id"] in versions.registered_ids(workspace):
-            earlier = read_manifest(versions.folder_of(workspace, lineage["model_id"]))
+    with workspace.lock(Lock.IMPACT):
+        if lineage["model_id"] in ImpactModels(workspace).statuses():
+            earlier = read_manifest(ImpactModels(workspace).folder(lineage["model_id"]))
             reason = f"Nothing has changed since this model was {earlier['verdict']}."
             result = versions.outcome(earlier) | {"verdict": "unchanged", "reason": reason}
         else:
@@ -54,7 +56,7 @@ def refresh(
             if manifest is None:
                 return None
             result = versions.outcome(manifest)
-        return result | {"current_id": versions.current_id(workspace)}
+        return result | {"current_id": ImpactModels(workspace).champion()}
 
 
 def no_journeys(

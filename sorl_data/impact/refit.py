@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from datetime import UTC, date, datetime
 from typing import Any
 
-from sorl_data.impact import versions
 from sorl_data.impact.gate import Candidate, Contender, Verdict, judge
 from sorl_data.impact.reading import read_journeys
 from sorl_data.lake import Snapshot
+from sorl_data.registry.impact_models import ImpactModels
 from sorl_data.serving.artifact import pack_arrays
 from sorl_data.serving.impact import KIND, WEIGHTS, read_parameters
 from sorl_data.workspace import Workspace
@@ -26,9 +26,9 @@ def refit(
     candidate = Candidate.of(training)
     del training
 
-    parent, current, parent_last_day = versions.current_id(workspace), None, None
+    parent, current, parent_last_day = ImpactModels(workspace).champion(), None, None
     if parent:
-        parameters, stored = read_parameters(versions.folder_of(workspace, parent))
+        parameters, stored = read_parameters(ImpactModels(workspace).folder(parent))
         current = Contender(parameters, tuple(stored["context_columns"]))
         parent_last_day = stored["last_day"]
     if through and parent_last_day and through.isoformat() < parent_last_day:
@@ -53,7 +53,7 @@ def refit(
         "max_bid": settings.max_bid or candidate.highest_bid,
         "fit": candidate.summary,
     }
-    versions.register(
-        workspace, manifest, {WEIGHTS: pack_arrays(candidate.model.parameters.to_arrays())}
+    ImpactModels(workspace).register(
+        manifest, {WEIGHTS: pack_arrays(candidate.model.parameters.to_arrays())}
     )
     return manifest

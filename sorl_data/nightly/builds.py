@@ -2,7 +2,6 @@
 
 import json
 import logging
-import shutil
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from datetime import date
@@ -18,31 +17,37 @@ from sorl_data.replay.builder import (
     damaged_inputs,
     day_folder,
 )
+from sorl_data.storage.files import discard
+from sorl_data.storage.locks import build_lock
 from sorl_data.workspace import Workspace
 
 logger = logging.getLogger(__name__)
 
 
-def build_checked(workspace: Workspace, days: Iterable[date], snapshots: Snapshots) -> None:
-    for day in track(sorted(days), "Building days"):
-        folder = day_folder(workspace, snapshots, day)
-        with workspace.lock(f"build-{day}"):
+def build_checked(workspace: Workspace, days: Iterable[date], snapshots: Snapshots) -> list[Path]:
+    """Builds each day that is missing or damaged, and returns all the days' folders."""
+    folders = {day: day_folder(workspace, snapshots, day) for day in sorted(days)}
+    for day, folder in track(list(folders.items()), "Building days"):
+        with workspace.lock(build_lock(day)):
             if _is_sound(folder):
                 continue
             _require_intact_lake(snapshots, day)
             if (folder / CHECKSUMS).exists():
                 logger.warning(f"the derived data of {day} is damaged, and is being built again.")
             # Without checksums there is no telling a build from a damaged one.
-            shutil.rmtree(folder, ignore_errors=True)
+            discard(folder)
             build_day(workspace, day, snapshots)
+    return list(folders.values())
 
 
-def require_sound(builds: Mapping[date, Path]) -> None:
+def damage_in(builds: Mapping[date, Path]) -> SorlError | None:
+    """An error that names the first damaged day, if there is one."""
     for day, folder in builds.items():
         if (folder / CHECKSUMS).exists() and not _is_sound(folder):
-            raise SorlError(
+            return SorlError(
                 f"The derived data of {day} is damaged, in {folder}. The next run builds it again."
             )
+    return None
 
 
 def _is_sound(folder: Path) -> bool:

@@ -3,14 +3,14 @@
 import logging
 import math
 from bisect import bisect_right
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
 
 from sorl_data.errors import NotEnoughDataError
 from sorl_data.health import Check, DayHealth, check_days, check_freshness, today
-from sorl_data.replay.builder import Snapshots, build, input_snapshots
+from sorl_data.nightly.builds import build_checked
+from sorl_data.replay.builder import build, input_snapshots, lake_days, prune
 from sorl_data.replay.episodes import read_catalog
 from sorl_data.replay.window import USABLE
 from sorl_data.workspace import Workspace
@@ -19,11 +19,24 @@ logger = logging.getLogger(__name__)
 
 _LONGEST_HISTORY_DAYS = 366
 
-BuildDays = Callable[[list[date]], None]
+
+@dataclass(frozen=True)
+class LoggedDays:
+    """The days in the lake that a night may read."""
+
+    days: list[date]
+    """Oldest first."""
+    to_build: list[date]
+    """The latest `history_days` of them, without those that the settings skip."""
+    asked: date | None
+    """The day that the night was asked to end at."""
+    scheduled: bool
 
 
 @dataclass(frozen=True)
-class Survey:
+class CheckedDays:
+    """The result of the health checks."""
+
     day: date
     """The day of the night, healthy or not."""
     builds: dict[date, Path]
@@ -40,33 +53,49 @@ class Survey:
         return [c for c in self.checks if not c.passed and c.day == self.day.isoformat()]
 
     @property
-    def broken_days(self) -> list[str]:
-        return sorted({check.day for check in self.checks if not check.passed})
+    def why_broken(self) -> str:
+        findings = "; ".join(f"{check.name}: {check.finding}" for check in self.faults)
+        return f"{self.day} failed its checks ({findings})"
+
+    @property
+    def broken_days(self) -> list[date]:
+        return sorted({date.fromisoformat(check.day) for check in self.checks if not check.passed})
 
     @property
     def healthy(self) -> dict[date, bool]:
         """Whether each day that was checked passed."""
-        broken = map(date.fromisoformat, self.broken_days)
-        return dict.fromkeys(self.builds, True) | dict.fromkeys(broken, False)
+        return dict.fromkeys(self.builds, True) | dict.fromkeys(self.broken_days, False)
 
 
-def survey_days(
-    workspace: Workspace, day: date | None, build_days: BuildDays, scheduled: bool = False
-) -> Survey:
-    """Builds and checks the days up to `day`. Nothing that it finds depends on a later one."""
-    snapshots = input_snapshots(workspace)
-    days = snapshots["impressions"].files_by_day
-    logged = sorted(d for d in days if d and d <= (day or date.max))
+def find_logged_days(workspace: Workspace, day: date | None, scheduled: bool) -> LoggedDays:
+    """Lists the logged days up to `day`, and deletes derived data that the lake has outdated."""
+    prune(workspace)
+    logged = [each for each in lake_days(workspace) if each <= (day or date.max)]
     if not logged:
         raise NotEnoughDataError(
             f"The lake has no impressions{f' up to {day}' if day else ''}. "
             f"Run `sorl ingest` on your logs, or put them in {workspace.inbox}."
         )
+    settings = workspace.settings
     if day is None:
-        logged = _without_strays(logged, today(workspace.settings))
+        logged = _without_strays(logged, today(settings))
+    recent = set(logged[-settings.learn.history_days :]) - set(settings.health.skip_days)
+    return LoggedDays(logged, sorted(recent), day, scheduled)
+
+
+def check_logged_days(workspace: Workspace, logged: LoggedDays) -> CheckedDays:
+    """Runs the health checks. Nothing that they find depends on a day after the night's own."""
+    checked = _check(workspace, logged)
+    if checked.broken_days:
+        logger.warning(f"days left out as broken: {', '.join(map(str, checked.broken_days))}.")
+    return checked
+
+
+def _check(workspace: Workspace, found: LoggedDays) -> CheckedDays:
+    logged, day, scheduled = list(found.days), found.asked, found.scheduled
     wanted, lateness = day or logged[-1], workspace.settings.health.max_age_days - 1
     freshness = check_freshness(logged[-1], wanted, lateness if scheduled else 0)
-    window = _Window(workspace, snapshots, build_days)
+    window = _Window(workspace, found.to_build)
     health = window.check(logged, workspace.settings.learn.history_days)
     notes = []
     # A scheduled run builds a day that is over, whose logs may be short only if they may be late.
@@ -79,16 +108,16 @@ def survey_days(
         notes.append(Check("freshness", True, logged[-1].isoformat(), finding))
         logger.info(f"Note: {finding}.")
         health = window.check(logged, workspace.settings.learn.history_days)
-    survey = window.widened(logged, health)
+    checked = window.widened(logged, health)
     if not freshness.passed:
-        failed = [check for check in survey.checks if not check.passed]
-        return replace(survey, day=day or survey.day, checks=[freshness, *failed])
-    freshness = replace(freshness, day=survey.day.isoformat())
-    return replace(survey, checks=(notes or [freshness]) + survey.checks)
+        failed = [check for check in checked.checks if not check.passed]
+        return replace(checked, day=day or checked.day, checks=[freshness, *failed])
+    freshness = replace(freshness, day=checked.day.isoformat())
+    return replace(checked, checks=(notes or [freshness]) + checked.checks)
 
 
 def _without_strays(logged: list[date], now: date) -> list[date]:
-    """A wrong clock's row must not make a day years ahead the latest, night after night."""
+    """Drops days far in the future, which a wrong clock would make the latest every night."""
     past = bisect_right(logged, now)
     if past in (0, len(logged)) or (logged[past] - logged[past - 1]).days == 1:
         return logged
@@ -97,18 +126,19 @@ def _without_strays(logged: list[date], now: date) -> list[date]:
 
 
 class _Window:
-    """The latest logged days, built as they are needed."""
+    """The latest logged days. An older day is built here if the night turns out to need it."""
 
-    def __init__(self, workspace: Workspace, snapshots: Snapshots, build_days: BuildDays) -> None:
-        self._workspace, self._snapshots, self._build_days = workspace, snapshots, build_days
+    def __init__(self, workspace: Workspace, built: list[date]) -> None:
+        self._workspace, self._snapshots = workspace, input_snapshots(workspace)
+        self._built = set(built)
         self._builds: dict[date, Path] = {}
 
     def check(self, logged: list[date], count: int) -> dict[date, DayHealth]:
         days = logged[-count:]
         skipped = set(days) & set(self._workspace.settings.health.skip_days)
         if missing := sorted(set(days) - skipped - set(self._builds)):
-            self._build_days(missing)
-            # That built them from the lake as it now is, and an ingest may have come between.
+            build_checked(self._workspace, set(missing) - self._built, self._snapshots)
+            # This builds a day again only if an ingest has changed it since the build stage.
             self._builds |= build(self._workspace, missing, self._snapshots)
         builds = {day: self._builds[day] for day in days if day not in skipped}
         health = check_days(self._workspace, builds) if builds else {}
@@ -117,7 +147,7 @@ class _Window:
             health[day] = DayHealth([check])
         return dict(sorted(health.items()))
 
-    def widened(self, logged: list[date], health: dict[date, DayHealth]) -> Survey:
+    def widened(self, logged: list[date], health: dict[date, DayHealth]) -> CheckedDays:
         """Adds older days until there are enough healthy campaign-days, or no more days."""
         wanted = self._workspace.settings.learn.min_episodes
         available = min(len(logged), _LONGEST_HISTORY_DAYS)
@@ -131,7 +161,9 @@ class _Window:
             health = self.check(logged, min(count, available))
         earlier = [c for day in list(health)[:-1] for c in health[day].checks if not c.passed]
         versions = {table: snapshot.version for table, snapshot in self._snapshots.items()}
-        return Survey(logged[-1], builds, episodes, health[logged[-1]].checks + earlier, versions)
+        return CheckedDays(
+            logged[-1], builds, episodes, health[logged[-1]].checks + earlier, versions
+        )
 
 
 def _usable_episodes(builds: dict[date, Path]) -> dict[date, int]:

@@ -1,13 +1,16 @@
-"""A night, or a run of nights, alone on its workspace."""
+"""Runs a night, or a span of nights, in this process. `pipelines/` does the same with Prefect."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from datetime import date, timedelta
 
-from sorl_data.errors import NotEnoughDataError
-from sorl_data.nightly.run import Run
+from sorl_data.errors import NotEnoughDataError, RetryableError
+from sorl_data.nightly.run import Run, was_refused
 from sorl_data.nightly.stages import Stages
-from sorl_data.records.nights import LOCK, Night
+from sorl_data.records.details import IngestRecord
+from sorl_data.records.nights import Night
+from sorl_data.storage.locks import Lock
 from sorl_data.workspace import Workspace
 
 logger = logging.getLogger(__name__)
@@ -26,18 +29,26 @@ def run_night(
     *,
     scheduled: bool = False,
 ) -> Night:
-    """One night for `day`, by default the latest in the lake. It never reads a later day.
+    """Runs one night: ingests the inbox, trains a candidate, and promotes it if it passes the gate.
 
-    A `scheduled` night is yesterday's by default, and waits for another run to end. If the policy's
-    part fails, the error is recorded and raised. If only the impact model, the publishing or the
-    report does, the night is returned with that in `details["failures"]`.
+    Args:
+        workspace: The workspace to run in.
+        day: The last day to use; no later one is read. Default: the latest in the lake.
+        stages: Makes the stages. Pass a subclass of `Stages` to time or replace one.
+        scheduled: Makes yesterday the default day, insists on its logs, and waits for another
+            night to end.
+
+    Returns:
+        The night's record. A failure of only the impact model, the publishing or the report is
+        listed in its `details["failures"]`.
+
+    Raises:
+        NotEnoughDataError: There is no champion, and the logs are too short to train one.
+        RetryableError: Another night is running.
+        SorlError: The policy's part of the night failed. That is recorded first.
     """
-    if scheduled and day is None:
-        from sorl_data.health import today
-
-        day = today(workspace.settings) - timedelta(days=1)
-    with workspace.lock(LOCK, _WAIT_SCHEDULED_SECONDS if scheduled else _WAIT_BY_HAND_SECONDS):
-        return Run(stages(workspace), day, scheduled).night()
+    with only_night(workspace, scheduled):
+        return _run_stages(Run(stages(workspace), day_to_run(workspace, day, scheduled), scheduled))
 
 
 def backfill(
@@ -46,31 +57,89 @@ def backfill(
     last: date | None = None,
     stages: StagesOf = Stages,
 ) -> list[Night]:
-    """A night for each logged day from `first` to `last`, in order. A failure ends the run."""
+    """Runs a night for each logged day from `first` to `last`, in order.
+
+    Args:
+        workspace: The workspace to run in.
+        first: The first day. Default: the earliest in the lake.
+        last: The last day. Default: the latest in the lake.
+        stages: As for `run_night`.
+
+    Returns:
+        The nights' records.
+
+    Raises:
+        NotEnoughDataError: No day in the span is logged.
+        SorlError: A night failed, as in `run_night`. No later night is run.
+    """
+    own = stages(workspace)
+    with only_night(workspace):
+        return [_run_stages(run) for run in runs_between(own, first, last, own.ingest())]
+
+
+def _run_stages(run: Run) -> Night:
+    """The stages in order. `pipelines/nightly.py` lists the same ones as tasks."""
+    stages = run.stages
+    with run:
+        run.note_ingests(stages.ingest() if run.ingests is None else run.ingests)
+        with run.policy_part():
+            logged = run.logged_days()
+            stages.build(logged.to_build)
+            run.checked = checked = stages.check_health(logged)
+            run.review = stages.review(checked.day, checked.healthy)
+            run.plan = plan = stages.plan(checked, run.had_champion)
+            if plan.trains:
+                stages.train(plan.folder, plan.safe_trials)
+                stages.train(plan.folder, plan.seed_trials)
+                run.gated = stages.decide(plan.folder)
+        with run.side_part("The impact model"):
+            if days := run.impact_days():
+                run.impact = stages.refresh_impact(*days)
+        with run.side_part("Publishing"):
+            stages.publish()
+        night = run.record()
+        with run.side_part("The report"):
+            stages.report(night)
+    return night
+
+
+@contextmanager
+def only_night(workspace: Workspace, scheduled: bool = False) -> Iterator[None]:
+    """Holds the nightly lock. A `scheduled` night waits for it; any other is refused at once."""
+    patience = _WAIT_SCHEDULED_SECONDS if scheduled else _WAIT_BY_HAND_SECONDS
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(workspace.lock(Lock.NIGHTLY, patience))
+        except RetryableError:
+            raise RetryableError(
+                f"Another night, or `sorl gc`, is running on {workspace.root} and holds the "
+                "nightly lock. Try again when it ends."
+            ) from None
+        yield
+
+
+def day_to_run(workspace: Workspace, day: date | None, scheduled: bool) -> date | None:
+    """The day that was asked for, which for a scheduled night is yesterday by default."""
+    from sorl_data.health import today
+
+    return day or (today(workspace.settings) - timedelta(days=1) if scheduled else None)
+
+
+def runs_between(
+    stages: Stages, first: date | None, last: date | None, ingests: list[IngestRecord]
+) -> Iterator[Run]:
+    """Yields a run for each logged day of a backfill. The first one reports the `ingests`."""
     from sorl_data.replay.builder import lake_days
 
-    steps = stages(workspace)
-    with workspace.lock(LOCK, _WAIT_BY_HAND_SECONDS):
-        ingests = steps.ingest()
-        days = [d for d in lake_days(workspace) if (first or d) <= d <= (last or d)]
-        if not days:
-            span = (f" from {first}" if first else "") + (f" up to {last}" if last else "")
-            refusals = "".join(
-                f" {r['file']} was refused: {r['message']}"
-                for r in ingests
-                if r["status"] in ("refused", "skipped")
-            )
-            raise NotEnoughDataError(f"The lake has no impressions{span}.{refusals}")
-        nights = []
-        for day in days:
-            logger.info(f"The night of {day}")
-            run = Run(steps, day, ingests=ingests, more_to_come=day != days[-1])
-            nights.append(run.night())
-            ingests = []
-        return nights
-
-
-def require_idle(workspace: Workspace) -> None:
-    """Refuses at once if a night is running, which saves starting a server to find that out."""
-    with workspace.lock(LOCK, _WAIT_BY_HAND_SECONDS):
-        pass
+    days = [day for day in lake_days(stages.workspace) if (first or day) <= day <= (last or day)]
+    if not days:
+        span = (f" from {first}" if first else "") + (f" up to {last}" if last else "")
+        refusals = "".join(
+            f" {each['file']} was refused: {each['message']}"
+            for each in filter(was_refused, ingests)
+        )
+        raise NotEnoughDataError(f"The lake has no impressions{span}.{refusals}")
+    for day in days:
+        logger.info(f"The night of {day}")
+        own = ingests if day == days[0] else []
+        yield Run(stages, day, ingests=own, more_to_come=day != days[-1])

@@ -5,17 +5,21 @@ leaves its result there, so a stage can run on any machine and a killed night re
 """
 
 import hashlib
+from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
+from typing import Literal
 
 from pydantic import BaseModel, ValidationError
 
 from sorl_data.errors import NotEnoughDataError, SorlError
-from sorl_data.nightly.day_selection import Survey
+from sorl_data.nightly.day_selection import CheckedDays
+from sorl_data.records.nights import RECORD
 from sorl_data.registry import Registry
 from sorl_data.replay.corrected import Response
 from sorl_data.replay.episodes import read_catalog
 from sorl_data.replay.window import Window
+from sorl_data.rollout.decision import champion_as_of
 from sorl_data.settings import Settings
 from sorl_data.settings.gate import GateSettings
 from sorl_data.storage.files import write_atomically
@@ -23,6 +27,7 @@ from sorl_data.workspace import Workspace
 
 PLAN = "plan.json"
 _MIN_DAYS = 3
+SAFE_TRIALS = ("safe-pacer", "safe-uscb")
 RECORDED_SETTINGS = {"timezone", "steps_per_day", "learn", "gate", "exploration"}
 
 
@@ -55,7 +60,7 @@ class NightPlan(BaseModel):
         return workspace.nights / f"{self.day}_{hashlib.sha256(inputs.encode()).hexdigest()[:12]}"
 
     def save(self, folder: Path) -> None:
-        """An earlier plan stays: it names the parent that the finished trials started from."""
+        """Stores the plan, unless one is there: that names the finished trials' parent."""
         if not (folder / PLAN).exists():
             write_atomically(folder / PLAN, self.model_dump_json(indent=2))
 
@@ -64,45 +69,96 @@ class NightPlan(BaseModel):
         catalog = read_catalog({day: derived / self.builds[day] for day in days})
         return Window.of(catalog, steps, correct, self.parent_response)
 
+    @property
+    def safe_trials(self) -> list[str]:
+        """The runs, in order, that find a safe policy; none if there is already a champion."""
+        return [] if self.parent else list(SAFE_TRIALS)
+
+    @property
+    def seed_trials(self) -> list[str]:
+        """The runs from which the candidate is chosen. They follow the safe ones, in any order."""
+        learn = self.settings.learn
+        if self.test_episodes < self.settings.gate.min_episodes:
+            return []
+        seeds = 1 if learn.algorithm in ("pacer", "pid") else learn.seeds
+        return [f"seed-{learn.seed + offset}" for offset in range(seeds)]
+
     def split(self) -> dict[str, list[str]]:
         parts = {"training": self.training, "validation": self.validation, "test": self.test}
         return {name: [day.isoformat() for day in days] for name, days in parts.items()}
 
 
-def plan_night(workspace: Workspace, survey: Survey) -> NightPlan:
-    """Splits the survey's healthy days."""
+@dataclass(frozen=True)
+class Planned:
+    """The plan stage's result when there is something to train."""
+
+    folder: Path
+    """Holds the `NightPlan`, and whatever the later stages make."""
+    safe_trials: list[str]
+    seed_trials: list[str]
+    trains: Literal[True] = True
+
+
+@dataclass(frozen=True)
+class Skipped:
+    """The plan stage's result when there is nothing to train."""
+
+    verdict: str
+    reason: str
+    trains: Literal[False] = False
+
+
+def plan_training(
+    workspace: Workspace, checked: CheckedDays, has_champion: bool
+) -> Planned | Skipped:
+    """Stores the night's plan, unless its day is broken or the same plan has been carried out."""
+    if checked.faults and has_champion and not _is_unfinished_first_night(workspace, checked):
+        return Skipped("kept", f"nothing was trained, since {checked.why_broken}")
+    plan = _new_plan(workspace, checked)
+    folder = plan.folder(workspace)
+    if (folder / RECORD).exists():
+        return Skipped("unchanged", "nothing is new since the last run, so nothing was trained")
+    plan.save(folder)
+    stored = NightPlan.read(folder)
+    return Planned(folder, stored.safe_trials, stored.seed_trials)
+
+
+def _is_unfinished_first_night(workspace: Workspace, checked: CheckedDays) -> bool:
+    """Whether the champion comes from a first night that was cut short, which must be finished."""
+    try:
+        folder = _new_plan(workspace, checked).folder(workspace)
+    except NotEnoughDataError:
+        return False
+    unfinished = (folder / PLAN).exists() and not (folder / RECORD).exists()
+    return unfinished and NightPlan.read(folder).parent is None
+
+
+def _new_plan(workspace: Workspace, checked: CheckedDays) -> NightPlan:
+    """Splits the healthy days into training, validation and test days."""
     settings = workspace.settings
-    training, validation, test = _split(survey, settings.gate)
-    day, registry = max(survey.builds), Registry(workspace)
+    training, validation, test = _split(checked, settings.gate)
+    day, registry = max(checked.builds), Registry(workspace)
     parent = champion_as_of(registry, day)
     return NightPlan(
         day=day,
         training=training,
         validation=validation,
         test=test,
-        test_episodes=sum(survey.episodes[d] for d in test),
+        test_episodes=sum(checked.episodes[d] for d in test),
         builds={
-            d: survey.builds[d].relative_to(workspace.derived).as_posix() for d in survey.episodes
+            d: checked.builds[d].relative_to(workspace.derived).as_posix() for d in checked.episodes
         },
-        lake_versions=survey.lake_versions,
+        lake_versions=checked.lake_versions,
         parent=parent,
         parent_response=Response(**registry.manifest(parent)["response"]) if parent else None,
         settings=settings,
     )
 
 
-def champion_as_of(registry: Registry, day: date) -> str | None:
-    """The champion or, if it was built from later days, its nearest ancestor that was not."""
-    policy_id = registry.champion()
-    while policy_id and registry.manifest(policy_id)["day"] > day.isoformat():
-        policy_id = registry.manifest(policy_id)["parent"]
-    return policy_id
-
-
-def _split(survey: Survey, gate: GateSettings) -> tuple[list[date], ...]:
-    episodes, days = survey.episodes, list(survey.episodes)
+def _split(checked: CheckedDays, gate: GateSettings) -> tuple[list[date], ...]:
+    episodes, days = checked.episodes, list(checked.episodes)
     if len(days) < _MIN_DAYS:
-        failed = [check for check in survey.checks if not check.passed]
+        failed = [check for check in checked.checks if not check.passed]
         broken = "".join(f" {check.day} is left out: {check.finding}." for check in failed[:3])
         raise NotEnoughDataError(
             f"Too little data: {len(days)} of the logged days can be replayed, and a night needs "

@@ -1,182 +1,178 @@
-"""The order of a night's stages, and what each outcome leaves behind."""
+"""Collects what a night's stages return, handles their failures, and writes the night's record."""
 
 import logging
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
 from datetime import date
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
 
 from sorl_data.errors import NotEnoughDataError, SorlError
 from sorl_data.nightly.stages import Stages
 from sorl_data.notify import notify
-from sorl_data.records.nights import RECORD, Night, begin_run, end_run, last_recorded
+from sorl_data.records.details import CheckRecord, Details, IngestRecord
+from sorl_data.records.nights import Night, begin_run, end_run, last_recorded
 from sorl_data.registry import Registry
+from sorl_data.rollout.decision import verdict_without_training
 
 if TYPE_CHECKING:
-    from sorl_data.nightly.day_selection import Survey
+    from sorl_data.nightly.day_selection import CheckedDays, LoggedDays
+    from sorl_data.nightly.plan import Planned, Skipped
 
 logger = logging.getLogger(__name__)
 
-Result = TypeVar("Result")
+_FILES_NAMED = 3
+
+
+class ImpactDays(NamedTuple):
+    """The days that the impact model may learn from."""
+
+    through: date | None
+    broken: list[date]
 
 
 class Run:
-    """One night. Its caller holds the nightly lock."""
+    """One night, as a context in which its stages are called. The caller holds the nightly lock.
+
+    However the context is left, the night is recorded and announced.
+    """
 
     def __init__(
         self,
-        steps: Stages,
+        stages: Stages,
         day: date | None,
         scheduled: bool = False,
-        ingests: list[dict[str, Any]] | None = None,
+        ingests: list[IngestRecord] | None = None,
         more_to_come: bool = False,
     ) -> None:
-        self._steps, self._workspace = steps, steps.workspace
-        self._asked = self._day = day
-        self._scheduled, self._ingests, self._more_to_come = scheduled, ingests, more_to_come
-        self._registry = Registry(self._workspace)
-        self._before: str | None = None
-        self._trained_in: Path | None = None
-        self._day_is_broken = False
-        self._broken_days: list[date] = []
-        self._details: dict[str, Any] = {
-            "ingests": [],
-            "health": [],
-            "rollout": None,
-            "impact": None,
-            "failures": [],
-        }
+        """`ingests` replaces the ingest stage. With `more_to_come`, short logs are no failure."""
+        self.stages, self._workspace = stages, stages.workspace
+        self._asked, self._scheduled, self._more_to_come = day, scheduled, more_to_come
+        self.ingests = ingests
+        self.checked: CheckedDays | None = None
+        self.review: dict[str, Any] | None = None
+        self.plan: Planned | Skipped | None = None
+        self.gated: Night | None = None
+        self.impact: dict[str, Any] | None = None
+        self._champion_before: str | None = None
+        self._policy_error: Exception | None = None
+        self._failures: list[str] = []
+        self._recorded: Night | None = None
 
-    def night(self) -> Night:
+    def __enter__(self) -> Self:
         try:
-            self._before = self._registry.champion()
-            begin_run(self._workspace, self._day, self._before)
-            self._ingest()
-            night = self._both_models()
-            self._aside("Publishing", self._steps.publish)
-            return self._finish(night)
+            self._champion_before = Registry(self._workspace).champion()
+            begin_run(self._workspace, self._asked, self._champion_before)
         except BaseException as error:
             self._fail(error)
             raise
+        return self
 
-    def _ingest(self) -> None:
-        results = self._steps.ingest() if self._ingests is None else self._ingests
-        results = [result for result in results if not _is_being_served(result)]
-        self._details["ingests"] = results
-        for result in results:
+    def __exit__(self, _: object, error: BaseException | None, __: TracebackType | None) -> None:
+        if error is not None:
+            self._fail(error)
+        elif night := self._recorded:
+            if night.details["failures"]:  # The report's own failure comes after the record.
+                end_run(self._workspace, night, self._trained_in)
+            self.stages.announce(night)
+
+    @property
+    def had_champion(self) -> bool:
+        return self._champion_before is not None
+
+    def note_ingests(self, results: list[IngestRecord]) -> None:
+        """Keeps the ingest stage's results, and raises the alarm for files that were not taken."""
+        self.ingests = [result for result in results if not _is_being_served(result)]
+        for result in self.ingests:
             if result["status"] in ("refused", "skipped", "waiting"):
                 message = f"{result['file']!r} was NOT ingested. {result['message']}"
-                logger.warning(f"{message}")
+                logger.warning(message)
                 if result["status"] == "refused":
                     notify(self._workspace, "file_refused", message, file=result["file"])
 
-    def _both_models(self) -> Night:
+    def logged_days(self) -> "LoggedDays":
+        """The days in the lake that this night may read."""
+        from sorl_data.nightly.day_selection import find_logged_days
+
+        return find_logged_days(self._workspace, self._asked, self._scheduled)
+
+    @contextmanager
+    def policy_part(self) -> Iterator[None]:
+        """Holds back an error until `record`, so that the impact model is still refreshed."""
+        from sorl_data.nightly.builds import damage_in
+
         try:
-            night = self._policy()
-        except NotEnoughDataError as error:
-            self._impact()
-            if not (self._before or self._details["impact"] or self._more_to_come):
-                raise
-            return self._untrained("kept", str(error))
-        except Exception:
-            self._impact()
-            self._aside("Publishing", self._steps.publish)
-            raise
-        self._impact()
-        return night
-
-    def _policy(self) -> Night:
-        from sorl_data.nightly.builds import require_sound
-        from sorl_data.nightly.day_selection import survey_days
-        from sorl_data.nightly.plan import plan_night
-        from sorl_data.nightly.trials import safe_trials, seed_trials
-        from sorl_data.replay.builder import prune
-
-        prune(self._workspace)
-        survey = survey_days(self._workspace, self._asked, self._steps.build, self._scheduled)
-        self._day, self._day_is_broken = survey.day, bool(survey.faults)
-        self._broken_days = [date.fromisoformat(day) for day in survey.broken_days]
-        self._details["health"] = [asdict(check) for check in survey.checks]
-        if survey.broken_days:
-            logger.warning(f"days left out as broken: {', '.join(survey.broken_days)}.")
-        self._details["rollout"] = self._steps.review(survey.day, survey.healthy)
-        if survey.faults and self._before and not self._first_night_was_cut_short(survey):
-            return self._untrained("kept", f"nothing was trained, since {_why_broken(survey)}")
-
-        plan = plan_night(self._workspace, survey)
-        folder = plan.folder(self._workspace)
-        if (folder / RECORD).exists():
-            reason = "nothing is new since the last run, so nothing was trained"
-            return self._untrained("unchanged", reason)
-        plan.save(folder)
-        try:
-            for name in safe_trials(folder):
-                self._steps.train(folder, [name])
-            self._steps.train(folder, seed_trials(folder))
-            night = self._steps.decide(folder)
-        except Exception:
+            yield
+        except Exception as error:
             # A reader's own error would not say which file it choked on.
-            require_sound(survey.builds)
-            raise
-        self._trained_in = folder
-        for caveat in night.details["caveats"]:
-            logger.warning(caveat)
-        left_out = f". The last day was left out: {_why_broken(survey)}" if survey.faults else ""
-        return replace(night, day=survey.day.isoformat(), reason=night.reason + left_out)
+            damage = damage_in(self.checked.builds) if self.checked and self.plan else None
+            self._policy_error = damage or error
 
-    def _first_night_was_cut_short(self, survey: "Survey") -> bool:
-        """It may have crowned its safe policy, and must still end as it would have."""
-        from sorl_data.nightly.plan import PLAN, NightPlan, plan_night
-
+    @contextmanager
+    def side_part(self, name: str) -> Iterator[None]:
+        """Notes the failure of a stage that must not cost the night its other results."""
         try:
-            folder = plan_night(self._workspace, survey).folder(self._workspace)
-        except NotEnoughDataError:
-            return False
-        unfinished = (folder / PLAN).exists() and not (folder / RECORD).exists()
-        return unfinished and NightPlan.read(folder).parent is None
-
-    def _impact(self) -> None:
-        from_impressions = self._workspace.settings.impact.source == "impressions"
-        if not (self._day_is_broken and from_impressions):
-            through = self._day if from_impressions else self._asked
-            self._details["impact"] = self._aside(
-                "The impact model", lambda: self._steps.refresh_impact(through, self._broken_days)
-            )
-
-    def _aside(self, name: str, step: Callable[[], Result]) -> Result | None:
-        """Does a step whose failure must not cost the night its other results."""
-        try:
-            return step()
+            yield
         except Exception as error:
             message = f"{name} failed: {_describe(error)}"
-            self._details["failures"].append(message)
+            self._failures.append(message)
             notify(self._workspace, "failed", message, day=self._day)
+
+    def impact_days(self) -> ImpactDays | None:
+        """None if the journeys come from impressions, and the night's day is broken."""
+        from_impressions = self._workspace.settings.impact.source == "impressions"
+        if from_impressions and self._day_is_broken:
             return None
+        broken = self.checked.broken_days if self.checked else []
+        return ImpactDays(self._day if from_impressions else self._asked, broken)
 
-    def _untrained(self, verdict: str, reason: str) -> Night:
-        champion, review = self._registry.champion(), self._details["rollout"]
-        # A person may also have changed the champion meanwhile.
-        won_trial = review and review["verdict"] == "promoted" and review["canary"] == champion
-        if won_trial and champion != self._before and verdict != "failed":
-            verdict, reason = "promoted", f"{champion} won its trial as the canary; {reason}"
-        reason = reason.removesuffix(".")
-        return Night(str(self._day or ""), verdict, reason, champion, None, self._before)
-
-    def _finish(self, night: Night) -> Night:
-        night = self._with_details(night)
+    def record(self) -> Night:
+        """Stores and returns the night's record, or raises what `policy_part` held back."""
+        night = self._with_details(self._outcome())
         is_news = self._is_news(night)
         end_run(self._workspace, night if is_news else None, self._trained_in)
         if is_news and self._day_is_broken:
             notify(self._workspace, "broken_day", night.reason, day=night.day)
-        if self._aside("The report", lambda: self._steps.report(night)) is None:
-            end_run(self._workspace, night, self._trained_in)
-        self._steps.announce(night)
+        self._recorded = night
         return night
 
+    @property
+    def _day(self) -> date | None:
+        return self.checked.day if self.checked else self._asked
+
+    @property
+    def _day_is_broken(self) -> bool:
+        return bool(self.checked and self.checked.faults)
+
+    @property
+    def _trained_in(self) -> Path | None:
+        return self.plan.folder if self.gated and self.plan and self.plan.trains else None
+
+    def _outcome(self) -> Night:
+        if error := self._policy_error:
+            has_result = self.had_champion or self.impact or self._more_to_come
+            if isinstance(error, NotEnoughDataError) and has_result:
+                return self._untrained("kept", str(error))
+            raise error
+        assert self.checked
+        assert self.plan
+        if not self.plan.trains:
+            return self._untrained(self.plan.verdict, self.plan.reason)
+        assert self.gated
+        reason = self.gated.reason
+        if self._day_is_broken:
+            reason += f". The last day was left out: {self.checked.why_broken}"
+        return replace(self.gated, day=self.checked.day.isoformat(), reason=reason)
+
+    def _untrained(self, verdict: str, reason: str) -> Night:
+        before = self._champion_before
+        found = verdict_without_training(self._workspace, verdict, reason, before, self.review)
+        return Night(str(self._day or ""), *found)
+
     def _fail(self, error: BaseException) -> None:
-        """Tells whom it can: on a full disk, the webhook may be the only one."""
+        """Reports a failure in every way that still works. On a full disk, that is the webhook."""
         reason = _describe(error) if isinstance(error, Exception) else "the run was interrupted"
         notify(self._workspace, "failed", reason, day=self._day)
         with suppress(Exception):
@@ -184,24 +180,31 @@ class Run:
             with suppress(Exception):
                 end_run(self._workspace, night)
                 if isinstance(error, Exception):
-                    self._steps.report(night)
-            self._steps.announce(night)
+                    self.stages.report(night)
+            self.stages.announce(night)
 
     def _with_details(self, night: Night) -> Night:
-        refused = [Path(r["file"]).name for r in self._details["ingests"] if _is_refused(r)]
-        if refused:
-            names = ", ".join(refused[:3]) + (" and more" if len(refused) > 3 else "")
+        ingests, checks = self.ingests or [], self.checked.checks if self.checked else []
+        if refused := [Path(result["file"]).name for result in ingests if was_refused(result)]:
+            names = ", ".join(refused[:_FILES_NAMED]) + " and more" * (len(refused) > _FILES_NAMED)
             night = replace(night, reason=f"{night.reason}. The inbox has refused files: {names}")
-        return replace(night, details=self._details | night.details)
+        details = Details(
+            ingests=ingests,
+            health=[cast(CheckRecord, asdict(check)) for check in checks],
+            rollout=self.review,
+            impact=self.impact,
+            failures=self._failures,
+        )
+        return replace(night, details=details | night.details)
 
     def _is_news(self, night: Night) -> bool:
-        """A run that only repeats the last one leaves no record and sends no alert."""
-        impact, review = self._details["impact"], self._details["rollout"]
+        """False for a run that only repeats the last one. It leaves no record, and no alert."""
+        impact, review = self.impact, self.review
         if (
-            self._trained_in
-            or self._details["failures"]
+            self.gated
+            or self._failures
             or (impact and impact["verdict"] != "unchanged")
-            or any(result["status"] == "refused" for result in self._details["ingests"])
+            or any(result["status"] == "refused" for result in self.ingests or [])
         ):
             return True
         last = last_recorded(self._workspace)
@@ -214,18 +217,14 @@ class Run:
         return (night.day, night.verdict, night.reason) != (last.day, last.verdict, last.reason)
 
 
-def _is_being_served(result: dict[str, Any]) -> bool:
-    """A busy server's file of this hour is never at rest, which is no cause for an alert."""
-    return result["status"] == "waiting" and Path(result["file"]).match("decisions/served-*.jsonl")
-
-
-def _is_refused(result: dict[str, Any]) -> bool:
+def was_refused(result: IngestRecord) -> bool:
+    """Whether the file was refused, on this night or an earlier one."""
     return result["status"] in ("refused", "skipped")
 
 
-def _why_broken(survey: "Survey") -> str:
-    findings = "; ".join(f"{check.name}: {check.finding}" for check in survey.faults)
-    return f"{survey.day} failed its checks ({findings})"
+def _is_being_served(result: IngestRecord) -> bool:
+    """Whether it is the file that a running server appends to, which is no cause for an alert."""
+    return result["status"] == "waiting" and Path(result["file"]).match("decisions/served-*.jsonl")
 
 
 def _describe(error: Exception) -> str:

@@ -1,73 +1,89 @@
-"""The steps of a night, done in this process. The Prefect flows run the same steps as tasks."""
+"""The stages of a night. `run_night` calls them in order, and Prefect runs each as a task."""
 
-import logging
-import shutil
 from dataclasses import asdict
 from datetime import date
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
-from sorl_data.errors import SorlError
+from sorl_data.records.details import IngestRecord
 from sorl_data.records.nights import Night
 from sorl_data.workspace import Workspace
 
-logger = logging.getLogger(__name__)
+if TYPE_CHECKING:
+    from sorl_data.nightly.day_selection import CheckedDays, LoggedDays
+    from sorl_data.nightly.plan import Planned, Skipped
+    from sorl_data.records.details import TrialRecord
 
 
 class Stages:
-    """Each step knows from the workspace what is already done, so any can be repeated."""
+    """Each stage finds in the workspace what is already done, so any of them can be repeated.
+
+    The imports are inside the methods, so that a night which trains nothing does not load torch.
+    """
 
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace
 
-    def ingest(self) -> list[dict[str, Any]]:
+    def ingest(self) -> list[IngestRecord]:
+        """Takes the inbox into the lake."""
         from sorl_data.ingest import ingest_inbox
 
-        return [asdict(result) for result in ingest_inbox(self.workspace)]
+        return [cast(IngestRecord, asdict(result)) for result in ingest_inbox(self.workspace)]
 
-    def build(self, days: list[date]) -> None:
+    def build(self, days: list[date]) -> list[Path]:
+        """Builds the derived tables of `days`, and returns their folders."""
         from sorl_data.nightly.builds import build_checked
         from sorl_data.replay.builder import input_snapshots
 
-        build_checked(self.workspace, days, input_snapshots(self.workspace))
+        return build_checked(self.workspace, days, input_snapshots(self.workspace))
+
+    def check_health(self, logged: "LoggedDays") -> "CheckedDays":
+        """Finds which of the logged days the night may learn from."""
+        from sorl_data.nightly.day_selection import check_logged_days
+
+        return check_logged_days(self.workspace, logged)
 
     def review(self, day: date, healthy: dict[date, bool]) -> dict[str, Any] | None:
+        """Promotes the canary, stops it, or lets its trial go on."""
         from sorl_data.rollout import review
 
         return review(self.workspace, day, healthy)
 
-    def train(self, folder: Path, trials: list[str]) -> None:
-        from sorl_data.nightly.trials import Trial, run_trial
+    def plan(self, checked: "CheckedDays", has_champion: bool) -> "Planned | Skipped":
+        """Splits the healthy days and stores the plan, or says why there is nothing to train."""
+        from sorl_data.nightly.plan import plan_training
 
-        for name in trials:
-            stored = folder / "trials" / name
-            try:
-                if stored.exists():
-                    Trial.read(stored)
-            except SorlError:
-                logger.warning(f"the stored trial {name} is damaged, and is being trained again.")
-                shutil.rmtree(stored)
-            run_trial(self.workspace, folder, name)
+        return plan_training(self.workspace, checked, has_champion)
+
+    def train(self, folder: Path, trials: list[str]) -> "list[TrialRecord]":
+        """Runs these trials of the plan in `folder`, in order."""
+        from sorl_data.nightly.trials import run_trial
+
+        return [run_trial(self.workspace, folder, name).summary() for name in trials]
 
     def decide(self, folder: Path) -> Night:
-        from sorl_data.nightly.decision import decide
+        """The gate: tests and registers the trained policies, and settles who bids."""
+        from sorl_data.nightly.gating import decide
 
         return decide(self.workspace, folder)
 
     def refresh_impact(self, through: date | None, broken: list[date]) -> dict[str, Any] | None:
+        """Refits the impact model on the days up to `through`, without the `broken` ones."""
         from sorl_data.impact import refresh
 
         return refresh(self.workspace, through, broken)
 
-    def publish(self) -> None:
+    def publish(self) -> Path | None:
+        """Brings the serving folder up to date, and returns it if one is set."""
         from sorl_data.registry import publish
 
-        publish(self.workspace)
+        return publish(self.workspace)
 
     def report(self, night: Night) -> Path:
+        """Writes the night's page."""
         from sorl_data.report import write_report
 
         return write_report(self.workspace, night)
 
     def announce(self, night: Night) -> None:
-        """Hears of every night as it ends, a failed one included."""
+        """Is called as every night ends, a failed one included. It does nothing by default."""

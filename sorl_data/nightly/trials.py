@@ -4,15 +4,17 @@ import logging
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from sorl_data.core.network import Network
 from sorl_data.errors import SorlError
-from sorl_data.nightly.plan import NightPlan
+from sorl_data.nightly.plan import SAFE_TRIALS, NightPlan
+from sorl_data.records.details import TrialRecord
 from sorl_data.registry import Registry
 from sorl_data.replay.window import Window
 from sorl_data.serving.artifact import pack_arrays, read_artifact, unpack_arrays, write_artifact
-from sorl_data.storage.files import new_folder
+from sorl_data.storage.files import delete, new_folder
+from sorl_data.storage.locks import trial_lock
 from sorl_data.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -20,7 +22,6 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-SAFE_TRIALS = ("safe-pacer", "safe-uscb")
 _PARTS = ("actor", "critic")
 
 
@@ -34,8 +35,9 @@ class Trial:
     curve: list[dict[str, Any]]
     networks: dict[str, Network]
 
-    def summary(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "networks"}
+    def summary(self) -> TrialRecord:
+        fields = {name: value for name, value in vars(self).items() if name != "networks"}
+        return cast(TrialRecord, fields)
 
     def save(self, folder: Path) -> None:
         files = {f"{name}.npz": pack_arrays(net._asdict()) for name, net in self.networks.items()}
@@ -49,21 +51,6 @@ class Trial:
         return cls(**manifest["trial"], networks=networks)
 
 
-def safe_trials(folder: Path) -> list[str]:
-    """The runs, in order, that find a safe policy; none if there is already a champion."""
-    return [] if NightPlan.read(folder).parent else list(SAFE_TRIALS)
-
-
-def seed_trials(folder: Path) -> list[str]:
-    """The runs from which the candidate is chosen. They follow the safe ones, in any order."""
-    plan = NightPlan.read(folder)
-    learn = plan.settings.learn
-    if plan.test_episodes < plan.settings.gate.min_episodes:
-        return []
-    seeds = 1 if learn.algorithm in ("pacer", "pid") else learn.seeds
-    return [f"seed-{learn.seed + offset}" for offset in range(seeds)]
-
-
 def read_trials(folder: Path, names: list[str]) -> list[Trial]:
     return [Trial.read(folder / "trials" / name) for name in names]
 
@@ -73,14 +60,27 @@ def best_of(trials: list[Trial]) -> Trial | None:
     return max(finished, key=lambda trial: trial.validation or 0, default=None)
 
 
-def run_trial(workspace: Workspace, folder: Path, name: str) -> None:
-    """Trains one policy and stores it in the night's folder, unless it is there already."""
+def run_trial(workspace: Workspace, folder: Path, name: str) -> Trial:
+    """Trains one policy and stores it in the night's folder, unless it is there and intact."""
+    stored = folder / "trials" / name
+    if stored.exists():
+        try:
+            return Trial.read(stored)
+        except SorlError:
+            logger.warning(f"the stored trial {name} is damaged, and is being trained again.")
+            delete(stored)
+    trial = _train(workspace, folder, name)
+    with workspace.lock(trial_lock(name)):
+        if not stored.exists():
+            trial.save(stored)
+    return trial
+
+
+def _train(workspace: Workspace, folder: Path, name: str) -> Trial:
     from sorl_data.learn.loop import DivergedError
     from sorl_data.learn.training import train
     from sorl_data.settings.learn import LearnSettings
 
-    if (folder / "trials" / name).exists():
-        return
     settings = NightPlan.read(folder).settings.learn
     kind, _, which = name.partition("-")
     seed = int(which) if kind == "seed" else settings.seed
@@ -102,9 +102,7 @@ def run_trial(workspace: Workspace, folder: Path, name: str) -> None:
         score = data.judge(fitted.actor)
         trial = Trial(settings.algorithm, seed, score, None, fitted.curve, networks)
         logger.info(f"  {score:.4f} of the optimum on the validation days")
-    with workspace.lock(f"trial-{name}"):
-        if not (folder / "trials" / name).exists():
-            trial.save(folder / "trials" / name)
+    return trial
 
 
 @lru_cache(maxsize=1)

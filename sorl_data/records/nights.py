@@ -3,23 +3,21 @@
 import json
 import logging
 import re
-import shutil
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, date, datetime
 from pathlib import Path
-from typing import Any
 
 from sorl_data.errors import SorlError
-from sorl_data.storage.files import write_json
+from sorl_data.records.details import Details
+from sorl_data.storage.files import discard, write_json
+from sorl_data.storage.locks import Lock
 from sorl_data.workspace import Workspace
 
 logger = logging.getLogger(__name__)
 
 RECORD = "night.json"
-LOCK = "nightly"
 UNFINISHED = "the run did not finish: it was killed, or could not write its record"
-_RUNNING = "running"
 
 
 @dataclass(frozen=True)
@@ -32,7 +30,7 @@ class Night:
     """After this night."""
     candidate: str | None = None
     previous_champion: str | None = None
-    details: dict[str, Any] = field(default_factory=dict)
+    details: Details = field(default_factory=Details)
     """The evidence: days, scores, seeds, gate and so on, as far as the night got."""
     finished_at: str = field(default_factory=lambda: datetime.now(UTC).isoformat())
 
@@ -50,9 +48,9 @@ class Night:
 def read_nights(workspace: Workspace) -> list[Night]:
     """The runs that have ended, however they did, in order. One that found nothing new has none."""
     nights = _recorded(workspace)
-    if (workspace.nights / _RUNNING / RECORD).exists():
-        with suppress(SorlError, FileNotFoundError), workspace.lock(LOCK, wait_seconds=0):
-            nights.append(Night.read(workspace.nights / _RUNNING))
+    if (workspace.running_night / RECORD).exists():
+        with suppress(SorlError, FileNotFoundError), workspace.lock(Lock.NIGHTLY, wait_seconds=0):
+            nights.append(Night.read(workspace.running_night))
     return nights
 
 
@@ -65,7 +63,7 @@ def last_recorded(workspace: Workspace) -> Night | None:
 
 def begin_run(workspace: Workspace, day: date | None, champion: str | None) -> None:
     """Leaves the record that a killed run could not write. The caller holds the lock."""
-    running = workspace.nights / _RUNNING
+    running = workspace.running_night
     with suppress(FileNotFoundError, SorlError):
         killed = Night.read(running)
         logger.warning(
@@ -79,7 +77,7 @@ def end_run(workspace: Workspace, night: Night | None, folder: Path | None = Non
     """Stores the record, if any: with its plan in `folder`, or else in a folder of its own."""
     if night:
         night.save(folder or workspace.nights / re.sub(r"[-:]|\+.*", "", night.finished_at))
-    shutil.rmtree(workspace.nights / _RUNNING, ignore_errors=True)
+    discard(workspace.running_night)
 
 
 def _recorded(workspace: Workspace) -> list[Night]:

@@ -1,4 +1,4 @@
-"""Immutable policy versions, and the history of which one was champion."""
+"""Immutable versions of policies and impact models, and the history of which one served."""
 
 from sorl_data.registry.export import export
 from sorl_data.registry.lineage import describe, diff

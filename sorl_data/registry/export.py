@@ -4,8 +4,8 @@ import shutil
 from pathlib import Path
 from typing import Any
 
+from sorl_data.registry.catalog import Catalog
 from sorl_data.registry.export_folders import check_export_folder
-from sorl_data.registry.store import Registry
 from sorl_data.serving.artifact import read_artifact, write_artifact
 from sorl_data.serving.errors import ArtifactError
 from sorl_data.serving.model import KIND, Model
@@ -18,7 +18,7 @@ from sorl_data.workspace import Workspace
 def export(workspace: Workspace, to: str | Path, reference: str = "champion") -> str:
     """Writes a self-contained artifact into the folder `to`, and returns the policy's id."""
     target = local_path(to, "The export's folder").absolute()
-    policy_id = Registry(workspace).resolve(reference)
+    policy_id = Catalog(workspace).resolve(reference)
     publish_to(workspace, target, policy_id)
     return policy_id
 
@@ -36,7 +36,7 @@ def publish_to(
     """
     target = (workspace.root / Path(folder).expanduser()).resolve()
     check_export_folder(workspace, target, KIND)
-    registry = Registry(workspace)
+    registry = Catalog(workspace)
     with workspace.lock("export"):
         routing, canary_folder = {}, None
         if canary_id is not None:

@@ -2,6 +2,9 @@
 
 from pathlib import Path
 
+from sorl_data.registry.catalog import Catalog
+from sorl_data.registry.export import publish_to
+from sorl_data.storage.locks import Lock
 from sorl_data.workspace import Workspace
 
 
@@ -15,12 +18,9 @@ def publish(workspace: Workspace) -> Path | None:
     folder = serving_folder(workspace)
     if folder is None:
         return None
-    from sorl_data.registry.export import publish_to
-    from sorl_data.registry.store import Registry
-
     # Under the lock, so that a slow publisher cannot put back what a rollback just withdrew.
-    with workspace.lock("registry"):
-        champion, canary, share = Registry(workspace).live()
+    with workspace.lock(Lock.REGISTRY):
+        champion, canary, share = Catalog(workspace).live()
         if champion is None:
             return None
         publish_to(workspace, folder, champion, canary, share)

@@ -1,27 +1,20 @@
-"""A folder per version, and one history from which every status follows."""
+"""Changes the registry of policies, and keeps the serving folder in step with each change."""
 
 import hashlib
 import json
-import logging
-import shutil
 from collections.abc import Mapping
 from datetime import date
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
 from sorl_data.errors import SorlError
 from sorl_data.notify import notify
-from sorl_data.registry.history import Event, Standing, append_event, now, read_history
+from sorl_data.registry.catalog import Catalog
+from sorl_data.registry.history import Event, append_event, now
 from sorl_data.registry.publishing import publish
-from sorl_data.serving import Policy, load
-from sorl_data.serving.artifact import read_manifest, write_artifact
-from sorl_data.serving.errors import ArtifactError
 from sorl_data.serving.model import WEIGHTS, Model
-from sorl_data.storage.files import new_folder
-from sorl_data.workspace import Workspace
-
-logger = logging.getLogger(__name__)
+from sorl_data.storage.files import discard
+from sorl_data.storage.locks import Lock
 
 _ANNOUNCED = {
     "promoted": "{policy_id} is now the champion: {reason}",
@@ -32,87 +25,8 @@ _ANNOUNCED = {
 }
 
 
-class Registry:
+class Registry(Catalog):
     """Its changes ask for no evidence. `sorl_data.rollout.promote` is the promotion that does."""
-
-    def __init__(self, workspace: Workspace) -> None:
-        self._workspace = workspace
-        self._history = workspace.registry / "history.jsonl"
-
-    def folder(self, policy_id: str) -> Path:
-        return self._workspace.registry / "policies" / policy_id
-
-    def history(self) -> list[Event]:
-        """What changed, when and why, oldest first."""
-        return read_history(self._history)
-
-    def standing(self) -> Standing:
-        return Standing.after(self.history())
-
-    def statuses(self) -> dict[str, str]:
-        """By policy, oldest first."""
-        standing = self.standing()
-        return {id_: s for id_, s in standing.statuses.items() if id_ not in standing.removed}
-
-    def champion(self) -> str | None:
-        return self.standing().champion
-
-    def live(self) -> tuple[str | None, str | None, float]:
-        """The champion, the canary, and the canary's share of campaigns."""
-        standing = self.standing()
-        if standing.canary is None:
-            return standing.champion, None, 0.0
-        return standing.champion, standing.canary.policy_id, standing.canary.share
-
-    def resolve(self, reference: str = "champion") -> str:
-        """The id meant by `champion`, `canary`, `latest`, an id, or the start of only one id."""
-        statuses = self.statuses()
-        if not statuses:
-            raise SorlError("There is no policy yet. Ingest some logs and run `sorl nightly`.")
-        if reference in statuses:
-            return reference
-        if reference == "latest":
-            return list(statuses)[-1]
-        matches = [
-            policy_id
-            for policy_id, status in statuses.items()
-            if reference == status or (reference and policy_id.startswith(reference))
-        ]
-        if len(matches) != 1:
-            found = f"could be any of {', '.join(matches)}" if matches else "names no policy"
-            raise SorlError(f"{reference!r} {found}. See `sorl policies list`.")
-        return matches[0]
-
-    def manifest(self, reference: str) -> dict[str, Any]:
-        return read_manifest(self.folder(self.resolve(reference)))
-
-    def policy(self, reference: str) -> Policy:
-        return load(self.folder(self.resolve(reference)))
-
-    def rows(self) -> list[dict[str, Any]]:
-        """The `policies` table."""
-        rows = []
-        for policy_id, status in self.statuses().items():
-            try:
-                manifest = read_manifest(self.folder(policy_id))
-            except ArtifactError as error:
-                # The list is how a person finds a sound policy to go to.
-                logger.warning(f"{error}")
-                manifest = {}
-            gain = (manifest.get("gate") or {}).get("gain", {})
-            rows.append(
-                {
-                    "policy_id": policy_id,
-                    "status": status,
-                    "algorithm": manifest.get("algorithm"),
-                    "day": day_of(policy_id),
-                    "parent": manifest.get("parent"),
-                    "test_ratio": manifest.get("test_ratio"),
-                    "gain": gain.get("mean"),
-                    "gain_low": gain.get("low"),
-                }
-            )
-        return rows
 
     def register(self, model: Model, algorithm: str, day: date, about: Mapping[str, Any]) -> str:
         """Stores a version, unless the very same one is there, and returns its id."""
@@ -126,22 +40,21 @@ class Registry:
             "created_at": now(),
             "package_version": version("sorl-data"),
         }
-        with self._workspace.lock("registry"):
+        with self._workspace.lock(Lock.REGISTRY):
             if not self.folder(policy_id).exists():
-                with new_folder(self.folder(policy_id)) as staged:
-                    write_artifact(staged, {**header, **about, **manifest}, files)
+                self._store(policy_id, {**header, **about, **manifest}, files)
             if policy_id not in self.statuses():
                 self._record("registered", policy_id, f"trained on the days to {day}", "night")
         return policy_id
 
     def reject(self, policy_id: str, reason: str) -> None:
-        with self._workspace.lock("registry"):
+        with self._workspace.lock(Lock.REGISTRY):
             if self.statuses()[policy_id] == "candidate":
                 self._record("rejected", policy_id, reason)
 
     def promote(self, policy_id: str, reason: str, by: str = "gate") -> Event | None:
         """Makes it the champion, which ends any canary. None if it is the champion already."""
-        with self._workspace.lock("registry"):
+        with self._workspace.lock(Lock.REGISTRY):
             previous = self.champion()
             if previous == policy_id:
                 return None
@@ -154,7 +67,7 @@ class Registry:
         """Gives it a share of the campaigns, in place of any canary that is running."""
         if not 0 < share < 1:
             raise SorlError(f"A canary's share lies between 0 and 1, such as 0.2, not {share:g}.")
-        with self._workspace.lock("registry"):
+        with self._workspace.lock(Lock.REGISTRY):
             if self.champion() in (None, policy_id):
                 raise SorlError(f"{policy_id} can be a canary only beside another champion.")
             self._require_intact(policy_id)
@@ -163,7 +76,7 @@ class Registry:
 
     def rollback(self, reason: str, by: str = "hand") -> Event:
         """Stops the canary or, if there is none, goes back to the champion before this one."""
-        with self._workspace.lock("registry"):
+        with self._workspace.lock(Lock.REGISTRY):
             standing = self.standing()
             if standing.canary:
                 stopped, champion = standing.canary.policy_id, standing.champion
@@ -180,11 +93,11 @@ class Registry:
 
     def remove(self, policy_id: str, reason: str) -> None:
         """Deletes the files of a policy that never served. Its history stays."""
-        with self._workspace.lock("registry"):
+        with self._workspace.lock(Lock.REGISTRY):
             if policy_id in self.standing().served:
                 raise SorlError(f"{policy_id} has served, so logs point at it and it is kept.")
             self._record("removed", policy_id, reason, "gc")
-            shutil.rmtree(self.folder(policy_id), ignore_errors=True)
+            discard(self.folder(policy_id))
 
     def _require_intact(self, policy_id: str) -> None:
         try:
@@ -214,12 +127,7 @@ class Registry:
         self, kind: str, policy_id: str, reason: str, by: str = "gate", **fields: Any
     ) -> Event:
         event = {"event": kind, "policy_id": policy_id, "by": by, "reason": reason}
-        return append_event(self._history, event | fields)
-
-
-def day_of(policy_id: str) -> date:
-    """The last day that it was built from. The id tells even if the manifest is damaged."""
-    return date.fromisoformat(policy_id.split("-")[-2])
+        return append_event(self._workspace.registry_history, event | fields)
 
 
 def announcement(event: Event) -> str:

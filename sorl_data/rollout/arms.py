@@ -7,8 +7,8 @@ from datetime import date
 import polars as pl
 
 from sorl_data import lake, serving
+from sorl_data.registry.catalog import day_of
 from sorl_data.registry.history import Canary
-from sorl_data.registry.store import day_of
 from sorl_data.resources import sql_text
 from sorl_data.workspace import Workspace
 

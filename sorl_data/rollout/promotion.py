@@ -4,8 +4,8 @@ from datetime import date
 
 from sorl_data.errors import SorlError
 from sorl_data.registry import Registry
+from sorl_data.registry.catalog import day_of
 from sorl_data.registry.history import Event
-from sorl_data.registry.store import day_of
 from sorl_data.workspace import Workspace
 
 

@@ -11,13 +11,13 @@ import pyarrow.parquet as pq
 
 from sorl_data import lake
 from sorl_data.errors import SorlError
-from sorl_data.impact import versions as impact_versions
 from sorl_data.lake.layout import fingerprint, is_intact, journal_path
 from sorl_data.lake.snapshots import open_delta
 from sorl_data.nightly.plan import PLAN, NightPlan
 from sorl_data.progress import track
 from sorl_data.records.nights import RECORD, Night
 from sorl_data.registry import Registry
+from sorl_data.registry.impact_models import ImpactModels
 from sorl_data.registry.lineage import days_used
 from sorl_data.registry.publishing import serving_folder
 from sorl_data.replay.builder import CHECKSUMS
@@ -121,8 +121,8 @@ def _registry(workspace: Workspace) -> Iterator[Remark]:
 
 
 def _impact(workspace: Workspace) -> Iterator[Remark]:
-    for model_id in impact_versions.registered_ids(workspace):
-        if fault := _fault(read_artifact, impact_versions.folder_of(workspace, model_id)):
+    for model_id in ImpactModels(workspace).statuses():
+        if fault := _fault(read_artifact, ImpactModels(workspace).folder(model_id)):
             yield "problem", f"{model_id}: {fault}", _RESTORE
 
 

@@ -12,14 +12,14 @@ from typing import Any
 
 from sorl_data import lake
 from sorl_data.errors import SorlError
-from sorl_data.impact import versions as impact_versions
 from sorl_data.lake.layout import journal_path
 from sorl_data.nightly.plan import PLAN
-from sorl_data.records.nights import LOCK as NIGHTLY_LOCK
 from sorl_data.records.nights import RECORD
 from sorl_data.registry import Registry
+from sorl_data.registry.impact_models import ImpactModels
 from sorl_data.serving.artifact import read_manifest
 from sorl_data.storage.files import STAGING_PREFIX
+from sorl_data.storage.locks import Lock
 from sorl_data.workspace import Workspace
 
 _DAY_SECONDS = 86_400
@@ -41,7 +41,7 @@ def collect_garbage(
         raise SorlError(f"The days to keep cannot be {keep_days:g}.")
     cutoff, registry = time.time() - keep_days * _DAY_SECONDS, Registry(workspace)
     with ExitStack() as locks:
-        for name in (NIGHTLY_LOCK, "lake", impact_versions.LOCK):
+        for name in (Lock.NIGHTLY, "lake", Lock.IMPACT):
             locks.enter_context(workspace.lock(name, wait_seconds=1))
         # Not held while files are deleted, so that a rollback need not wait for that.
         with workspace.lock("registry"):
@@ -68,8 +68,8 @@ def _find(workspace: Workspace, cutoff: float) -> dict[str, list[Path]]:
         raise SorlError("The registry holds policies, but its history is missing.")
     kept = _kept_policies(registry, cutoff)
     models = [
-        read_manifest(impact_versions.folder_of(workspace, model_id))
-        for model_id in impact_versions.registered_ids(workspace)
+        read_manifest(ImpactModels(workspace).folder(model_id))
+        for model_id in ImpactModels(workspace).statuses()
     ]
     plans = {
         path.parent: json.loads(path.read_bytes())

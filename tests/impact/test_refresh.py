@@ -10,8 +10,8 @@ import pytest
 
 from sorl_data import impact
 from sorl_data.errors import SorlError
-from sorl_data.impact import versions
 from sorl_data.registry import export
+from sorl_data.registry.impact_models import ImpactModels
 from sorl_data.serving.impact import load_impact
 from sorl_data.workspace import Workspace
 from tests.impact.logs import deliver, estimates, simulated_table
@@ -67,7 +67,7 @@ def test_nights_in_order_a_backfill_and_an_undo(workspace, tmp_path):
     with pytest.raises(SorlError, match="no impact model"):
         impact.promote(workspace, "../elsewhere")
     with pytest.raises(SorlError, match="inside the workspace's registry"):
-        impact.export(workspace, versions.folder_of(workspace, second["model_id"]))
+        impact.export(workspace, ImpactModels(workspace).folder(second["model_id"]))
 
 
 @pytest.mark.parametrize(

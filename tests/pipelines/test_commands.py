@@ -11,23 +11,27 @@ from sorl_data.flows.scheduling import cron_times, was_missed
 from sorl_data.flows.verdicts import as_markdown
 from sorl_data.nightly import Night
 from sorl_data.records.nights import end_run
-from tests.nightly.logs import day, deliver
+from tests.nightly.logs import day, deliver, until
 from tests.pipelines.conftest import started, wait_for
 
 
 def test_nightly_needs_no_server_and_its_own_records_every_task(sorl, workspace, monkeypatch):
     monkeypatch.delenv("PREFECT_API_URL", raising=False)
-    deliver(workspace, [day(1), day(2)])
+    deliver(deliver(workspace, [day(1)]), [day(2)], until(12))
     result = sorl("nightly", code=1)
     assert result.stdout == ""
     assert result.stderr.splitlines()[-1].startswith("Error: Too little data")
     with closing(sqlite3.connect(workspace.root / "prefect" / "prefect.db")) as database:
         tasks = database.execute("SELECT name, state_type FROM task_run ORDER BY start_time")
         assert [(name.rpartition("-")[0], state) for name, state in tasks] == [
-            (name, "COMPLETED")
-            for name in ("ingest inbox", "build", "review canary", "impact model")
-        ]
+            (name, "COMPLETED") for name in ("ingest inbox", "build", "health", "review canary")
+        ] + [("plan", "FAILED"), ("impact model", "COMPLETED"), ("publish", "COMPLETED")]
+        edges = database.execute("SELECT task_inputs FROM task_run ORDER BY start_time")
+        has_input = [any(json.loads(inputs).values()) for (inputs,) in edges]
+        assert has_input[:6] == [False] + [True] * 5
         assert database.execute("SELECT state_type FROM flow_run").fetchall() == [("FAILED",)]
+        logged = database.execute("SELECT message FROM log WHERE task_run_id IS NOT NULL")
+        assert ("days left out as broken: 2026-03-02.",) in logged.fetchall()
         (verdict,) = database.execute("SELECT data FROM artifact").fetchone()
         assert json.loads(verdict).startswith("# 2026-03-02: failed")
 

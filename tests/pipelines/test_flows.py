@@ -179,6 +179,7 @@ def test_a_scheduled_run_finishes_and_the_schedule_stops_cleanly(schedule, sorl)
     assert night.verdict == "promoted"
     (verdict,) = schedule.read("artifacts", artifacts={"flow_run_id": {"any_": [run["id"]]}})
     assert verdict["data"].startswith(f"# {night.day}: promoted")
+    assert "Training pacer" in schedule.log.read_text()
     assert "<html" in httpx.get(schedule.address, timeout=60).text
     assert "Another `sorl schedule`" in sorl("-w", workspace.root, "schedule", code=1).stderr
 

@@ -5,7 +5,7 @@ import pytest
 
 from sorl_data.errors import SorlError
 from sorl_data.nightly import run_night
-from sorl_data.nightly.decision import decide
+from sorl_data.nightly.gating import decide
 from sorl_data.registry import Registry
 from sorl_data.rollout import promote
 from sorl_data.rollout.promotion import advance

@@ -18,6 +18,7 @@ from sorl_data.evaluate.safety import fit_exploration, no_exploration
 from sorl_data.evaluate.scores import Stored, score_policies
 from sorl_data.nightly.plan import RECORDED_SETTINGS, NightPlan
 from sorl_data.nightly.trials import Trial, best_of, learning_window
+from sorl_data.records.details import Details
 from sorl_data.registry import Registry
 from sorl_data.replay.caveats import caveats
 from sorl_data.replay.corrected import Response
@@ -27,8 +28,8 @@ from sorl_data.workspace import Workspace
 _EXPLORATION_EPISODES = 300
 
 
-class Bench:
-    """The night's days with the test days among them, on which policies are scored and finished."""
+class Evaluation:
+    """Gathers the night's evidence. What follows from it is for `rollout` to decide."""
 
     def __init__(self, workspace: Workspace, plan: NightPlan) -> None:
         self._workspace, self._plan, self._registry = workspace, plan, Registry(workspace)
@@ -43,7 +44,8 @@ class Bench:
         """R/R* on the test days, by policy."""
         self.caveats = caveats(self.window.catalog)
 
-    def crown_safe_policy(self, trials: list[Trial]) -> str:
+    def register_safe_policies(self, trials: list[Trial]) -> tuple[str, list[str]]:
+        """Returns the id of the best one on the validation days, and the ids of the others."""
         best = best_of(trials)
         if best is None:
             raise SorlError(f"No safe policy could be fitted to these logs: {trials[0].failure}.")
@@ -56,13 +58,7 @@ class Bench:
                 f"The safe policy's R/R* is {share:.3f}, and a candidate would need {least:g}. "
                 "Check the logs and the budgets before you serve it."
             )
-        with self._workspace.lock("registry"):
-            if self._registry.champion() is None:
-                reason = "the better safe policy on the validation days"
-                self._registry.promote(ids[best.algorithm], reason)
-        for name in finished.keys() - {best.algorithm}:
-            self._registry.reject(ids[name], f"{best.algorithm} did better on the validation days")
-        return ids[best.algorithm]
+        return ids.pop(best.algorithm), list(ids.values())
 
     def challenge(self, trial: Trial, rival: str) -> tuple[str, Evidence]:
         actor, stored = trial.networks["actor"], self._stored(rival)
@@ -109,7 +105,7 @@ class Bench:
         self.ratios[policy_id] = about["test_ratio"]
         return policy_id, evidence
 
-    def insight(self, candidate: str) -> dict[str, Any]:
+    def insight(self, candidate: str) -> Details:
         """What the report shows beside the gate's evidence. None of it decides anything."""
         model = self._registry.policy(candidate).model
         return {"q_curves": q_curves(model, self._recent, self._recent_profiles)}

@@ -1,0 +1,67 @@
+"""The types of a night's `details`, which are stored as JSON under these keys."""
+
+from typing import Any, TypedDict
+
+
+class IngestRecord(TypedDict):
+    """What became of one file: the fields of `ingest.IngestResult`."""
+
+    file: str
+    table: str | None
+    status: str
+    rows_read: int
+    rows_stored: int
+    duplicates: int
+    replaced: int
+    quarantined: int
+    ingest_id: int | None
+    message: str
+
+
+class CheckRecord(TypedDict):
+    """One health check of one day."""
+
+    name: str
+    passed: bool
+    day: str
+    finding: str
+
+
+class TrialRecord(TypedDict):
+    """One training run. `validation` is its share of the optimum, or None if it failed."""
+
+    algorithm: str
+    seed: int
+    validation: float | None
+    failure: str | None
+    curve: list[dict[str, Any]]
+
+
+class Details(TypedDict, total=False):
+    """A night's evidence. Every night has the first five keys; the gate adds the others."""
+
+    ingests: list[IngestRecord]
+    health: list[CheckRecord]
+    """Every check of the night's day, and the failed checks of earlier days."""
+    rollout: dict[str, Any] | None
+    """The result of `rollout.review`."""
+    impact: dict[str, Any] | None
+    """The result of `impact.refresh`."""
+    failures: list[str]
+    """The errors of the impact model, the publishing and the report, which do not end a night."""
+
+    days: dict[str, list[str]]
+    """The `training`, `validation` and `test` days."""
+    response: dict[str, Any]
+    """How the market's first stage responds to the bid."""
+    caveats: list[str]
+    logged_ratio: float | None
+    """R/R* of the logged bids on the test days."""
+    safe_trials: list[TrialRecord]
+    seeds: list[TrialRecord]
+    test_ratios: dict[str, float]
+    """R/R* on the test days, by policy id."""
+    gate: dict[str, Any]
+    """The record of `evaluate.gate.Evidence`, if there was a candidate."""
+    q_curves: Any
+    """For the report's chart of the candidate's critic."""

@@ -1,0 +1,44 @@
+"""What policies and impact models share: a folder per version, and one history."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from sorl_data.registry.history import Event, Standing
+from sorl_data.serving.artifact import write_artifact
+from sorl_data.storage.files import new_folder
+from sorl_data.workspace import Workspace
+
+
+class Versions(ABC):
+    """The immutable versions of one kind of model. Each one's status follows from the history."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+
+    @abstractmethod
+    def folder(self, policy_id: str) -> Path:
+        """The folder that holds a version's artifact."""
+
+    @abstractmethod
+    def history(self) -> list[Event]:
+        """What changed, when and why, oldest first."""
+
+    def standing(self) -> Standing:
+        """The state that the history has led to."""
+        return Standing.after(self.history())
+
+    def statuses(self) -> dict[str, str]:
+        """The status of each version by its id, oldest first."""
+        standing = self.standing()
+        return {id_: s for id_, s in standing.statuses.items() if id_ not in standing.removed}
+
+    def champion(self) -> str | None:
+        """The id of the version in service, or None if there is none."""
+        return self.standing().champion
+
+    def _store(self, id_: str, manifest: Mapping[str, Any], files: Mapping[str, bytes]) -> None:
+        """Writes a version's folder. It counts as registered only once the history names it."""
+        with new_folder(self.folder(id_)) as staged:
+            write_artifact(staged, manifest, files)
