@@ -32,6 +32,12 @@ def notify(workspace: Workspace, event: str, message: str, **fields: Any) -> boo
         "workspace": str(workspace.root),
         "at": datetime.now(UTC).isoformat(timespec="seconds"),
     }
+
+    def hides_url(record: logging.LogRecord) -> bool:
+        return url not in record.getMessage()
+
+    # httpx logs the URL of each request at INFO.
+    logging.getLogger("httpx").addFilter(hides_url)
     try:
         answer = httpx.post(
             url,
@@ -43,6 +49,8 @@ def notify(workspace: Workspace, event: str, message: str, **fields: Any) -> boo
     except Exception as error:
         # The URL is often the secret itself, and an error's text may quote it.
         fault = type(error).__name__
+    finally:
+        logging.getLogger("httpx").removeFilter(hides_url)
     if fault:
         logger.warning(f"the webhook was not told of this {event} event: {fault}.")
     return fault is None
