@@ -231,6 +231,7 @@ PRESETS: Mapping[str, MarketConfig] = MappingProxyType(
             weekend_volume=(0.7, 1.3),
             weekend_price=(0.8, 1.1),
             weekend_delay=3.0,
+            drift=0.03,
         ),
         "paper": _PAPER,
         "paper-iboo": replace(_PAPER, budget=(31_000.0, 36_000.0), rival_budget_noise=0.04),

@@ -31,6 +31,8 @@ class RecordedWorld(ExchangeWorld):
     ) -> None:
         if not config.exchanges:
             raise SorlError("Recorded auctions need the rules of an exchange: set `exchanges`.")
+        if not auctions:
+            raise SorlError("Give the auctions of at least one campaign.")
         self._first_day, self._days = first_day, days
         self._recorded = [_checked(name, *pair, days) for name, pair in auctions.items()]
         super().__init__(replace(config, campaigns=len(auctions)), seed)

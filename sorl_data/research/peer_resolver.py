@@ -21,8 +21,10 @@ from sorl_data.serving import StepStats
 # The recipe's own constants, which were not tuned here.
 _FADING_STEPS, _PRIOR_SHARE_OF_DAY, _VALUE_BANDS = 16, 0.03, 8
 # The grids' sizes are chosen by hand.
-_LOG_MULTIPLIERS = np.linspace(-2.0, 3.0, 51)
-_BID_CHOICES, _WORTHS = 200, 1_500
+_LOG_MULTIPLIERS = np.linspace(-2.0, 5.0, 71)
+_BID_CHOICES, _WORTHS = 200, 2_000
+# In logs. On real logs a few auctions are worth thousands of times any price.
+_REACH_ABOVE_PRICES = 8.0
 _MIN_SPEND = 1e-12
 
 
@@ -72,14 +74,12 @@ class _Campaign:
             bid = self.bids(multiplier, value, first)
             cost = (bid >= price) * np.where(first, bid, price)
             spend[:, column] = np.bincount(cell, cost * weight, 2 * steps)
-        # A day on which the budget had run out says nothing of the steps after that.
-        days = np.bincount(log.unique(["day", "cell"])["cell"], minlength=2 * steps)[:, None]
-        usual_day = np.tile(
-            (spend[:steps] + spend[steps:]) / np.maximum(days[:steps] + days[steps:], 1), (2, 1)
-        )
-        self._spend = np.where(days > 0, spend / np.maximum(days, 1), usual_day).reshape(
-            2, steps, -1
-        )
+        # A day says nothing of the step in which its log ends early, nor of those after it. Where
+        # no day of the kind is left, any day stands in, and failing that the mean step.
+        days = np.bincount(log.unique(["day", "cell"])["cell"], minlength=2 * steps)
+        spend, days = spend.reshape(2, steps, -1), days.reshape(2, steps, 1)
+        any_day = _mean(spend.sum(axis=0), days.sum(axis=0), spend.sum(axis=(0, 1)) / days.sum())
+        self._spend = _mean(spend, days, any_day)
         self._rest = self._spend[:, ::-1].cumsum(axis=1)[:, ::-1]
 
     def bids(self, multiplier: float, values: Floats, first_price: NDArray[np.bool_]) -> Floats:
@@ -109,7 +109,7 @@ class _Shader:
     def __init__(self, value: Floats, price: Floats, weight: Floats) -> None:
         self._edges = np.quantile(value, np.arange(1, _VALUE_BANDS) / _VALUE_BANDS)
         low, high = np.log(np.quantile(price[price > 0], [0.001, 0.999]))
-        self._low, self._spacing = low, (high + 2 - low) / (_WORTHS - 1)
+        self._low, self._spacing = low, (high + _REACH_ABOVE_PRICES - low) / (_WORTHS - 1)
         worths = np.exp(low + self._spacing * np.arange(_WORTHS))
         self._best = np.tile(worths, (_VALUE_BANDS, 1))
         bands = np.searchsorted(self._edges, value)
@@ -128,13 +128,17 @@ class _Shader:
         return np.asarray(np.minimum(best, worth))
 
 
+def _mean(total: Floats, count: NDArray[np.intp], otherwise: Floats) -> Floats:
+    return np.where(count > 0, total / np.maximum(count, 1), otherwise)
+
+
 def _weighted(impressions: pl.DataFrame, steps: int) -> pl.DataFrame:
     """Each priced auction stands for those of its exchange and outcome that have no price.
 
     Without that, an exchange that reports its winners' prices more readily would mislead it.
     """
     exchange = ["x_exchange"] if "x_exchange" in impressions.columns else []
-    won, ts = pl.col("won"), pl.col("ts")
+    won, ts, cell = pl.col("won"), pl.col("ts"), pl.col("cell")
     paid_the_bid = (pl.col("cost") == pl.col("bid")).filter(won).mean()
     second_of_day = (ts - ts.dt.truncate("1d")).dt.total_seconds()
     return (
@@ -146,5 +150,6 @@ def _weighted(impressions: pl.DataFrame, steps: int) -> pl.DataFrame:
         .with_columns(
             price=pl.coalesce("market_price", pl.when(won & ~pl.col("first_price")).then("cost"))
         )
+        .filter((cell < cell.max().over("campaign_id", "day")) | (cell % steps == steps - 1))
         .with_columns(weight=(pl.len() / pl.count("price")).over("campaign_id", "won", *exchange))
     )

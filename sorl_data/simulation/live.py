@@ -10,15 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 from sorl_data.core.arrays import Floats, Ints
-from sorl_data.core.memory import advance, empty_memory
 from sorl_data.core.profiles import Profiles
-from sorl_data.core.state import observe
+from sorl_data.core.terms import Terms
 from sorl_data.errors import SorlError
 from sorl_data.market import Market, auction
 from sorl_data.market.auction import Conditions, Rules
-from sorl_data.market.result import score
 from sorl_data.market.two_stage import TwoStageWorld
 from sorl_data.replay import playing
+from sorl_data.replay.walk import Walk
 
 _NO_LOG = np.empty((0, len(auction.LOG_COLUMNS)))
 
@@ -28,8 +27,7 @@ class LiveEpisodes(NamedTuple):
 
     rules: Rules
     conditions: Conditions
-    cpa_target: Floats
-    """0 for none."""
+    terms: Terms
     sees_prices: bool
 
     @classmethod
@@ -42,11 +40,12 @@ class LiveEpisodes(NamedTuple):
         rows = ([part[row] for part in days[day]] for day, row in places)
         conditions = Conditions(*map(np.stack, zip(*rows, strict=True)))
         targets = np.nan_to_num(world.cpa_target[[row for _, row in places]])
-        return cls(world.rules, conditions, targets, market.config.log_losing_prices)
+        terms = Terms(conditions.budget, targets)
+        return cls(world.rules, conditions, terms, market.config.log_losing_prices)
 
     def take(self, rows: Ints) -> "LiveEpisodes":
         conditions = Conditions._make(part[rows] for part in self.conditions)
-        return self._replace(conditions=conditions, cpa_target=self.cpa_target[rows])
+        return self._replace(conditions=conditions, terms=self.terms.take(rows))
 
     def step(self, step: int, multiplier: Floats, money_left: Floats, rivals: Floats) -> Floats:
         """The auction's sums for this step. What the rivals spend is added to `rivals`."""
@@ -64,17 +63,14 @@ class LiveEpisodes(NamedTuple):
 
     def play(self, bidder: playing.Bidder, profiles: Profiles) -> Floats:
         """Each whole day's sums."""
-        budget = self.conditions.budget
-        memory, rivals = empty_memory(len(budget)), np.zeros_like(self.conditions.rival_budget)
-        totals = np.zeros((len(budget), auction.SUMS))
+        walk, rivals = Walk.start(self.terms, profiles), np.zeros_like(self.conditions.rival_budget)
+        totals = np.zeros((len(rivals), auction.SUMS))
         for step in range(profiles.steps):
-            state = observe(memory, step, budget, self.cpa_target, profiles)
-            multiplier = np.exp(bidder(state, profiles, step))
-            sums = self.step(step, multiplier, state.money_left, rivals)
-            memory = advance(memory, self.stats(multiplier, sums), profiles, step)
+            multiplier = np.exp(bidder(walk.state, walk.profiles, step))
+            sums = self.step(step, multiplier, walk.state.money_left, rivals)
+            walk = walk.after(self.stats(multiplier, sums))
             totals += sums
         return totals
 
     def score(self, totals: Floats) -> Floats:
-        target = np.where(self.cpa_target > 0, self.cpa_target, np.nan)
-        return score(totals[:, auction.VALUE_WON], totals[:, auction.SPEND], target)
+        return self.terms.score(totals[:, auction.VALUE_WON], totals[:, auction.SPEND])
