@@ -15,7 +15,6 @@ from sorl_data.registry import Registry
 from sorl_data.research.lab import Lab
 from sorl_data.research.peer_resolver import PeerResolver
 from sorl_data.research.study import Finding, Study, stored_findings
-from sorl_data.settings import Settings
 from sorl_data.simulation import Scenario
 from sorl_data.simulation.fresh_days import FreshDays
 from sorl_data.simulation.isolation import simulated_logs
@@ -135,7 +134,7 @@ def _peers(lab: Lab) -> dict[str, Bidder]:
     files = sorted(simulated_logs(lab.workspace).glob("impressions-*.parquet"))
     logs = pl.read_parquet([file for file in files if file.name <= last], glob=False)
     peers: dict[str, Bidder] = {"re-solver": PeerResolver(logs, config.steps_per_day)}
-    if lab.workspace.settings.model_dump().get("bidding", {}).get("shading"):
+    if lab.workspace.settings.bidding.shading:
         peers["re-solver, shading"] = PeerResolver(logs, config.steps_per_day, shading=True)
     return peers
 
@@ -154,10 +153,8 @@ def _lab(
             PRESETS["default"], campaigns=config.campaigns, steps_per_day=config.steps_per_day
         )
     scenario = scenario.model_copy(update={"market": replace(config, **condition.changes)})
-    if condition.shading:
-        given = parent.settings.model_dump(exclude_unset=True)
-        given["bidding"] = given.get("bidding", {}) | {"shading": True}
-        parent = replace(parent, settings=Settings(**given))
+    bidding = parent.settings.bidding.model_copy(update={"shading": condition.shading})
+    parent = replace(parent, settings=parent.settings.model_copy(update={"bidding": bidding}))
     if name != "real-prices":
         return Lab(parent, scenario, nights)
 
