@@ -18,7 +18,7 @@ import numpy as np
 from sorl_data.core.arrays import NamedArrays
 from sorl_data.errors import SorlError
 from sorl_data.serving.errors import ArtifactError
-from sorl_data.storage.files import STAGING_PREFIX, write_atomically, write_json
+from sorl_data.storage.files import STAGING_PREFIX, delete, rename, write_atomically, write_json
 
 MANIFEST = "manifest.json"
 FORMAT_VERSION = 2
@@ -66,9 +66,12 @@ def write_artifact(
     )
     write_json(folder / MANIFEST, complete | {"sha256": _manifest_checksum(complete)})
     for written, name in renames.items():
-        (folder / written).replace(folder / name)
+        rename(folder / written, folder / name)
     for stored in superseded - {entry["path"] for entry in listed.values()}:
-        (folder / stored).unlink(missing_ok=True)
+        delete(folder / stored)
+    # What a killed writer left. The folder has one writer at a time.
+    for leftover in filter(Path.is_file, folder.glob(f"{STAGING_PREFIX}*")):
+        delete(leftover)
 
 
 def read_artifact(folder: Path) -> Artifact:

@@ -48,3 +48,14 @@ def hold(layout: Layout, name: str, wait_seconds: float) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def are_free(layout: Layout, pattern: str) -> bool:
+    """Whether no other process holds a lock whose name matches the glob `pattern`."""
+    try:
+        for path in layout.locks.glob(f"{pattern}.lock"):
+            with hold(layout, path.stem, wait_seconds=0):
+                pass
+    except RetryableError:
+        return False
+    return True

@@ -1,0 +1,55 @@
+"""Finds the staging files that killed processes left, without touching one that is in use."""
+
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from sorl_data.storage.files import STAGING_PREFIX, discard
+from sorl_data.storage.layout import Layout
+from sorl_data.storage.locks import Lock, are_free
+
+_STAGED = f"{STAGING_PREFIX}*"
+# Chosen by hand. A page or a record is written in well under a second, and a query or a preview,
+# which spills into scratch/ under no lock, ends within a day.
+_FILE_SECONDS, _SCRATCH_SECONDS = 60, 86_400
+
+
+def find_leftovers(layout: Layout) -> list[Path]:
+    """The staging files and folders in a workspace that no process can still be writing."""
+    guarded = {
+        layout.derived: [Lock.NIGHTLY, "build-*"],
+        layout.nights: [Lock.NIGHTLY, "trial-*"],
+        layout.lake: [Lock.INBOX, Lock.LAKE],
+        layout.registry: [Lock.IMPACT, Lock.REGISTRY],
+    }
+    found = []
+    for area, locks in guarded.items():
+        # Listed first. A writer holds its lock until its staging name is gone, so whatever is
+        # still there once every lock has been seen free has lost its writer.
+        staged = [path for path in area.rglob(_STAGED) if not _is_inside_staging(path, area)]
+        if staged and all(are_free(layout, pattern) for pattern in locks):
+            found += staged
+    for folder in (layout.root, layout.reports):
+        found += _older(list(folder.glob(_STAGED)), _FILE_SECONDS)
+    found += _older(list(layout.inbox.rglob(_STAGED)), _FILE_SECONDS)
+    spills = [*layout.scratch.glob(_STAGED), *layout.scratch.glob("spill-*")]
+    found += _older(spills, _SCRATCH_SECONDS)
+    return sorted(path for path in found if path.exists())
+
+
+def clear_leftovers(layout: Layout) -> None:
+    for path in find_leftovers(layout):
+        discard(path)
+
+
+def _is_inside_staging(path: Path, area: Path) -> bool:
+    return any(name.startswith(STAGING_PREFIX) for name in path.parent.relative_to(area).parts)
+
+
+def _older(paths: list[Path], seconds: float) -> list[Path]:
+    def is_old(path: Path) -> bool:
+        with suppress(FileNotFoundError):
+            return time.time() - path.stat().st_mtime > seconds
+        return False
+
+    return [path for path in paths if is_old(path)]
