@@ -2,9 +2,27 @@
 
 import numpy as np
 
-from sorl_data.core.arrays import TINY, Floats, Ints
+from sorl_data.core.arrays import TINY, Floats, Ints, clip
+from sorl_data.core.memory import Sums
+from sorl_data.core.profiles import Profiles
 
 _WEEK = 7
+# Part of a day's market level lasts, so it lifts the later days as well. This power of it is taken
+# to be the day's own. Chosen by hand in the simulated exchange, as was the limit.
+_PASSING_LEVEL = 0.7
+_MAX_LEVEL = 4.0
+
+
+def day_so_far(memory: Floats, step: int, profiles: Profiles) -> tuple[Floats, Floats]:
+    """`spent_today` and `rest_of_today` for `plan_budget`, at the start of `step`.
+
+    A day whose auctions have so far been cheap or many has more to offer than usual. Giving it
+    more money keeps the multiplier steady over the flight, which is what buys the most.
+    """
+    day, inertia = Sums.of(memory.T).day, np.maximum(profiles.inertia, TINY)
+    level = (day["spend_share"] + inertia) / (day["curve_expected"] + inertia)
+    passing = clip(level, 1 / _MAX_LEVEL, _MAX_LEVEL) ** (_PASSING_LEVEL * profiles.known)
+    return day["spend"], profiles.spend_share_left[..., step] * passing
 
 
 def plan_budget(
