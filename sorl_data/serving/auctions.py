@@ -1,4 +1,4 @@
-"""Checks the auctions that a bidder asks bids for, and turns them into arrays."""
+"""Checks the auctions that a bidder asks about, and works out their bids."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -7,6 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from sorl_data.core.arrays import Flags, Floats
+from sorl_data.core.shading import Shading
+from sorl_data.serving.decisions import Decision
 from sorl_data.serving.errors import RequestError
 from sorl_data.serving.requests import MAX_INPUT
 
@@ -20,6 +22,14 @@ class Auctions(NamedTuple):
     floor: Floats
     """0 for none."""
     context: dict[str, NDArray[Any]]
+
+    def bids(self, decision: Decision, shading: Shading | None) -> Floats:
+        """Each auction's bid, before the cap."""
+        bids = worth = decision.multiplier * self.values
+        if shading and (table := shading.table_of(decision.campaign_id)):
+            shaded = table.bids(worth, self.values, shading.segments.of(self.context), self.floor)
+            bids = np.where(self.first_price, shaded, worth)
+        return np.broadcast_to(bids, self.shape)
 
 
 def read_auctions(

@@ -15,6 +15,7 @@ from sorl_data.core.exploration import Exploration
 from sorl_data.core.features import FEATURES, columns_of
 from sorl_data.core.network import Network, advantages
 from sorl_data.core.profiles import STORED_FIELDS, Profiles
+from sorl_data.core.shading import Shading
 from sorl_data.core.state import State, log_multiplier_of
 from sorl_data.serving.artifact import Artifact, pack_arrays, unpack_arrays
 from sorl_data.serving.errors import ArtifactError
@@ -43,6 +44,8 @@ class Model:
     """A row for each of `campaigns`, then the cold start's."""
     features: tuple[str, ...] = FEATURES
     """The features that it was trained on, which are those that its decisions show."""
+    shading: Shading | None = None
+    """With it, multipliers are for shaded bids, and so are the profiles."""
 
     @cached_property
     def _columns(self) -> Ints:
@@ -98,6 +101,9 @@ class Model:
             for part in ("actor", "critic", "centre")
         }
         parts["profiles"] = self.profiles._asdict()
+        about_shading = {}
+        if self.shading:
+            about_shading["shading"], parts["shading"] = self.shading.to_stored()
         arrays = {f"{part}.{name}": parts[part][name] for part in parts for name in parts[part]}
         kinds = {kind: name for name, kind in ACTOR_KINDS.items()}
         manifest = {
@@ -107,6 +113,7 @@ class Model:
             "actor_kinds": {part: kinds[type(getattr(self, part))] for part in _ACTORS},
             "exploration": asdict(self.exploration),
             "campaigns": self.campaigns,
+            **about_shading,
         }
         return Artifact(manifest, {WEIGHTS: pack_arrays(arrays)})
 
@@ -125,6 +132,7 @@ class Model:
         actor, centre = (
             ACTOR_KINDS[kinds[part]].from_arrays(parts[part], features) for part in _ACTORS
         )
+        shading = manifest.get("shading")
         return cls(
             actor=actor,
             critic=Network.from_arrays(parts["critic"], features),
@@ -133,6 +141,7 @@ class Model:
             campaigns=tuple(manifest["campaigns"]),
             profiles=Profiles.from_arrays(parts["profiles"]),
             features=features,
+            shading=Shading.from_stored(shading, parts["shading"]) if shading else None,
         )
 
 
@@ -141,7 +150,7 @@ def _parts_of(arrays: NamedArrays) -> defaultdict[str, NamedArrays]:
     parts: defaultdict[str, NamedArrays] = defaultdict(dict)
     for full_name, array in arrays.items():
         part, _, name = full_name.partition(".")
-        bound = np.inf if part == "profiles" else _MAX_WEIGHT
+        bound = np.inf if part in ("profiles", "shading") else _MAX_WEIGHT
         if array.dtype.kind == "f" and not (np.abs(array) < bound).all():
             raise ArtifactError(f"This policy cannot bid: its {full_name} has diverged.")
         parts[part][name] = array

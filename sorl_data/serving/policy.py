@@ -122,15 +122,15 @@ class Policy:
 
         Returns:
             An array of bids, or one float if every argument was single. A bid is
-            `multiplier × value`, and never over the decision's `max_bid`.
+            `multiplier × value` or, at first price with shading, lower. It is never over the
+            decision's `max_bid`.
 
         Raises:
             RequestError: A number is negative or not finite, an auction type is unknown, or the
                 arguments differ in length.
         """
         auctions = read_auctions(values, auction_type, floor, context)
-        worth = np.broadcast_to(decision.multiplier * auctions.values, auctions.shape)
-        bids = np.minimum(worth, decision.max_bid)
+        bids = np.minimum(auctions.bids(decision, self.model.shading), decision.max_bid)
         return bids if auctions.shape else float(bids)
 
     def decide_many(

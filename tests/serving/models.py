@@ -8,6 +8,7 @@ from sorl_data.core.exploration import Exploration
 from sorl_data.core.features import FEATURES
 from sorl_data.core.network import Network
 from sorl_data.core.profiles import LOG_RANGE, Profiles
+from sorl_data.core.shading import Segments, Shading, ShadingTable
 from sorl_data.registry import Registry
 from sorl_data.serving import Policy, StepStats
 from sorl_data.serving.model import Model
@@ -52,11 +53,31 @@ def random_profiles(random, steps):
     return Profiles.from_arrays(format_1).with_cold_start()
 
 
-def random_model(seed=0, steps=STEPS, scale=0.1, zone=0.3, width=16):
+def random_shading(seed=0, exchanges=("a", "b", "né"), devices=("phone",)):
+    """Tables for every campaign but the last. They bid from 0.3 to 0.9 of the worth."""
+    random, points, bands = np.random.default_rng(seed), 128, 8
+    levels = tuple((exchange, device) for exchange in exchanges for device in devices)
+    typical = np.array([40, 0.02])[:, None] * 0.02
+    worth = typical * np.geomspace(0.01, 100, points)
+    prices = typical * np.geomspace(0.003, 90, 96)
+    share = random.uniform(0.3, 0.9, (2, len(levels) + 1, bands, 1))
+    choice = [np.searchsorted(prices[row], share[row] * worth[row]) for row in range(2)]
+    tables = ShadingTable(
+        value_edges=np.tile(np.geomspace(0.005, 0.08, bands - 1), (2, 1)),
+        log_start=np.log(worth[:, 0]),
+        log_step=np.log(worth[:, 1] / worth[:, 0]),
+        prices=prices,
+        choice=np.array(choice, np.uint8),
+    )
+    return Shading(Segments(("x_exchange", "x_device"), levels), CAMPAIGNS[:2], tables)
+
+
+def random_model(seed=0, steps=STEPS, scale=0.1, zone=0.3, width=16, shading=None):
     random = np.random.default_rng(seed)
     actor, critic, centre = (random_network(random, n, scale, width) for n in (1, 3, 1))
     exploration = Exploration(zone, 0.15, 0.05, 32, first_step=0, last_step=steps * 9 // 10)
-    return Model(actor, critic, centre, exploration, CAMPAIGNS, random_profiles(random, steps))
+    profiles = random_profiles(random, steps)
+    return Model(actor, critic, centre, exploration, CAMPAIGNS, profiles, shading=shading)
 
 
 def random_policy(seed=0, **changes):

@@ -1,8 +1,11 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
-from sorl_data.serving import RequestError
-from tests.serving.models import DAY, random_policy
+from sorl_data.serving import RequestError, load
+from sorl_data.serving.artifact import write_artifact
+from tests.serving.models import DAY, random_model, random_policy, random_shading
 
 POLICY = random_policy()
 DECISION = POLICY.decide("007", DAY, 1500)
@@ -24,6 +27,24 @@ def test_no_bid_exceeds_max_bid():
     assert POLICY.bids(POLICY.decide("007", DAY, 1500, max_bid=0.02), values).max() == 0.02
     highest = [POLICY.bids(decision, values).max() for decision in many]
     assert highest == [0.02, many.multiplier[1], 0]
+
+
+def test_a_stored_policy_shades_first_price_bids_by_segment(tmp_path):
+    manifest, files = random_model(shading=random_shading()).to_artifact()
+    write_artifact(tmp_path, manifest | {"policy_id": "shaded"}, files)
+    policy = load(tmp_path)
+    decision = replace(policy.decide("007", DAY, 1500), multiplier=32.0)
+    values, context = [0.025] * 3, {"x_exchange": ["a", "né", "unknown"], "x_device": "phone"}
+    table, worth = random_shading().table_of("007"), 0.8
+    band, point = 4, 63
+    shaded = table.prices[table.choice[[0, 2, 3], band, point]].tolist()
+    assert len(set(shaded)) == 3
+    assert policy.bids(decision, values, context=context).tolist() == shaded
+    assert policy.bids(decision, 0.025) == shaded[2]
+    assert policy.bids(decision, 0.025, "second_price") == worth
+    assert policy.bids(decision, 0.025, floor=[0.79, 0.81]).tolist() == [0.79, worth]
+    assert policy.bids(replace(decision, max_bid=0.1), 0.025, floor=0.79) == 0.1
+    assert policy.bids(replace(decision, campaign_id="millions"), 0.025) == worth
 
 
 @pytest.mark.parametrize(
