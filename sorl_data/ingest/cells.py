@@ -15,6 +15,13 @@ _NULLS = [*_TEXT_NULLS, "Na", "na", "Null", "none", "NaT", "-", "–", "—"]
 _BOOLEANS = dict.fromkeys(["true", "t", "yes", "y", "1", "1.0", "1,0"], True) | dict.fromkeys(
     ["false", "f", "no", "n", "0", "0.0", "0,0"], False
 )
+WHOLE_WITH_ZEROS = r"^(-?(?:0|[1-9]\d*))\.0+$"
+# A float holds every whole number below these. Above them, different ids become one.
+_MAX_EXACT_FLOAT, _MAX_EXACT_FLOAT32 = 2**53, 2**24
+# A spreadsheet writes six digits of a long number. Java and Python write all that a float has.
+_SPREADSHEET_FLOAT = r"^\d([.,]\d+)?E\+\d\d$"
+_JAVA_FLOAT = r"^-?\d\.\d+E\d\d?$"
+_FLOAT = r"^-?(\d+\.0|\d(\.\d+)?[eE]\+?\d\d)$"
 _CURRENCY = r"^[$€£¥]\s*|\s*[$€£¥]$"
 
 
@@ -44,8 +51,7 @@ def read_cells(raw: pl.Series, column: Column, rule: ColumnRule, style: Conventi
     if style.nulls:
         raw = _without(raw, as_text(raw).str.strip_chars().is_in(style.nulls))
     if column.type == "text":
-        text = _texts(as_text(raw), column)
-        return Cells(text, _rounded_ids(text))
+        return _text_cells(raw, column, rule, style)
     if column.type == "timestamp":
         return _timestamps(raw, rule, style)
     if column.type == "date":
@@ -81,8 +87,13 @@ def as_text(raw: pl.Series) -> pl.Series:
 
 
 def find_decimal_mark(columns: Iterable[pl.Series], delimiter: str | None) -> str | None:
-    """The mark that the numbers show. 1,234 alone shows nothing: it may be a thousand."""
+    """The decimal mark that the numbers show. 1,234 alone shows nothing: it may be a thousand.
+
+    Refuses the file if some number depends on a mark that none shows.
+    """
     cells = pl.concat([pl.Series(dtype=pl.String), *columns])
+    if not cells.str.contains(r"[^\d.eE+-]|\..*\.").any() and cells.str.contains(r"^0\.\d+$").any():
+        return "."  # The usual case, which spares a small file the work below.
     in_euros = cells.str.contains("€", literal=True).any()
     cells = cells.str.strip_chars().str.replace(_CURRENCY, "")
     either = cells.str.contains(r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$")
@@ -107,24 +118,53 @@ def find_decimal_mark(columns: Iterable[pl.Series], delimiter: str | None) -> st
     return None
 
 
+def is_numeric_id(column: Column, rule: ColumnRule) -> bool:
+    """Whether 101.0 in this column means 101. A policy may well be called 2.0."""
+    return column.name.endswith("_id") and column.name != "policy_id" and not rule.verbatim
+
+
+def _text_cells(raw: pl.Series, column: Column, rule: ColumnRule, style: Conventions) -> Cells:
+    text = _texts(as_text(raw), column)
+    if column.name.startswith("x_"):  # The user's own, which may hold numbers.
+        if style.decimal == ",":
+            text = text.str.replace(r"^([+-]?\d+),(\d+)$", "$1.$2")
+        return _cells(text, text)
+    if raw.dtype.is_float():
+        limit = _MAX_EXACT_FLOAT32 if raw.dtype == pl.Float32 else _MAX_EXACT_FLOAT
+        rounded = (raw.fill_nan(None).abs() >= limit).arg_true()
+        whole = _without(raw, raw != raw.floor()).cast(pl.Int64, strict=False)
+        return Cells(whole.cast(pl.String).fill_null(text), rounded)
+    suspects = text.str.contains_any([".", "E+", "e+"]).arg_true()
+    if suspects.is_empty() or rule.verbatim:
+        return _cells(text, text)
+    cells = text.gather(suspects)
+    is_large = cells.cast(pl.Float64, strict=False).abs().fill_null(0) >= _MAX_EXACT_FLOAT
+    is_rounded = cells.str.contains(_SPREADSHEET_FLOAT) | (is_large & cells.str.contains(_FLOAT))
+    if is_numeric_id(column, rule):
+        java = _without(cells, ~cells.str.contains(_JAVA_FLOAT)).cast(pl.Float64)
+        whole = _without(java, java != java.floor()).cast(pl.Int64, strict=False).cast(pl.String)
+        text.scatter(suspects, whole.fill_null(cells.str.replace(WHOLE_WITH_ZEROS, "$1")))
+    return Cells(text, suspects.filter(is_rounded))
+
+
 def _texts(text: pl.Series, column: Column) -> pl.Series:
     text = text.str.strip_chars()
     if column.choices:
         text = _cleaned(text).str.to_lowercase().str.replace_all("[ -]", "_")
     # A campaign may well be called NA or None, so only an optional column has such spellings.
     if column.required:
-        return _without(text, text == "")
+        return _without(text, (text == "") | (text == "\\N"))
     may_have_nulls = (text.str.len_bytes() <= max(map(len, _TEXT_NULLS))).any()
     return _without(text, text.is_in(_TEXT_NULLS)) if may_have_nulls else text
 
 
-def _rounded_ids(text: pl.Series) -> pl.Series:
-    """Where a spreadsheet wrote a long id as 1.23457E+17, which many other ids become too."""
-    suspects = text.str.contains("E+", literal=True).arg_true()
-    return suspects.filter(text.gather(suspects).str.contains(r"^\d([.,]\d+)?E\+\d\d$"))
-
-
 def _timestamps(raw: pl.Series, rule: ColumnRule, style: Conventions) -> Cells:
+    if rule.origin:
+        counts = _numbers(raw, Column(raw.name, "number"), style.decimal)
+        return Cells(
+            times.from_origin(counts.values * rule.scale, rule.origin, style.zone),
+            counts.unreadable,
+        )
     if raw.dtype == pl.Datetime:
         written = times.from_datetimes(raw)
     else:
@@ -176,7 +216,7 @@ def _numbers(raw: pl.Series, column: Column, decimal: str | None) -> Cells:
 
 
 def _mended(values: pl.Series, text: pl.Series, lenient: Callable[[pl.Series], pl.Series]) -> Cells:
-    """Gives the few cells that the quick way could not read to a slower, kinder one."""
+    """Reads again, with the slower `lenient`, the cells that the quick way could not read."""
     cells = _cells(values, text)
     if cells.unreadable.is_empty():
         return cells

@@ -2,27 +2,31 @@
 
 import hashlib
 import re
+import uuid
 from collections.abc import Iterator
+from pathlib import Path
 
 import pyarrow as pa
 
+from sorl_data.ingest.compression import DAMAGE, compression_of, decompressed
 from sorl_data.ingest.results import RefusedError
 from sorl_data.ingest.sources import Source
 
 # The first block is small, so that a wrong file is refused at once.
 FIRST_BLOCK_BYTES = 1 << 20
 BLOCK_BYTES = 24 << 20
+# An archive of nothing is at most its header, with a file name in it.
+_MAX_EMPTY_BYTES = 512
 
-_COMPRESSIONS = {
-    "gzip": rb"\x1f\x8b",
-    "zstd": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",
-    "bz2": rb"BZh\d",
-}
 _UNSUPPORTED = {
-    "a zip archive or an Excel workbook": rb"PK\x03\x04",
-    "an Excel workbook": rb"\xd0\xcf\x11\xe0",
-    "an xz archive": rb"\xfd7zXZ",
+    "an Excel workbook in the old xls format, or one with a password": rb"\xd0\xcf\x11\xe0",
     "a tar archive": rb"(?s).{257}ustar[ \0]",
+    "a 7z archive": rb"7z\xbc\xaf",
+    "compressed with LZO": rb"\x89LZO",
+    "a Hadoop sequence file": rb"SEQ[\x01-\x06]",
+    "a Hive RCFile": rb"RCF\x01",
+    "an Arrow file": rb"ARROW1",
+    "encrypted Parquet": rb"PARE[\0-\x1f]",
 }
 
 
@@ -30,37 +34,38 @@ class Content:
     """The bytes of a file. Once they have been read to the end, `checksum` is known."""
 
     def __init__(self, source: Source) -> None:
+        if source.refusal:
+            raise RefusedError(source.refusal)
         self.source = source
-        self.path = path = source.path
+        self.path = source.path
         self.checksum: str | None = None
+        self._copy: Path | None = None
         try:
-            with path.open("rb") as file:
-                magic = file.read(8)
-        except OSError as error:
-            raise RefusedError(f"It cannot be read: {error.strerror}.") from None
-        self.compression = _matching(_COMPRESSIONS, magic)
-        self.head = next(self.chunks(), b"")
-        if kind := _matching(_UNSUPPORTED, self.head):
-            raise RefusedError(
-                f"It is {kind}. Ingest reads CSV, TSV, JSON Lines and Parquet: plain, gz, zst, bz2."
-            )
+            self.compression = compression_of(self.path)
+        except DAMAGE as error:
+            raise _unreadable(error) from None
+        chunks = self._read()
+        self.head = next(chunks, b"")
+        # A small file is read once, and kept.
+        self.is_small = len(self.head) < FIRST_BLOCK_BYTES and next(chunks, None) is None
+        for kind, pattern in _UNSUPPORTED.items():
+            if re.match(pattern, self.head):
+                raise RefusedError(
+                    f"It is {kind}. Ingest reads CSV, TSV, JSON Lines, Parquet, ORC, Avro and xlsx."
+                )
 
     def chunks(self) -> Iterator[bytes]:
-        digest = hashlib.sha256()
-        size = FIRST_BLOCK_BYTES
-        try:
-            with pa.input_stream(str(self.path), compression=self.compression) as stream:
-                while chunk := stream.read(size):
-                    digest.update(chunk)
-                    yield chunk
-                    size = BLOCK_BYTES
-        except (OSError, pa.ArrowInvalid) as error:
-            if self.compression:
-                raise RefusedError(
-                    f"The {self.compression} archive is truncated or damaged ({error})."
-                ) from None
-            raise RefusedError(f"It cannot be read: {error}.") from None
-        self.checksum = digest.hexdigest()
+        return iter([self.head]) if self.is_small else self._read()
+
+    def seekable(self, scratch: Path) -> pa.NativeFile:
+        """Opens the content for a format that is read from its end, through a copy if need be."""
+        if self.is_small:
+            return pa.BufferReader(self.head)
+        if self.compression and not self._copy:
+            self._copy = scratch / f"decompressed-{uuid.uuid4().hex}"
+            with self._copy.open("wb") as copy:
+                copy.writelines(self.chunks())
+        return pa.OSFile(str(self._copy or self.path))
 
     def compute_checksum(self) -> str:
         if self.checksum is None:
@@ -69,6 +74,32 @@ class Content:
         assert self.checksum is not None
         return self.checksum
 
+    def _read(self) -> Iterator[bytes]:
+        digest = hashlib.sha256()
+        size = FIRST_BLOCK_BYTES
+        try:
+            with decompressed(self.path, self.compression) as stream:
+                while chunk := stream.read(size):
+                    digest.update(chunk)
+                    yield chunk
+                    size = BLOCK_BYTES if len(chunk) == size else size
+        except DAMAGE as error:
+            if self.compression:
+                raise RefusedError(
+                    f"The {self.compression} archive is truncated or damaged ({error})."
+                ) from None
+            raise _unreadable(error) from None
+        self.checksum = digest.hexdigest()
 
-def _matching(patterns: dict[str, bytes], head: bytes) -> str | None:
-    return next((name for name, pattern in patterns.items() if re.match(pattern, head)), None)
+
+def is_empty(source: Source) -> bool:
+    """Whether the file holds nothing but white space, compressed or not."""
+    try:
+        is_small = source.path.is_file() and source.path.stat().st_size <= _MAX_EMPTY_BYTES
+        return is_small and not any(chunk.strip() for chunk in Content(source).chunks())
+    except (OSError, UnicodeError, RefusedError):  # It is refused in its turn.
+        return False
+
+
+def _unreadable(error: Exception) -> RefusedError:
+    return RefusedError(f"It cannot be read: {getattr(error, 'strerror', None) or error}.")

@@ -1,7 +1,7 @@
 """A text file as blocks of whole lines."""
 
 import codecs
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +10,13 @@ from sorl_data.ingest.content import Content
 from sorl_data.ingest.results import RefusedError
 
 MAX_LINE_BYTES = 1 << 20
+# A row costs memory however short it is. This many ordinary rows fill a block's bytes too.
+MAX_BLOCK_LINES = 250_000
+# In slices that fit the processor's cache, numpy counts lines three times as fast as bytes.count.
+_SLICE_BYTES = 1 << 17
 _SET_ENCODING = "Give its encoding, such as --encoding cp1252 or --encoding utf-16."
+
+Rewrite = Callable[[Iterator[bytes]], Iterator[bytes]]
 
 
 @dataclass(frozen=True)
@@ -29,25 +35,25 @@ class Block:
         )
 
 
-def blocks(content: Content, encoding: str) -> Iterator[Block]:
+def blocks(content: Content, encoding: str, rewrite: Rewrite = iter) -> Iterator[Block]:
+    """`rewrite` can change the UTF-8 text before it is cut into lines."""
     line, rest = 1, b""
-    for chunk in _as_utf8(content, encoding):
+    for chunk in rewrite(as_utf8(content, encoding)):
         if b"\r" in chunk or rest.endswith(b"\r"):
             chunk, rest = _with_line_feeds(rest + chunk), b""
         end = chunk.rfind(b"\n") + 1
         text = b"".join((rest, memoryview(chunk)[:end])) if end else b""
         rest = chunk[end:] if end else rest + chunk
-        if text:
-            block = _checked_block(text, line)
+        for block in _checked_blocks(text, line):
             yield block
             line += block.lines
         if len(rest) > MAX_LINE_BYTES:
             raise _too_long(line)
     if rest:
-        yield _checked_block(rest.removesuffix(b"\r") + b"\n", line)
+        yield from _checked_blocks(rest.removesuffix(b"\r") + b"\n", line)
 
 
-def _as_utf8(content: Content, encoding: str) -> Iterator[bytes]:
+def as_utf8(content: Content, encoding: str) -> Iterator[bytes]:
     chunks = content.chunks()
     if codecs.lookup(encoding).name != "utf-8":
         chunks = (text.encode() for text in codecs.iterdecode(chunks, encoding))
@@ -67,7 +73,7 @@ def _with_line_feeds(text: bytes) -> bytes:
     return text.removesuffix(held).replace(b"\r\n", b"\n").replace(b"\r", b"\n") + held
 
 
-def _checked_block(text: bytes, first_line: int) -> Block:
+def _checked_blocks(text: bytes, first_line: int) -> Iterator[Block]:
     start = 0
     while len(text) - start > MAX_LINE_BYTES:
         end = text.rfind(b"\n", start, start + MAX_LINE_BYTES + 1)
@@ -81,9 +87,13 @@ def _checked_block(text: bytes, first_line: int) -> Block:
         line = first_line + text.count(b"\n", 0, error.start)
         raise RefusedError(f"Line {line} is not UTF-8 text. {_SET_ENCODING}") from None
     codes = np.frombuffer(text, np.uint8)
-    # In slices that fit the processor's cache, this is three times as fast as bytes.count.
-    slices = np.array_split(codes, codes.size // (1 << 17) + 1)
-    return Block(text, first_line, sum(int(np.count_nonzero(part == 10)) for part in slices))
+    start = lines = 0
+    for end in range(_SLICE_BYTES, len(text) + _SLICE_BYTES, _SLICE_BYTES):
+        lines += int(np.count_nonzero(codes[end - _SLICE_BYTES : end] == 10))
+        if lines >= MAX_BLOCK_LINES or end >= len(text):
+            cut = text.rfind(b"\n", start, end) + 1
+            yield Block(text[start:cut], first_line, lines)
+            start, first_line, lines = cut, first_line + lines, 0
 
 
 def _too_long(line: int) -> RefusedError:

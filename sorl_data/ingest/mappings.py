@@ -2,8 +2,9 @@
 
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal
@@ -22,10 +23,15 @@ _DIVISORS = {None: 1, "cents": 100, "percent": 100, "cpm": 1e3, "micros": 1e6, "
 
 
 class ColumnRule(Section):
+    """Where one of our columns comes from. docs/guides/logs.md explains each key."""
+
     source: tuple[str, ...] = Field((), alias="from")
     unit: Literal["cents", "percent", "cpm", "micros", "cpm_micros"] | None = None
     scale: float = Field(1, gt=0)
     format: str | None = None
+    origin: datetime | None = None
+    optional: bool = False
+    verbatim: bool = False
     values: dict[str, bool | int | float | str] = Field(default_factory=dict)
 
     @field_validator("source", mode="before")
@@ -40,6 +46,8 @@ class ColumnRule(Section):
 
 class FileMapping(ReadingOptions):
     base: str | None = None
+    table: str | None = None
+    sheet: str | None = None
     header: tuple[str, ...] = ()
     columns: dict[str, ColumnRule] = Field(default_factory=dict)
 
@@ -49,9 +57,23 @@ class FileMapping(ReadingOptions):
         if not isinstance(columns, dict):
             return columns
         return {
-            name: rule if isinstance(rule, dict) else {"from": rule}
+            _as_stored(name): rule if isinstance(rule, dict) else {"from": rule}
             for name, rule in columns.items()
         }
+
+    @field_validator("constants")
+    @classmethod
+    def _stored_names(cls, constants: dict[str, Any]) -> dict[str, Any]:
+        return {_as_stored(name): value for name, value in constants.items()}
+
+
+def snake_case(name: str) -> str:
+    return re.sub(r"\W+", "_", name.strip().casefold())
+
+
+def _as_stored(name: str) -> str:
+    """The user's own columns are stored in lower case, since Delta takes x_Age for x_age."""
+    return snake_case(name) if name.lower().startswith("x_") else name
 
 
 @dataclass(frozen=True)
@@ -83,6 +105,14 @@ class Format:
     name: str | None
     mapping: FileMapping
     built_in: BuiltIn | None = None
+    tables: Sequence[str] = DELIVERED_TABLES
+    """The tables that it is for, unless it is built in."""
+
+    @property
+    def sources(self) -> list[str]:
+        """The columns, and the paths into nested data, that the mapping reads."""
+        named = [name for rule in self.mapping.columns.values() for name in rule.source]
+        return [*named, *self.mapping.keep]
 
     @property
     def headers(self) -> list[list[str]]:
@@ -93,22 +123,25 @@ class Format:
 
     @property
     def contracts(self) -> list[Contract]:
-        """What its files can hold."""
-        return [self.built_in.source] if self.built_in else list(map(contract, DELIVERED_TABLES))
+        """The contracts that a file in this format may be checked against."""
+        return [self.built_in.source] if self.built_in else list(map(contract, self.tables))
 
 
 def formats_to_try(
     workspace: Workspace, chosen: str | Path | None, options: Mapping[str, Any]
 ) -> list[Format]:
-    """The chosen format; else the one in sorl.toml, and then the lake's own columns."""
+    """The chosen format, or else the one in sorl.toml followed by the lake's own columns.
+
+    A mapping file with sections for several tables gives a format for each.
+    """
     settings = workspace.settings.ingest
     defaults = settings.model_dump(include=set(ReadingOptions.model_fields), exclude_unset=True)
     if chosen is not None:
-        return [_load(str(chosen), Path(), defaults, options)]
+        return _load(str(chosen), Path(), defaults, options)
     plain = _format(None, [defaults, options])
     if settings.format is None:
         return [plain]
-    return [_load(settings.format, workspace.root, defaults, options), plain]
+    return [*_load(settings.format, workspace.root, defaults, options), plain]
 
 
 @cache
@@ -123,7 +156,7 @@ def built_in_formats() -> dict[str, BuiltIn]:
 
 def _load(
     name: str, folder: Path, defaults: Mapping[str, Any], options: Mapping[str, Any]
-) -> Format:
+) -> list[Format]:
     known = built_in_formats()
     if name in known:
         fields: dict[str, Any] = {"base": name}
@@ -138,8 +171,27 @@ def _load(
             fields = tomllib.loads(path.read_text(encoding="utf-8-sig"))
         except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
             raise SorlError(f"The mapping {path} is not valid UTF-8 TOML: {error}") from None
-    base = _format(name, [fields]).built_in
-    return _format(name, [defaults, base.options if base else {}, fields, options])
+    return _formats_in(name, fields, defaults, options)
+
+
+def _formats_in(
+    name: str, fields: Mapping[str, Any], defaults: Mapping[str, Any], options: Mapping[str, Any]
+) -> list[Format]:
+    """A format for each table's section of a mapping, and one for the other tables."""
+    sections = {key: fields[key] for key in DELIVERED_TABLES if isinstance(fields.get(key), dict)}
+    shared = {key: value for key, value in fields.items() if key not in sections}
+    base = _format(name, [shared]).built_in
+    general = _format(name, [defaults, base.options if base else {}, shared, options])
+    formats = []
+    for table, section in sections.items():
+        columns = contract(table).with_context(map(_as_stored, shared.get("columns", {}))).columns
+        kept = {
+            n: rule for n, rule in shared.get("columns", {}).items() if _as_stored(n) in columns
+        }
+        layers = [defaults, shared | {"columns": kept}, section, options, {"table": table}]
+        formats.append(_format(name, layers))
+    others = [table for table in general.tables if table not in sections]
+    return [*formats, replace(general, tables=others)] if others else formats
 
 
 def _format(name: str | None, layers: list[Mapping[str, Any]]) -> Format:
@@ -157,7 +209,10 @@ def _format(name: str | None, layers: list[Mapping[str, Any]]) -> Format:
     known = built_in_formats()
     if mapping.base is not None and mapping.base not in known:
         raise SorlError(f"{where}: base must be one of {', '.join(known)}.")
-    format = Format(name, mapping, known.get(mapping.base or ""))
+    if mapping.table not in (None, *DELIVERED_TABLES):
+        raise SorlError(f"{where}: table must be one of {', '.join(DELIVERED_TABLES)}.")
+    tables = [mapping.table] if mapping.table else DELIVERED_TABLES
+    format = Format(name, mapping, known.get(mapping.base or ""), tables)
     _check_names(where, format)
     return format
 
@@ -165,7 +220,7 @@ def _format(name: str | None, layers: list[Mapping[str, Any]]) -> Format:
 def _check_names(where: str, format: Format) -> None:
     mapping = format.mapping
     # Constants in sorl.toml serve every format, so any table's column will do for them.
-    anywhere = format.contracts + replace(format, built_in=None).contracts
+    anywhere = format.contracts + list(map(contract, DELIVERED_TABLES))
     for names, contracts in ((mapping.columns, format.contracts), (mapping.constants, anywhere)):
         types = {
             column.name: column.type
@@ -179,7 +234,10 @@ def _check_names(where: str, format: Format) -> None:
             )
         for name in set(names) & set(mapping.columns):
             rule = mapping.columns[name]
-            if (rule.unit or rule.scale != 1) and types[name] != "number":
+            if rule.origin and (types[name] != "timestamp" or rule.unit):
+                raise SorlError(f"{where}: only a time has an origin, and then it has no unit.")
+            is_amount = types[name] == "number" or name.startswith("x_")
+            if (rule.unit or rule.scale != 1) and not (is_amount or rule.origin):
                 raise SorlError(f"{where}: {name} is not an amount, so it has no unit or scale.")
             if rule.format and types[name] not in ("timestamp", "date"):
                 raise SorlError(f"{where}: {name} is not a time or a date, so it has no format.")

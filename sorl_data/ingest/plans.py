@@ -1,28 +1,39 @@
 """Decides how a file is to be read: its table, and where each column comes from."""
 
+import hashlib
 import json
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 import pyarrow as pa
 
 from sorl_data.contracts import Column, Contract
-from sorl_data.ingest.cells import Conventions, as_text, find_decimal_mark, read_cells
+from sorl_data.ingest.cells import (
+    WHOLE_WITH_ZEROS,
+    Conventions,
+    as_text,
+    find_decimal_mark,
+    is_numeric_id,
+    read_cells,
+)
 from sorl_data.ingest.content import Content
-from sorl_data.ingest.mappings import BuiltIn, ColumnRule, Format
+from sorl_data.ingest.mappings import BuiltIn, ColumnRule, Format, snake_case
 from sorl_data.ingest.readers import open_reader
 from sorl_data.ingest.readers.arrow import ArrowReader
 from sorl_data.ingest.readers.base import Batch, Reader, name_key
 from sorl_data.ingest.readers.json_lines import JsonLinesReader
+from sorl_data.ingest.readers.partitioned import PartitionedReader
 from sorl_data.ingest.results import RefusedError
-from sorl_data.ingest.suggestions import MissingColumnsError, near_misses
-from sorl_data.ingest.times import find_date_order
+from sorl_data.ingest.suggestions import MissingColumnsError, ignored_note
+from sorl_data.ingest.times import check_not_stamps, find_date_order
 
 _SAMPLE_ROWS = 5000
+_AS_NAMED = ColumnRule()
 
 
 @dataclass(frozen=True)
@@ -37,6 +48,8 @@ class ReadingPlan:
     missing: list[str]
     constants: dict[str, pl.Series]
     style: Conventions
+    remarks: Sequence[str] = ()
+    """What the user should know of how the cells are read."""
 
     @property
     def table(self) -> str:
@@ -48,8 +61,12 @@ class ReadingPlan:
         wanted: dict[str, str] = {}
         for name, rule in self.rules.items():
             type = self.contract.columns[name].type
-            special = len(rule.source) > 1 or rule.format or rule.values or self.style.nulls
-            if special or (type in ("number", "integer") and self.style.decimal == ","):
+            special = len(rule.source) > 1 or rule.format or rule.origin or rule.values
+            if (
+                special
+                or self.style.nulls
+                or (type in ("number", "integer") and self.style.decimal == ",")
+            ):
                 type = "text"
             for source in rule.source:
                 wanted[source] = type if wanted.get(source, type) == type else "text"
@@ -57,18 +74,60 @@ class ReadingPlan:
 
     @property
     def notes(self) -> list[str]:
-        supplied = self.rules.keys() | self.constants.keys()
+        notes = [*self.reader.notes, *self.remarks]
+        ignored = [name for name in self.ignored if name not in self._partitions]
+        if self.built_in or not ignored:
+            return notes
+        supplied = {
+            name for name, rule in self.rules.items() if rule.source[0] in self.reader.names
+        }
+        supplied |= self.constants.keys()
         absent = [column for column in self.contract.inputs if column.name not in supplied]
-        return self.reader.notes + ([] if self.built_in else near_misses(absent, self.ignored))
+        return [*notes, ignored_note(self.contract, absent, ignored)]
 
     @property
     def ignored(self) -> list[str]:
+        """The file's columns that are not read. An object that is not read counts as one."""
         wanted = self.wanted
-        return [name for name in self.reader.names if name and name not in wanted]
+        entered = {name[: dot.start()] for name in wanted for dot in re.finditer(r"[.\[]", name)}
+        names = set(self.reader.names)
+        return [
+            name
+            for name in self.reader.names
+            if name and name not in wanted and name not in entered
+            if (parent := name.rpartition(".")[0]) in entered or parent not in names or not parent
+        ]
+
+    @property
+    def _partitions(self) -> Mapping[str, str | None]:
+        return self.reader.values if isinstance(self.reader, PartitionedReader) else {}
 
     def checksum(self, content: Content) -> str:
-        """Equal for two deliveries that hold the same rows."""
-        return content.compute_checksum()
+        """A checksum that is equal for two deliveries of the same rows.
+
+        It is that of the file's bytes, unless the rows also depend on something else: equal bytes
+        in two partitions are two deliveries.
+        """
+        wanted, live = self.wanted, content.source.live_rows
+        beyond = [f"{name}={value}" for name, value in self._partitions.items() if name in wanted]
+        beyond += filter(None, [self.format.mapping.sheet])
+        if live is not None:
+            beyond.append(hashlib.sha256(live.to_numpy(zero_copy_only=False)).hexdigest())
+        checksum = content.compute_checksum()
+        return (
+            hashlib.sha256(repr([checksum, *beyond]).encode()).hexdigest() if beyond else checksum
+        )
+
+    def reads_as(self, recorded: str) -> bool:
+        """Whether this plan stores the same values as the one that `as_json` recorded."""
+
+        def in_file(text: str) -> Any:
+            # A plan for JSON lists every column of the contract, which grows between releases.
+            plan = json.loads(text)
+            rules = plan["columns"].items()
+            return plan | {"columns": {n: r for n, r in rules if r["from"][0] in self.reader.names}}
+
+        return bool(in_file(recorded) == in_file(self.as_json()))
 
     def raw(self, batch: Batch, name: str) -> pl.Series:
         first, *others = (batch.cells[source] for source in self.rules[name].source)
@@ -77,13 +136,19 @@ class ReadingPlan:
         return first
 
     def as_json(self) -> str:
-        """All that decides the values stored, and nothing else."""
+        """The parts of the plan that decide which values are stored, for the `ingests` table."""
         rules = {
             name: rule.model_dump(by_alias=True, exclude_defaults=True)
             for name, rule in self.rules.items()
         }
         constants = {name: value.item() for name, value in self.constants.items()}
-        fields = {"base": self.format.mapping.base, "columns": rules, "constants": constants}
+        fields: dict[str, Any] = {
+            "base": self.format.mapping.base,
+            "columns": rules,
+            "constants": constants,
+        }
+        if self.format.mapping.backslash_escapes:
+            fields["backslash_escapes"] = True
         return json.dumps(fields | asdict(self.style), default=str)
 
 
@@ -93,7 +158,7 @@ def plan_for(
     """How to read a file. With no `table`, it goes to the one that its columns fit best."""
 
     def open_as(format: Format) -> Reader:
-        return open_reader(content, format, _known_names(format), scratch)
+        return open_reader(content, format, _known_names(format), scratch, zone)
 
     return _with_conventions(_choose(open_as, content.path, formats, table, zone))
 
@@ -109,8 +174,11 @@ def plan_with(
     """How to read Arrow batches that come from no file. They are passed over once."""
     rest = (batch for batch in batches if batch.num_rows)
     first = list(islice(rest, 1))  # Choosing the conventions looks at this one alone.
-    reader = ArrowReader(kind, schema, lambda columns: chain(first, rest))
-    return _with_conventions(_choose(lambda format: reader, Path(), formats, table, zone))
+
+    def open_as(format: Format) -> Reader:
+        return ArrowReader(kind, schema, lambda columns: chain(first, rest), format.sources)
+
+    return _with_conventions(_choose(open_as, Path(), formats, table, zone))
 
 
 def _choose(
@@ -139,7 +207,10 @@ def _choose(
         raise refusals[0]
     allowed = [plan for plan in plans if table in (None, plan.table)]
     if not allowed:
-        raise RefusedError(f"The format {formats[0].name} holds {plans[0].table}, not {table}.")
+        raise RefusedError(
+            f"The format {formats[0].name} holds {plans[0].table}, not {table}. "
+            f"Use --table {plans[0].table}."
+        )
     # Of equal fits, the first: a stated format comes before the lake's own columns.
     plan = max(allowed, key=_fit)
     if plan.missing:
@@ -152,7 +223,11 @@ def _choose(
     for name in plan.wanted:
         if sum(name_key(other) == name_key(name) for other in plan.reader.names) > 1:
             raise RefusedError(f"It has more than one column called {name}.")
-    return _with_late_keys(plan)
+    if plan.reader.kind == JsonLinesReader.kind:
+        return _with_late_keys(
+            plan, _kept(plan.format, plan.contract) | plan.format.mapping.columns
+        )
+    return plan
 
 
 def _is_claimed(plan: ReadingPlan) -> bool:
@@ -169,37 +244,50 @@ def _fit(plan: ReadingPlan) -> tuple[int, int]:
 
 def _known_names(format: Format) -> set[str]:
     names = [column.name for source in format.contracts for column in source.inputs]
-    names += [name for rule in format.mapping.columns.values() for name in rule.source]
+    names += format.sources
     return set(map(name_key, [*names, *format.mapping.header]))
 
 
 def _match(
     reader: Reader, format: Format, built_in: BuiltIn | None, source: Contract, style: Conventions
 ) -> ReadingPlan:
+    """The plan for reading the file into one contract, with the columns that it lacks."""
     mapping = format.mapping
+    stated = _kept(format, source) | mapping.columns
     in_file = {name_key(name): name for name in reader.names}
     renamed = {name_key(name) for rule in mapping.columns.values() for name in rule.source}
-    own = [_snake_case(name) for key, name in in_file.items() if key not in renamed]
+    own = [snake_case(name) for key, name in in_file.items() if key not in renamed]
     amounts = [name for name, rule in mapping.columns.items() if rule.unit or rule.scale != 1]
-    source = source.with_context([*own, *mapping.columns, *mapping.constants], amounts)
+    source = source.with_context([*own, *stated, *mapping.constants], amounts)
     rules, missing, constants = {}, [], {}
     for column in source.inputs:
-        rule = mapping.columns.get(column.name, ColumnRule())
+        rule = stated.get(column.name, _AS_NAMED)
         keys = list(map(name_key, rule.source or [column.name]))
+        if rule.optional and not in_file.keys() >= set(keys) and name_key(column.name) in in_file:
+            keys = [name_key(column.name)]
         if all(key in in_file for key in keys):
             sources = tuple(in_file[key] for key in keys)
             rules[column.name] = rule.model_copy(update={"source": sources})
         elif column.name in mapping.constants:
             constants[column.name] = _constant(column, mapping.constants[column.name], style)
-        elif column.required or rule.source:
+        elif column.required or (rule.source and not rule.optional):
             missing.append(column.name)
     if source.context_prefix and len(source.inputs) == len(source.key):
         missing.append(f"{source.context_prefix}…")  # The table is nothing but its context.
     return ReadingPlan(reader, format, built_in, source, rules, missing, constants, style)
 
 
-def _snake_case(name: str) -> str:
-    return re.sub(r"\W+", "_", name.strip().casefold())
+def _kept(format: Format, source: Contract) -> dict[str, ColumnRule]:
+    """A rule for each of the user's own columns that `keep` names, if the table can store them."""
+    prefix = source.context_prefix
+    if prefix is None or source.context_type != "text":
+        return {}
+    return {
+        prefix + snake_case(name).removeprefix(prefix).strip("_"): ColumnRule.model_validate(
+            {"from": name, "optional": True}
+        )
+        for name in format.mapping.keep
+    }
 
 
 def _constant(column: Column, value: object, style: Conventions) -> pl.Series:
@@ -209,18 +297,13 @@ def _constant(column: Column, value: object, style: Conventions) -> pl.Series:
     return cell
 
 
-def _with_late_keys(plan: ReadingPlan) -> ReadingPlan:
+def _with_late_keys(plan: ReadingPlan, rules: Mapping[str, ColumnRule]) -> ReadingPlan:
     """A JSON object may leave out what is empty, so a key can first appear on any line."""
-    if not isinstance(plan.reader, JsonLinesReader):
-        return plan
     taken = plan.constants.keys() | plan.rules.keys()
-    absent = {
-        column.name: plan.format.mapping.columns.get(column.name, ColumnRule()).model_copy(
-            update={"source": (column.name,)}
-        )
-        for column in plan.contract.inputs
-        if column.name not in taken
-    }
+    absent = {}
+    for name in (column.name for column in plan.contract.inputs if column.name not in taken):
+        rule = rules.get(name, ColumnRule())
+        absent[name] = rule.model_copy(update={"source": rule.source or (name,)})
     return replace(plan, rules=plan.rules | absent)
 
 
@@ -229,15 +312,26 @@ def _with_conventions(plan: ReadingPlan) -> ReadingPlan:
     parse = next(plan.reader.batches(dict.fromkeys(plan.wanted, "text")), None)
     if parse is None:
         return plan
-    batch = parse()
-    texts: dict[str, list[pl.Series]] = {"number": [], "timestamp": [], "date": []}
-    for name, rule in plan.rules.items():
-        raw, kind = plan.raw(batch, name), plan.contract.columns[name].type
-        if raw.dtype == pl.String and kind in texts and not rule.format:
-            texts[kind].append(raw.gather_every(raw.len() // _SAMPLE_ROWS + 1))
-    options = plan.format.mapping
-    decimal = options.decimal or find_decimal_mark(texts["number"], plan.reader.delimiter)
+    batch, options = parse(), plan.format.mapping
+    numbers, remarks = [], []
     date_order: str | None = options.date_order
-    for raw in texts["timestamp"] + texts["date"]:
-        date_order = date_order or find_date_order(raw.name, raw)
-    return replace(plan, style=replace(plan.style, decimal=decimal, date_order=date_order))
+    for name, rule in plan.rules.items():
+        raw, column = plan.raw(batch, name), plan.contract.columns[name]
+        if column.type == "timestamp" and raw.dtype.is_numeric():
+            raw = as_text(raw)
+        if raw.dtype != pl.String or rule.format or rule.origin or raw.is_empty():
+            continue
+        sample = raw.gather_every(raw.len() // _SAMPLE_ROWS + 1) if len(raw) > _SAMPLE_ROWS else raw
+        if column.type == "number":
+            numbers.append(sample)
+        elif column.type in ("timestamp", "date"):
+            check_not_stamps(raw.name, sample)
+            date_order = date_order or find_date_order(raw.name, sample)
+        elif is_numeric_id(column, rule) and (id := re.match(WHOLE_WITH_ZEROS, raw[0] or "")):
+            remarks.append(
+                f"{name} is written like a float, and {id[0]} is read as {id[1]}. To keep it as "
+                "written, give the column verbatim = true in a mapping file."
+            )
+    decimal = options.decimal or find_decimal_mark(numbers, plan.reader.delimiter)
+    style = replace(plan.style, decimal=decimal, date_order=date_order)
+    return replace(plan, style=style, remarks=remarks)

@@ -1,6 +1,5 @@
 """Shows how files would be read, and stores nothing."""
 
-import tempfile
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,6 +13,7 @@ from sorl_data.ingest.quarantine import Faults
 from sorl_data.ingest.results import RefusedError
 from sorl_data.ingest.rows import checked_rows
 from sorl_data.ingest.suggestions import MissingColumnsError
+from sorl_data.storage.files import temporary_folder
 from sorl_data.workspace import Workspace
 
 _ROWS_SHOWN = 5
@@ -45,15 +45,24 @@ def preview(
     max_bad_share: float | None = None,
     **options: Any,
 ) -> list[Preview]:
-    """Reads and checks whole files as `ingest` would, without comparing them with the lake."""
+    """Reads and checks whole files as `ingest` would, and stores nothing.
+
+    The arguments are those of `ingest`. Rows are not compared with the lake.
+
+    Returns:
+        A `Preview` for each file. One that `ingest` would refuse has the status `refused`, the
+        reason, and a suggested mapping if columns are missing.
+
+    Raises:
+        SorlError: The table, the format or an option is not valid.
+    """
     formats, files = requested(workspace, paths, table, format, options)
-    workspace.scratch.mkdir(exist_ok=True)
     previews = []
     for source in files:
         try:
-            with tempfile.TemporaryDirectory(dir=workspace.scratch) as scratch:
+            with temporary_folder(workspace.scratch) as scratch:
                 request = Request(source, table, formats, max_bad_share)
-                previews.append(_preview(workspace, request, Path(scratch)))
+                previews.append(_preview(workspace, request, scratch))
         except RefusedError as refusal:
             mapping = refusal.mapping if isinstance(refusal, MissingColumnsError) else ""
             previews.append(

@@ -6,6 +6,7 @@ from pathlib import Path
 import polars as pl
 
 from sorl_data.contracts import contract
+from sorl_data.ingest.readers.delimited import ESCAPE_ADVICE, ESCAPED
 from sorl_data.ingest.results import RefusedError
 from sorl_data.ingest.rows import TOTALS, Rows
 from sorl_data.ingest.staging import Stage
@@ -14,7 +15,13 @@ from sorl_data.lake.transactions import Transaction
 # A file that starts with this many rows, all bad, is being read the wrong way.
 _ROWS_BEFORE_GIVING_UP = 100_000
 _ADVICE = {
-    "is not a time": "A mapping file can give the column's format, and --date-order its order.",
+    "is not a time": "A mapping file can give the column's format, or the origin that it counts "
+    "seconds from. --date-order gives the order of a date, and --log-timezone the zone that an "
+    "abbreviation such as EST belongs to.",
+    "is not in 1971": "If it counts seconds from some start, give that start as the column's "
+    'origin in a mapping file, such as origin = "2026-03-02T00:00:00Z".',
+    "has rounded it": "Export the ids as text or as integers.",
+    ESCAPED: ESCAPE_ADVICE,
     "is not a date": "A mapping file can give the column's format, and --date-order its order.",
     "is not a number": "--decimal gives the decimal mark, and --null another word for empty.",
     "is not true or false": "A mapping file can translate the column's values.",
@@ -55,21 +62,24 @@ class Faults:
         faulty = self.bad_rows - self._causes[TOTALS]
         if not faulty or faulty / self.rows_read <= self._allowed_share:
             return None
-        commonest = self._causes.most_common(1)[0][0]
         summary = (
             f"{self.bad_rows:,} of {self.rows_read:,} rows are bad, more than max_bad_share "
             f"({self._allowed_share:g}) allows: {self._commonest_causes()}."
         )
-        return " ".join([summary, *(text for cause, text in _ADVICE.items() if cause in commonest)])
+        return " ".join([summary, *self._advice()])
 
     def notes(self) -> list[str]:
-        notes = [f"Bad rows: {self._commonest_causes()}."] if self.bad_rows else []
+        notes = [f"Bad rows: {self._commonest_causes()}.", *self._advice()] if self.bad_rows else []
         if self._in_repeated_hour:
             notes.append(
                 f"{self._in_repeated_hour:,} times have no offset and fall in the hour that the "
                 "clocks repeat; they are read as its first occurrence."
             )
         return notes
+
+    def _advice(self) -> list[str]:
+        commonest = self._causes.most_common(1)[0][0]
+        return [text for cause, text in _ADVICE.items() if cause in commonest]
 
     def _commonest_causes(self) -> str:
         return "; ".join(

@@ -1,11 +1,11 @@
 """Sorts a file's rows into the good, typed, and the bad, each with its reason."""
 
 import os
-import re
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import islice
 
 import polars as pl
 
@@ -17,11 +17,12 @@ from sorl_data.ingest.readers.base import Batch
 
 _THREADS = min(os.cpu_count() or 1, 4)
 _BAD_ROWS = {"line": pl.Int64, "reason": pl.String, "record": pl.String}
-_BLANK = re.compile(r'[\s,;|"]*')
-_TOTALS = re.compile(r'(?i)[\s,;|"]*((grand |sub-?)?totals?|sum):?"?[,;|\t]')
+_NO_BAD_ROWS = pl.DataFrame(schema=_BAD_ROWS)
+_BLANK = r'^[\s,;|\x01"]*$'
+_TOTALS = r'(?i)^[\s,;|"]*((grand |sub-?)?totals?|sum):?"?[,;|\t]'
 TOTALS = "it is a row of totals"
 _EXPECTED = {
-    "text": "whole, for a spreadsheet has rounded it",
+    "text": "whole, since a spreadsheet or a float column has rounded it",
     "number": "a number",
     "integer": "a whole number",
     "boolean": "true or false",
@@ -40,14 +41,16 @@ class Rows:
 
 
 def checked_rows(plan: ReadingPlan) -> Iterator[Rows]:
-    """The file's batches in order. Only a few are in memory at a time."""
+    """Parses and checks the file's batches, in order. Only a few are in memory at a time."""
 
     def work(parse: Callable[[], Batch]) -> Rows:
         return _sort_out(plan, parse())
 
+    parses = plan.reader.batches(plan.wanted)
+    yield from map(work, islice(parses, 1))  # A small file needs no threads.
     with ThreadPoolExecutor(_THREADS) as pool:
         pending: deque[Future[Rows]] = deque()
-        for parse in plan.reader.batches(plan.wanted):
+        for parse in parses:
             pending.append(pool.submit(work, parse))
             if len(pending) > _THREADS or pending[0].done():
                 yield pending.popleft().result()
@@ -76,7 +79,7 @@ def _nulls(name: str, type: str) -> pl.Expr:
 
 
 def _sort_out(plan: ReadingPlan, batch: Batch) -> Rows:
-    reasons = dict(batch.broken)
+    reasons: dict[int, str] = {}  # By the row's position in the batch.
     columns = {"line": batch.lines}
     repeated = 0
     for name, rule in plan.rules.items():
@@ -89,24 +92,27 @@ def _sort_out(plan: ReadingPlan, batch: Batch) -> Rows:
             if column.type == "timestamp" and plan.style.zone != "UTC":
                 expected += f" in {plan.style.zone}"
             texts = as_text(raw.gather(cells.unreadable)).str.slice(0, 60)
-            for line, text in zip(batch.lines.gather(cells.unreadable), texts, strict=True):
-                reasons.setdefault(line, f"{name} is not {expected}: {text!r}")
+            for position, text in zip(cells.unreadable, texts, strict=True):
+                reasons.setdefault(position, f"{name} is not {expected}: {text!r}")
     rows = pl.DataFrame(columns).with_columns(
         pl.lit(value).first().alias(name) for name, value in plan.constants.items()
     )
     rows = completed(plan.contract, rows)
     if (found := faults(plan.contract, rows)) is not None:
-        for line, fault in zip(
-            rows["line"].filter(found.is_not_null()), found.drop_nulls(), strict=True
-        ):
-            reasons.setdefault(line, fault)
-    if not reasons:
-        return Rows(rows, pl.DataFrame(schema=_BAD_ROWS), repeated)
-    lines = sorted(reasons)
-    bad = [
-        (line, TOTALS if _TOTALS.match(record) else reasons[line], record)
-        for line, record in zip(lines, batch.records(lines), strict=True)
-        if not _BLANK.fullmatch(record)
-    ]
-    good = rows.filter(~pl.col("line").is_in(lines))
-    return Rows(good, pl.DataFrame(bad, schema=_BAD_ROWS, orient="row"), repeated)
+        for position, fault in zip(found.is_not_null().arg_true(), found.drop_nulls(), strict=True):
+            reasons.setdefault(position, fault)
+    if not reasons and not batch.broken:
+        return Rows(rows, _NO_BAD_ROWS, repeated)
+    positions = pl.Series(list(reasons), dtype=pl.UInt32)
+    lines = [*batch.broken, *batch.lines.gather(positions)]
+    bad = pl.DataFrame(
+        [lines, [*batch.broken.values(), *reasons.values()], batch.records(lines)],
+        schema=_BAD_ROWS,
+        orient="col",
+    )
+    record = pl.col("record")
+    bad = bad.filter(~record.str.contains(_BLANK)).with_columns(
+        reason=pl.when(record.str.contains(_TOTALS)).then(pl.lit(TOTALS)).otherwise("reason")
+    )
+    is_good = pl.repeat(True, rows.height, eager=True).scatter(positions, False)
+    return Rows(rows.filter(is_good), bad.sort("line"), repeated)

@@ -11,20 +11,24 @@ class ReadingOptions(Section):
 
     encoding: str = "utf-8"
     """The text encoding, such as cp1252 or utf-16."""
-    delimiter: str | None = Field(None, pattern=r"^[\t -!#-~]$")
-    """The character between cells. Unset: comma, tab, semicolon or bar, as the header shows."""
+    delimiter: str | None = Field(None, pattern=r"^[\x01-\t\x0b\x0c\x0e-!#-~]$")
+    """The character between cells. Unset: comma, tab, semicolon, bar or Ctrl-A, as found."""
     quoted: bool = True
     """Whether double quotes enclose cells. False reads them as ordinary characters."""
+    backslash_escapes: bool = False
+    """Whether a backslash escapes a delimiter, a quote or a line break, as in Spark's CSV."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark. Unset: as the file's first rows show, and refused if they do not."""
-    date_order: Literal["dmy", "mdy"] | None = None
-    """Whether 03/04/2026 is in April (dmy) or March (mdy). Unset: refused unless the file shows."""
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None
+    """The order of day, month and year in 03/04/26. Unset: refused unless the file shows it."""
     log_timezone: str | None = None
     """The zone of times written without an offset. Unset: the workspace's."""
     nulls: tuple[str, ...] = ()
     """More spellings of an empty cell, such as "-1"."""
     constants: dict[str, bool | int | float | str] = Field(default_factory=dict)
     """Values for columns that a file lacks, such as { value = 0.001 }."""
+    keep: tuple[str, ...] = ()
+    """Columns of your own to store, such as "exchange", which becomes x_exchange."""
 
     @field_validator("encoding")
     @classmethod

@@ -1,5 +1,5 @@
 -- One row per advertiser and auction. Three slots are sold, each at the next bid down, and are
--- shown 100%, 80% and 49% of the time; a slot is paid for only if it is shown.
+-- shown 100%, 80% and 48% of the time; a slot is paid for only if it is shown.
 WITH auctions AS (
     SELECT
         deliveryPeriodIndex,
@@ -48,7 +48,7 @@ SELECT
     conversionAction AS conversions,
     policy_id,
     -- The least bid that wins gets the third slot.
-    if(adSlot > 0, isExposed, 0.49) AS exposure,
+    if(adSlot > 0, isExposed, 0.48) AS exposure,
     line
 FROM source
 JOIN timed USING (deliveryPeriodIndex, timeStepIndex, pvIndex)

@@ -99,7 +99,7 @@ def test_auctionnet_prices_a_loss_at_the_third_bid_and_charges_only_what_is_show
         ("0", True, 3, 7, 1),
         ("1", True, 3, 0, 0),
         ("2", True, 3, 3, 1),
-        ("3", False, 5, 0, 0.49),
+        ("3", False, 5, 0, 0.48),
     ]
     assert set(column(workspace, "ts")) == {datetime(2024, 1, 3, 12, 15, tzinfo=UTC)}
     assert (

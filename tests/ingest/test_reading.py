@@ -131,7 +131,7 @@ REFUSED = {
     "1,234 is ambiguous": "day;campaign_id;budget\n2026-03-02;a;1,234\n",
     "1.234 is ambiguous": "day;campaign_id;budget\n2026-03-02;a;1.234\n",
     "1.500 is ambiguous": "day\tcampaign_id\tbudget\n2026-03-02\ta\t1.500\n2026-03-02\tb\t800\n",
-    "the day or the year may come first": log(row(ts=f"{date.today():%y}/03/14 10:00")),
+    "the day or the year may come first": log(row(ts="26/03/14 10:00")),
     "impression_id is not whole.*spreadsheet": log(row(impression_id="1.23457E+17")),
     "Line 2 is not UTF-8.*--encoding": log(row(campaign_id="é")).encode("cp1252"),
     "not utf-8 text.*--encoding": CLEAN.encode("utf-16"),

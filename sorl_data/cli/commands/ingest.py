@@ -1,3 +1,4 @@
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict
 from enum import StrEnum
@@ -17,6 +18,13 @@ if TYPE_CHECKING:
 class DateOrder(StrEnum):
     dmy = "dmy"
     mdy = "mdy"
+    ymd = "ymd"
+
+
+# Characters that are hard to type in a shell.
+_DELIMITERS = dict.fromkeys(["tab", "\\t"], "\t") | dict.fromkeys(
+    ["ctrl-a", "^A", "\\001", "\\x01", "\\u0001"], "\x01"
+)
 
 
 def _option(help: str, *names: str, metavar: str | None = None) -> Any:
@@ -42,8 +50,18 @@ def ingest(
         list[str] | None, _option("Fill a column that the files lack.", metavar="COLUMN=VALUE")
     ] = None,
     encoding: Annotated[str | None, _option("Such as cp1252 or utf-16. Default: utf-8.")] = None,
-    delimiter: Annotated[str | None, _option("The character between cells, or tab.")] = None,
+    delimiter: Annotated[str | None, _option("The character between cells, tab or ctrl-a.")] = None,
     quoted: Annotated[bool | None, _option("Whether double quotes enclose cells.")] = None,
+    backslash_escapes: Annotated[
+        bool | None, _option("Whether a backslash escapes delimiters and quotes.")
+    ] = None,
+    header: Annotated[
+        str | None, _option("The columns of a file with no header.", metavar="NAME,NAME,...")
+    ] = None,
+    sheet: Annotated[str | None, _option("The workbook's sheet to read.")] = None,
+    keep: Annotated[
+        list[str] | None, _option("Store a column of your own, as x_NAME.", metavar="NAME,...")
+    ] = None,
     decimal: Annotated[str | None, _option("The decimal mark.", metavar="[.|,]")] = None,
     date_order: Annotated[DateOrder | None, _option("How to read 03/04/2026.")] = None,
     log_timezone: Annotated[
@@ -56,7 +74,7 @@ def ingest(
     output: OutputOption = Output.table,
     workspace: WorkspaceOption = None,
 ) -> None:
-    """Take CSV, TSV, JSON Lines or Parquet files into the lake."""
+    """Take logs into the lake: CSV, JSON Lines, Parquet, ORC, Avro, xlsx, Hive and Delta."""
     if table not in (*DELIVERED_TABLES, "auto"):
         raise typer.BadParameter(f"use {', '.join(DELIVERED_TABLES)} or auto", param_hint="--table")
     if any("=" not in pair for pair in constant or []):
@@ -70,8 +88,12 @@ def ingest(
     given = {
         "constants": dict(pair.split("=", 1) for pair in constant) if constant else None,
         "encoding": encoding,
-        "delimiter": "\t" if delimiter in ("tab", "\\t") else delimiter,
+        "delimiter": _DELIMITERS.get(delimiter or "", delimiter),
         "quoted": quoted,
+        "backslash_escapes": backslash_escapes,
+        "header": header and _listed([header]),
+        "sheet": sheet,
+        "keep": keep and _listed(keep),
         "decimal": decimal,
         "date_order": date_order and date_order.value,
         "log_timezone": log_timezone,
@@ -87,12 +109,24 @@ def ingest(
     else:
         results = taken = library.ingest(*arguments, force=force, **options)
         _print_results(taken, output)
-    for result in results:
-        if result.message:
-            refused = "Refused " if result.status == "refused" else ""
-            say(readable(f"{refused}{_short(result.file)}: {result.message}"))
+    _say_messages(results)
     if any(result.status == "refused" for result in results):
         raise typer.Exit(1)
+
+
+def _listed(given: Sequence[str]) -> list[str]:
+    return [name.strip() for names in given for name in names.split(",")]
+
+
+def _say_messages(results: Sequence["IngestResult | Preview"]) -> None:
+    """Says each message once, however many files it is about."""
+    files: dict[tuple[bool, str], list[str]] = defaultdict(list)
+    for result in results:
+        if result.message:
+            files[result.status == "refused", result.message].append(_short(result.file))
+    for (is_refused, message), (first, *others) in files.items():
+        more = f" and {len(others):,} more" if others else ""
+        say(readable(f"{'Refused ' * is_refused}{first}{more}: {message}"))
 
 
 def _print_results(results: Sequence["IngestResult"], output: Output) -> None:

@@ -1,50 +1,104 @@
-"""Arrow record batches, whose cells come typed."""
+"""Arrow record batches, whose cells come typed. Parquet, ORC and Avro are read through this."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 
 import polars as pl
 import pyarrow as pa
 
-from sorl_data.ingest.readers.base import Batch, check_width, dotted_column, dotted_fields
+from sorl_data.ingest.readers import nested
+from sorl_data.ingest.readers.base import Batch, check_width, dotted_fields, name_key
+from sorl_data.ingest.results import RefusedError
 
 BATCH_ROWS = 250_000
 
 
 class ArrowReader:
-    """`read` takes the top-level columns that are needed, and may return others too."""
-
     delimiter: str | None = None
 
     def __init__(
-        self, kind: str, schema: pa.Schema, read: Callable[[list[str]], Iterable[pa.RecordBatch]]
+        self,
+        kind: str,
+        schema: pa.Schema,
+        read: Callable[[list[str]], Iterable[pa.RecordBatch]],
+        paths: Collection[str],
     ) -> None:
+        """`read` takes the top-level columns that are needed, and may return others too.
+
+        Those of the mapping's `paths` that lead into an array or a map count as columns.
+        """
         self.kind = kind
         self.notes: list[str] = []
-        self.names = [field.name for field in dotted_fields(schema)]
-        self._schema = schema
+        self.schema = schema
         self._read = read
+        self._roots = {inner.name: top.name for top in schema for inner in dotted_fields([top])}
+        self.names = [field.name for field in dotted_fields(schema)]
         check_width(len(self.names))
+        keys = set(map(name_key, self.names))
+        for path in paths:
+            if name_key(path) not in keys and nested.type_at(schema, path) is not None:
+                keys.add(name_key(path))
+                self.names.append(path)
+                self._roots[path] = nested.root_of(schema, path)
 
     def batches(self, wanted: Mapping[str, str]) -> Iterator[Callable[[], Batch]]:
-        columns = [
-            field.name
-            for field in self._schema
-            if any(inner.name in wanted for inner in dotted_fields([field]))
-        ]
+        roots = {self._roots[name] for name in wanted}
         first_line = 1
-        for batch in self._read(columns):
+        for batch in self._read([name for name in self.schema.names if name in roots]):
             for start in range(0, batch.num_rows, BATCH_ROWS):
                 table = pa.table(batch.slice(start, BATCH_ROWS))
-                yield partial(_convert, table, first_line, list(wanted))
+                records = partial(_records, table, first_line)
+                yield partial(batch_of, table, first_line, wanted, records)
                 first_line += table.num_rows
 
 
-def _convert(table: pa.Table, first_line: int, wanted: Sequence[str]) -> Batch:
-    cells = {name: dotted_column(table, name) for name in wanted}
-    lines = pl.int_range(first_line, first_line + table.num_rows, eager=True)
-    return Batch(cells, lines, partial(_records, table, first_line))
+def batch_of(
+    table: pa.Table,
+    first_line: int,
+    wanted: Mapping[str, str],
+    records: Callable[[Sequence[int]], list[str]],
+) -> Batch:
+    """The wanted cells of a table whose rows are on consecutive lines."""
+    dotted = {field.name for field in dotted_fields(table.schema)}
+    repeated = nested.repeated_steps(name for name in wanted if name not in dotted)
+    elements = nested.Elements(table, repeated)
+    cells = {}
+    for name, type in wanted.items():
+        if name in dotted:
+            column = _dotted_column(table, name)
+            column = column.take(elements.rows) if repeated else column
+        else:
+            column = pa.chunked_array([elements.column(name)])
+        try:
+            cells[name] = pl.Series(name, _for_polars(column, type))
+        except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
+            raise RefusedError(f"Its column {name} has the unusable type {column.type}.") from None
+    return Batch(cells, pl.Series(elements.rows + first_line), records)
+
+
+def _dotted_column(table: pa.Table, name: str) -> pa.ChunkedArray:
+    while name not in table.column_names:
+        table = table.flatten()
+    return table[name]
+
+
+def _for_polars(column: pa.ChunkedArray, wanted_type: str) -> pa.ChunkedArray:
+    """The column in a type that Polars reads without loss."""
+    type = column.type
+    if isinstance(type, pa.UuidType):
+        return pa.chunked_array([[cell and str(cell) for cell in column.to_pylist()]], pa.string())
+    if isinstance(type, pa.BaseExtensionType):
+        return column.cast(type.storage_type)
+    if pa.types.is_decimal(type):
+        # Whole numbers may be ids. Other numbers go through text, which rounds them correctly.
+        with suppress(pa.ArrowInvalid):
+            return column.cast(pa.decimal128(38, 0))
+        return column.cast(pa.string()).cast(pa.float64())
+    if pa.types.is_timestamp(type) and type.tz and wanted_type == "timestamp":
+        return column.cast(pa.timestamp(type.unit, "UTC"))
+    return column
 
 
 def _records(table: pa.Table, first_line: int, lines: Sequence[int]) -> list[str]:

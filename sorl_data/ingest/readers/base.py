@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Protocol
 
 import polars as pl
@@ -18,6 +19,7 @@ class Batch:
     cells: dict[str, pl.Series]
     """The wanted columns, under the file's own names."""
     lines: pl.Series
+    """Each row's line in the file. Rows made from the elements of one array share a line."""
     records: Callable[[Sequence[int]], list[str]]
     """The rows that start on the given lines, as they were delivered."""
     broken: dict[int, str] = field(default_factory=dict)
@@ -31,16 +33,17 @@ class Reader(Protocol):
     notes: list[str]
 
     def batches(self, wanted: Mapping[str, str]) -> Iterator[Callable[[], Batch]]:
-        """Reads in order, and leaves the parsing to calls that any thread can make.
+        """Yields, in the file's order, calls that each parse one batch and can run on any thread.
 
         `wanted` gives each column's type. A reader may return a column in that type, or as text.
         """
         ...
 
 
+@lru_cache(maxsize=4 * MAX_COLUMNS)
 def name_key(name: str) -> str:
-    """`Campaign ID`, `campaignId` and `campaign_id` are one name."""
-    return re.sub(r"[\W_]+", "", name.casefold())
+    """The form in which names are compared: `Campaign ID` and `campaignId` are `campaign_id`."""
+    return re.sub(r"[\W_]+", "", re.sub(r"[.\[]\*", "each", name.casefold()))
 
 
 def dotted_fields(fields: Iterable[pa.Field]) -> Iterator[pa.Field]:
@@ -49,15 +52,6 @@ def dotted_fields(fields: Iterable[pa.Field]) -> Iterator[pa.Field]:
         yield outer
         if pa.types.is_struct(outer.type):
             yield from dotted_fields(outer.flatten())
-
-
-def dotted_column(table: pa.Table, name: str) -> pl.Series:
-    while name not in table.column_names:
-        table = table.flatten()
-    try:
-        return pl.Series(name, table[name])
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
-        raise RefusedError(f"Its column {name} has the unusable type {table[name].type}.") from None
 
 
 def check_width(columns: int) -> None:

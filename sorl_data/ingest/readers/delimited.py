@@ -9,6 +9,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -21,10 +22,15 @@ from sorl_data.ingest.content import Content
 from sorl_data.ingest.lines import MAX_LINE_BYTES, Block, blocks
 from sorl_data.ingest.mappings import Format
 from sorl_data.ingest.readers.base import Batch, check_width, name_key
+from sorl_data.ingest.readers.escapes import Escapes
 from sorl_data.ingest.results import RefusedError
 
-_DELIMITERS = ",\t;|"
-_LINES_SEARCHED_FOR_HEADER = 50
+_DELIMITERS = ",\t;|\x01"
+LINES_SEARCHED_FOR_HEADER = 50
+ESCAPED = "a backslash in it seems to escape a delimiter or a quote"
+ESCAPE_ADVICE = "For the escapes that Spark, Redshift and Hive write, use --backslash-escapes."
+# A spreadsheet can end in a million rows of bare delimiters. They are looked for in a block's end.
+_TAIL_BYTES = 4096
 _ARROW_TYPES = {
     "number": [pa.float64()],
     "integer": [pa.float64()],
@@ -36,26 +42,34 @@ _ARROW_TYPES = {
 class DelimitedReader:
     kind = "delimited text"
 
-    def __init__(
-        self, content: Content, first: Block, format: Format, known: Collection[str]
-    ) -> None:
-        self._content = content
-        self._options = format.mapping
+    def __init__(self, content: Content, format: Format, known: Collection[str]) -> None:
+        self._options = options = format.mapping
+        self._escapes = (
+            Escapes(options.delimiter or _DELIMITERS) if options.backslash_escapes else None
+        )
+        rewrite = self._escapes.hidden if self._escapes else iter
+        self._blocks = partial(blocks, content, options.encoding, rewrite)
+        first = next(self._blocks(), None)
+        if first is None or not first.text.strip():
+            raise RefusedError("It is empty.")
         self.notes: list[str] = []
         self.delimiter: str | None
         self.names, self.delimiter, self._header_lines = self._find_header(first, format, known)
         check_width(len(self.names))
-        ends = re.escape(self.delimiter).encode() + rb"\n"
+        self._delimiter_bytes = self.delimiter.encode()
+        ends = re.escape(self._delimiter_bytes) + rb"\n"
         # A quote opens a cell only at the cell's start; elsewhere it is an ordinary character.
         self._within_lines = re.compile(
             rb'(?:[^"]++|(?<![^%b])"(?:[^"\n]++|"")*+"|(?<=[^%b])")*+' % (ends, ends)
         )
         self._across_lines = re.compile(rb'"(?:[^"]++|"")*+"(?=[%b])' % ends)
+        self._blank_rows = re.compile(rb"(?m)^[ %b]+$" % re.escape(self._delimiter_bytes))
+        self._escaped_quote = re.compile(rb'(?<![^%b])"[^"\n]*\\"[^"%b]' % (ends, ends))
 
     def batches(self, wanted: Mapping[str, str]) -> Iterator[Callable[[], Batch]]:
         held: Block | None = None
         types = None
-        for block in blocks(self._content, self._options.encoding):
+        for block in self._blocks():
             if block.first_line == 1:
                 header = re.match(rb"(?:.*\n){%d}" % self._header_lines, block.text)
                 assert header is not None
@@ -67,17 +81,22 @@ class DelimitedReader:
                 types = types or self._plain_types(block, long_cells, wanted)
                 yield partial(self._parse, block, long_cells, types)
         if held:
-            raise _unclosed(held)
+            raise self._unclosed(held)
 
     def _find_header(
         self, first: Block, format: Format, known: Collection[str]
     ) -> tuple[list[str], str, int]:
-        """The line with the most known names, else the first full row: titles may come before."""
-        lines = first.text.decode().split("\n", _LINES_SEARCHED_FOR_HEADER)[:-1]
+        """Returns the column names, the delimiter and the header's line, which is 0 for none.
+
+        Titles may come first, so the header is the line with the most known names, or else the
+        first full row.
+        """
+        lines = first.text.decode().split("\n", LINES_SEARCHED_FOR_HEADER)[:-1]
         rows = [
             (self._split(line, delimiter), delimiter, number)
             for number, line in enumerate(lines, 1)
             for delimiter in self._options.delimiter or _DELIMITERS
+            if delimiter in line or delimiter == (self._options.delimiter or ",")
         ]
 
         widths = Counter((delimiter, len(cells)) for cells, delimiter, _ in rows if len(cells) > 1)
@@ -97,9 +116,19 @@ class DelimitedReader:
                 for names in format.headers:
                     if len(names) == len(row):
                         return names, delimiter, 0
+            if format.mapping.header and not recognised(cells):
+                raise RefusedError(
+                    f"The header that was given names {len(format.mapping.header)} columns, but "
+                    f"line {number} has {len(cells)} cells." + self._escape_advice(first.text)
+                )
         if any(re.search(r"\w", line) for line in lines[: number - 1]):
             self.notes.append(f"The header is on line {number}; the text above it was left out.")
         return cells, delimiter, number
+
+    def _escape_advice(self, text: bytes) -> str:
+        """Names the option for backslash escapes, if the text seems to need it."""
+        seen = not self._escapes and re.search(rb'\\["\n%b]' % _DELIMITERS.encode(), text)
+        return f" {ESCAPE_ADVICE}" if seen else ""
 
     def _split(self, line: str, delimiter: str) -> list[str]:
         quote = '"' if self._options.quoted else None
@@ -131,16 +160,15 @@ class DelimitedReader:
                 start = text.rfind(b"\n", 0, long_cells.pop()[0]) + 1
             whole, held = block.split(start)
             if len(held.text) > MAX_LINE_BYTES:
-                raise _unclosed(held)
+                raise self._unclosed(held)
             return whole, long_cells, held
         return block, long_cells, None
 
     def _holds_row(self, cell: bytes) -> bool:
-        """Two stray quotes can pass for one long cell, but then it has a row's delimiters in it."""
-        assert self.delimiter is not None
+        """Whether a cell of several lines has a row's delimiters: then its quotes are strays."""
         enough = max(len(self.names) - 1, 3)
         is_json = cell[1:].lstrip().startswith((b"{", b"["))
-        return not is_json and cell.count(self.delimiter.encode()) >= enough
+        return not is_json and cell.count(self._delimiter_bytes) >= enough
 
     def _plain_types(
         self, block: Block, long_cells: list[tuple[int, int]], wanted: Mapping[str, str]
@@ -156,6 +184,8 @@ class DelimitedReader:
     def _parse(
         self, block: Block, long_cells: list[tuple[int, int]], types: dict[str, pa.DataType]
     ) -> Batch:
+        if not long_cells and b"\n%b" % (2 * self._delimiter_bytes) in block.text[-_TAIL_BYTES:]:
+            block = replace(block, text=self._blank_rows.sub(b"", block.text))
         try:
             columns, widths = self._read(block, long_cells, types)
         except pa.ArrowInvalid:
@@ -168,11 +198,44 @@ class DelimitedReader:
             int(lines[index]): f"it does not have {len(self.names)} cells: it has {width}"
             for index, width in widths.items()
         }
-        return Batch(
-            {name: pl.Series(name, column) for name, column in columns.items()},
-            pl.Series(np.delete(lines, list(widths)) if widths else lines),
-            partial(_records, block, long_cells),
-            broken,
+        cells = {name: pl.Series(name, column) for name, column in columns.items()}
+        records = partial(self._records, block, long_cells)
+        if self._escapes:
+            cells = {name: self._escapes.restored(column) for name, column in cells.items()}
+        elif b"\\" in block.text:
+            self._check_quotes(block, cells)
+            for line, record in zip(list(broken), records(list(broken)), strict=True):
+                if self._escape_advice(record.encode() + b"\n"):
+                    broken[line] = ESCAPED
+        whole = np.delete(lines, list(widths)) if widths else lines
+        return Batch(cells, pl.Series(whole), records, broken)
+
+    def _check_quotes(self, block: Block, cells: Mapping[str, pl.Series]) -> None:
+        """Refuses a block if escaped quotes left its rows whole, but garbled a wanted cell."""
+        texts = (column for column in cells.values() if column.dtype == pl.String)
+        is_garbled = any(text.str.contains(r'\\.*"$').any() for text in texts)
+        if is_garbled and self._options.quoted and (cell := self._escaped_quote.search(block.text)):
+            line = block.first_line + block.text.count(b"\n", 0, cell.start())
+            raise RefusedError(f"Line {line} has a backslash before a quote. {ESCAPE_ADVICE}")
+
+    def _records(
+        self, block: Block, long_cells: list[tuple[int, int]], wanted: Sequence[int]
+    ) -> list[str]:
+        if not wanted:
+            return []
+        lines, starts, ends = _rows(block, long_cells)
+        rows = np.searchsorted(lines, wanted)
+        texts = [block.text[starts[row] : ends[row]].decode() for row in rows]
+        return list(map(self._escapes.as_written, texts)) if self._escapes else texts
+
+    def _unclosed(self, held: Block) -> RefusedError:
+        first_line = held.text.partition(b"\n")[0]
+        advice = self._escape_advice(first_line) or (
+            " If quotes are ordinary characters in this file, use --no-quoted."
+        )
+        return RefusedError(
+            f"Line {held.first_line} has an unclosed quote, which would swallow the rows after "
+            f"it.{advice}"
         )
 
     def _read(
@@ -219,15 +282,3 @@ def _rows(block: Block, long_cells: list[tuple[int, int]]) -> tuple[NDArray[np.i
     starts = np.append(0, ends[:-1] + 1)
     filled = ends > starts
     return lines[filled], starts[filled], ends[filled]
-
-
-def _records(block: Block, long_cells: list[tuple[int, int]], wanted: Sequence[int]) -> list[str]:
-    lines, starts, ends = _rows(block, long_cells)
-    return [block.text[starts[row] : ends[row]].decode() for row in np.searchsorted(lines, wanted)]
-
-
-def _unclosed(held: Block) -> RefusedError:
-    return RefusedError(
-        f"Line {held.first_line} has an unclosed quote, which would swallow the rows after it. "
-        "If quotes are ordinary characters in this file, use --no-quoted."
-    )

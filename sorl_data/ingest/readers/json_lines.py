@@ -1,13 +1,15 @@
-"""JSON Lines.
+"""JSON Lines, and JSON objects written end to end, as Firehose delivers them.
 
 Arrow reads a block whose lines are all shaped like the file's first ones. Any other block is
 read a line at a time, ten times slower, into text for `cells` to read.
 """
 
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import polars as pl
@@ -16,10 +18,16 @@ from pyarrow import json as arrow_json
 
 from sorl_data.ingest.content import Content
 from sorl_data.ingest.lines import MAX_LINE_BYTES, Block, blocks
-from sorl_data.ingest.readers.base import Batch, check_width, dotted_column, dotted_fields, name_key
+from sorl_data.ingest.readers import nested
+from sorl_data.ingest.readers.arrow import batch_of
+from sorl_data.ingest.readers.base import Batch, check_width, dotted_fields, name_key
 from sorl_data.ingest.results import RefusedError
 
 MAX_NESTING = 32
+# Where one object ends and the next begins. Within a string the quote would be escaped, or would
+# close the string and be followed by punctuation.
+_BETWEEN_OBJECTS = re.compile(rb'\}(?=[ \t]*\{[ \t]*"[^\s,:\]}"])')
+_BYTES_BETWEEN_OBJECTS = 64
 _ARROW_TYPES = {"number": pa.float64(), "integer": pa.float64(), "boolean": pa.bool_()}
 
 
@@ -27,22 +35,35 @@ class JsonLinesReader:
     kind = "JSON Lines"
     delimiter: str | None = None
 
-    def __init__(self, content: Content, first: Block, encoding: str) -> None:
+    def __init__(self, content: Content, encoding: str, paths: Collection[str]) -> None:
+        """Those of the mapping's `paths` that lead into an array count as columns."""
         self._content = content
         self._encoding = encoding
         self.notes: list[str] = []
-        self._sample = [row for _, row in _objects(first) if isinstance(row, dict)]
+        # A last line with no line end comes as a block of its own, and is part of the sample.
+        first = islice(blocks(content, encoding, _one_to_a_line), 2 if content.is_small else 1)
+        self._sample = [r for block in first for _, r in _objects(block) if isinstance(r, dict)]
         names: dict[str, str] = {}
         for row in self._sample:
             for name in _flat(row):
                 names.setdefault(name_key(name), name)
             check_width(len(names))
+        self._plain_keys = set(names)
+        for path in filter(self._enters_array, paths):
+            steps, repeated = nested.steps_of(path), nested.repeated_steps([path])
+            rows = ((row, at) for row in self._sample for at in nested.elements(row, repeated))
+            if any(nested.value_at(row, steps, at) is not None for row, at in rows):
+                names.setdefault(name_key(path), path)
         self.names = list(names.values())
 
     def batches(self, wanted: Mapping[str, str]) -> Iterator[Callable[[], Batch]]:
         shape = self._shape(wanted)
-        for block in blocks(self._content, self._encoding):
-            yield partial(_parse, block, list(wanted), shape)
+        in_arrays = list(filter(self._enters_array, wanted))
+        for block in blocks(self._content, self._encoding, _one_to_a_line):
+            yield partial(_parse, block, wanted, in_arrays, shape)
+
+    def _enters_array(self, name: str) -> bool:
+        return name_key(name) not in self._plain_keys and nested.enters_array(name)
 
     def _shape(self, wanted: Mapping[str, str]) -> pa.Schema | None:
         """The schema of the first lines, if they have one that gives each wanted cell plainly."""
@@ -50,20 +71,36 @@ class JsonLinesReader:
             fields = {field.name: field.type for field in pa.array(self._sample).type}
         except (pa.ArrowException, OverflowError, TypeError):
             return None
-        for name, type in wanted.items():
+        plain = {name: type for name, type in wanted.items() if not self._enters_array(name)}
+        for name, type in plain.items():
             seen = fields.get(name, pa.null())
+            if name not in self.names and "." in name:
+                return None
             if (name in fields or name not in self.names) and seen == pa.null():
                 fields[name] = _ARROW_TYPES.get(type, pa.string())
             elif seen == pa.int64() and type == "number":
                 fields[name] = pa.float64()
         shape = pa.schema(fields)
-        keys = set(map(name_key, wanted))
-        found = [field for field in dotted_fields(shape) if name_key(field.name) in keys]
-        is_plain = len(found) == len(wanted) and not any(pa.types.is_nested(f.type) for f in found)
-        return shape if is_plain else None
+        keys = set(map(name_key, plain))
+        types = [field.type for field in dotted_fields(shape) if name_key(field.name) in keys]
+        types += [nested.type_at(shape, name) for name in wanted if name not in plain]
+        is_plain = all(type is not None and not pa.types.is_nested(type) for type in types)
+        return shape if is_plain and len(types) == len(wanted) else None
 
 
-def _parse(block: Block, wanted: Sequence[str], shape: pa.Schema | None) -> Batch:
+def _one_to_a_line(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    held = b""
+    for chunk in chunks:
+        text = _BETWEEN_OBJECTS.sub(b"}\n", held + chunk)
+        # The last bytes wait for the next chunk, which may show them to be between two objects.
+        held = text[-_BYTES_BETWEEN_OBJECTS:].rpartition(b"\n")[2]
+        yield text.removesuffix(held)
+    yield held
+
+
+def _parse(
+    block: Block, wanted: Mapping[str, str], in_arrays: Sequence[str], shape: pa.Schema | None
+) -> Batch:
     if shape is not None and block.text.count(b"\n{") + block.text.startswith(b"{") == block.lines:
         with suppress(pa.ArrowException):
             table = arrow_json.read_json(
@@ -73,13 +110,13 @@ def _parse(block: Block, wanted: Sequence[str], shape: pa.Schema | None) -> Batc
             )
             table.validate(full=True)
             if table.num_rows == block.lines:
-                cells = {name: dotted_column(table, name) for name in wanted}
-                lines = pl.int_range(block.first_line, block.first_line + block.lines, eager=True)
-                return Batch(cells, lines, partial(_records, block))
-    return _parse_by_line(block, wanted)
+                return batch_of(table, block.first_line, wanted, partial(_records, block))
+    return _parse_by_line(block, list(wanted), in_arrays)
 
 
-def _parse_by_line(block: Block, wanted: Sequence[str]) -> Batch:
+def _parse_by_line(block: Block, wanted: Sequence[str], in_arrays: Sequence[str]) -> Batch:
+    repeated = nested.repeated_steps(in_arrays)
+    paths = {wanted.index(name): nested.steps_of(name) for name in in_arrays}
     positions = {name_key(name): position for position, name in enumerate(wanted)}
     known: dict[str, int | None] = {}
     rows, lines, broken = [], [], {}
@@ -93,8 +130,12 @@ def _parse_by_line(block: Block, wanted: Sequence[str]) -> Batch:
                 known[name] = positions.get(name_key(name))
             if (position := known[name]) is not None and value is not None:
                 cells[position] = _text(value)
-        rows.append(cells)
-        lines.append(line)
+        for element in nested.elements(row, repeated):
+            for position, steps in paths.items():
+                value = nested.value_at(row, steps, element)
+                cells[position] = None if value is None else _text(value)
+            rows.append(cells.copy())
+            lines.append(line)
     frame = pl.DataFrame(rows, schema=dict.fromkeys(wanted, pl.String), orient="row")
     return Batch(
         frame.to_dict(), pl.Series(lines, dtype=pl.Int64), partial(_records, block), broken
@@ -130,13 +171,13 @@ def _is_too_deep(value: Any, depth: int = 1) -> bool:
 
 def _flat(row: dict[str, Any]) -> dict[str, Any]:
     """The row, and what is nested in it under dotted names."""
-    nested = {
+    inside = {
         f"{name}.{inner}": item
         for name, value in row.items()
         if type(value) is dict
         for inner, item in _flat(value).items()
     }
-    return nested | row if nested else row
+    return inside | row if inside else row
 
 
 def _text(value: Any) -> str:

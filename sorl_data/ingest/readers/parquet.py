@@ -1,8 +1,9 @@
-"""Parquet. Its cells come typed."""
+"""Parquet, on its own or as a file of a Delta table."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 from pyarrow import parquet
@@ -13,26 +14,86 @@ from sorl_data.ingest.results import RefusedError
 
 
 class ParquetReader(ArrowReader):
-    def __init__(self, content: Content, scratch: Path) -> None:
-        self._path = content.path
-        if content.compression:
-            # Parquet is read from its end, which a compressed stream cannot reach.
-            self._path = scratch / "decompressed"
-            with self._path.open("wb") as copy:
-                copy.writelines(content.chunks())
+    def __init__(self, content: Content, paths: Collection[str], scratch: Path) -> None:
+        self._content = content
+        self._scratch = scratch
         with self._open() as file:
-            super().__init__("Parquet", file.schema_arrow, self._record_batches)
+            stored = file.schema_arrow
+            # Spark and Hive write INT96 in UTC without saying so. Impala writes the local clock.
+            is_impala = (file.metadata.created_by or "").startswith("impala")
+            int96 = [leaf.path for leaf in file.schema if leaf.physical_type == "INT96"]
+        in_utc = set() if is_impala else {*int96, *(path.partition(".")[0] for path in int96)}
+        in_table = content.source.delta_schema
+        self._fields = {
+            field.name: field.with_type(_in_utc(field.type)) if field.name in in_utc else field
+            for field in stored
+        }
+        """Each column under its name in the file."""
+        if in_table:
+            self._fields = _as_in_delta(self._fields, in_table)
+        self._is_as_stored = not in_table and not in_utc
+        schema = stored if self._is_as_stored else pa.schema(self._fields.values())
+        super().__init__("Parquet", schema, self._record_batches, paths)
 
     def _record_batches(self, columns: list[str]) -> Iterator[pa.RecordBatch]:
+        fields = {stored: field for stored, field in self._fields.items() if field.name in columns}
+        live, start = self._content.source.live_rows, 0
         with self._open() as file:
-            yield from file.iter_batches(BATCH_ROWS, columns=columns)
+            for batch in file.iter_batches(BATCH_ROWS, columns=list(fields), use_threads=False):
+                if not self._is_as_stored:
+                    batch = pa.record_batch(
+                        {f.name: batch[stored].view(f.type) for stored, f in fields.items()}
+                    )
+                if live is not None:
+                    mask = live.slice(min(start, len(live)), batch.num_rows)
+                    start += batch.num_rows
+                    beyond = pa.repeat(True, batch.num_rows - len(mask))
+                    batch = batch.filter(pa.concat_arrays([mask, beyond]))
+                yield batch
 
     @contextmanager
     def _open(self) -> Iterator[parquet.ParquetFile]:
-        try:
-            with parquet.ParquetFile(
-                self._path, pre_buffer=False, buffer_size=1 << 20, page_checksum_verification=True
-            ) as file:
-                yield file
-        except (OSError, pa.ArrowException) as error:
-            raise RefusedError(f"The Parquet file is truncated or damaged ({error}).") from None
+        with self._content.seekable(self._scratch) as stream:
+            try:
+                yield parquet.ParquetFile(
+                    stream,
+                    pre_buffer=False,
+                    buffer_size=1 << 20,
+                    page_checksum_verification=True,
+                    coerce_int96_timestamp_unit="us",
+                )
+            except (OSError, pa.ArrowException) as error:
+                raise RefusedError(f"The Parquet file is truncated or damaged ({error}).") from None
+
+
+def _in_utc(type: pa.DataType) -> pa.DataType:
+    """The type, with each time that has no zone marked as UTC."""
+    if pa.types.is_struct(type):
+        return pa.struct(field.with_type(_in_utc(field.type)) for field in type)
+    if pa.types.is_list(type):
+        return pa.list_(_in_utc(type.value_type))
+    return pa.timestamp(type.unit, type.tz or "UTC") if pa.types.is_timestamp(type) else type
+
+
+def _as_in_delta(fields: Mapping[str, pa.Field], struct: Mapping[str, Any]) -> dict[str, pa.Field]:
+    """The fields that the table still has, as it names them now.
+
+    Under column mapping, a file keeps a physical name that renaming the column does not change.
+    """
+    found = {}
+    for column in struct["fields"]:
+        stored = column["metadata"].get("delta.columnMapping.physicalName", column["name"])
+        if stored in fields:
+            found[stored] = pa.field(column["name"], _typed(fields[stored].type, column["type"]))
+    return found
+
+
+def _typed(type: pa.DataType, in_delta: Any) -> pa.DataType:
+    if pa.types.is_struct(type) and isinstance(in_delta, dict):
+        renamed = _as_in_delta({field.name: field for field in type}, in_delta)
+        return pa.struct(renamed.get(f.name, f.with_name(f"dropped {f.name}")) for f in type)
+    if pa.types.is_list(type):
+        return pa.list_(_typed(type.value_type, in_delta["elementType"]))
+    if pa.types.is_timestamp(type):
+        return pa.timestamp(type.unit, "UTC" if in_delta == "timestamp" else None)
+    return type
