@@ -1,5 +1,16 @@
-"""Tells a broken day's logs from a day that is merely unusual."""
+"""Whether the logs of a day, and of each campaign, are sound enough to learn from."""
 
+from sorl_data.health.campaigns import CampaignHealth, check_campaigns, describe_faults, without
 from sorl_data.health.days import Check, DayHealth, check_days, check_freshness, today
 
-__all__ = ["Check", "DayHealth", "check_days", "check_freshness", "today"]
+__all__ = [
+    "CampaignHealth",
+    "Check",
+    "DayHealth",
+    "check_campaigns",
+    "check_days",
+    "check_freshness",
+    "describe_faults",
+    "today",
+    "without",
+]

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from sorl_data.health import rules
-from sorl_data.health.measures import Measures, Rows, measure
+from sorl_data.health.measures import Measures, Rows, measure_days
 from sorl_data.registry import Registry
 from sorl_data.settings import Settings
 from sorl_data.workspace import Workspace
@@ -44,7 +44,7 @@ def check_days(workspace: Workspace, builds: Mapping[date, Path]) -> dict[date, 
     """Judges each day by the others in `builds`, and by nothing else in the lake."""
     settings = workspace.settings
     limits = settings.health
-    by_day = measure(workspace, builds)
+    by_day = measure_days(workspace, builds)
     unknown = _unknown_tags(workspace, by_day)
     health = {}
     for day, found in by_day.items():

@@ -2,11 +2,15 @@
 
 import glob
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
 from typing import Any
+
+import polars as pl
+from duckdb import DuckDBPyConnection
 
 from sorl_data import lake
 from sorl_data.resources import sql_text
@@ -25,7 +29,7 @@ class Measures:
     fidelity: Rows = field(default_factory=list)
 
 
-def measure(workspace: Workspace, builds: Mapping[date, Path]) -> dict[date, Measures]:
+def measure_days(workspace: Workspace, builds: Mapping[date, Path]) -> dict[date, Measures]:
     settings = workspace.settings
     queries = {
         "pairs": {"compared": settings.health.compared_days},
@@ -34,13 +38,26 @@ def measure(workspace: Workspace, builds: Mapping[date, Path]) -> dict[date, Mea
         "fidelity": {},
     }
     by_day: dict[date, Measures] = defaultdict(Measures)
-    with lake.connect(workspace) as connection:
-        for table in ("episodes", "transitions"):
-            files = [glob.escape(str(folder / f"{table}.parquet")) for folder in builds.values()]
-            connection.read_parquet(files, hive_partitioning=False).create_view(f"built_{table}")
-        connection.execute(sql_text("health/episodes"))
+    with _connect(workspace, builds) as connection:
         for name, parameters in queries.items():
             rows = connection.sql(sql_text(f"health/{name}"), params=parameters)
             for row in rows.to_arrow_table().to_pylist():
                 getattr(by_day[row["day"]], name).append(row)
     return dict(sorted(by_day.items()))
+
+
+def measure_campaigns(workspace: Workspace, builds: Mapping[date, Path]) -> pl.DataFrame:
+    """The rows of sql/health/levels.sql, oldest first."""
+    with _connect(workspace, builds) as connection:
+        return connection.sql("FROM levels ORDER BY day, campaign_id").pl()
+
+
+@contextmanager
+def _connect(workspace: Workspace, builds: Mapping[date, Path]) -> Iterator[DuckDBPyConnection]:
+    with lake.connect(workspace) as connection:
+        for table in ("episodes", "transitions"):
+            files = [glob.escape(str(folder / f"{table}.parquet")) for folder in builds.values()]
+            connection.read_parquet(files, hive_partitioning=False).create_view(f"built_{table}")
+        for view in ("episodes", "levels"):
+            connection.execute(sql_text(f"health/{view}"))
+        yield connection

@@ -8,8 +8,18 @@ from datetime import date
 from pathlib import Path
 
 from sorl_data.errors import NotEnoughDataError
-from sorl_data.health import Check, DayHealth, check_days, check_freshness, today
+from sorl_data.health import (
+    CampaignHealth,
+    Check,
+    DayHealth,
+    check_campaigns,
+    check_days,
+    check_freshness,
+    today,
+    without,
+)
 from sorl_data.nightly.builds import build_checked
+from sorl_data.records.nights import campaign_faults_before
 from sorl_data.replay.builder import build, input_snapshots, lake_days, prune
 from sorl_data.replay.episodes import read_catalog
 from sorl_data.replay.window import USABLE
@@ -46,6 +56,8 @@ class CheckedDays:
     checks: list[Check]
     """Every check of the night's day, and the failed ones of earlier days."""
     lake_versions: dict[str, int | None]
+    campaigns: CampaignHealth
+    """The campaigns whose own logs are broken on some days. `episodes` does not count those."""
 
     @property
     def faults(self) -> list[Check]:
@@ -151,9 +163,13 @@ class _Window:
         """Adds older days until there are enough healthy campaign-days, or no more days."""
         wanted = self._workspace.settings.learn.min_episodes
         available = min(len(logged), _LONGEST_HISTORY_DAYS)
+        earlier_faults = campaign_faults_before(self._workspace, logged[-1])
         while True:
-            builds = {day: self._builds[day] for day in health if health[day].passed}
-            episodes = _usable_episodes(builds)
+            built = {day: self._builds[day] for day in health if day in self._builds}
+            builds = {day: folder for day, folder in built.items() if health[day].passed}
+            broken = built.keys() - builds.keys()
+            campaigns = check_campaigns(self._workspace, built, broken, earlier_faults)
+            episodes = _usable_episodes(builds, campaigns.left_out)
             found = sum(episodes.values())
             if found >= wanted or len(health) >= available:
                 break
@@ -161,12 +177,12 @@ class _Window:
             health = self.check(logged, min(count, available))
         earlier = [c for day in list(health)[:-1] for c in health[day].checks if not c.passed]
         versions = {table: snapshot.version for table, snapshot in self._snapshots.items()}
-        return CheckedDays(
-            logged[-1], builds, episodes, health[logged[-1]].checks + earlier, versions
-        )
+        checks = health[logged[-1]].checks + earlier
+        return CheckedDays(logged[-1], builds, episodes, checks, versions, campaigns)
 
 
-def _usable_episodes(builds: dict[date, Path]) -> dict[date, int]:
+def _usable_episodes(builds: dict[date, Path], left_out: dict[date, list[str]]) -> dict[date, int]:
     if not builds:
         return {}
-    return dict(sorted(read_catalog(builds).filter(USABLE)["day"].value_counts().iter_rows()))
+    usable = without(read_catalog(builds), left_out).filter(USABLE)
+    return dict(sorted(usable["day"].value_counts().iter_rows()))

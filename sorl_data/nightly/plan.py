@@ -13,6 +13,7 @@ from typing import Literal
 from pydantic import BaseModel, ValidationError
 
 from sorl_data.errors import NotEnoughDataError, SorlError
+from sorl_data.health import without
 from sorl_data.nightly.day_selection import CheckedDays
 from sorl_data.records.nights import RECORD
 from sorl_data.registry import Registry
@@ -40,6 +41,8 @@ class NightPlan(BaseModel):
     test_episodes: int
     builds: dict[date, str]
     """Each day's folder, inside the workspace's derived data."""
+    left_out: dict[date, list[str]] = {}
+    """The campaigns that failed their own health check on each day."""
     lake_versions: dict[str, int | None]
     parent: str | None
     """The policy that training starts from."""
@@ -56,7 +59,10 @@ class NightPlan(BaseModel):
             ) from None
 
     def folder(self, workspace: Workspace) -> Path:
-        inputs = self.model_dump_json(include={"builds": True, "settings": RECORDED_SETTINGS})
+        named = {"builds", "left_out"} if self.left_out else {"builds"}
+        inputs = self.model_dump_json(
+            include=dict.fromkeys(named, True) | {"settings": RECORDED_SETTINGS}
+        )
         return workspace.nights / f"{self.day}_{hashlib.sha256(inputs.encode()).hexdigest()[:12]}"
 
     def save(self, folder: Path) -> None:
@@ -67,7 +73,7 @@ class NightPlan(BaseModel):
     def window(self, derived: Path, days: list[date]) -> Window:
         steps, correct = self.settings.steps_per_day, self.settings.learn.correct_replay
         catalog = read_catalog({day: derived / self.builds[day] for day in days})
-        return Window.of(catalog, steps, correct, self.parent_response)
+        return Window.of(without(catalog, self.left_out), steps, correct, self.parent_response)
 
     @property
     def safe_trials(self) -> list[str]:
@@ -148,6 +154,7 @@ def _new_plan(workspace: Workspace, checked: CheckedDays) -> NightPlan:
         builds={
             d: checked.builds[d].relative_to(workspace.derived).as_posix() for d in checked.episodes
         },
+        left_out=checked.campaigns.left_out,
         lake_versions=checked.lake_versions,
         parent=parent,
         parent_response=Response(**registry.manifest(parent)["response"]) if parent else None,

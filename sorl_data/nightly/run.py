@@ -135,6 +135,10 @@ class Run:
         end_run(self._workspace, night if is_news else None, self._trained_in)
         if is_news and self._day_is_broken:
             notify(self._workspace, "broken_day", night.reason, day=night.day)
+        elif is_news and (jumped := _campaigns_broken_on(night)):
+            notify(
+                self._workspace, "broken_campaign", night.reason, day=night.day, campaigns=jumped
+            )
         self._recorded = night
         return night
 
@@ -195,7 +199,17 @@ class Run:
             impact=self.impact,
             failures=self._failures,
         )
+        if self.checked:
+            details["campaign_faults"] = self.checked.campaigns.faults
+        if told := self._about_campaigns():
+            night = replace(night, reason=f"{night.reason}. {told}")
         return replace(night, details=details | night.details)
+
+    def _about_campaigns(self) -> str | None:
+        from sorl_data.health import describe_faults
+
+        faults = self.checked.campaigns.faults if self.checked else []
+        return describe_faults(faults) if faults else None
 
     def _is_news(self, night: Night) -> bool:
         """False for a run that only repeats the last one. It leaves no record, and no alert."""
@@ -215,6 +229,12 @@ class Run:
         if night.verdict == "unchanged":
             return False
         return (night.day, night.verdict, night.reason) != (last.day, last.verdict, last.reason)
+
+
+def _campaigns_broken_on(night: Night) -> list[str]:
+    """The campaigns that failed their own health check on the night's day."""
+    faults = night.details.get("campaign_faults", [])
+    return [fault["campaign_id"] for fault in faults if night.day in fault["days"]]
 
 
 def was_refused(result: IngestRecord) -> bool:

@@ -27,6 +27,20 @@ class CheckRecord(TypedDict):
     finding: str
 
 
+class CampaignFault(TypedDict):
+    """A campaign whose logs jumped, and which the night left out on `days`."""
+
+    campaign_id: str
+    days: list[str]
+    finding: str
+    """What jumped on the last of them, such as "values are 100 times the usual"."""
+    usual: dict[str, float]
+    """The logarithm of each usual level, for later nights whose days all have the jump."""
+    checked_through: str
+    accepted_from: str | None
+    """Its entry in `accept_campaigns` on that night."""
+
+
 class TrialRecord(TypedDict):
     """One training run. `validation` is its share of the optimum, or None if it failed."""
 
@@ -50,6 +64,8 @@ class Details(TypedDict, total=False):
     failures: list[str]
     """The errors of the impact model, the publishing and the report, which do not end a night."""
 
+    campaign_faults: list[CampaignFault]
+    """On every night that reached its health checks."""
     days: dict[str, list[str]]
     """The `training`, `validation` and `test` days."""
     response: dict[str, Any]

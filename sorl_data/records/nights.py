@@ -9,7 +9,7 @@ from datetime import UTC, date, datetime
 from pathlib import Path
 
 from sorl_data.errors import SorlError
-from sorl_data.records.details import Details
+from sorl_data.records.details import CampaignFault, Details
 from sorl_data.storage.files import discard, write_json
 from sorl_data.storage.locks import Lock
 from sorl_data.workspace import Workspace
@@ -59,6 +59,17 @@ def last_recorded(workspace: Workspace) -> Night | None:
     with suppress(SorlError):
         return next(reversed(_recorded(workspace)), None)
     return None
+
+
+def campaign_faults_before(workspace: Workspace, day: date) -> list[CampaignFault]:
+    """What the latest night of an earlier day found, among those whose record can be read."""
+    nights = []
+    for path in workspace.nights.glob(f"[0-9]*/{RECORD}"):
+        with suppress(SorlError):
+            nights.append(Night.read(path.parent))
+    checked = [n for n in nights if n.day < day.isoformat() and "campaign_faults" in n.details]
+    latest = max(checked, key=lambda night: (night.day, night.finished_at), default=None)
+    return latest.details["campaign_faults"] if latest else []
 
 
 def begin_run(workspace: Workspace, day: date | None, champion: str | None) -> None:

@@ -76,6 +76,11 @@ def _worries(night: Night) -> list[str]:
         f"{check['day']} failed its {check['name']} check: {check['finding']}"
         for check in own_faults(night)
     ]
+    worries += [
+        f"Campaign {fault['campaign_id']} is left out: its {fault['finding']}"
+        for fault in night.details.get("campaign_faults", [])
+        if night.day in fault["days"]
+    ]
     worries += night.details.get("failures") or []
     if (trial := night.details.get("rollout")) and trial["verdict"] == "rolled_back":
         worries.append(f"The canary {trial['canary']} was rolled back: {trial['reason']}")

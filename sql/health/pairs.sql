@@ -19,19 +19,6 @@ pairs AS (
     JOIN totals AS other ON this.day <> other.day
     -- The first days have few before them, and borrow from those after.
     QUALIFY nearness <= CASE WHEN other.day < this.day THEN $compared ELSE least($compared, 6) END
-),
-
--- A mean over a handful of auctions says nothing, and a mean of 0 must still have a logarithm.
-levels AS (
-    SELECT
-        day,
-        campaign_id,
-        auctions,
-        spent_budget,
-        CASE WHEN auctions >= 20 THEN ln(value_offered / auctions + 1e-30) END AS value,
-        CASE WHEN auctions >= 20 AND wins >= 5 THEN ln(mean_market_price + 1e-30) END AS price,
-        CASE WHEN wins >= 20 THEN ln(spend / wins + 1e-30) END AS cost
-    FROM episodes
 )
 
 SELECT
