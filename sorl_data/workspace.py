@@ -14,7 +14,8 @@ from sorl_data.storage.layout import Layout
 from sorl_data.storage.locations import local_path
 from sorl_data.storage.locks import hold
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""The latest format that this release reads. A workspace has the earliest that holds its data."""
 _DEFAULT_FOLDER = "sorl-workspace"
 
 
@@ -41,7 +42,7 @@ class Workspace(Layout):
         layout = Layout(local_path(chosen, "The workspace").resolve())
         if layout.root.exists() and not layout.root.is_dir():
             raise SorlError(f"The workspace {layout.root} is a file, not a folder.")
-        _check_format(layout.format_file)
+        _checked_format(layout.format_file)
         workspace = cls(layout.root, read_settings(layout.settings_file))
         make_folder(workspace.inbox)
         return workspace
@@ -59,14 +60,19 @@ class Workspace(Layout):
         write_atomically(self.settings_file, commented_toml())
         return True
 
+    def require_format(self, version: int) -> None:
+        """Shuts out earlier releases. Call it before storing what they would misread."""
+        if _checked_format(self.format_file) < version:
+            write_json(self.format_file, {"format_version": version})
+
     def lock(self, name: str, wait_seconds: float = 600) -> AbstractContextManager[None]:
         """Holds one of the locks that `storage.locks` names, or raises `RetryableError`."""
         return hold(self, name, wait_seconds)
 
 
-def _check_format(marker: Path) -> None:
+def _checked_format(marker: Path) -> int:
     if not marker.exists():
-        write_json(marker, {"format_version": FORMAT_VERSION})
+        write_json(marker, {"format_version": 1})
     try:
         version = int(json.loads(marker.read_bytes())["format_version"])
     except (ValueError, KeyError, TypeError):
@@ -76,3 +82,4 @@ def _check_format(marker: Path) -> None:
             f"The workspace {marker.parent} has format {version}, and this release reads up to "
             f"{FORMAT_VERSION}. Upgrade sorl-data."
         )
+    return version

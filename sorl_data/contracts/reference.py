@@ -1,6 +1,6 @@
 """Prints the docs page that lists every table and column."""
 
-from sorl_data.contracts.tables import TABLES, Column, Contract, contract
+from sorl_data.contracts.tables import DELIVERED_TABLES, TABLES, Column, Contract, contract
 
 _INTRODUCTION = """\
 # Tables
@@ -22,14 +22,19 @@ def _section(table: Contract) -> str:
     if table.by_day:
         facts.append("Partitioned by `day`.")
     facts += [f"A row is bad if {fault}." for fault in table.rules]
-    delivered = any(column.required for column in table.inputs)
+    if table.max_delay_days:
+        facts.append(f"It may come up to {table.max_delay_days} days after its bid.")
+    borrowed = contract(table.like).columns if table.like else {}
+    if borrowed:
+        facts.append(f"It has the columns of `{table.like}`, and these.")
+    delivered = table.name in DELIVERED_TABLES
     rows = [["Column", "Type", "Unit", "In a file", "Check", "Meaning"], ["---"] * 6]
-    for column in table.columns.values():
+    for column in (c for name, c in table.columns.items() if name not in borrowed):
         need = "required" if column.required else "added" if column.added else "optional"
         rows.append(
             [f"`{column.name}`", column.sql_type, column.unit, need, _check(column), column.meaning]
         )
-    if table.context_prefix:
+    if table.context_prefix and delivered:
         context = "Any number of context columns. A later file may add more."
         kind = "DOUBLE"
         if table.context_type == "text":

@@ -3,14 +3,24 @@
 import tomllib
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from sorl_data.errors import SorlError
 from sorl_data.resources import resource
 
-DELIVERED_TABLES = ("impressions", "campaigns", "flights", "decisions", "journeys", "customers")
-TABLES = (*DELIVERED_TABLES, "ingests", "quarantine")
+AUCTION_TABLES = ("impressions", "bids")
+EVENT_TABLES = ("wins", "losses", "conversions")
+DELIVERED_TABLES = (
+    *AUCTION_TABLES,
+    *EVENT_TABLES,
+    "campaigns",
+    "flights",
+    "decisions",
+    "journeys",
+    "customers",
+)
+TABLES = (*DELIVERED_TABLES, "revisions", "ingests", "quarantine")
 
 _SQL_TYPES = {
     "text": "VARCHAR",
@@ -41,6 +51,8 @@ class Column:
     """Yes and no, or true and false, are read as 1 and 0."""
     also_called: Sequence[str] = ()
     """Names in other people's logs. They are suggested, never assumed."""
+    since: int = 1
+    """The first workspace format that has it."""
 
     @property
     def sql_type(self) -> str:
@@ -62,6 +74,12 @@ class Contract:
     """How they are stored. One stored as text reads as a number while it holds only numbers."""
     rules: Mapping[str, str] = field(default_factory=dict)
     """What is wrong with a row, and the SQL condition that a right one meets."""
+    max_delay_days: int | None = None
+    """How long after its bid an event may come."""
+    like: str | None = None
+    """The table whose columns it has, before its own."""
+    since: int = 1
+    """The first workspace format that has it."""
 
     @property
     def inputs(self) -> list[Column]:
@@ -79,16 +97,24 @@ class Contract:
 
         Those in `numbers` are numbers, whatever the table's `context_type`.
         """
-        if self.context_prefix is None:
-            return self
-        context = {
-            name: Column(name, "number" if name in numbers else self.context_type, takes_flags=True)
-            for name in names
-            if name.startswith(self.context_prefix)
-        }
-        added = {name: column for name, column in self.columns.items() if column.added}
-        inputs = {column.name: column for column in self.inputs}
-        return replace(self, columns=inputs | context | added)
+        prefix = self.context_prefix
+        context = tuple(dict.fromkeys(name for name in names if prefix and name.startswith(prefix)))
+        return _with_context(self, context, frozenset(numbers)) if context else self
+
+
+# Files of one layout then share a contract, and so the checks that are compiled for it.
+@lru_cache(maxsize=64)
+def _with_context(table: Contract, names: tuple[str, ...], numbers: frozenset[str]) -> Contract:
+    since = 2 if table.context_type == "text" else 1
+    context = {
+        name: Column(
+            name, "number" if name in numbers else table.context_type, takes_flags=True, since=since
+        )
+        for name in names
+    }
+    added = {name: column for name, column in table.columns.items() if column.added}
+    inputs = {column.name: column for column in table.inputs}
+    return replace(table, columns=inputs | context | added)
 
 
 @cache
@@ -99,11 +125,20 @@ def contract(table: str) -> Contract:
     columns = fields.pop("columns")
     if fields.pop("delivered", True):
         columns |= _read("provenance")["columns"]
-    return Contract(table, columns_of(columns), **fields)
+    borrowed = contract(fields["like"]).columns if "like" in fields else {}
+    return Contract(table, {**borrowed, **columns_of(columns)}, **fields)
 
 
 def columns_of(declared: Mapping[str, Mapping[str, Any]]) -> dict[str, Column]:
-    return {name: Column(name, **fields) for name, fields in declared.items()}
+    """A column that is `like` another table's differs from it only in the fields that it gives."""
+    columns = {}
+    for name, fields in declared.items():
+        own = {key: value for key, value in fields.items() if key != "like"}
+        if "like" in fields:
+            columns[name] = replace(contract(fields["like"]).columns[name], **own)
+        else:
+            columns[name] = Column(name, **own)
+    return columns
 
 
 def _read(name: str) -> dict[str, Any]:

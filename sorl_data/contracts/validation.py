@@ -21,12 +21,16 @@ DTYPES: dict[str, pl.DataType] = {
 }
 # A time outside these years is a placeholder or a misread, such as 0 seconds since 1970.
 FIRST_YEAR, LAST_YEAR = 1971, 2099
+# The server's limit: a campaign that it would refuse cannot be served.
+_MAX_CAMPAIGN_ID_LENGTH = 256
+# pandera takes milliseconds a call, which is most of what a file of this many rows costs.
+_MIN_ROWS_FOR_PANDERA = 10_000
 
 
 @lru_cache(maxsize=16)
 def pandera_schema(contract: Contract) -> pandera.DataFrameSchema:
     """Holds the columns that a file supplies, once typed, to the contract."""
-    all_hold = pl.all_horizontal(holds for _, holds in _conditions(contract)).fill_null(True)
+    all_hold = _all_hold(contract)
     return pandera.DataFrameSchema(
         {
             column.name: pandera.Column(DTYPES[column.type], nullable=not column.required)
@@ -40,6 +44,14 @@ def pandera_schema(contract: Contract) -> pandera.DataFrameSchema:
 
 def faults(contract: Contract, rows: pl.DataFrame) -> pl.Series | None:
     """What is wrong with each row, null for a good one; None if all are good."""
+    types = rows.schema
+    is_typed = all(types.get(column.name) == DTYPES[column.type] for column in contract.inputs)
+    if (
+        is_typed
+        and rows.height < _MIN_ROWS_FOR_PANDERA
+        and rows.select(_all_hold(contract).all()).item()
+    ):
+        return None
     try:
         pandera_schema(contract).validate(rows, lazy=True)
     except SchemaErrors:
@@ -48,6 +60,11 @@ def faults(contract: Contract, rows: pl.DataFrame) -> pl.Series | None:
             raise
         return reasons
     return None
+
+
+@lru_cache(maxsize=16)
+def _all_hold(contract: Contract) -> pl.Expr:
+    return pl.all_horizontal(holds for _, holds in _conditions(contract)).fill_null(True)
 
 
 def _first_fault(contract: Contract) -> pl.Expr:
@@ -68,6 +85,10 @@ def _column_conditions(column: Column) -> Iterator[tuple[str, pl.Expr]]:
     cell = pl.col(column.name)
     if column.required:
         yield "is empty", cell.is_not_null()
+    if column.name == "campaign_id":
+        limit = _MAX_CAMPAIGN_ID_LENGTH
+        yield f"is longer than {limit} characters", cell.str.len_chars() <= limit
+        yield "has a control character", ~cell.str.contains(r"[\x00-\x1f]")
     if column.type == "number":
         yield "is not finite", cell.is_finite()
     if column.min is not None:

@@ -1,22 +1,19 @@
-"""The `ingests` table: which files the lake has taken."""
+"""The `ingests` table: which deliveries the lake has taken."""
 
-from dataclasses import asdict, dataclass
+import json
+from dataclasses import asdict, dataclass, fields
 from datetime import UTC, date, datetime
-from pathlib import Path
+from typing import Any
 
 import polars as pl
 
-from sorl_data import lake
 from sorl_data.contracts import contract
-from sorl_data.ingest.content import Content
+from sorl_data.ingest.deliveries import Delivery
 from sorl_data.ingest.plans import ReadingPlan
+from sorl_data.ingest.readers.base import name_key
 from sorl_data.ingest.results import IngestResult
-from sorl_data.ingest.staging import Stage, read_stored, stored_schema
-from sorl_data.lake.transactions import Transaction
-from sorl_data.workspace import Workspace
-
-# Each ingest adds a file of one row; this many are folded into one.
-_FILES_BEFORE_FOLDING = 20
+from sorl_data.ingest.staging import read_stored, stored_schema
+from sorl_data.lake import Snapshot
 
 
 @dataclass(frozen=True)
@@ -27,48 +24,69 @@ class Earlier:
     rows_read: int
     quarantined: int
 
+    def was_read_as(self, plan: ReadingPlan) -> bool:
+        """Whether it was read in the same way, but for what its release could not yet store."""
+        then, now = json.loads(self.mapping), json.loads(plan.as_json())
+        for name in now["columns"].keys() - then["columns"].keys():
+            rule = plan.rules[name]
+            is_own_name = list(map(name_key, rule.source)) == [name_key(name)]
+            if plan.contract.columns[name].since > 1 and is_own_name:
+                del now["columns"][name]
+        return all(now.get(option) == value for option, value in then.items())
+
 
 class History:
-    def __init__(self, workspace: Workspace) -> None:
-        self._table = contract("ingests")
-        self._files = lake.snapshot(workspace, "ingests").files_by_day.get(None, [])
-        parts = [read_stored(path, self._table) for path in self._files]
-        self._rows = pl.concat([pl.DataFrame(schema=stored_schema(self._table)), *parts])
-        self.next_id: int = self._rows.select(pl.col("ingest_id").max().fill_null(0)).item() + 1
+    """The stored deliveries, and those of the batch that is being taken."""
+
+    def __init__(self, ingests: Snapshot) -> None:
+        table = contract("ingests")
+        self._schema = stored_schema(table)
+        parts = [read_stored(path, table) for path in ingests.rows]
+        self._stored = pl.concat([pl.DataFrame(schema=self._schema), *parts]).sort("ingest_id")
+        stored = self._stored
+        self.next_id: int = stored.select(pl.col("ingest_id").max().fill_null(0)).item() + 1
+        self._sizes = set(stored["size"])
+        self._last_id_of = dict(zip(stored["file"], stored["ingest_id"], strict=True))
+        contents = zip(stored["checksum"], stored["table_name"], strict=True)
+        self._row_of = {content: number for number, content in enumerate(contents)}
+        self._new: dict[int, dict[str, Any]] = {}
+        self._new_with: dict[tuple[str, str], dict[str, Any]] = {}
 
     def has_size(self, size: int) -> bool:
-        return size in self._rows["size"]
+        return size in self._sizes
 
     def last_with(self, checksum: str, table: str) -> Earlier | None:
-        same = self._rows.filter(checksum=checksum, table_name=table).sort("ingest_id")
-        rows = same.select(list(Earlier.__annotations__)).rows()
-        return Earlier(*rows[-1]) if rows else None
+        row = self._new_with.get((checksum, table))
+        if row is None and (checksum, table) in self._row_of:
+            row = self._stored.row(self._row_of[checksum, table], named=True)
+        return None if row is None else Earlier(*(row[field.name] for field in fields(Earlier)))
 
-    def was_overwritten(self, earlier: Earlier, path: Path) -> bool:
+    def was_overwritten(self, earlier: Earlier, file: str) -> bool:
         """Whether this path has held other content since: then the file was edited back."""
-        later = self._rows.filter(pl.col("ingest_id") > earlier.ingest_id, file=str(path))
-        return not later.is_empty()
+        return bool(self._last_id_of.get(file, 0) > earlier.ingest_id)
 
-    def record(
-        self,
-        writing: Transaction,
-        result: IngestResult,
-        content: Content,
-        plan: ReadingPlan,
-        days: list[date],
-    ) -> None:
-        fields = asdict(result) | {
-            "ingested_at": datetime.now(UTC),
-            "table_name": result.table,
-            "size": content.path.stat().st_size,
-            "checksum": plan.checksum(content),
+    def add(self, delivery: Delivery, plan: ReadingPlan, rows_read: int, quarantined: int) -> None:
+        """Records a delivery under `next_id`. `complete` adds what its merge shows."""
+        checksum = delivery.checksum(plan)
+        self._new[self.next_id] = self._new_with[checksum, plan.table] = {
+            "ingest_id": self.next_id,
+            "file": delivery.name,
+            "cursor": delivery.cursor,
+            "table_name": plan.table,
+            "size": delivery.size,
+            "checksum": checksum,
             "format": plan.format.name,
             "mapping": plan.as_json(),
-            "days": days,
+            "rows_read": rows_read,
+            "quarantined": quarantined,
         }
-        stage = Stage(writing.staging, self._table, self.next_id)
-        folded = self._files if len(self._files) >= _FILES_BEFORE_FOLDING else []
-        if folded:
-            stage.add(self._rows)
-        stage.add(pl.DataFrame([fields], schema=self._rows.schema))
-        writing.change(self._table, stage.flush(), folded)
+        self._sizes.add(delivery.size)
+        self._last_id_of[delivery.name] = self.next_id
+        self.next_id += 1
+
+    def complete(self, ingest_id: int, result: IngestResult, days: list[date]) -> None:
+        self._new[ingest_id] |= asdict(result) | {"days": days}
+
+    def new_rows(self) -> pl.DataFrame:
+        now = {"ingested_at": datetime.now(UTC)}
+        return pl.DataFrame([row | now for row in self._new.values()], schema=self._schema)

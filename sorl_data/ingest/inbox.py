@@ -5,6 +5,8 @@ import hashlib
 import json
 import signal
 import time
+from collections import deque
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -12,29 +14,39 @@ from typing import Any
 from sorl_data import lake
 from sorl_data.contracts import DELIVERED_TABLES
 from sorl_data.errors import SorlError
+from sorl_data.ingest.batching import in_batches
+from sorl_data.ingest.deliveries import FileDelivery
 from sorl_data.ingest.finding import Request, outcomes_last, signature, sources_under
-from sorl_data.ingest.loading import ingest_file
 from sorl_data.ingest.mappings import formats_to_try
 from sorl_data.ingest.results import IngestResult
 from sorl_data.lake.layout import FORMAT_VERSION, read_record
 from sorl_data.lake.transactions import transaction
 from sorl_data.progress import track
 from sorl_data.storage.files import write_json
+from sorl_data.storage.locks import Lock
 from sorl_data.workspace import Workspace
 
 
 def ingest_inbox(workspace: Workspace) -> list[IngestResult]:
     """Ingests the inbox's new and changed files, oldest first.
 
-    A file taken before has no result. One refused before is `skipped` until it or the ingest
-    settings change, and one that is still being written is `waiting`.
+    Args:
+        workspace: The workspace, whose [ingest] settings say how to read them.
+
+    Returns:
+        What became of each file. One taken before has no result, one refused before is `skipped`
+        until it or the ingest settings change, and one that is still being written is `waiting`.
+
+    Raises:
+        SorlError: The format is wrong, or the lake is damaged.
+        RetryableError: The lake could not be written, or another writer held it for too long.
     """
     formats = formats_to_try(workspace, None, {})
     settings = [workspace.settings.ingest, *(format.mapping for format in formats)]
     digest = hashlib.sha256(json.dumps([s.model_dump() for s in settings]).encode()).hexdigest()
     with transaction(workspace):  # Finishes a write that was cut short, even with nothing new.
         lake.snapshot(workspace, "impressions")
-    with workspace.lock("inbox"):
+    with workspace.lock(Lock.INBOX):
         sources = {source.path: source for source in sources_under(workspace, workspace.inbox)}
         present = {path: _state(path) for path in sources}
         memory = _Memory(workspace, list(present))
@@ -50,21 +62,33 @@ def ingest_inbox(workspace: Workspace) -> list[IngestResult]:
         _let_settle([present[path] for path in fresh], workspace.settings.ingest.settle_seconds)
         fresh.sort(key=lambda path: present[path][1])
         ordered = outcomes_last((sources[path] for path in fresh), formats)
-        for source in track(ordered, "Ingesting the inbox"):
-            path = source.path
-            result = IngestResult(str(path), None, "waiting", message="It is still being written.")
-            if _state(path) == present[path] and not _is_open_for_writing(path):
-                taken = ingest_file(workspace, Request(source, _table_of(workspace, path), formats))
-                if taken.status != "refused":
-                    result = taken
+        offered: deque[Path] = deque()
+
+        def settled() -> Iterator[FileDelivery]:
+            for source in track(ordered, "Ingesting the inbox"):
+                path = source.path
+                if _state(path) == present[path] and not _is_open_for_writing(path):
+                    offered.append(path)
+                    yield FileDelivery(Request(source, _table_of(workspace, path), formats))
+
+        taken: dict[Path, IngestResult] = {}
+        for batch in in_batches(workspace, settled()):
+            for result in batch:
+                path = offered.popleft()
+                if result.status != "refused":
+                    taken[path] = result
                     memory.remember(path, state=present[path])
                 elif _state(path) == present[path]:
-                    result = taken
+                    taken[path] = result
                     memory.remember(
-                        path, state=present[path], settings=digest, refusal=taken.message
+                        path, state=present[path], settings=digest, refusal=result.message
                     )
-            results.append(result)
-    return results
+            memory.save()
+    return results + [taken.get(source.path) or _waiting(source.path) for source in ordered]
+
+
+def _waiting(path: Path) -> IngestResult:
+    return IngestResult(str(path), None, "waiting", message="It is still being written.")
 
 
 class _Memory:
@@ -72,7 +96,7 @@ class _Memory:
 
     def __init__(self, workspace: Workspace, present: list[Path]) -> None:
         self._inbox = workspace.inbox
-        self._path = workspace.lake / "inbox.json"
+        self._path = workspace.inbox_record
         self._files: dict[str, dict[str, Any]] = {}
         with suppress(SorlError, KeyError):
             files = (read_record(self._path) or {})["files"]
@@ -83,6 +107,8 @@ class _Memory:
 
     def remember(self, path: Path, **facts: Any) -> None:
         self._files[self._name(path)] = facts
+
+    def save(self) -> None:
         write_json(self._path, {"format_version": FORMAT_VERSION, "files": self._files})
 
     def _name(self, path: Path) -> str:

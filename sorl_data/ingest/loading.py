@@ -1,33 +1,20 @@
-"""Takes files into the lake, each in a transaction of its own."""
+"""The calls that take files, and rows that come from no file, into the lake."""
 
-import logging
-import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
-from time import monotonic
 from typing import Any
 
-import duckdb
-import polars as pl
+import pyarrow as pa
 
-from sorl_data.contracts import contract
-from sorl_data.errors import RetryableError
-from sorl_data.ingest.content import Content
-from sorl_data.ingest.finding import Request, requested, signature
-from sorl_data.ingest.history import Earlier, History
-from sorl_data.ingest.merging import Merge, Merged
-from sorl_data.ingest.plans import plan_for
-from sorl_data.ingest.quarantine import Faults, Quarantine
-from sorl_data.ingest.reshaping import reshaped
+from sorl_data import lake
+from sorl_data.errors import SorlError
+from sorl_data.ingest.batching import in_batches
+from sorl_data.ingest.deliveries import ArrowDelivery, FileDelivery
+from sorl_data.ingest.finding import Request, requested
 from sorl_data.ingest.results import IngestResult, RefusedError
-from sorl_data.ingest.rows import checked_rows
-from sorl_data.lake.transactions import Transaction, transaction
 from sorl_data.progress import track
 from sorl_data.workspace import Workspace
-
-logger = logging.getLogger(__name__)
-
-_SECONDS_BETWEEN_LINES = 10
 
 
 def ingest(
@@ -40,152 +27,119 @@ def ingest(
     force: bool = False,
     **options: Any,
 ) -> list[IngestResult]:
-    """Ingests files, folders or globs in order. A refused file does not stop the others.
+    """Ingests files in order, each whole or not at all. A refused file does not stop the others.
 
-    With `table=None` each file's columns say which table it is for. `format` is a built-in
-    format's name or a mapping file. `options` are the reading options of sorl.toml's [ingest]
-    table, such as `encoding`, and override those of the format and the workspace.
-    `force` delivers the rows of a file that was ingested before, over any later changes to them.
+    Args:
+        workspace: The workspace whose lake takes them.
+        paths: Files, folders or globs.
+        table: The table that they fill. With None, each file's columns say which.
+        format: A built-in format's name, or a mapping file.
+        max_bad_share: A file with a larger share of bad rows is refused. Default: the setting.
+        force: Delivers the rows of a file that was ingested before, over any later changes to them.
+        options: The reading options of sorl.toml's [ingest] table, such as `encoding`. They
+            override those of the format and the workspace.
+
+    Returns:
+        What became of each file.
+
+    Raises:
+        SorlError: The table, the format or an option is wrong, or the lake is damaged.
+        RetryableError: The lake could not be written, or another writer held it for too long.
     """
     formats, files = requested(workspace, paths, table, format, options)
-    return [
-        ingest_file(workspace, Request(source, table, formats, max_bad_share, force))
+    deliveries = (
+        FileDelivery(Request(source, table, formats, max_bad_share, force))
         for source in track(files, "Ingesting files")
-    ]
+    )
+    return list(chain.from_iterable(in_batches(workspace, deliveries)))
 
 
-def ingest_file(workspace: Workspace, request: Request) -> IngestResult:
-    try:
-        with transaction(workspace) as writing:
-            return _Load(workspace, writing, request).run()
-    except RefusedError as refusal:
-        name = os.fsencode(request.path).decode(errors="replace")
-        return IngestResult(name, request.table, "refused", message=str(refusal))
-    except (OSError, duckdb.IOException, pl.exceptions.ComputeError) as error:
-        # Polars reports a full disk in the same way as its other failures.
-        if isinstance(error, pl.exceptions.ComputeError) and "os error" not in str(error):
-            raise
-        raise RetryableError(
-            f"The lake could not be written while ingesting {request.path}: {error}. The files "
-            "before it are stored, and ingesting them again is harmless."
-        ) from None
+def ingest_rows(
+    workspace: Workspace,
+    rows: Any,
+    table: str | None = "impressions",
+    format: str | Path | None = None,
+    *,
+    source: str,
+    cursor: str | int,
+    max_bad_share: float | None = None,
+    force: bool = False,
+    **options: Any,
+) -> IngestResult:
+    """Ingests a data frame or Arrow batches, whole or not at all, and once for each cursor.
+
+    Args:
+        workspace: The workspace whose lake takes them.
+        rows: A Polars or pandas frame, a PyArrow table, reader or batch, a DuckDB relation, or an
+            iterable of any of these with the same columns. They are read once, a batch at a time.
+        table: The table that they fill. With None, their columns say which.
+        format: A built-in format's name, or a mapping file.
+        source: Names where they come from, such as a query or a queue's partition.
+        cursor: Names which part of the source they are, such as an hour or the last offset. Rows
+            under a source and cursor that the table has taken are not taken again.
+        max_bad_share: As for `ingest`.
+        force: Takes the rows although their cursor was taken before.
+        options: As for `ingest`.
+
+    Returns:
+        What became of them. If they are refused, the cursor is not recorded.
+
+    Raises:
+        SorlError: As for `ingest`; or `rows` is none of the above, or holds no batch.
+        RetryableError: As for `ingest`.
+    """
+    if not source or cursor is None or cursor == "":
+        raise SorlError("Give the rows a source and a cursor, by which a repeat is known.")
+    formats, _ = requested(workspace, [], table, format, options)
+    schema, batches = _record_batches(rows)
+    delivery = ArrowDelivery(
+        schema, batches, source, str(cursor), table, formats, max_bad_share, force
+    )
+    ((result,),) = in_batches(workspace, [delivery])
+    return result
 
 
-class _Load:
-    """One file, from its bytes to its commit."""
+def last_cursor(workspace: Workspace, source: str) -> str | None:
+    """Tells a consumer where to go on from.
 
-    def __init__(self, workspace: Workspace, writing: Transaction, request: Request) -> None:
-        self._workspace = workspace
-        self._writing = writing
-        self._path = request.path
-        self._force = request.force
-        self._signature = signature(request.path)
-        self._content = Content(request.source)
-        zone = workspace.settings.timezone
-        self._plan = plan_for(self._content, request.formats, request.table, zone, writing.staging)
-        self._history = History(workspace)
-        self._id = self._history.next_id
-        self._quarantine = Quarantine(writing, self._id, self._plan.table, request.path)
-        self._faults = Faults(request.allowed_share(workspace))
+    Args:
+        workspace: The workspace.
+        source: A name that was given to `ingest_rows`.
 
-    def run(self) -> IngestResult:
-        plan = self._plan
-        tables = list(plan.built_in.queries) if plan.built_in else [plan.table]
-        merges = {
-            table: Merge(
-                self._workspace,
-                self._writing,
-                contract(table).with_context(plan.contract.columns),
-                self._id,
-            )
-            for table in tables
-        }
-        # The checksum comes free with the parsing. It is worth a pass of its own beforehand only
-        # when the size suggests a repeat.
-        if self._history.has_size(self._path.stat().st_size) and (repeat := self._repeat()):
-            return repeat
-        if plan.built_in:
-            source, scratch = self._good_rows(), self._writing.staging
-            for table, rows in reshaped(self._workspace, plan.built_in, source, scratch):
-                merges[table].add(rows.good)
-                self._faults.count_bad(rows.bad)
-                self._quarantine.add(rows.bad)
-        else:
-            for good in self._good_rows():
-                merges[plan.table].add(good)
-        if repeat := self._repeat():
-            return repeat
-        merged = [merge.finish() for merge in merges.values()]
-        if earlier := self._earlier():
-            if not any(part.days for part in merged):
-                return self._unchanged(earlier)
-            self._check_not_doubled(earlier, merged[0])
-        if signature(self._path) != self._signature:
-            raise RefusedError("It changed while it was being read. Ingest it once it is whole.")
+    Returns:
+        The cursor of the source's latest rows that the lake took, as text. None if it took none.
 
-        result = self._result(merged[0])
-        days = sorted({day for part in merged for day in part.days if day})
-        self._quarantine.finish()
-        self._history.record(self._writing, result, self._content, plan, days)
-        self._writing.commit()
-        return result
+    Raises:
+        SorlError: The lake is damaged.
+    """
+    with lake.connect(workspace) as connection:
+        lake.create_view(connection, lake.snapshot(workspace, "ingests"))
+        latest = "SELECT arg_max(cursor, ingest_id) FROM ingests WHERE file = ?"
+        cursor: str | None = connection.execute(latest, [source]).fetchall()[0][0]
+    return cursor
 
-    def _good_rows(self) -> Iterator[pl.DataFrame]:
-        last_line = monotonic()
-        for rows in checked_rows(self._plan):
-            self._faults.count(rows)
-            self._quarantine.add(rows.bad)
-            if monotonic() - last_line >= _SECONDS_BETWEEN_LINES:
-                logger.info(f"Reading {self._path.name!r}: {self._faults.rows_read:,} rows")
-                last_line = monotonic()
-            yield rows.good
-        if (refusal := self._faults.refusal()) and not self._repeat():
-            raise RefusedError(refusal)
 
-    def _earlier(self) -> Earlier | None:
-        return self._history.last_with(self._plan.checksum(self._content), self._plan.table)
+def _record_batches(rows: Any) -> tuple[pa.Schema, Iterable[pa.RecordBatch]]:
+    readers = map(_reader, rows if _is_several(rows) else [rows])
+    if (first := next(readers, None)) is None:
+        raise SorlError("There are no batches of rows to ingest.")
 
-    def _repeat(self) -> IngestResult | None:
-        """An old file delivered again must not undo the corrections that came after it."""
-        earlier, built_in = self._earlier(), self._plan.built_in
-        if earlier is None or earlier.mapping != self._plan.as_json():
-            return None
-        if self._force or self._history.was_overwritten(earlier, self._path):
-            return None
-        # Clicks that found no impression may find it now.
-        if built_in and built_in.outcome and earlier.quarantined:
-            return None
-        return self._unchanged(earlier)
+    def batches() -> Iterable[pa.RecordBatch]:
+        for reader in chain([first], readers):
+            if reader.schema.names != first.schema.names:
+                raise RefusedError("Its batches do not all have the same columns.")
+            yield from reader
 
-    def _unchanged(self, earlier: Earlier) -> IngestResult:
-        return IngestResult(
-            str(self._path),
-            self._plan.table,
-            "unchanged",
-            rows_read=earlier.rows_read,
-            duplicates=earlier.rows_read,
-            ingest_id=earlier.ingest_id,
-            message=f"Already ingested, as {Path(earlier.file).name}.",
-        )
+    return first.schema, batches()
 
-    def _check_not_doubled(self, earlier: Earlier, merged: Merged) -> None:
-        if self._plan.table == "impressions" and merged.stored > earlier.quarantined:
-            raise RefusedError(
-                f"It was ingested before (ingest {earlier.ingest_id}). Read again "
-                "this way its rows no longer match the stored ones, and would be counted twice. "
-                "To correct them, ingest into a new workspace."
-            )
 
-    def _result(self, merged: Merged) -> IngestResult:
-        return IngestResult(
-            str(self._path),
-            self._plan.table,
-            "ingested",
-            rows_read=self._faults.rows_read,
-            rows_stored=merged.stored,
-            duplicates=merged.duplicates,
-            replaced=merged.replaced,
-            quarantined=self._faults.bad_rows,
-            ingest_id=self._id,
-            message=" ".join(self._plan.notes + self._faults.notes()),
-        )
+def _is_several(rows: Any) -> bool:
+    return isinstance(rows, Iterable) and not hasattr(rows, "__arrow_c_stream__")
+
+
+def _reader(rows: Any) -> pa.RecordBatchReader:
+    if not hasattr(rows, "__arrow_c_stream__"):
+        raise SorlError(f"Rows must be data frames or Arrow data, not {type(rows).__name__}.")
+    return (
+        rows if isinstance(rows, pa.RecordBatchReader) else pa.RecordBatchReader.from_stream(rows)
+    )

@@ -1,4 +1,4 @@
-"""Merges one file's rows into a table, a day at a time.
+"""Merges the rows of a batch of deliveries into a table, a day at a time.
 
 Most deliveries repeat nothing. Sorting 8-byte hashes of the keys proves that, and the staged
 files are then committed as they are. Only rows whose hashes collide are compared in full, a
@@ -6,160 +6,231 @@ bucket at a time, and only the files that lose a row are written again.
 """
 
 import math
-import shutil
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date, datetime
 from pathlib import Path
-from zoneinfo import ZoneInfo
 
 import numpy as np
 import polars as pl
-import pyarrow as pa
 from numpy.typing import NDArray
-from pyarrow import parquet
 
-from sorl_data.contracts import Contract, contract
+from sorl_data.ingest.editing import TableEdit
 from sorl_data.ingest.matching import Identity
-from sorl_data.ingest.staging import Stage, context_kinds, read_stored
-from sorl_data.lake import snapshot
+from sorl_data.ingest.revising import DayRevisions
+from sorl_data.ingest.staging import lies_apart, read_stored
 from sorl_data.lake.transactions import DataFile, Transaction
-from sorl_data.workspace import Workspace
+from sorl_data.storage.files import make_folder, temporary_folder
+from sorl_data.zones import local_days
 
+# Both chosen by hand, so that an ingest of any size stays under 1 GB.
 ROWS_PER_BUCKET = 1_000_000
 HASHES_SORTED_AT_ONCE = 30_000_000
 
 
 @dataclass
 class Merged:
+    """What became of one delivery's rows."""
+
     stored: int = 0
     duplicates: int = 0
     replaced: int = 0
     days: set[date | None] = field(default_factory=set)
-    """The days whose files changed."""
+    """The days whose rows it changed."""
 
 
 class Merge:
     def __init__(
-        self, workspace: Workspace, writing: Transaction, table: Contract, ingest_id: int
+        self, writing: Transaction, edit: TableEdit, revisions: TableEdit | None = None
     ) -> None:
-        self._stored = snapshot(workspace, table.name)
-        self._table = contract(table.name).with_context(
-            [*self._stored.stored_columns, *table.columns]
-        )
-        self._kinds = dict(self._stored.kinds)
-        self._writing = writing
-        self._ingest_id = ingest_id
-        self._zone = workspace.settings.timezone
-        self._identity = Identity(self._table, workspace.settings.ingest.match_rows_without_id)
-        self._stage = Stage(writing.staging, self._table, ingest_id, self._note_keys)
-        self._times: dict[date | None, list[datetime]] = defaultdict(list)
+        self._edit, self._revisions = edit, revisions
+        self._folder = writing.staging
+        self._settings = writing.workspace.settings
+        self._delivered: dict[date | None, Counter[int]] = defaultdict(Counter)
+        self.spans: dict[date | None, tuple[datetime, datetime]] = {}
+        """The first and the last `ts` delivered for each day."""
+        edit.on_write = self._note_keys
 
     def add(self, rows: pl.DataFrame) -> None:
-        for day, part in self._by_day(
-            rows.with_columns(ingest_id=pl.lit(self._ingest_id, pl.Int64))
-        ):
-            self._stage.add(part, day)
+        """Stages rows that have their `ingest_id`, in the order of delivery."""
+        for day, part in by_day(rows, self._edit, self._settings.timezone):
+            self._delivered[day].update(dict(part["ingest_id"].value_counts().iter_rows()))
+            if "ts" in part:
+                times = [*self.spans.get(day, ()), *span(part)]
+                self.spans[day] = min(times), max(times)
+            self._edit.write(part, day)
 
-    def finish(self) -> Merged:
-        """Hands the table's change to the transaction."""
-        staged: dict[date | None, list[DataFile]] = defaultdict(list)
-        for file in self._stage.flush():
-            staged[file.day].append(file)
-        merged = Merged()
-        add: list[DataFile] = []
-        remove: list[Path] = []
-        for day, files in staged.items():
-            new = [file.path for file in files]
-            old = [
-                path for path in self._stored.files_by_day.get(day, []) if self._meets(path, day)
-            ]
-            dropped, replaced = self._settle(day, new, old)
-            for path, rows in dropped.items():
-                if not rows.all():
-                    self._stage.add(self._read(path).filter(~rows), day)
-            added = [file for file in files if file.path not in dropped] + self._stage.flush()
-            add += added
-            remove += [path for path in old if path in dropped]
-            duplicates = sum(int(dropped[path].sum()) for path in new if path in dropped)
-            merged.stored += sum(file.rows for file in files) - duplicates
-            merged.duplicates += duplicates
-            merged.replaced += replaced
-            if added:
-                merged.days.add(day)
-        self._writing.change(self._table, add, remove, self._kinds)
+    def finish(self) -> dict[int, Merged]:
+        """Settles every repeat, and returns what became of each ingest's rows."""
+        staged: dict[date | None, list[Path]] = defaultdict(list)
+        for file in self._edit.flush():
+            staged[file.day].append(file.path)
+        self._edit.on_write = None
+        merged: dict[int, Merged] = defaultdict(Merged)
+        for day, new in staged.items():
+            old = [p for p in self._edit.files[day] if p not in new and self._meets(p, day)]
+            with temporary_folder(self._folder) as folder:
+                settling = _Settling(self._edit, self._revisions, day, new, old, folder)
+                # Rows without an id are only ever matched with those of another delivery.
+                others = bool(old) or len(self._delivered[day]) > 1
+                settling.run(
+                    [self._hashes_path(path) for path in new + old],
+                    without_id=others and self._settings.ingest.match_rows_without_id,
+                )
+            for ingest_id, rows in self._delivered[day].items():
+                counts = merged[ingest_id]
+                duplicates, replaced = settling.duplicates[ingest_id], settling.replaced[ingest_id]
+                counts.stored += rows - duplicates
+                counts.duplicates += duplicates
+                counts.replaced += replaced
+                if rows > duplicates or replaced:
+                    counts.days.add(day)
         return merged
 
-    def _by_day(self, rows: pl.DataFrame) -> Iterator[tuple[date | None, pl.DataFrame]]:
-        if not self._table.by_day or rows.is_empty():
-            yield None, rows
-            return
-        if "day" not in rows:
-            first, last = (time.astimezone(ZoneInfo(self._zone)).date() for time in _span(rows))
-            if first == last:
-                yield first, rows
-                return
-            rows = rows.with_columns(day=pl.col("ts").dt.convert_time_zone(self._zone).dt.date())
-        for (day,), part in rows.partition_by("day", as_dict=True).items():
-            yield day, part
-
     def _note_keys(self, file: DataFile, rows: pl.DataFrame) -> None:
-        self._identity.hashes(rows).to_numpy().tofile(self._hashes_path(file.path))
-        self._kinds = context_kinds(rows, self._table, self._kinds)
-        if "ts" in rows:
-            self._times[file.day] += _span(rows)
+        self._write_hashes(file.path, rows)
 
     def _meets(self, path: Path, day: date | None) -> bool:
         """Hashes the stored file's keys, unless its times lie apart from those delivered."""
-        if (times := self._times.get(day)) and _lies_apart(path, min(times), max(times)):
+        if day in self.spans and lies_apart(path, *self.spans[day]):
             return False
-        keys = read_stored(path, self._table, self._identity.key)
-        if self._identity.needs_more_than_key(keys):
-            keys = self._read(path)
-        self._identity.hashes(keys).to_numpy().tofile(self._hashes_path(path))
+        identity = Identity(self._edit.table)
+        keys = read_stored(path, self._edit.table, identity.key)
+        self._write_hashes(
+            path, self._edit.read(path) if identity.needs_more_than_key(keys) else keys
+        )
         return True
 
-    def _settle(
-        self, day: date | None, new: list[Path], old: list[Path]
-    ) -> tuple[dict[Path, NDArray[np.bool_]], int]:
-        """Stages the revised rows. Returns the rows to drop from each file, and the revisions."""
-        paths = new + old
-        suspects = _colliding([self._hashes_path(path) for path in paths])
-        count = sum(int(np.count_nonzero(mask)) for mask in suspects)
-        if not count:
-            return {}, 0
-        buckets = math.ceil(count / ROWS_PER_BUCKET)
-        folder = self._writing.staging / "buckets"
-        for index, (path, mask) in enumerate(zip(paths, suspects, strict=True)):
-            if not mask.any():
-                continue
-            bucket = np.fromfile(self._hashes_path(path), np.uint64) % np.uint64(buckets)
-            rows = self._read(path).with_row_index("_row").with_columns(_file=index, _bucket=bucket)
-            for (number,), part in rows.filter(mask).partition_by("_bucket", as_dict=True).items():
-                (folder / str(number)).mkdir(parents=True, exist_ok=True)
-                part.write_ipc(folder / str(number) / str(index), compression="lz4")
-
-        dropped: dict[Path, NDArray[np.bool_]] = {}
-        replaced = 0
-        for bucket_folder in sorted(folder.iterdir()):
-            rows = pl.concat(pl.read_ipc(part.read_bytes()) for part in bucket_folder.iterdir())
-            shutil.rmtree(bucket_folder)
-            is_new = pl.col("_file") < len(new)
-            matches = self._identity.match(rows.filter(is_new), rows.filter(~is_new))
-            for (index,), part in matches.settled.partition_by("_file", as_dict=True).items():
-                mask = dropped.setdefault(paths[index], np.zeros_like(suspects[index]))
-                mask[part["_row"].to_numpy()] = True
-            self._stage.add(matches.revised.sort("ingest_id", "line"), day)
-            replaced += matches.revised.height
-        return dropped, replaced
-
-    def _read(self, path: Path) -> pl.DataFrame:
-        return read_stored(path, self._table)
+    def _write_hashes(self, path: Path, rows: pl.DataFrame) -> None:
+        Identity(self._edit.table).hashes(rows).to_numpy().tofile(self._hashes_path(path))
 
     def _hashes_path(self, path: Path) -> Path:
-        return self._writing.staging / f"{path.stem}.hashes"
+        return self._folder / f"{path.stem}.hashes"
+
+
+class _Settling:
+    """Takes the repeats out of one day's `new` files, and applies those that correct a row."""
+
+    def __init__(
+        self,
+        edit: TableEdit,
+        revisions: TableEdit | None,
+        day: date | None,
+        new: list[Path],
+        old: list[Path],
+        folder: Path,
+    ) -> None:
+        self.duplicates: Counter[int] = Counter()
+        self.replaced: Counter[int] = Counter()
+        self._edit, self._day, self._folder = edit, day, folder
+        self._revisions = DayRevisions(edit, revisions, day)
+        self._identity = Identity(edit.table)
+        self._paths, self._new = new + old, len(new)
+        self._dropped: dict[Path, NDArray[np.bool_]] = {}
+
+    def run(self, hashes: list[Path], without_id: bool) -> None:
+        is_new = pl.col("_file") < self._new
+        corrections: list[Path] = []
+        for bucket in self._buckets(hashes, without_id):
+            rows = pl.concat(pl.read_ipc(part.read_bytes()) for part in bucket.iterdir())
+            matches = self._identity.match(rows.filter(is_new), rows.filter(~is_new))
+            self._drop_repeats(matches.repeats)
+            self._drop(matches.revised)
+            revised = matches.revised.sort("ingest_id", "line")
+            self._edit.write(revised.filter(is_new), self._day)
+            if (of_stored := revised.filter(~is_new)).height:
+                corrections.append(bucket / "corrections")
+                of_stored.write_ipc(corrections[-1], compression="lz4")
+        if corrections:
+            self._correct(corrections)
+        for path, dropped in self._dropped.items():
+            if not dropped.all():
+                self._edit.write(self._revisions.read(path).filter(~dropped), self._day)
+        self._edit.drop(self._day, self._dropped)
+        self._edit.flush()
+
+    def _buckets(self, hashes: list[Path], without_id: bool) -> list[Path]:
+        """Writes the rows that may be repeats to folders, with rows of equal hash in the same."""
+        suspects = _colliding(hashes)
+        count = math.ceil(sum(int(np.count_nonzero(mask)) for mask in suspects) / ROWS_PER_BUCKET)
+        buckets: set[Path] = set()
+        for index, (path, mask) in enumerate(zip(self._paths, suspects, strict=True)):
+            if not mask.any():
+                continue
+            rows = self._revisions.read(path).with_row_index("_row")
+            rows = rows.with_columns(_file=index, _hash=np.fromfile(hashes[index], np.uint64))
+            rows = rows.filter(mask).filter(self._identity.has_id | without_id)
+            if index < self._new:  # Millions of rows with one key would not fit in a bucket.
+                rows, repeats = self._identity.last_of_each_delivery(rows)
+                self._drop_repeats(repeats)
+            parts = rows.with_columns(_bucket=pl.col("_hash") % count).partition_by(
+                "_bucket", as_dict=True
+            )
+            for (number,), part in parts.items():
+                buckets.add(bucket := make_folder(self._folder / str(number)))
+                part.write_ipc(bucket / str(index), compression="lz4")
+        return sorted(buckets)
+
+    def _correct(self, corrections: list[Path]) -> None:
+        """Writes the corrections of stored rows as revisions, or with the rest of their files."""
+        corrected = set(self._paths[self._new :]) & self._dropped.keys()
+        count = sum(int(self._dropped[path].sum()) for path in corrected)
+        parts = (pl.read_ipc(path.read_bytes()) for path in corrections)
+        if self._revisions.should_defer(corrected, count):
+            names = pl.Series([path.name for path in self._paths])
+            for rows in parts:
+                self._revisions.defer(rows.with_columns(file=names[rows["_file"]], position="_row"))
+            for path in corrected:
+                del self._dropped[path]
+            return
+        for rows in parts:
+            self._edit.write(rows, self._day)
+        for path in sorted(self._revisions.revised_files):
+            self._mask(path)
+        self._revisions.clear()
+
+    def _drop_repeats(self, repeats: pl.DataFrame) -> None:
+        self._drop(repeats)
+        counts = repeats.group_by("ingest_id").agg(pl.len(), pl.col("_changed").sum())
+        for ingest_id, rows, changed in counts.iter_rows():
+            self.duplicates[ingest_id] += rows
+            self.replaced[ingest_id] += changed
+
+    def _drop(self, rows: pl.DataFrame) -> None:
+        places = rows.select("_file", "_row").partition_by("_file", as_dict=True)
+        for (index,), part in places.items():
+            self._mask(self._paths[index])[part["_row"].to_numpy()] = True
+
+    def _mask(self, path: Path) -> NDArray[np.bool_]:
+        """The rows to drop from a file, which is then written again."""
+        rows = self._edit.files[self._day][path]
+        return self._dropped.setdefault(path, np.zeros(rows, np.bool_))
+
+
+def by_day(
+    rows: pl.DataFrame, edit: TableEdit, zone: str
+) -> Iterator[tuple[date | None, pl.DataFrame]]:
+    """Splits rows by their `day`, or else by the day of their `ts`."""
+    if rows.is_empty():
+        return
+    if not edit.table.by_day:
+        yield None, rows
+        return
+    if "day" not in rows:
+        first, last = local_days(pl.Series(span(rows)), zone)
+        if first == last:
+            yield first, rows
+            return
+        rows = rows.with_columns(day=local_days(rows["ts"], zone))
+    for (day,), part in rows.partition_by("day", as_dict=True).items():
+        yield day, part
+
+
+def span(rows: pl.DataFrame) -> tuple[datetime, datetime]:
+    """The first and the last `ts`."""
+    first, last = rows.select(first=pl.col("ts").min(), last=pl.col("ts").max()).row(0)
+    return first, last
 
 
 def _colliding(files: list[Path]) -> list[NDArray[np.bool_]]:
@@ -188,19 +259,3 @@ def _colliding(files: list[Path]) -> list[NDArray[np.bool_]]:
                 found[order] = repeated[nearest] == hashes[order]
                 mask[where] = found
     return masks
-
-
-def _lies_apart(path: Path, first: datetime, last: datetime) -> bool:
-    """Looks at the footer alone, so that an hourly file does not read its whole day."""
-    with suppress(OSError, pa.ArrowException):  # Damage is reported when the file is read.
-        footer = parquet.read_metadata(path)
-        column = footer.schema.names.index("ts")
-        groups = map(footer.row_group, range(footer.num_row_groups))
-        spans = [group.column(column).statistics for group in groups]
-        return all(span.max < first or span.min > last for span in spans)
-    return False
-
-
-def _span(rows: pl.DataFrame) -> tuple[datetime, datetime]:
-    first, last = rows.select(first=pl.col("ts").min(), last=pl.col("ts").max()).row(0)
-    return first, last

@@ -1,16 +1,12 @@
-"""A file's bad rows: counted, explained and kept."""
+"""A file's bad rows: counted and explained."""
 
 from collections import Counter
-from pathlib import Path
 
 import polars as pl
 
-from sorl_data.contracts import contract
 from sorl_data.ingest.readers.delimited import ESCAPE_ADVICE, ESCAPED
 from sorl_data.ingest.results import RefusedError
 from sorl_data.ingest.rows import TOTALS, Rows
-from sorl_data.ingest.staging import Stage
-from sorl_data.lake.transactions import Transaction
 
 # A file that starts with this many rows, all bad, is being read the wrong way.
 _ROWS_BEFORE_GIVING_UP = 100_000
@@ -86,17 +82,3 @@ class Faults:
             self._examples[cause] + (f" (and {rows - 1:,} like it)" if rows > 1 else "")
             for cause, rows in self._causes.most_common(3)
         )
-
-
-class Quarantine:
-    def __init__(self, writing: Transaction, ingest_id: int, table: str, file: Path) -> None:
-        self._writing = writing
-        self._stage = Stage(writing.staging, contract("quarantine"), ingest_id)
-        source = {"ingest_id": ingest_id, "table_name": table, "file": str(file)}
-        self._source = [pl.lit(value).alias(name) for name, value in source.items()]
-
-    def add(self, bad: pl.DataFrame) -> None:
-        self._stage.add(bad.with_columns(self._source))
-
-    def finish(self) -> None:
-        self._writing.change(contract("quarantine"), self._stage.flush(), [])

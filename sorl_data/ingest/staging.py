@@ -1,37 +1,43 @@
 """The lake's data files: written a day to a file with few rows in memory, and read back."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
-from datetime import date
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import date, datetime
 from itertools import count
 from pathlib import Path
 
 import polars as pl
+import pyarrow as pa
+from pyarrow import parquet
 
 from sorl_data.contracts import Contract
 from sorl_data.contracts.validation import DTYPES
 from sorl_data.errors import SorlError
 from sorl_data.lake.layout import fingerprint, is_intact
 from sorl_data.lake.transactions import DataFile
+from sorl_data.storage.files import rename
 
+# Both chosen by hand, so that an ingest of any size stays under 1 GB.
 ROWS_PER_FILE = 1_000_000
 _BYTES_HELD = 400 << 20
-# A number that loses nothing as a DOUBLE. 007 is not one, nor is an id of more than 15 digits.
-_PLAIN_NUMBER = r"^-?(0|[1-9]\d{0,14})(\.\d+)?([eE][+-]\d\d?)?$"
 
 
 class Stage:
+    """Writes rows to files in `folder` whose names start with `prefix`."""
+
     def __init__(
         self,
         folder: Path,
         table: Contract,
-        ingest_id: int,
+        prefix: str,
         on_write: Callable[[DataFile, pl.DataFrame], None] = lambda file, rows: None,
     ) -> None:
+        self.table = table
+        """It may gain context columns while rows are held."""
         self._folder = folder
-        self._names = (f"{table.name}-{ingest_id:06d}-{number:05d}" for number in count())
+        self._names = (f"{prefix}-{number:05d}" for number in count())
         self._on_write = on_write
-        self._schema = stored_schema(table)
         self._held: dict[date | None, list[pl.DataFrame]] = defaultdict(list)
         self._bytes_held: dict[date | None, float] = defaultdict(float)
         self._written: list[DataFile] = []
@@ -39,7 +45,7 @@ class Stage:
     def add(self, rows: pl.DataFrame, day: date | None = None) -> None:
         if rows.is_empty():
             return
-        self._held[day].append(_conformed(rows, self._schema))
+        self._held[day].append(conformed(rows, self.table))
         # Polars counts the letters of a text, but not the 16 bytes that point to them.
         self._bytes_held[day] += rows.estimated_size() + 16 * rows.height * rows.dtypes.count(
             pl.String()
@@ -57,11 +63,11 @@ class Stage:
         return written
 
     def _write(self, day: date | None) -> None:
-        rows = pl.concat(self._held.pop(day))
+        rows = conformed(pl.concat(self._held.pop(day), how="diagonal"), self.table)
         del self._bytes_held[day]
         unnamed = self._folder / "unnamed"
         rows.write_parquet(unnamed, compression="snappy")
-        path = unnamed.rename(self._folder / f"{next(self._names)}-{fingerprint(unnamed)}.parquet")
+        path = rename(unnamed, self._folder / f"{next(self._names)}-{fingerprint(unnamed)}.parquet")
         self._written.append(DataFile(path, day, rows.height))
         self._on_write(self._written[-1], rows)
 
@@ -75,15 +81,6 @@ def stored_schema(table: Contract) -> dict[str, pl.DataType]:
     }
 
 
-def context_kinds(rows: pl.DataFrame, table: Contract, known: Mapping[str, str]) -> dict[str, str]:
-    """Whether each context column stored as text holds `number`s or `text`, given `rows` too."""
-    kinds = dict(known)
-    for name in table.context if table.context_type == "text" else ():
-        if kinds.get(name) != "text" and (values := rows[name].drop_nulls().unique()).len():
-            kinds[name] = "number" if values.str.contains(_PLAIN_NUMBER).all() else "text"
-    return kinds
-
-
 def read_stored(path: Path, table: Contract, columns: list[str] | None = None) -> pl.DataFrame:
     """A data file, checked first: damage that was copied to a new file could not be told."""
     if not is_intact(path):
@@ -92,11 +89,26 @@ def read_stored(path: Path, table: Contract, columns: list[str] | None = None) -
             "the logs into a new workspace."
         )
     rows = pl.read_parquet(path, columns=columns, glob=False, hive_partitioning=False)
-    return rows if columns else _conformed(rows, stored_schema(table))
+    return rows if columns else conformed(rows, table)
 
 
-def _conformed(rows: pl.DataFrame, schema: dict[str, pl.DataType]) -> pl.DataFrame:
+def conformed(rows: pl.DataFrame, table: Contract) -> pl.DataFrame:
+    """The rows with the columns and types of the table's data files."""
+    schema = stored_schema(table)
+    if list(rows.schema.items()) == list(schema.items()):
+        return rows
     return rows.select(
         pl.col(name).cast(dtype) if name in rows else pl.lit(None, dtype).alias(name)
         for name, dtype in schema.items()
     )
+
+
+def lies_apart(path: Path, first: datetime, last: datetime) -> bool:
+    """Whether the file's footer shows that it has no `ts` from `first` to `last`."""
+    with suppress(OSError, pa.ArrowException):  # Damage is reported when the file is read.
+        footer = parquet.read_metadata(path)
+        column = footer.schema.names.index("ts")
+        groups = map(footer.row_group, range(footer.num_row_groups))
+        spans = [group.column(column).statistics for group in groups]
+        return all(span.max < first or span.min > last for span in spans)
+    return False

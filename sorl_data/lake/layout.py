@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from datetime import date
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,8 @@ from sorl_data.errors import SorlError
 from sorl_data.workspace import Workspace
 
 FORMAT_VERSION = 1
+NO_DAY = "__HIVE_DEFAULT_PARTITION__"
+"""What Delta calls the partition of rows without a day."""
 
 
 def journal_path(workspace: Workspace) -> Path:
@@ -16,8 +19,19 @@ def journal_path(workspace: Workspace) -> Path:
     return workspace.lake / "journal.json"
 
 
-def timezone_path(workspace: Workspace) -> Path:
-    return workspace.lake / "timezone.json"
+def day_folder_name(day: date | None) -> str:
+    return f"day={day or NO_DAY}"
+
+
+def day_of(path: Path) -> date | None:
+    """The day of a data file of a table that is cut by day."""
+    name = path.parent.name.removeprefix("day=")
+    return None if name == NO_DAY else date.fromisoformat(name)
+
+
+def table_of(path: Path) -> str:
+    """The table of a data file of a table that is cut by day."""
+    return path.parent.parent.name
 
 
 def fingerprint(path: Path) -> str:

@@ -40,6 +40,8 @@ class Layout:
     """Exists from the moment that a write is decided until every table has it."""
     lake_staging = _Entry("lake/_staging")
     lake_timezone = _Entry("lake/timezone.json")
+    lake_writes = _Entry("lake/writes.json")
+    """Each table's last write, by which a lost commit is found and made again."""
     inbox_record = _Entry("lake/inbox.json")
 
     derived = _Entry("derived")

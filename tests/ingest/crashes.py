@@ -27,9 +27,9 @@ def run(original, name, file, fatal_line=None):
 
     def trace(frame, event, _):
         code = frame.f_code
-        if not code.co_filename.endswith(("transactions.py", "loading.py")):
+        if not code.co_filename.endswith(("transactions.py", "commits.py", "batching.py")):
             return None
-        if code.co_name.startswith(("<", "_field", "_flush", "_partition")):
+        if code.co_name.startswith(("<", "_field", "_partition")):
             return None
         if event == "line" and next(lines) == fatal_line:
             os.kill(os.getpid(), signal.SIGKILL)

@@ -1,0 +1,108 @@
+"""A table while a transaction changes it."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable
+from datetime import date
+from pathlib import Path
+
+import polars as pl
+
+from sorl_data.contracts import Contract, contract
+from sorl_data.ingest import staging
+from sorl_data.ingest.staging import Stage, read_stored
+from sorl_data.lake.transactions import DataFile, Transaction
+
+# This many files of a day, of one order of size, are written again as one. So a row is rewritten
+# at most once for each power of ten, and a day has a few dozen small files at most.
+FILES_PER_COMPACTION = 10
+# A number that loses nothing as a DOUBLE. 007 is not one, nor is an id of more than 15 digits.
+_PLAIN_NUMBER = r"^-?(0|[1-9]\d{0,14})(\.\d+)?([eE][+-]\d\d?)?$"
+
+
+class TableEdit:
+    """The files that a table is to have: stored ones that it keeps, and staged ones."""
+
+    def __init__(self, writing: Transaction, table: str, ingest_id: int) -> None:
+        self._writing = writing
+        self._before = before = writing.before(table)
+        self.files: dict[date | None, dict[Path, int]] = defaultdict(dict)
+        """The rows of each file of each day."""
+        for day, paths in before.files_by_day.items():
+            self.files[day] = {path: before.rows[path] for path in paths}
+        self.on_write: Callable[[DataFile, pl.DataFrame], None] | None = None
+        stored = contract(table).with_context(before.stored_columns)
+        self._stage = Stage(writing.staging, stored, f"{table}-{ingest_id:06d}", self._note)
+        self._kinds = dict(before.kinds)
+        self._format = stored.since
+
+    @property
+    def table(self) -> Contract:
+        return self._stage.table
+
+    @property
+    def added(self) -> list[DataFile]:
+        return [
+            DataFile(path, day, rows)
+            for day, files in self.files.items()
+            for path, rows in files.items()
+            if path not in self._before.rows
+        ]
+
+    def write(self, rows: pl.DataFrame, day: date | None = None) -> None:
+        """Adds rows, and any context columns that they bring. `files` has them after `flush`."""
+        prefix = self.table.context_prefix
+        if prefix and (
+            new := [n for n in rows.columns if n.startswith(prefix) and n not in self.table.columns]
+        ):
+            # To Delta and DuckDB, x_Age and x_age are one column. It keeps its first spelling.
+            spellings = {name.lower(): name for name in self.table.context}
+            rows = rows.rename({name: spellings.setdefault(name.lower(), name) for name in new})
+            self._stage.table = contract(self.table.name).with_context(spellings.values())
+        self._stage.add(rows, day)
+
+    def flush(self) -> list[DataFile]:
+        """Writes what is held, and returns the files written since the last flush."""
+        return self._stage.flush()
+
+    def read(self, path: Path) -> pl.DataFrame:
+        return read_stored(path, self.table)
+
+    def drop(self, day: date | None, paths: Iterable[Path]) -> None:
+        for path in paths:
+            del self.files[day][path]
+
+    def compact(self, day: date | None, leave: Collection[Path]) -> None:
+        """Merges the day's small files, but for those in `leave`.
+
+        Rows keep their `ingest_id` and `line`, and earlier versions keep the old files.
+        """
+        for size in range(round(math.log10(staging.ROWS_PER_FILE))):
+            alike = [
+                path
+                for path, rows in self.files[day].items()
+                if int(math.log10(rows)) == size and path not in leave
+            ]
+            if len(alike) >= FILES_PER_COMPACTION:
+                for path in alike:
+                    self.write(self.read(path), day)
+                self.drop(day, alike)
+                self.flush()
+
+    def finish(self) -> None:
+        """Hands the table's change to the transaction."""
+        kept = {path for files in self.files.values() for path in files}
+        added, removed = self.added, [path for path in self._before.rows if path not in kept]
+        if added or removed:
+            self._writing.change(self.table, added, removed, self._kinds, self._format)
+
+    def _note(self, file: DataFile, rows: pl.DataFrame) -> None:
+        self.files[file.day][file.path] = file.rows
+        for name, column in self.table.columns.items():
+            if column.since > self._format and rows[name].null_count() < rows.height:
+                self._format = column.since
+        for name in self.table.context if self.table.context_type == "text" else ():
+            if self._kinds.get(name) != "text" and len(values := rows[name].drop_nulls().unique()):
+                self._kinds[name] = "number" if values.str.contains(_PLAIN_NUMBER).all() else "text"
+        if self.on_write:
+            self.on_write(file, rows)

@@ -1,0 +1,134 @@
+"""Stores the checked rows of a batch of deliveries, in all the tables that they fill."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from itertools import groupby
+
+import polars as pl
+
+from sorl_data.contracts import AUCTION_TABLES, EVENT_TABLES, contract
+from sorl_data.ingest.editing import TableEdit
+from sorl_data.ingest.linking import Linker
+from sorl_data.ingest.merging import Merge, Merged
+from sorl_data.ingest.revising import DayRevisions
+from sorl_data.ingest.staging import Stage
+from sorl_data.ingest.twins import twins
+from sorl_data.lake.transactions import Transaction
+
+# The rows of small deliveries are staged together, since each call to Polars has a fixed cost.
+_ROWS_STAGED_AT_ONCE = 250_000
+
+
+class Store:
+    """Give it rows with `add`, call `merge` once, and then `commit`."""
+
+    def __init__(self, writing: Transaction, first_ingest_id: int) -> None:
+        self._writing, self._first_id = writing, first_ingest_id
+        self._edits: dict[str, TableEdit] = {}
+        self._merges: dict[str, Merge] = {}
+        self._unplaced: dict[str, Stage] = {}
+        self._held: dict[str, list[pl.DataFrame]] = defaultdict(list)
+        self._rows_held = 0
+
+    def add(self, table: str, rows: pl.DataFrame) -> None:
+        """Takes rows that have their `ingest_id`, in the order of delivery."""
+        self._held[table].append(rows)
+        self._rows_held += rows.height
+        if self._rows_held >= _ROWS_STAGED_AT_ONCE:
+            self._stage_held()
+
+    def merge(self) -> dict[str, dict[int, Merged]]:
+        """Merges all that was added. Returns what became of each ingest's rows in each table."""
+        self._stage_held()
+        merged = {table: merge.finish() for table, merge in self._merges.items()}
+        for table in EVENT_TABLES:
+            self._relink(table)
+            if table in self._unplaced:
+                merged[table] = self._merge_events(table)
+        return merged
+
+    def stored_twice(self) -> dict[int, pl.Series]:
+        """For each ingest, its impression ids that are now stored with more than one time."""
+        spans = [
+            (day, span)
+            for table in AUCTION_TABLES
+            if table in self._merges
+            for day, span in self._merges[table].spans.items()
+            if day
+        ]
+        found = [rows for day, span in spans if (rows := twins(self._auctions, day, *span)).height]
+        if not found:
+            return {}
+        parts = pl.concat(found).partition_by("ingest_id", as_dict=True)
+        return {ingest_id: rows["impression_id"] for (ingest_id,), rows in parts.items()}
+
+    def commit(self, ingests: pl.DataFrame) -> None:
+        """Commits the merged rows, with the deliveries' rows for the table `ingests`."""
+        self._edit("ingests").write(ingests)
+        for edit in self._edits.values():
+            edit.flush()
+        for table, edit in self._edits.items():
+            for day in {file.day for file in edit.added}:
+                # Revisions name their rows by file and position.
+                revised = DayRevisions(edit, self._revisions(table), day).revised_files
+                edit.compact(day, leave=revised)
+            edit.finish()
+        self._writing.commit()
+
+    @property
+    def _auctions(self) -> list[TableEdit]:
+        return [self._edit(table) for table in AUCTION_TABLES]
+
+    def _edit(self, table: str) -> TableEdit:
+        if table not in self._edits:
+            self._edits[table] = TableEdit(self._writing, table, self._first_id)
+        return self._edits[table]
+
+    def _revisions(self, table: str) -> TableEdit | None:
+        return self._edits.get("revisions") if table == "impressions" else None
+
+    def _stage_held(self) -> None:
+        for table, parts in self._held.items():
+            for rows in _joined(parts):
+                self._stage(table, rows)
+        self._held.clear()
+        self._rows_held = 0
+
+    def _stage(self, table: str, rows: pl.DataFrame) -> None:
+        if table == "quarantine":
+            self._edit(table).write(rows)
+        elif table in EVENT_TABLES:
+            if table not in self._unplaced:
+                folder = self._writing.staging
+                self._unplaced[table] = Stage(folder, contract(table), f"unplaced-{table}")
+            self._unplaced[table].add(rows)
+        else:
+            if table not in self._merges:
+                revisions = self._edit("revisions") if table == "impressions" else None
+                self._merges[table] = Merge(self._writing, self._edit(table), revisions)
+            self._merges[table].add(rows)
+
+    def _relink(self, table: str) -> None:
+        delivered = [name for name in AUCTION_TABLES if name in self._merges]
+        new = [file.path for name in delivered for file in self._edit(name).added]
+        if new:
+            times = [
+                t for name in delivered for span in self._merges[name].spans.values() for t in span
+            ]
+            self._linker(table).relink(new, min(times), max(times))
+
+    def _merge_events(self, table: str) -> dict[int, Merged]:
+        merge = Merge(self._writing, self._edit(table))
+        if unplaced := [file.path for file in self._unplaced[table].flush()]:
+            for rows in self._linker(table).linked(unplaced):
+                merge.add(rows)
+        return merge.finish()
+
+    def _linker(self, table: str) -> Linker:
+        return Linker(self._writing.workspace, self._edit(table), self._auctions)
+
+
+def _joined(parts: list[pl.DataFrame]) -> Iterable[pl.DataFrame]:
+    """Runs of frames with the same columns, each run as one frame."""
+    runs = groupby(parts, key=lambda rows: rows.schema)
+    return (pl.concat(run, rechunk=True) for _, run in runs)

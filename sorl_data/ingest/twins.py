@@ -1,0 +1,49 @@
+"""Finds auctions that are stored twice because they were delivered with two different times."""
+
+from collections.abc import Sequence
+from datetime import date, datetime, timedelta
+
+import numpy as np
+import polars as pl
+
+from sorl_data.ingest.editing import TableEdit
+from sorl_data.ingest.staging import lies_apart
+
+# Rows are compared with those this near the delivered ones, so that an hourly file does not read
+# its whole day. Across midnight, rows further apart are taken for an id that is used again.
+_MARGIN = timedelta(minutes=5)
+_MAX_IDS_COMPARED = 100_000
+_ID = ["campaign_id", "impression_id"]
+
+
+def twins(
+    auctions: Sequence[TableEdit], day: date, first: datetime, last: datetime
+) -> pl.DataFrame:
+    """Rows near those of `day` from `first` to `last` whose id came before with another time.
+
+    Each has its `ingest_id` and `impression_id`. At most 100,000 ids are looked into.
+    """
+    start, end = first - _MARGIN, last + _MARGIN
+    scans = [
+        pl.scan_parquet(path, glob=False, hive_partitioning=False)
+        .filter(pl.col("ts").is_between(start, end), pl.col("impression_id").is_not_null())
+        .select(*_ID, "ts", "ingest_id", "line", day=near, hash=pl.struct(_ID).hash())
+        for edit in auctions
+        for near in (day - timedelta(1), day, day + timedelta(1))
+        for path in edit.files.get(near, ())
+        if not lies_apart(path, start, end)
+    ]
+    parts = [scan.select("hash").collect()["hash"].to_numpy() for scan in scans]
+    hashes = np.concatenate([np.empty(0, np.uint64), *parts])
+    hashes.sort()
+    repeated = np.unique(hashes[1:][hashes[1:] == hashes[:-1]])[:_MAX_IDS_COMPARED]
+    if not repeated.size:
+        return pl.DataFrame()
+    suspect = pl.col("hash").is_in(pl.Series(repeated).implode())
+    rows = pl.concat(scan.filter(suspect).collect() for scan in scans).sort("ingest_id", "line")
+    rows = rows.unique([*_ID, "ts"], keep="first", maintain_order=True)
+    gap = (pl.col("ts") - pl.col("ts").first().over(_ID)).abs()
+    is_twin = ~pl.struct(*_ID, "day").is_first_distinct() | gap.is_between(
+        timedelta(0), _MARGIN, "right"
+    )
+    return rows.filter(is_twin, day=day).select("ingest_id", "impression_id")

@@ -1,0 +1,114 @@
+-- One row per auction that a campaign bid in: the rows that were delivered whole and the bids,
+-- each with its notices and conversions. Ingest has given every event its bid's day and time.
+WITH auctions AS NOT MATERIALIZED (
+    FROM delivered
+    UNION ALL BY NAME
+    FROM bids
+    ANTI JOIN delivered USING (day, campaign_id, impression_id, ts)
+),
+
+events AS NOT MATERIALIZED (
+    SELECT 'win' AS kind, * FROM wins
+    UNION ALL BY NAME
+    SELECT 'loss' AS kind, * FROM losses WHERE market_price IS NOT NULL
+    UNION ALL BY NAME
+    SELECT 'conversion' AS kind, * FROM conversions
+),
+
+-- Each event with the bids that it may be about. That is one bid, unless the event names no
+-- campaign and several bid in its auction, which their logs may time a few seconds apart.
+candidates AS NOT MATERIALIZED (
+    SELECT
+        events.* EXCLUDE (ts),
+        events.ts AS event_ts,
+        {'campaign_id': auctions.campaign_id, 'ts': auctions.ts} AS bidder,
+        auctions.bid,
+        auctions.won
+    FROM events
+    JOIN auctions USING (day, impression_id)
+    WHERE CASE
+        WHEN events.campaign_id IS NULL
+            THEN abs(epoch_ms(auctions.ts) - epoch_ms(events.auction_ts)) <= 5000
+        ELSE auctions.campaign_id = events.campaign_id AND auctions.ts = events.auction_ts
+    END
+),
+
+-- Of several candidates, the highest bid won.
+win_notices AS (
+    SELECT
+        day, impression_id, campaign_id, event_ts, cost, market_price,
+        arg_min(bidder, (won IS NOT true, -bid, bidder)) AS winner
+    FROM candidates
+    WHERE kind = 'win'
+    GROUP BY ALL
+),
+
+winners AS NOT MATERIALIZED (
+    SELECT
+        day, impression_id, winner.campaign_id, winner.ts,
+        arg_min(cost, (event_ts, cost)) AS win_cost,
+        arg_min(market_price, (event_ts, market_price)) AS win_price
+    FROM win_notices
+    GROUP BY day, impression_id, winner
+),
+
+losers AS (
+    SELECT
+        day, impression_id, bidder.campaign_id, bidder.ts,
+        arg_min(market_price, (event_ts, market_price)) AS loss_price
+    FROM candidates
+    WHERE kind = 'loss'
+    GROUP BY day, impression_id, bidder
+),
+
+-- Of several candidates, the one that won converted.
+conversion_events AS (
+    SELECT
+        c.day, c.impression_id, c.campaign_id, event_ts, conversion_id, revenue,
+        arg_min(bidder, (win_cost IS NULL AND won IS NOT true, -bid, bidder)) AS converter
+    FROM candidates AS c
+    LEFT JOIN winners AS w
+        ON c.day = w.day AND c.impression_id = w.impression_id
+        AND bidder.campaign_id = w.campaign_id AND bidder.ts = w.ts
+    WHERE kind = 'conversion'
+    GROUP BY ALL
+),
+
+distinct_conversions AS (
+    SELECT
+        day, impression_id, converter,
+        min(event_ts) AS first_ts,
+        arg_min(revenue, (event_ts, revenue)) AS revenue
+    FROM conversion_events
+    GROUP BY
+        day, impression_id, converter, conversion_id,
+        CASE WHEN conversion_id IS NULL THEN event_ts END
+),
+
+converters AS (
+    SELECT
+        day, impression_id, converter.campaign_id, converter.ts,
+        count(*) AS conversion_count,
+        sum(revenue ORDER BY revenue) AS conversion_revenue,
+        min(first_ts) AS first_conversion
+    FROM distinct_conversions
+    GROUP BY day, impression_id, converter
+)
+
+-- A row that was delivered whole may already hold what its events say, so nothing is added up.
+SELECT
+    auctions.* REPLACE (
+        win_cost IS NOT NULL OR won IS true AS won,
+        coalesce(win_cost, cost, 0) AS cost,
+        coalesce(
+            CASE WHEN win_cost IS NOT NULL OR won THEN win_price ELSE loss_price END, market_price
+        ) AS market_price,
+        greatest(conversion_count, conversions, conversions_without_events) AS conversions,
+        greatest(conversion_revenue, revenue) AS revenue,
+        least(first_conversion, converted_at) AS converted_at
+    )
+FROM auctions
+LEFT JOIN winners USING (day, impression_id, campaign_id, ts)
+LEFT JOIN losers USING (day, impression_id, campaign_id, ts)
+LEFT JOIN converters USING (day, impression_id, campaign_id, ts)
+CROSS JOIN defaults

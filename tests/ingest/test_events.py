@@ -1,0 +1,161 @@
+"""Bids, wins, losses and conversions, joined into impressions."""
+
+import json
+import random
+from datetime import UTC, date, datetime, timedelta
+
+import polars as pl
+import pytest
+
+from sorl_data import lake
+from sorl_data.ingest import editing, ingest
+from tests.ingest.logs import column, deliver, log, query, row
+
+BIDS = "ts,campaign_id,impression_id,value,bid\n"
+WINS = "impression_id,ts,cost,campaign_id\n"
+CONVERSIONS = "impression_id,ts,conversion_id,revenue\n"
+COLUMNS = (
+    "campaign_id, impression_id, ts, value, bid, market_price, won, cost, conversions, revenue"
+)
+
+
+def joined_log(draw):
+    """Auctions around two midnights. Every third is one that two campaigns bid in."""
+    rows = []
+    for number in range(45):
+        ts = datetime(2026, 3, 2 + number % 2, 23, 55, tzinfo=UTC) + timedelta(seconds=13 * number)
+        for campaign, bid in [("007", 2.0), ("b", 1.0)][: 1 + (number % 3 == 0)]:
+            won = campaign == "007" and draw.random() < 0.6
+            conversions = won and draw.choice([0, 1, 2])
+            rows.append(
+                {
+                    "campaign_id": campaign,
+                    "impression_id": f"i{number}",
+                    "ts": ts,
+                    "value": draw.random(),
+                    "bid": bid,
+                    "market_price": draw.choice([None, draw.random()]),
+                    "won": won,
+                    "cost": draw.random() if won else 0.0,
+                    "conversions": float(conversions),
+                    "revenue": 2.5 * conversions or None,
+                    "x_geo": draw.choice(["de", "fr"]),
+                }
+            )
+    return rows
+
+
+def streams_of(rows, draw):
+    streams = {"bids": [], "wins": [], "losses": [], "conversions": []}
+    for auction in rows:
+        known = ("ts", "campaign_id", "impression_id", "value", "bid", "x_geo")
+        streams["bids"].append({name: auction[name] for name in known})
+
+        def event(latest, auction=auction, **more):
+            ts = auction["ts"] + timedelta(seconds=draw.randrange(-2, latest))
+            return {"impression_id": auction["impression_id"], "ts": ts, **more}
+
+        price = {"market_price": auction["market_price"]}
+        for _ in range(draw.choice([1, 1, 2])):  # A notice that is sent again has another time.
+            if auction["won"]:
+                campaign = draw.choice([None, auction["campaign_id"]])
+                streams["wins"].append(
+                    event(900, campaign_id=campaign, cost=auction["cost"], **price)
+                )
+            else:
+                streams["losses"].append(event(900, campaign_id=auction["campaign_id"], **price))
+        for number in range(int(auction["conversions"])):
+            order = draw.choice([None, f"order-{number}"])
+            streams["conversions"].append(event(40 * 86_400, conversion_id=order, revenue=2.5))
+    return streams
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_any_order_split_and_repeat_of_the_streams_gives_the_joined_log(
+    workspace, tmp_path, monkeypatch, seed
+):
+    monkeypatch.setattr(editing, "FILES_PER_COMPACTION", 2)
+    draw = random.Random(seed)
+    rows, deliveries = joined_log(draw), []
+    for table, events in streams_of(rows, draw).items():
+        events += draw.sample(events, len(events) // 3)
+        draw.shuffle(events)
+        for start in (0, 2):
+            paths = [tmp_path / f"{table}-{part}.csv" for part in (start, start + 1)]
+            for part, path in enumerate(paths, start):
+                pl.DataFrame(events[part::4], infer_schema_length=None).write_csv(path)
+            deliveries.append((paths, table))
+    draw.shuffle(deliveries)
+    for paths, table in [*deliveries, draw.choice(deliveries)]:
+        assert "refused" not in [result.status for result in ingest(workspace, paths, table)]
+    stored = query(workspace, f"SELECT {COLUMNS}, x_geo FROM impressions ORDER BY ALL")
+    assert stored == sorted(tuple(auction.values()) for auction in rows)
+    unmatched = lake.unmatched_events(workspace)
+    assert (unmatched.wins, unmatched.losses, unmatched.conversions) == (0, 0, 0)
+
+
+def test_an_event_waits_for_its_bid_and_then_changes_only_that_day(workspace):
+    notices = (
+        "a,2026-03-03T00:00:02Z,0.5,\na,2026-03-03T00:00:09Z,0.5,\nz,2026-03-03T01:00:00Z,2,\n"
+    )
+    deliver(workspace, WINS + notices, table="wins")
+    assert json.loads(workspace.format_file.read_text()) == {"format_version": 2}
+    assert lake.unmatched_events(workspace) == lake.UnmatchedEvents(wins=2, spend=2.5)
+    assert lake.snapshot(workspace, "impressions").files_by_day == {}
+
+    bids = "2026-03-02T23:59:59Z,c,a,0.1,1\n2026-03-03T10:00:00Z,c,b,0.1,1\n"
+    deliver(workspace, BIDS + bids, table="bids")
+    assert lake.unmatched_events(workspace) == lake.UnmatchedEvents(wins=1, spend=2)
+    outcome = "(day, won, cost, conversions)"
+    first, second = date(2026, 3, 2), date(2026, 3, 3)
+    assert column(workspace, outcome) == [(first, True, 0.5, None), (second, False, 0, None)]
+
+    deliver(workspace, CONVERSIONS + "a,2026-04-02T09:00:00Z,o1,30\n", table="conversions")
+    old = lake.snapshot(workspace, "impressions")
+    late = "a,2026-04-03T09:00:00Z,o1,30\na,2026-04-04T09:00:00Z,o2,5\n"
+    deliver(workspace, CONVERSIONS + late, table="conversions")
+    new = lake.snapshot(workspace, "impressions")
+    assert column(workspace, "(conversions, revenue, day(converted_at))") == [
+        (2, 35, 2),
+        (0, None, None),
+    ]
+    assert new.inputs(second) == old.inputs(second)
+    assert set(new.inputs(first)) > set(old.inputs(first))
+    assert lake.snapshot(workspace, "impressions", old.version) == old
+
+
+def test_an_id_that_is_used_every_day_takes_each_days_notice(workspace):
+    deliver(workspace, BIDS + "2026-03-02T10:00:00Z,c,1,0.1,1\n", table="bids")
+    deliver(workspace, WINS + "1,2026-03-03T09:59:59Z,0.5,\n", table="wins")
+    assert deliver(workspace, BIDS + "2026-03-03T10:00:00Z,c,1,0.1,1\n", table="bids").message == ""
+    assert column(workspace, "cost") == [0, 0.5]
+
+
+def test_a_win_that_names_none_of_several_campaigns_is_paid_once_and_reported(workspace):
+    bids = "2026-03-02T10:00:00Z,low,a,0.1,1\n2026-03-02T10:00:00.020Z,high,a,0.1,2\n"
+    deliver(workspace, BIDS + bids, table="bids")
+    deliver(workspace, WINS + "a,2026-03-02T10:00:00Z,0.5,\n", table="wins")
+    assert column(workspace, "cost") == [0, 0.5]
+    assert lake.unmatched_events(workspace).ambiguous_wins == 1
+
+
+def test_rows_delivered_whole_take_conversions_and_are_not_doubled_by_their_bids(workspace):
+    deliver(workspace, log(row(0), row(1, conversions=1)))
+    deliver(workspace, BIDS + "2026-03-02T10:00:00Z,007,i0,0.01,1200.5\n", table="bids")
+    events = "i0,2026-03-09T10:00:00Z,,\ni1,2026-03-09T10:00:00Z,,\n"
+    deliver(workspace, CONVERSIONS + events, table="conversions")
+    assert column(workspace, "(won, cost, conversions)") == [(True, 0.25, 1)] * 2
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("2026-03-02T10:00:00Z", "2026-03-02T10:00:01Z"),
+        ("2026-03-02T23:59:59Z", "2026-03-03T00:00:00Z"),
+    ],
+)
+def test_one_id_at_two_times_is_reported(workspace, first, second):
+    assert (
+        deliver(workspace, log(row(0, ts=first), row(0, ts=first, campaign_id="b"))).message == ""
+    )
+    assert "'i0' came before with another ts" in deliver(workspace, log(row(0, ts=second))).message
