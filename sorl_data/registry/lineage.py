@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from datetime import date
 from typing import Any
 
+from sorl_data.contracts import EVENT_TABLES
 from sorl_data.errors import SorlError
 from sorl_data.registry.store import Registry
 from sorl_data.resources import sql_text
@@ -85,6 +86,8 @@ def _sources(workspace: Workspace, manifest: Mapping[str, Any]) -> list[dict[str
                 unwritten = lake.Snapshot(table, None, {})
                 seen = unwritten if version is None else lake.snapshot(workspace, table, version)
                 lake.create_view(connection, seen, days=days_used(manifest))
+                for events in EVENT_TABLES if table == "impressions" else ():
+                    lake.create_view(connection, seen.part(events), days=days_used(manifest))
             lake.create_view(connection, lake.snapshot(workspace, "ingests"))
             return list(connection.sql(sql_text("registry/sources")).to_arrow_table().to_pylist())
     except (SorlError, duckdb.Error) as error:

@@ -47,7 +47,7 @@ def day_folder(workspace: Workspace, snapshots: Snapshots, day: date) -> Path:
         settings.steps_per_day,
         settings.timezone,
         [sql_text(f"build/{name}") for name in (*_STAGES, *DERIVED_TABLES)],
-        [sorted(f.name for f in snapshots[t].files_by_day.get(day, ())) for t in INPUT_TABLES],
+        [snapshots[table].inputs(day) for table in INPUT_TABLES],
     ]
     digest = hashlib.sha256(repr(inputs).encode()).hexdigest()[:16]
     return workspace.derived_days / f"{day}_{digest}"

@@ -13,6 +13,7 @@ from typing import Any
 from sorl_data import lake
 from sorl_data.errors import SorlError
 from sorl_data.lake.layout import journal_path
+from sorl_data.lake.snapshots import PARTS
 from sorl_data.nightly.plan import PLAN
 from sorl_data.records.nights import RECORD
 from sorl_data.registry import Registry
@@ -112,9 +113,11 @@ def _replaced_files(
         folder = workspace.lake / table
         replaced = {folder / name for name in _removed_before(folder, cutoff)}
         replaced = {path for path in replaced if path.exists()}
-        versions = {None, *(pointer["lake_versions"].get(table) for pointer in pointers)}
-        for version in versions if replaced else ():
-            files = lake.snapshot(workspace, table, version).files_by_day.values()
+        # A policy knows the event streams by the version of impressions, which joins them.
+        named = "impressions" if table in PARTS else table
+        pinned = {(named, pointer["lake_versions"].get(named)) for pointer in pointers}
+        for name, version in {(table, None), *pinned} if replaced else ():
+            files = lake.snapshot(workspace, name, version).files_by_day.values()
             replaced.difference_update(*files)
         yield from sorted(replaced)
 

@@ -4,6 +4,12 @@ WITH used AS (
     UNION ALL
     SELECT ingest_id, revised_by, day FROM campaigns
     UNION ALL
+    SELECT ingest_id, revised_by, day FROM wins
+    UNION ALL
+    SELECT ingest_id, revised_by, day FROM losses
+    UNION ALL
+    SELECT ingest_id, revised_by, day FROM conversions
+    UNION ALL
     SELECT ingest_id, revised_by, day FROM decisions
 ),
 
