@@ -55,6 +55,8 @@ def faults(contract: Contract, rows: pl.DataFrame) -> pl.Series | None:
     try:
         pandera_schema(contract).validate(rows, lazy=True)
     except SchemaErrors:
+        if not is_typed:
+            raise
         reasons = rows.select(_first_fault(contract)).to_series()
         if reasons.null_count() == rows.height:
             raise

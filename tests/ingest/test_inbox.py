@@ -34,7 +34,7 @@ def test_each_file_finds_its_table_and_is_read_once(workspace, monkeypatch):
     for name in (".hidden.csv", "a.csv.part", "b.tmp", "~$c.csv", ".sync/d.csv"):
         write(workspace.inbox / name, "half")
     assert outcomes(workspace) == {f"{table[::-1]}.csv": (table, "ingested") for table in files}
-    monkeypatch.delattr(inbox, "FileDelivery")
+    monkeypatch.setattr(inbox, "FileDelivery", None)
     assert ingest_inbox(workspace) == []
 
 
