@@ -52,10 +52,10 @@ def test_a_query_can_only_read_the_tables(workspace, statement):
 
 def test_text_from_logs_stays_text_in_every_output(sorl, workspace):
     name = "=SUM(A1)\x1b[31m"
-    deliver(workspace, "impressions", [auction(1, 1, 4, 10, name)])
-    sql = "SELECT campaign_id, -cost AS refund, day, ts FROM impressions"
+    deliver(workspace, "impressions", [auction(1, 1, 4, 10, "007", policy_id=name)])
+    sql = "SELECT policy_id, -cost AS refund, day, ts FROM impressions"
     assert sorl.json("sql", sql) == [
-        {"campaign_id": name, "refund": -4, "day": "2026-03-01", "ts": "2026-03-01T01:00:00+00:00"}
+        {"policy_id": name, "refund": -4, "day": "2026-03-01", "ts": "2026-03-01T01:00:00+00:00"}
     ]
     sheet = list(csv.reader(io.StringIO(sorl("sql", sql, "--output", "csv").stdout)))
     assert sheet[1][:2] == [f"'{name}", "-4.0"]
