@@ -25,8 +25,6 @@ class MarketConfig:
     steps_per_day: int = 96
     impressions_per_step: float = 225
     """An audience's impressions in a step, midway (in logs) between the usual trough and peak."""
-    audience_size: Range = (1.0, 1.0)
-    """A campaign's impressions as a multiple of that."""
 
     budget: Range = (50.0, 50_000.0)
     """A campaign's usual daily budget."""
@@ -63,10 +61,6 @@ class MarketConfig:
     budget_shock: float = 0.15
     weekend_volume: Range = (0.8, 1.25)
     """Volume on Saturday and Sunday over that on other days."""
-    weekend_price: Range = (1.0, 1.0)
-    """The same for prices."""
-    weekend_delay: float = 0.0
-    """The hours by which the waves run later on those two days."""
     drift: float = 0.08
     """A shock to volume, prices and values that changes every few hours."""
     step_jitter: float = 0.15
@@ -81,6 +75,13 @@ class MarketConfig:
     """Whether the log has stage 1's columns, `prerank_value` and `prerank_price`."""
     log_losing_prices: bool = True
     """Whether the log has `market_price` for auctions that were lost."""
+
+    audience_size: Range = (1.0, 1.0)
+    """A campaign's impressions as a multiple of `impressions_per_step`."""
+    weekend_price: Range = (1.0, 1.0)
+    """Prices on Saturday and Sunday over those on other days."""
+    weekend_delay: float = 0.0
+    """The hours by which the waves run later on those two days."""
 
     exchanges: int = 0
     """0 gives the two-stage auction. Any other number gives an open exchange, which has no first

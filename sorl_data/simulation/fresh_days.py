@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sorl_data.core.arrays import TINY, Floats
+from sorl_data.core.features import FEATURES
 from sorl_data.core.network import Network
 from sorl_data.evaluate.safety import exploring_bidder
 from sorl_data.market import Bidder, Market, auction
@@ -53,7 +54,7 @@ class FreshDays:
 
     def states(self, model: Model) -> Floats:
         """The features of every state in which the model decides, a row for each."""
-        watched = _Watched(model)
+        watched = _Watched(replace(model, features=FEATURES))
         self._served(watched)
         return np.array(watched.states)
 

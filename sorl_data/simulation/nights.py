@@ -87,7 +87,7 @@ def q_change(fresh: FreshDays, model: Model, old: Network, new: Network) -> floa
     Each state's mean is taken out, since only Q's shape in the action decides anything.
     """
     features = fresh.states(model)
-    actions = model.actor(features)[:, :1] + _COMPARED_SHIFTS
+    actions = model.actor.as_network()(features)[:, :1] + _COMPARED_SHIFTS
     q = np.stack([advantages(critic, features, actions) for critic in (old, new)])
     before, after = q - q.mean(axis=2, keepdims=True)
     return float(np.abs(after - before).sum() / (np.abs(before).sum() + TINY))
