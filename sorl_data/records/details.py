@@ -51,6 +51,16 @@ class TrialRecord(TypedDict):
     curve: list[dict[str, Any]]
 
 
+class OutcomesRecord(TypedDict):
+    """Spend, conversions, CPA and ROAS on the test days, beside the incumbent's."""
+
+    folder: str
+    """Under `nights/`, where the figures by campaign are."""
+    confidence: float
+    totals: dict[str, dict[str, Any]]
+    """By policy id, with the columns of the SQL table `outcomes`."""
+
+
 class Details(TypedDict, total=False):
     """A night's evidence. Every night has the first five keys; the gate adds the others."""
 
@@ -79,5 +89,6 @@ class Details(TypedDict, total=False):
     """R/R* on the test days, by policy id."""
     gate: dict[str, Any]
     """The record of `evaluate.gate.Evidence`, if there was a candidate."""
+    outcomes: OutcomesRecord
     q_curves: Any
     """For the report's chart of the candidate's critic."""

@@ -1,0 +1,37 @@
+"""Stores a night's outcomes by campaign, which are too many for its record."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import polars as pl
+
+from sorl_data.conversions.outcomes import outcomes
+from sorl_data.records.details import OutcomesRecord
+from sorl_data.records.nights import Night
+from sorl_data.storage.files import new_file
+from sorl_data.workspace import Workspace
+
+_FILE = "outcomes.parquet"
+
+
+def store_outcomes(
+    folder: Path, catalog: pl.DataFrame, played: Mapping[str, pl.DataFrame], confidence: float
+) -> OutcomesRecord:
+    """Writes each policy's campaigns into the night's `folder`, and returns the totals."""
+    totals, tables = {}, []
+    for policy_id, episodes in played.items():
+        totals[policy_id], campaigns = outcomes(catalog, episodes, confidence)
+        tables.append(campaigns.select(pl.lit(policy_id).alias("policy_id"), pl.all()))
+    with new_file(folder / _FILE) as staged:
+        pl.concat(tables).write_parquet(staged)
+    return {"folder": folder.name, "confidence": confidence, "totals": totals}
+
+
+def read_outcomes(workspace: Workspace, night: Night) -> pl.DataFrame | None:
+    """A row per policy and campaign, or None if the night stored none or they cannot be read."""
+    if not (record := night.details.get("outcomes")):
+        return None
+    try:
+        return pl.read_parquet(workspace.nights / record["folder"] / _FILE, glob=False)
+    except (FileNotFoundError, pl.exceptions.PolarsError):
+        return None
