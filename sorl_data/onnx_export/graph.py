@@ -1,31 +1,32 @@
-"""The whole of `Policy.decide` as a graph: scaling, cold start, networks and exploration."""
+"""The whole of `Policy.decide` as a graph: scaling, cold start, networks, exploration and caps."""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from onnx import ValueInfoProto, helper
 
 from sorl_data.core.arithmetic import Value
 from sorl_data.core.features import columns_of
-from sorl_data.core.history import MEAN_PRICE
+from sorl_data.core.history import MEAN_PRICE, MULTIPLIER, SPEND
 from sorl_data.core.memory import ENTRIES, memory_weights, summands
 from sorl_data.core.profiles import Profiles
 from sorl_data.core.state import read_state
-from sorl_data.onnx_export.tracing import GRAPH, Tape, Traced, gather, where
+from sorl_data.core.targets import max_cost_per_value
+from sorl_data.onnx_export.files import Inputs, position_in, serialise
+from sorl_data.onnx_export.tracing import GRAPH, Traced, gather, where
 from sorl_data.serving import Policy, StepStats
-from sorl_data.serving.model import Model
+from sorl_data.serving.caps import Caps, Choice, within
 from sorl_data.serving.requests import MAX_INPUT
 
-INTERFACE_VERSION = 1
-"""Of the names, shapes and meanings of the inputs and outputs."""
-
-# Old enough for any runtime since 2022.
-_IR_VERSION, _OPSETS = 8, {"": 17, "ai.onnx.ml": 3}
+_OPTIONAL = {
+    **dict.fromkeys(("roas_target", "spent", *Caps._fields), -1.0),
+    "history_steps": -1,
+    "report_lag": 0,
+}
+"""Each input's default. A negative number stands for an argument that Python was not given."""
 
 
 def to_onnx(policy: Policy) -> bytes:
-    tape = Tape()
     examples: dict[str, NDArray[Any]] = {
         "campaign_id": np.array([""], dtype=object),
         "step": np.zeros(1, np.int64),
@@ -35,72 +36,78 @@ def to_onnx(policy: Policy) -> bytes:
         "explore": np.ones(1, bool),
         "uniform": np.zeros(1),
     }
-    inputs = {name: Traced(tape, name, example) for name, example in examples.items()}
-    outputs = _decide(policy.model, **inputs)
-    tape.nodes += [helper.make_node("Identity", [outputs[name].name], [name]) for name in outputs]
-    graph = helper.make_graph(
-        tape.nodes,
-        policy.policy_id,
-        [_declared(*item) for item in inputs.items()],
-        [_declared(*item) for item in outputs.items()],
-        list(tape.constants.values()),
-    )
-    model = helper.make_model(
-        graph,
-        producer_name="sorl-data",
-        ir_version=_IR_VERSION,
-        model_version=INTERFACE_VERSION,
-        opset_imports=[helper.make_opsetid(*item) for item in _OPSETS.items()],
-    )
+    inputs = Inputs(examples, _OPTIONAL)
     metadata = {
         "policy_id": policy.policy_id,
         "steps_per_day": str(policy.steps_per_day),
         "history_columns": ",".join(StepStats._fields),
         "state_columns": ",".join(policy.model.features),
+        "shading": "true" if policy.model.shading else "false",
     }
-    helper.set_model_props(model, metadata)
-    return bytes(model.SerializeToString())
+    return serialise(inputs, _decide(policy, inputs), metadata)
 
 
-def _decide(
-    model: Model,
-    campaign_id: Traced,
-    step: Value,
-    budget: Value,
-    cpa_target: Value,
-    history: Value,
-    explore: Value,
-    uniform: Value,
-) -> dict[str, Traced]:
-    steps = model.profiles.steps
-    row = _row_of(model, campaign_id)
+def _decide(policy: Policy, given: dict[str, Value]) -> dict[str, Traced]:
+    model, steps = policy.model, policy.steps_per_day
+    row = position_in(model.campaigns, given["campaign_id"])
     profiles = Profiles._make(gather(column, row) for column in model.profiles)
-    target = where(cpa_target >= 0.0, cpa_target, profiles.cpa_target)
-    stats: Value = where(np.arange(steps)[:, None] < step, history.T, 0.0)
+    step, uniform, budget = given["step"], given["uniform"], given["budget"]
+    cpa_target = _given_or(given["cpa_target"], profiles.cpa_target)
+    roas_target = _given_or(given["roas_target"], profiles.roas_target)
+    has_spent, spent = given["spent"] >= 0.0, _given_or(given["spent"], 0.0)
+    filled: Value = _given_or(given["history_steps"], step)
+    reported = np.maximum(step - given["report_lag"], 0)
+    stats: Value = where(np.arange(steps)[:, None] < filled, given["history"].T, 0.0)
 
     # A graph cannot raise. Bad input is flagged, and bids nothing.
     is_price = np.arange(len(StepStats._fields))[:, None, None] == MEAN_PRICE
     checked = where(is_price, np.fmax(stats, 0.0), stats)
     faults = where(_within(checked, MAX_INPUT), 0.0, 1.0).sum(axis=0).sum(axis=0)
     valid = (faults < 1.0) & _within(step, steps) & _within(uniform, 1.0)
-    valid = valid & _within(budget, MAX_INPUT) & _within(target, MAX_INPUT)
-    step, stats = where(valid, step, 0), where(valid, stats, 0.0)
-    budget, target, uniform = (where(valid, given, 0.0) for given in (budget, target, uniform))
+    valid = valid & (filled <= step) & (reported <= step)
+    valid = valid & (where(has_spent, reported, filled) >= reported)
+    amounts = budget, cpa_target, roas_target, spent, uniform
+    for amount in amounts:
+        valid = valid & _within(amount, MAX_INPUT)
+    step, reported, filled = (where(valid, count, 0) for count in (step, reported, filled))
+    budget, cpa_target, roas_target, spent, uniform = (where(valid, one, 0.0) for one in amounts)
+    stats = where(valid, stats, 0.0)
 
-    state = read_state(GRAPH, _sums(stats, step, profiles), step, budget, target, profiles)
+    covered = np.minimum(filled, reported)
+    memory = _sums(stats, covered, profiles)
+    at = ENTRIES.index((0, "spend"))
+    memory[at] = where(has_spent, spent, memory[at])
+    ratios = profiles.conversion_ratio, profiles.revenue_per_conversion
+    target = max_cost_per_value(cpa_target, roas_target, *ratios, GRAPH)
+    state: Value = read_state(GRAPH, memory, reported, budget, target, profiles)
+    known_spend = where(has_spent, spent, stats[SPEND].sum(axis=0))
+    money_left = where(reported < step, np.maximum(budget - known_spend, 0.0), state.money_left)
+
+    draws = valid & given["explore"] & model.exploration.covers(step)
     plans = [model.plan(state, profiles, exploring, GRAPH) for exploring in (True, False)]
-    draws = valid & explore & model.exploration.covers(step)
-    planned: Value = where(draws, *plans)
-    drawn, density = model.draw(state, planned, uniform, GRAPH)
-    state_of_graph: Value = state
+    plan: Value = where(draws, *plans)
+    drawn, density = model.draw(state, plan, uniform, GRAPH)
+    choice = Choice(
+        GRAPH.exp(plan), GRAPH.exp(where(draws, drawn, plan)), where(draws, density, 0.0)
+    )
+    caps = Caps._make(_given_or(given[name], np.inf) for name in Caps._fields)
+    caps = caps.tightened(policy.caps, GRAPH)
+    last = where(filled > 0, GRAPH.pick(stats[MULTIPLIER], np.maximum(filled - 1, 0)), 0.0)
+    choice = within(choice, model.exploration.zone, *caps.bounds(last, GRAPH), GRAPH)
     return {
-        "multiplier": where(valid, GRAPH.exp(where(draws, drawn, planned)), 0.0),
-        "planned_multiplier": where(valid, GRAPH.exp(planned), 0.0),
-        "density": where(draws, density, 0.0),
-        "money_left": state_of_graph.money_left,
+        "multiplier": where(valid, choice.multiplier, 0.0),
+        "planned_multiplier": where(valid, choice.planned, 0.0),
+        "density": choice.density,
+        "money_left": money_left,
         "state": gather(state.features, columns_of(model.features), axis=1),
         "valid": valid,
+        "max_spend": money_left,
+        "bid_cap": where(valid, caps.max_bid, 0.0),
     }
+
+
+def _given_or(given: Value, default: Value) -> Value:
+    return where(given >= 0, given, default)
 
 
 def _sums(stats: Traced, step: Value, profiles: Profiles) -> list[Traced]:
@@ -113,22 +120,5 @@ def _sums(stats: Traced, step: Value, profiles: Profiles) -> list[Traced]:
     return [(of_span[span] * added[name]).sum(axis=0) for span, name in ENTRIES]
 
 
-def _row_of(model: Model, campaign_id: Traced) -> Traced:
-    return campaign_id.tape.record(
-        "LabelEncoder",
-        [campaign_id],
-        np.zeros(1, np.int64),
-        domain="ai.onnx.ml",
-        keys_strings=model.campaigns,
-        values_int64s=range(len(model.campaigns)),
-        default_int64=len(model.campaigns),
-    )
-
-
 def _within(value: Value, end: float) -> Value:
     return (value >= 0) & (value < end)
-
-
-def _declared(name: str, value: Traced) -> ValueInfoProto:
-    kind = helper.np_dtype_to_tensor_dtype(value.example.dtype)
-    return helper.make_tensor_value_info(name, kind, ["batch", *value.shape[1:]])

@@ -3,13 +3,15 @@
 import json
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import date
+from itertools import product
 from typing import Any
 
 import numpy as np
 
 from sorl_data.core.exploration import campaign_seed, seeded_uniform
-from sorl_data.onnx_export.graph import INTERFACE_VERSION
+from sorl_data.onnx_export.files import INTERFACE_VERSION
 from sorl_data.serving import Policy, StepStats
 from sorl_data.serving.requests import epoch_day
 from sorl_data.serving.routing import canary_position
@@ -18,47 +20,88 @@ _DAY = date(2026, 3, 2)
 _UNKNOWN_CAMPAIGN = "a campaign without logs, né ☃"
 _ABSENT = -1.0
 """An unknown price or a default target, since JSON has no NaN."""
+_AUCTION_KINDS = ((True, 0, 2), (True, 0.95, 2), (True, 1.5, 2), (True, 0, 0.1), (False, 0, 2))
+"""Whether it is at first price, then its floor and its cap as shares of its worth."""
 
 
 def vectors_of(policy: Policy) -> bytes:
-    """A JSON document. Each case's `inputs` are one row of the ONNX file's."""
+    """A JSON document. Each case's `inputs` are one row of an ONNX file's.
+
+    `cases` use only the required inputs of policy.onnx, `optional_cases` its others too, and
+    `bid_cases` are for bids.onnx.
+    """
     campaigns = [*policy.model.campaigns[:2], _UNKNOWN_CAMPAIGN]
+    days = [_MadeUpDay(policy, campaign) for campaign in campaigns]
     document = {
         "format_version": INTERFACE_VERSION,
         "policy_id": policy.policy_id,
         "tolerance": {"relative": 1e-8, "absolute": 1e-9},
-        "cases": [case for campaign in campaigns for case in _cases(policy, campaign)],
+        "cases": [case for day in days for case in day.cases()],
+        "optional_cases": [case for day in days for case in day.optional_cases()],
+        "bid_cases": list(_bid_cases(policy)),
     }
     return json.dumps(document, allow_nan=False).encode() + b"\n"
 
 
-def _cases(policy: Policy, campaign_id: str) -> Iterator[dict[str, Any]]:
-    steps, seed = policy.steps_per_day, campaign_seed(policy.policy_id, campaign_id)
-    usual = policy.model.profiles.single(policy.model.row_of(campaign_id))
-    budget, reference = float(usual.usual_spend), math.exp(usual.log_reference)
-    day = _made_up_day(budget, reference, steps, np.random.default_rng(seed))
-    for step, explore, target, funds in (
-        (0, True, None, budget),
-        (1, False, None, budget),
-        (steps // 2, True, 0.0, budget),
-        (steps // 2, True, reference / 2, budget),
-        (steps // 2, False, 0.0, budget / 10),
-        (steps - 1, True, None, budget),
-    ):
-        decision = policy.decide(campaign_id, _DAY, funds, day[:step], explore, target)
-        history = [[_ABSENT if cell is None else cell for cell in stats] for stats in day[:step]]
-        yield {
+class _MadeUpDay:
+    """A campaign's day in its own units, and cases drawn from it."""
+
+    def __init__(self, policy: Policy, campaign_id: str) -> None:
+        self._policy, self._campaign_id = policy, campaign_id
+        self._steps, self._seed = policy.steps_per_day, campaign_seed(policy.policy_id, campaign_id)
+        usual = policy.model.profiles.single(policy.model.row_of(campaign_id))
+        self._budget, self._reference = float(usual.usual_spend), math.exp(usual.log_reference)
+        random = np.random.default_rng(self._seed)
+        self._history = _made_up_steps(self._budget, self._reference, self._steps, random)
+
+    def cases(self) -> list[dict[str, Any]]:
+        noon = self._steps // 2
+        return [
+            self._case(0),
+            self._case(1, explore=False),
+            self._case(noon, cpa_target=0.0),
+            self._case(noon, cpa_target=self._reference / 2),
+            self._case(noon, explore=False, cpa_target=0.0, budget_share=0.1),
+            self._case(self._steps - 1),
+        ]
+
+    def optional_cases(self) -> list[dict[str, Any]]:
+        noon = self._steps // 2
+        return [
+            self._case(noon, max_bid=self._reference / 50, max_multiplier=self._reference),
+            self._case(noon, max_change=0.05),
+            self._case(noon, roas_target=2 / self._reference),
+            self._case(noon, history_steps=0, spent=self._budget / 3),
+            self._case(noon, report_lag=1),
+        ]
+
+    def _case(
+        self,
+        step: int,
+        explore: bool = True,
+        cpa_target: float | None = None,
+        budget_share: float = 1.0,
+        **optional: Any,
+    ) -> dict[str, Any]:
+        budget, arguments = self._budget * budget_share, dict(optional)
+        history = self._history[: arguments.pop("history_steps", step)]
+        decision = self._policy.decide(
+            self._campaign_id, _DAY, budget, history, explore, cpa_target, step=step, **arguments
+        )
+        rows = [[_ABSENT if cell is None else cell for cell in stats] for stats in history]
+        return {
             "day": _DAY.isoformat(),
-            "campaign_seed": f"{seed:016x}",
-            "canary_position": canary_position(campaign_id, policy.policy_id),
+            "campaign_seed": f"{self._seed:016x}",
+            "canary_position": canary_position(self._campaign_id, self._policy.policy_id),
             "inputs": {
-                "campaign_id": campaign_id,
+                "campaign_id": self._campaign_id,
                 "step": step,
-                "budget": funds,
-                "cpa_target": _ABSENT if target is None else target,
-                "history": history + [[0] * len(StepStats._fields)] * (steps - step),
+                "budget": budget,
+                "cpa_target": _ABSENT if cpa_target is None else cpa_target,
+                "history": rows + [[0] * len(StepStats._fields)] * (self._steps - len(rows)),
                 "explore": explore,
-                "uniform": seeded_uniform(seed, epoch_day(_DAY), step),
+                "uniform": seeded_uniform(self._seed, epoch_day(_DAY), step),
+                **optional,
             },
             "outputs": {
                 "multiplier": decision.multiplier,
@@ -67,11 +110,46 @@ def _cases(policy: Policy, campaign_id: str) -> Iterator[dict[str, Any]]:
                 "money_left": decision.money_left,
                 "state": decision.state,
                 "valid": True,
+                "max_spend": decision.max_spend,
+                # JSON has no infinity.
+                **({"bid_cap": decision.max_bid} if decision.max_bid < math.inf else {}),
             },
         }
 
 
-def _made_up_day(
+def _bid_cases(policy: Policy) -> Iterator[dict[str, Any]]:
+    """Auctions in every segment of two shaded campaigns, and of one that is not shaded."""
+    if (shading := policy.model.shading) is None:
+        return
+    columns, random = shading.segments.columns, np.random.default_rng(0)
+    levels = [*shading.segments.levels, ("any other",) * len(columns)]
+    for campaign_id in (*shading.campaigns[:2], _UNKNOWN_CAMPAIGN):
+        table, first = shading.table_of(campaign_id), policy.decide(campaign_id, _DAY, 1.0)
+        typical = float(np.median(table.value_edges)) if table and len(table.value_edges) else 1.0
+        multiplier = math.exp(policy.model.profiles.log_reference[policy.model.row_of(campaign_id)])
+        for level, (first_price, floor, cap) in product(levels, _AUCTION_KINDS):
+            value = typical * random.lognormal()
+            worth, context = multiplier * value, dict(zip(columns, level, strict=True))
+            decision = replace(first, multiplier=multiplier, max_bid=cap * worth)
+            auction_type = "first_price" if first_price else "second_price"
+            yield {
+                "inputs": {
+                    "campaign_id": campaign_id,
+                    "multiplier": multiplier,
+                    "bid_cap": decision.max_bid,
+                    "value": value,
+                    "floor": floor * worth,
+                    "first_price": first_price,
+                    **context,
+                },
+                "outputs": {
+                    "bid": policy.bids(decision, value, auction_type, floor * worth, context),
+                    "valid": True,
+                },
+            }
+
+
+def _made_up_steps(
     budget: float, multiplier: float, steps: int, random: np.random.Generator
 ) -> list[StepStats]:
     day = []

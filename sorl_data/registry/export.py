@@ -7,6 +7,7 @@ from typing import Any
 from sorl_data.registry.catalog import Catalog
 from sorl_data.registry.export_folders import check_export_folder
 from sorl_data.serving.artifact import read_artifact, write_artifact
+from sorl_data.serving.caps import Caps
 from sorl_data.serving.errors import ArtifactError
 from sorl_data.serving.model import KIND, Model
 from sorl_data.serving.policy import Policy, load
@@ -37,28 +38,28 @@ def publish_to(
     target = (workspace.root / Path(folder).expanduser()).resolve()
     check_export_folder(workspace, target, KIND)
     registry = Catalog(workspace)
+    caps = Caps(**workspace.settings.serving.caps).to_manifest()
     with workspace.lock("export"):
         routing, canary_folder = {}, None
         if canary_id is not None:
             canary_folder = target / f"{CANARY_PREFIX}{canary_id}"
-            _copy(registry.folder(canary_id), canary_folder, {})
+            _copy(registry.folder(canary_id), canary_folder, caps)
             canary = {"policy_id": canary_id, "share": canary_share, "path": canary_folder.name}
             routing = {"canary": canary}
-        _copy(registry.folder(champion_id), target, routing)
+        _copy(registry.folder(champion_id), target, routing | caps)
         for earlier in target.glob(f"{CANARY_PREFIX}*"):
             if earlier != canary_folder and _is_canary_folder(earlier):
                 shutil.rmtree(earlier)
 
 
-def _copy(source: Path, target: Path, routing: dict[str, Any]) -> None:
+def _copy(source: Path, target: Path, additions: dict[str, Any]) -> None:
     # Imported here, so that reading the registry does not load onnx.
-    from sorl_data.onnx_export import to_onnx, vectors_of
+    from sorl_data.onnx_export import files_for_ports
 
     artifact = read_artifact(source)
-    policy = Policy(Model.from_artifact(artifact), artifact.manifest)
-    for_ports = {"policy.onnx": to_onnx(policy), "test_vectors.json": vectors_of(policy)}
     manifest = {key: value for key, value in artifact.manifest.items() if key != "sha256"}
-    write_artifact(target, manifest | routing, artifact.files | for_ports, fixed_names=for_ports)
+    for_ports = files_for_ports(Policy(Model.from_artifact(artifact), manifest | additions))
+    write_artifact(target, manifest | additions, artifact.files | for_ports, fixed_names=for_ports)
 
 
 def _is_canary_folder(folder: Path) -> bool:

@@ -22,6 +22,7 @@ from sorl_data.server.messages import (
     DecisionRequest,
     Health,
     Refusal,
+    ShadingAnswer,
 )
 from sorl_data.server.metrics import Timed
 from sorl_data.server.service import Service
@@ -90,6 +91,13 @@ def create_app(
         if len(batch.requests) > settings.max_batch:
             raise HTTPException(413, f"A batch may hold {settings.max_batch} requests.")
         return BatchAnswer(decisions=service.decide(batch.requests, record))
+
+    @app.get("/shading", dependencies=secured, responses={404: {"model": Refusal}})
+    def shading(policy_id: str, campaign_id: str) -> ShadingAnswer:
+        """The table to shade first-price bids by, where an answer says `shaded`."""
+        if (table := service.shading(policy_id, campaign_id)) is None:
+            raise HTTPException(404, "No live policy of that id shades that campaign's bids.")
+        return table
 
     @app.get("/health")
     async def health() -> Health:

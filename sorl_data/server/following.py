@@ -6,6 +6,7 @@ from typing import Protocol
 
 from sorl_data.serving import Policy, Rollout, load_rollout
 from sorl_data.serving.artifact import revision_of
+from sorl_data.serving.caps import Caps
 from sorl_data.serving.routing import read_champion
 
 logger = logging.getLogger(__name__)
@@ -38,11 +39,11 @@ class FolderSource:
 class Follower:
     """`rollout` is always good to bid with. `problem` says why it is not the latest, if so."""
 
-    def __init__(self, source: Source) -> None:
-        self._source = source
+    def __init__(self, source: Source, caps: Caps) -> None:
+        self._source, self._caps = source, caps
         self._revision: object = None
         self.problem: str | None = None
-        self.rollout = Rollout(source.champion())
+        self.rollout = Rollout(self._capped(source.champion()))
         self.refresh()
 
     def refresh(self) -> None:
@@ -50,7 +51,9 @@ class Follower:
             revision = self._source.revision()
             if revision == self._revision and self.problem is None:
                 return
-            self.rollout = self._source.rollout()
+            live = self._source.rollout()
+            champion, canary, shadow = map(self._capped, (live.champion, live.canary, live.shadow))
+            self.rollout = Rollout(champion, canary, live.canary_share, shadow)
             self._revision, self.problem = revision, None
             logger.info(f"Serving {self._summary()}.")
         except Exception as error:  # Whatever is wrong with the new policy, bidding goes on.
@@ -59,10 +62,13 @@ class Follower:
                 logger.warning(f"{error} Still serving {self._summary()}.")
             self.problem = str(error)
 
+    def _capped(self, policy: Policy | None) -> Policy | None:
+        return policy.within(self._caps) if policy else None
+
     def _best_champion(self) -> Policy | None:
         """A damaged canary must not hold back a rollback, nor may a withdrawn one bid on."""
         try:
-            return self._source.champion()
+            return self._capped(self._source.champion())
         except Exception:
             return self.rollout.champion
 

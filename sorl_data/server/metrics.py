@@ -59,7 +59,7 @@ class Metrics(Collector):
             shares.add_metric([rollout.shadow.policy_id, "shadow"], 0)
         yield shares
         # This collector is registered first, so the same scrape shows a new policy's count.
-        for policy_id in (champion_id, *(policy.policy_id for policy in rollout.policies)):
+        for policy_id in (INCUMBENT, *(policy.policy_id for policy in rollout.policies)):
             self.decisions.labels(policy_id)
         stale = self._follower.problem is not None
         yield GaugeMetricFamily("sorl_policy_stale", "1 while a live policy cannot load.", stale)

@@ -2,17 +2,20 @@
 
 import logging
 import threading
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
+
 from sorl_data.errors import RetryableError
+from sorl_data.server.answering import answer, decide_all
 from sorl_data.server.following import Follower, Source
 from sorl_data.server.journal import Journal
-from sorl_data.server.messages import Answer, DecisionRequest, Health
-from sorl_data.server.metrics import Metrics
-from sorl_data.serving import Decision, Policy, Rollout
+from sorl_data.server.messages import Answer, DecisionRequest, Health, ShadingAnswer
+from sorl_data.server.metrics import INCUMBENT, Metrics
+from sorl_data.serving import Decision, Rollout
+from sorl_data.serving.caps import Caps
 from sorl_data.settings.serving import ServingSettings
 
 logger = logging.getLogger(__name__)
@@ -20,7 +23,7 @@ logger = logging.getLogger(__name__)
 
 class Service:
     def __init__(self, source: Source, records: Path, settings: ServingSettings) -> None:
-        self._follower = Follower(source)
+        self._follower = Follower(source, Caps(**settings.caps))
         self._journal = Journal(records)
         self._poll_seconds = settings.poll_seconds
         self._recording_problem: str | None = None
@@ -28,23 +31,23 @@ class Service:
 
     def decide(self, requests: Sequence[DecisionRequest], record: bool) -> list[Answer]:
         rollout = self._follower.rollout  # Read once, so that a batch never straddles a change.
-        bidders = [rollout.policy_for(request.campaign_id) for request in requests]
-        groups: dict[tuple[Policy, bool], list[int]] = defaultdict(list)
-        for position, (bidder, request) in enumerate(zip(bidders, requests, strict=True)):
-            if bidder:
-                groups[bidder, request.explore].append(position)
-            elif rollout.shadow:
-                groups[rollout.shadow, False].append(position)
-        decided: dict[int, Decision] = {}
-        for (policy, explore), positions in groups.items():
-            group = _decide(policy, [requests[position] for position in positions], explore)
-            decided.update(zip(positions, group, strict=True))
-        if record and decided:
-            self._record([decided[position] for position in sorted(decided)], rollout)
-        return [
-            Answer.model_validate(decided[position]) if bidder else _not_mine(request)
-            for position, (bidder, request) in enumerate(zip(bidders, requests, strict=True))
-        ]
+        decisions = decide_all(rollout, requests)
+        if record:
+            self._record([decision for decision in decisions if decision], rollout)
+        return [answer(rollout, *pair) for pair in zip(requests, decisions, strict=True)]
+
+    def shading(self, policy_id: str, campaign_id: str) -> ShadingAnswer | None:
+        """The table of a live policy for a campaign, if it has one."""
+        for policy in self._follower.rollout.policies:
+            shading = policy.model.shading
+            if (
+                policy.policy_id == policy_id
+                and shading
+                and (table := shading.table_of(campaign_id))
+            ):
+                arrays = {name: np.asarray(part).tolist() for name, part in table._asdict().items()}
+                return ShadingAnswer(**shading.segments._asdict(), **arrays)
+        return None
 
     def health(self) -> Health:
         rollout, stale = self._follower.rollout, self._follower.problem
@@ -78,6 +81,8 @@ class Service:
             self._sync()
 
     def _record(self, decisions: list[Decision], rollout: Rollout) -> None:
+        if not decisions:
+            return
         try:
             self._journal.append(decisions)
         except OSError as error:
@@ -85,9 +90,9 @@ class Service:
         self._recording_problem = None
         live = {policy.policy_id: policy for policy in rollout.policies}
         for decision in decisions:
-            policy = live[decision.policy_id]
-            self.metrics.decisions.labels(policy.policy_id).inc()
-            if not policy.knows(decision.campaign_id):
+            policy = live.get(decision.policy_id)
+            self.metrics.decisions.labels(policy.policy_id if policy else INCUMBENT).inc()
+            if policy and not policy.knows(decision.campaign_id):
                 self.metrics.cold_starts.inc()
 
     def _sync(self) -> None:
@@ -102,25 +107,3 @@ class Service:
             logger.error(problem)
         self._recording_problem = problem
         return problem
-
-
-def _not_mine(request: DecisionRequest) -> Answer:
-    step = len(request.history)
-    return Answer(mine=False, campaign_id=request.campaign_id, day=request.day, step=step)
-
-
-def _decide(policy: Policy, requests: list[DecisionRequest], explore: bool) -> list[Decision]:
-    if len(requests) == 1:
-        (one,) = requests
-        steps = one.steps()
-        return [policy.decide(one.campaign_id, one.day, one.budget, steps, explore, one.cpa_target)]
-    return list(
-        policy.decide_many(
-            [request.campaign_id for request in requests],
-            [request.day for request in requests],
-            [request.budget for request in requests],
-            [request.steps() for request in requests],
-            explore,
-            [request.cpa_target for request in requests],
-        )
-    )

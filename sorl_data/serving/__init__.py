@@ -3,7 +3,9 @@
 from sorl_data.core.history import StepStats
 from sorl_data.serving.decisions import Decision, Decisions
 from sorl_data.serving.errors import ArtifactError, RequestError
+from sorl_data.serving.flight import Flight
 from sorl_data.serving.impact import ImpactBid, ImpactBids, ImpactModel, load_impact
+from sorl_data.serving.incumbent import Incumbent
 from sorl_data.serving.policy import Policy, load
 from sorl_data.serving.routing import Rollout, in_canary, load_rollout
 
@@ -11,9 +13,11 @@ __all__ = [
     "ArtifactError",
     "Decision",
     "Decisions",
+    "Flight",
     "ImpactBid",
     "ImpactBids",
     "ImpactModel",
+    "Incumbent",
     "Policy",
     "RequestError",
     "Rollout",

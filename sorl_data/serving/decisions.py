@@ -23,13 +23,18 @@ def _json_template(features: tuple[str, ...]) -> str:
 
 @dataclass(frozen=True)
 class Decision:
+    """How one campaign is to bid in one step."""
+
     policy_id: str
+    """Tag the step's impressions with this."""
     campaign_id: str
     day: date
     step: int
     budget: float
+    """The whole day's. For a flight, it is what the plan gives today."""
     money_left: float
     multiplier: float
+    """What a unit of value is worth in money. `Policy.bids` turns it into bids."""
     planned_multiplier: float
     """The multiplier before exploration."""
     density: float | None
@@ -37,11 +42,15 @@ class Decision:
     state: tuple[float, ...]
     max_bid: float = math.inf
     """No bid of the step may exceed this."""
+    max_spend: float = math.inf
+    """Stop bidding for the rest of the step once it has spent this."""
+    token: str | None = field(default=None, repr=False, compare=False)
+    """Pass it to the campaign's next decision, with `last_step`, in place of a history."""
     features: tuple[str, ...] = field(default=FORMAT_1_FEATURES, repr=False)
     """The names of the numbers in `state`."""
 
     def to_record(self) -> dict[str, Any]:
-        """A JSON-ready row for the decisions table."""
+        """Returns the row for the `decisions` table, ready for JSON."""
         day = date.isoformat(self.day)  # Without the time, should `day` be a datetime.
         record = {name: getattr(self, name) for name in _RECORDED}
         return record | {"day": day, "state": _json_template(self.features) % self.state}
@@ -63,6 +72,8 @@ class Decisions:
     """NaN where nothing was drawn."""
     state: Floats
     max_bid: Floats | None = None
+    max_spend: Floats | None = None
+    token: Sequence[str] | None = None
     features: tuple[str, ...] = FORMAT_1_FEATURES
 
     def __len__(self) -> int:
@@ -82,6 +93,8 @@ class Decisions:
             density=None if math.isnan(density) else density,
             state=tuple(self.state[index].tolist()),
             max_bid=math.inf if self.max_bid is None else self.max_bid.item(index),
+            max_spend=math.inf if self.max_spend is None else self.max_spend.item(index),
+            token=None if self.token is None else self.token[index],
             features=self.features,
         )
 

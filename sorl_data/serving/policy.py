@@ -1,33 +1,40 @@
-"""A policy as a bidder uses it: a campaign's day so far in, a multiplier out."""
+"""A policy as a bidder uses it: a campaign's day so far in, a multiplier and bids out."""
 
 import math
 from collections.abc import Mapping, Sequence
 from datetime import date
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from sorl_data.core.arithmetic import NUMBERS
-from sorl_data.core.arrays import Floats, Ints
+from sorl_data.core.arithmetic import ARRAYS, NUMBERS
+from sorl_data.core.arrays import TINY, Floats
 from sorl_data.core.exploration import campaign_seed, seeded_uniform
-from sorl_data.core.memory import remember
+from sorl_data.core.history import StepStats
 from sorl_data.core.profiles import Profiles
-from sorl_data.core.state import observe, read_state
+from sorl_data.core.state import State, read_state
+from sorl_data.core.targets import max_cost_per_value
 from sorl_data.serving import requests
 from sorl_data.serving.artifact import Artifact, read_artifact
 from sorl_data.serving.auctions import read_auctions
+from sorl_data.serving.batches import Batch
+from sorl_data.serving.caps import Caps, Choice, within
 from sorl_data.serving.decisions import Decision, Decisions
 from sorl_data.serving.errors import ArtifactError, RequestError
+from sorl_data.serving.flight import Flight, budget_today
+from sorl_data.serving.incumbent import Incumbent
 from sorl_data.serving.model import Model
+from sorl_data.serving.progress import read_progress
+from sorl_data.serving.tokens import Carried, write_token
 from sorl_data.storage.locations import local_path
 
 INCUMBENT_KIND = "incumbent"
 
-# A batch is worked in parts whose intermediate arrays stay in the processor's cache.
-_ROWS_AT_ONCE = 512
+Entry = TypeVar("Entry")
+OneOrEach = Entry | Sequence[Entry | None] | NDArray[Any] | None
 
 
 class Policy:
@@ -38,67 +45,188 @@ class Policy:
         self.manifest = manifest
         self.policy_id: str = manifest["policy_id"]
         self.steps_per_day = model.profiles.steps
+        self.caps = Caps.of_manifest(manifest)
         self._single_profiles: dict[int, Profiles] = {}
 
+    def within(self, caps: Caps) -> "Policy":
+        """Returns this policy under further caps."""
+        tighter = self.caps.tightened(caps, NUMBERS)
+        return Policy(self.model, self.manifest | tighter.to_manifest())
+
     def knows(self, campaign_id: str) -> bool:
-        """Whether the campaign was in the logs. Any other gets the cold start."""
+        """Says whether the campaign was in the logs. Any other gets the cold start."""
         return self.model.row_of(campaign_id) < len(self.model.campaigns)
 
     def limits(self, campaign_id: str) -> tuple[float, float]:
-        """The least and the greatest multiplier that this campaign can get."""
+        """Returns the least and the greatest multiplier that a campaign can get without caps."""
         return self.model.limits(campaign_id)
+
+    def shades(self, campaign_id: str) -> bool:
+        """Says whether `bids` shades this campaign's first-price bids."""
+        return self.model.shading is not None and campaign_id in self.model.shading.rows
 
     def decide(
         self,
         campaign_id: str,
         day: date,
-        budget: float,
+        budget: float | Flight,
         history: requests.History = (),
         explore: bool = True,
         cpa_target: float | None = None,
         *,
+        roas_target: float | None = None,
+        step: int | None = None,
+        spent: float | None = None,
+        last_step: StepStats | None = None,
+        token: str | None = None,
+        report_lag: int = 0,
         max_bid: float | None = None,
+        max_multiplier: float | None = None,
+        max_change: float | None = None,
+        incumbent: Incumbent | None = None,
     ) -> Decision:
-        """The multiplier for step `len(history)`.
+        """Decides how a campaign bids in one step.
 
-        `cpa_target` defaults to the campaign's latest in the logs; 0 means none.
+        Describe the day so far with `history`, or with `step` and `spent`. To those two, add
+        `last_step` and `token` whenever you have them.
+
+        Args:
+            campaign_id: The campaign.
+            day: The day, in the workspace's time zone.
+            budget: The whole day's budget as it stands now, or a `Flight`.
+            history: Every earlier step of the day, from midnight.
+            explore: Whether to draw around the planned multiplier, inside the safety zone.
+            cpa_target, roas_target: Default: the campaign's latest in the logs. 0 means none.
+            step: The step to decide, from 0. Default: `len(history)`.
+            spent: What the day has spent so far.
+            last_step: The latest reported step.
+            token: The `token` of the campaign's last decision.
+            report_lag: How many of the latest steps `spent` and `last_step` do not cover yet.
+            max_bid: A cap on each bid. Default: the campaign's latest in the logs.
+            max_multiplier: A cap on the multiplier.
+            max_change: A cap on its change from the last step's, as a share. Of each cap here and
+                the one that the policy was exported with, the tighter holds.
+            incumbent: Your own bidder's multiplier. The decision is then a draw around that,
+                guided by this policy's critic, and bears your bidder's `policy_id`.
+
+        Returns:
+            The decision. The same arguments always give the same one.
+
+        Raises:
+            RequestError: A number is negative or not finite, the day is over, the arguments
+                contradict each other, or the token is damaged or another campaign's.
         """
         requests.check_campaign(campaign_id)
         epoch_day = requests.epoch_day(day)
+        progress = read_progress(
+            self.policy_id, campaign_id, day, history, step, spent, last_step, token, report_lag
+        )
+        requests.check_length(progress.step, self.steps_per_day, campaign_id)
+        profile = self._profile(campaign_id)
+        memory = progress.memory(profile)
+        if isinstance(budget, Flight):
+            budget = budget_today(budget, campaign_id, day, memory, progress.reported, profile)
         budget = requests.amount("budget", budget, campaign_id)
-        stats = requests.history_array(history)
-        model, step = self.model, len(stats)
-        requests.check_length(step, self.steps_per_day, campaign_id)
-        requests.check_histories(stats[None], (campaign_id,), (0,))
-        row = model.row_of(campaign_id)
-        if (profiles := self._single_profiles.get(row)) is None:
-            profiles = self._single_profiles[row] = model.profiles.single(row)
-        given_target = profiles.cpa_target if cpa_target is None else cpa_target
-        target = requests.amount("cpa_target", given_target, campaign_id)
+        target = max_cost_per_value(
+            requests.amount("cpa_target", cpa_target, campaign_id, profile.cpa_target),
+            requests.amount("roas_target", roas_target, campaign_id, profile.roas_target),
+            profile.conversion_ratio,
+            profile.revenue_per_conversion,
+            NUMBERS,
+        )
+        caps = requests.caps(campaign_id, max_bid, max_multiplier, max_change)
+        if not incumbent:  # The settings cap what policies decide, not your own bidder.
+            caps = caps.tightened(self.caps, NUMBERS)
 
-        sums = remember(stats, profiles).T.tolist()
-        state = read_state(NUMBERS, sums, step, budget, target, profiles)
-        draws = explore and model.exploration.covers(step)
-        planned = chosen = model.plan(state, profiles, draws, NUMBERS)
-        density = None
-        if draws:
-            uniform = seeded_uniform(campaign_seed(self.policy_id, campaign_id), epoch_day, step)
-            chosen, density = model.draw(state, planned, uniform, NUMBERS)
+        state = read_state(NUMBERS, memory.tolist(), progress.reported, budget, target, profile)
+        bidder_id = incumbent.policy_id if incumbent else self.policy_id
+        uniform = None
+        if explore and self.model.exploration.covers(progress.step):
+            seed = campaign_seed(bidder_id, campaign_id)
+            uniform = seeded_uniform(seed, epoch_day, progress.step)
+        last = progress.last_multiplier
+        choice = self._choose(state, profile, uniform, incumbent, *caps.bounds(last, NUMBERS))
+        money_left = float(state.money_left)
+        if progress.reported < progress.step:
+            money_left = max(budget - progress.known_spend, 0.0)
+        carried = Carried(progress.step, choice.multiplier, last, progress.reported, memory)
         return Decision(
-            policy_id=self.policy_id,
+            policy_id=bidder_id,
             campaign_id=campaign_id,
             day=day,
-            step=step,
+            step=progress.step,
             budget=budget,
-            money_left=float(state.money_left),
-            multiplier=math.exp(chosen),
-            planned_multiplier=math.exp(planned),
-            density=None if density is None else float(density),
-            state=tuple(model.shown(state.features).tolist()),
-            features=model.features,
-            max_bid=math.inf
-            if max_bid is None
-            else requests.amount("max_bid", max_bid, campaign_id),
+            money_left=money_left,
+            multiplier=float(choice.multiplier),
+            planned_multiplier=float(choice.planned),
+            density=float(choice.density) or None,
+            state=tuple(self.model.shown(state.features).tolist()),
+            features=self.model.features,
+            max_bid=caps.max_bid,
+            max_spend=money_left,
+            token=write_token(self.policy_id, campaign_id, day, carried),
+        )
+
+    def decide_many(
+        self,
+        campaign_ids: Sequence[str],
+        day: date | Sequence[date],
+        budgets: Sequence[float | Flight] | Floats,
+        histories: requests.Histories | None = None,
+        explore: bool = True,
+        cpa_targets: OneOrEach[float] = None,
+        *,
+        roas_target: OneOrEach[float] = None,
+        step: OneOrEach[int] = None,
+        spent: OneOrEach[float] = None,
+        last_step: OneOrEach[StepStats] = None,
+        token: OneOrEach[str] = None,
+        report_lag: OneOrEach[int] = None,
+        max_bid: OneOrEach[float] = None,
+        max_multiplier: OneOrEach[float] = None,
+        max_change: OneOrEach[float] = None,
+    ) -> Decisions:
+        """Does `decide` for each campaign, with the same results to rounding.
+
+        `day` and each argument from `cpa_targets` on is one for all campaigns, or a list with one
+        for each, in which None takes the default. `histories` is a list of histories of any
+        lengths or, much faster, one array of (campaigns, steps so far, the fields of StepStats)
+        with NaN for an unknown price.
+
+        Returns:
+            The decisions as columns, in the order of `campaign_ids`.
+
+        Raises:
+            RequestError: As `decide` does, for any one campaign, or if the lengths differ.
+        """
+        batch = Batch(self.model, campaign_ids, day)
+        ids, rows, logged = batch.ids, batch.rows, self.model.profiles
+        histories = (
+            np.empty((len(ids), 0, len(StepStats._fields))) if histories is None else histories
+        )
+        if len(histories) != len(ids):
+            raise RequestError("There must be one history for each campaign.")
+        reports = {
+            "step": step,
+            "spent": spent,
+            "last_step": last_step,
+            "token": token,
+            "report_lag": report_lag,
+        }
+        if all(given is None for given in reports.values()):
+            groups = batch.groups_of_histories(histories)
+        else:
+            columns = [requests.for_each(*item, len(ids)) for item in reports.items()]
+            each = zip(ids, batch.days, histories, *columns, strict=True)
+            groups = batch.groups_of_progress([read_progress(self.policy_id, *one) for one in each])
+        targets = (
+            requests.optional_amounts("cpa_target", cpa_targets, ids, logged.cpa_target[rows]),
+            requests.optional_amounts("roas_target", roas_target, ids, logged.roas_target[rows]),
+        )
+        caps = requests.many_caps(ids, max_bid, max_multiplier, max_change)
+        seeds = self._seeds(batch) if explore else None
+        return batch.decide(
+            self.policy_id, groups, budgets, targets, caps.tightened(self.caps, ARRAYS), seeds
         )
 
     def bids(
@@ -133,79 +261,46 @@ class Policy:
         bids = np.minimum(auctions.bids(decision, self.model.shading), decision.max_bid)
         return bids if auctions.shape else float(bids)
 
-    def decide_many(
-        self,
-        campaign_ids: Sequence[str],
-        day: date | Sequence[date],
-        budgets: Sequence[float] | Floats,
-        histories: requests.Histories,
-        explore: bool = True,
-        cpa_targets: Sequence[float | None] | Floats | None = None,
-        *,
-        max_bid: float | Sequence[float | None] | Floats | None = None,
-    ) -> Decisions:
-        """`decide` for each campaign, with the same results to rounding.
+    def _profile(self, campaign_id: str) -> Profiles:
+        row = self.model.row_of(campaign_id)
+        if (profile := self._single_profiles.get(row)) is None:
+            profile = self._single_profiles[row] = self.model.profiles.single(row)
+        return profile
 
-        `histories` is a list of histories of any lengths or, much faster, one array of
-        (campaigns, steps so far, the fields of StepStats) with NaN for an unknown price.
-        """
-        if isinstance(campaign_ids, str):
-            raise RequestError("campaign_ids must be a list, with an id for each decision.")
-        ids, count = list(campaign_ids), len(campaign_ids)
-        for one_of_each_type in dict(zip(map(type, ids), ids, strict=True)).values():
-            requests.check_campaign(one_of_each_type)
-        days, epoch_days = requests.days(day, count)
-        if len(histories) != count:
-            raise RequestError("There must be one history for each campaign.")
-        rows = self.model.rows_of(ids)
-        targets = self.model.profiles.cpa_target[rows]
-        if cpa_targets is not None:
-            targets = requests.amounts("cpa_target", cpa_targets, ids, targets)
-        out = Decisions(
-            policy_id=self.policy_id,
-            campaign_id=ids,
-            day=days,
-            step=np.empty(count, np.int64),
-            budget=requests.amounts("budget", budgets, ids),
-            money_left=np.empty(count),
-            multiplier=np.empty(count),
-            planned_multiplier=np.empty(count),
-            density=np.full(count, np.nan),
-            state=np.empty((count, len(self.model.features))),
-            features=self.model.features,
-            max_bid=requests.optional_amounts("max_bid", max_bid, ids, math.inf),
-        )
-        for positions, stats in requests.by_step(histories):
-            step = stats.shape[1]
-            for start in range(0, len(positions), _ROWS_AT_ONCE):
-                part = slice(start, start + _ROWS_AT_ONCE)
-                at = positions[part]
-                requests.check_length(step, self.steps_per_day, ids[at[0]])
-                requests.check_histories(stats[part], ids, at)
-                profiles = self.model.profiles.take(rows[at])
-                memory = remember(stats[part], profiles)
-                state = observe(memory, step, out.budget[at], targets[at], profiles)
-                draws = explore and self.model.exploration.covers(step)
-                planned = chosen = self.model.plan(state, profiles, draws)
-                if draws:
-                    uniform = seeded_uniform(self._seeds(ids, rows, at), epoch_days[at], step)
-                    chosen, out.density[at] = self.model.draw(state, planned, uniform)
-                out.step[at] = step
-                out.money_left[at] = state.money_left
-                out.state[at] = self.model.shown(state.features)
-                out.multiplier[at] = np.exp(chosen)
-                out.planned_multiplier[at] = np.exp(planned)
-        return out
+    def _choose(
+        self,
+        state: State,
+        profile: Profiles,
+        uniform: Any,
+        incumbent: Incumbent | None,
+        low: float,
+        high: float,
+    ) -> Choice:
+        """The plan and, unless `uniform` is None, the draw, between `low` and `high`."""
+        if incumbent:
+            planned = incumbent.multiplier
+            plan: Any = math.log(max(planned, TINY))
+            low, high = incumbent.narrow(low, high)
+        else:
+            plan = self.model.plan(state, profile, uniform is not None, NUMBERS)
+            planned = math.exp(plan)
+        choice = Choice(planned, planned, 0.0)
+        if uniform is not None:
+            drawn, density = self.model.draw(state, plan, uniform, NUMBERS)
+            choice = Choice(planned, math.exp(drawn), density)
+        if low == 0 and high == math.inf:
+            return choice
+        return within(choice, self.model.exploration.zone, low, high, NUMBERS)
 
     @cached_property
     def _known_seeds(self) -> NDArray[np.uint64]:
         seeds = [campaign_seed(self.policy_id, campaign) for campaign in self.model.campaigns]
         return np.array([*seeds, 0], np.uint64)
 
-    def _seeds(self, ids: list[str], rows: Ints, at: Ints) -> NDArray[np.uint64]:
-        seeds = self._known_seeds[rows[at]]
-        for unknown in np.flatnonzero(rows[at] == len(self.model.campaigns)):
-            seeds[unknown] = campaign_seed(self.policy_id, ids[at[unknown]])
+    def _seeds(self, batch: Batch) -> NDArray[np.uint64]:
+        seeds = self._known_seeds[batch.rows]
+        for unknown in np.flatnonzero(batch.rows == len(self.model.campaigns)):
+            seeds[unknown] = campaign_seed(self.policy_id, batch.ids[unknown])
         return seeds
 
 

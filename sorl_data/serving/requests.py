@@ -1,5 +1,7 @@
 """Checks the arguments of decisions, and turns them into numbers."""
 
+import math
+import operator
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import date
 from itertools import chain
@@ -10,6 +12,7 @@ from numpy.typing import NDArray
 
 from sorl_data.core.arrays import Floats, Ints
 from sorl_data.core.history import MEAN_PRICE, StepStats
+from sorl_data.serving.caps import Caps
 from sorl_data.serving.errors import RequestError
 
 MAX_INPUT = 1e50
@@ -17,6 +20,7 @@ MAX_INPUT = 1e50
 History = Sequence[StepStats] | Floats
 Histories = Sequence[History] | Floats
 
+_MAX_STEP = 2**16  # What the seed of a draw has room for.
 _FIELDS = len(StepStats._fields)
 _EPOCH = date(1970, 1, 1).toordinal()
 _MAX_AS_BITS = np.float64(MAX_INPUT).view(np.uint64)
@@ -27,6 +31,15 @@ _NOT_A_HISTORY = "history must be a list of StepStats that hold numbers."
 def check_campaign(campaign_id: object) -> None:
     if not isinstance(campaign_id, str):
         raise RequestError(f"campaign_id must be text, not {campaign_id!r}.")
+
+
+def campaign_ids(given: Sequence[str]) -> list[str]:
+    if isinstance(given, str):
+        raise RequestError("campaign_ids must be a list, with an id for each decision.")
+    ids = list(given)
+    for one_of_each_type in dict(zip(map(type, ids), ids, strict=True)).values():
+        check_campaign(one_of_each_type)
+    return ids
 
 
 def epoch_day(day: object) -> int:
@@ -46,27 +59,76 @@ def days(given: Any, count: int) -> tuple[list[date], NDArray[np.uint64]]:
     return each, np.array([epoch_day(day) for day in each], np.int64).astype(np.uint64)
 
 
-def amount(name: str, given: Any, campaign_id: str) -> float:
+def is_between(given: Any, low: float, end: float) -> bool:
+    """Whether `given` is a number from `low` to under `end`."""
     try:
-        if 0 <= given < MAX_INPUT:
-            return float(given)
+        return bool(low <= given < end)
     except _NOT_NUMBERS:
-        pass
-    raise _out_of_range(campaign_id, name, given)
+        return False
 
 
-def amounts(
-    name: str, given: Any, campaign_ids: Sequence[str], defaults: Floats | None = None
-) -> Floats:
-    """One number for each campaign. None, but not NaN, stands for its default."""
+def amount(name: str, given: Any, campaign_id: str, default: float | None = None) -> float:
+    """A finite number that is not negative. None stands for `default`, if there is one."""
+    if given is None and default is not None:
+        return default
+    if not is_between(given, 0, MAX_INPUT):
+        raise _out_of_range(campaign_id, name, given)
+    return float(given)
+
+
+def cap(name: str, given: Any, campaign_id: str, default: float = math.inf) -> float:
+    """An `amount`, or infinity for no cap."""
+    is_infinite = isinstance(given, float) and given == math.inf
+    return math.inf if is_infinite else amount(name, given, campaign_id, default)
+
+
+def caps(
+    campaign_id: str, max_bid: Any, max_multiplier: Any, max_change: Any, bid_cap: float = math.inf
+) -> Caps:
+    """A request's caps. `bid_cap` is the default of `max_bid`."""
+    return Caps(
+        cap("max_bid", max_bid, campaign_id, bid_cap),
+        cap("max_multiplier", max_multiplier, campaign_id),
+        cap("max_change", max_change, campaign_id),
+    )
+
+
+def many_caps(
+    campaign_ids: Sequence[str], max_bid: Any, max_multiplier: Any, max_change: Any
+) -> Caps:
+    """`caps` for a batch, with an entry for each campaign."""
+    none = np.full(len(campaign_ids), math.inf)
+    given = zip(Caps._fields, (max_bid, max_multiplier, max_change), strict=True)
+    return Caps._make(optional_amounts(*item, campaign_ids, none, cap) for item in given)
+
+
+def whole_number(name: str, given: Any, campaign_id: str) -> int:
+    if not (hasattr(given, "__index__") and is_between(given, 0, _MAX_STEP)):
+        raise RequestError(
+            f"Campaign {campaign_id!r}: {name} must be a whole number of steps from 0, "
+            f"not {given!r}."
+        )
+    return operator.index(given)
+
+
+def for_each(name: str, given: Any, count: int) -> Sequence[Any]:
+    """An entry for each of `count` campaigns, from one for all or one for each."""
+    if isinstance(given, str | StepStats) or not isinstance(given, Iterable):
+        return [given] * count
+    each = list(given)
+    if len(each) != count:
+        raise RequestError(f"There must be one {name}, or one for each campaign.")
+    return each
+
+
+def amounts(name: str, given: Any, campaign_ids: Sequence[str]) -> Floats:
+    """One `amount` for each campaign."""
     try:
         numbers = np.array(given, dtype=np.float64)
     except _NOT_NUMBERS:
         raise RequestError(f"Each {name} must be a number.") from None
     if numbers.shape != (len(campaign_ids),):
         raise RequestError(f"There must be one {name} for each campaign.")
-    if defaults is not None and np.isnan(numbers).any():
-        numbers = np.where([number is None for number in given], defaults, numbers)
     valid = (numbers >= 0) & (numbers < MAX_INPUT)
     if not valid.all():
         first = int(valid.argmin())
@@ -74,16 +136,26 @@ def amounts(
     return numbers
 
 
-def optional_amounts(name: str, given: Any, campaign_ids: Sequence[str], absent: float) -> Floats:
-    """One number for each campaign, from one for all or one for each. None becomes `absent`."""
-    count = len(campaign_ids)
+def optional_amounts(
+    name: str, given: Any, campaign_ids: Sequence[str], defaults: Floats, check: Any = amount
+) -> Floats:
+    """One number for each campaign, from one for all or one for each. None takes its default."""
     if given is None:
-        return np.full(count, absent)
-    each = given if isinstance(given, Iterable) else [given] * count
-    numbers = amounts(name, each, campaign_ids, np.zeros(count))
-    if not isinstance(each, np.ndarray) or each.dtype == object:
-        numbers[[number is None for number in each]] = absent
-    return numbers
+        return defaults
+    if isinstance(given, np.ndarray) and given.dtype.kind == "f" and np.isfinite(given).all():
+        return amounts(name, given, campaign_ids)
+    rows = zip(for_each(name, given, len(defaults)), campaign_ids, defaults.tolist(), strict=True)
+    return np.array([check(name, *row) for row in rows], np.float64)
+
+
+def step_array(stats: Any, campaign_id: str) -> Floats:
+    """One step, with NaN for an unknown price."""
+    try:
+        array = history_array([stats])
+    except RequestError:
+        raise RequestError("last_step must be a StepStats that holds numbers.") from None
+    check_histories(array[None], (campaign_id,), (0,), "last_step")
+    return np.asarray(array[0])
 
 
 def history_array(history: History) -> Floats:
@@ -116,12 +188,14 @@ def by_step(histories: Histories) -> Iterator[tuple[Ints, Floats]]:
 def check_length(steps_done: int, steps_per_day: int, campaign_id: str) -> None:
     if steps_done >= steps_per_day:
         raise RequestError(
-            f"Campaign {campaign_id!r}: the history has {steps_done} steps, "
+            f"Campaign {campaign_id!r}: {steps_done} steps are done, "
             f"so a day of {steps_per_day} is over."
         )
 
 
-def check_histories(histories: Floats, campaign_ids: Sequence[str], positions: Any) -> None:
+def check_histories(
+    histories: Floats, campaign_ids: Sequence[str], positions: Any, called: str = ""
+) -> None:
     # Read as integers, negative numbers and NaN are larger still, so one pass clears most input.
     if not histories.size or histories.view(np.uint64).max() < _MAX_AS_BITS:
         return
@@ -129,7 +203,7 @@ def check_histories(histories: Floats, campaign_ids: Sequence[str], positions: A
     valid[..., MEAN_PRICE] |= np.isnan(histories[..., MEAN_PRICE])
     if not valid.all():
         row, step, column = np.argwhere(~valid)[0]
-        name = f"history[{step}].{StepStats._fields[column]}"
+        name = f"{called or f'history[{step}]'}.{StepStats._fields[column]}"
         raise _out_of_range(campaign_ids[positions[row]], name, histories.item(row, step, column))
 
 

@@ -5,7 +5,7 @@ from sorl_data.storage.locations import local_path
 
 
 class ServingSettings(Section):
-    """Where policies are published, and how `sorl serve` answers."""
+    """Where policies are published, what caps them, and how `sorl serve` answers."""
 
     folder: str | None = Field(None, min_length=1)
     """Every promotion and rollback is published here. A relative path starts at the workspace."""
@@ -15,6 +15,19 @@ class ServingSettings(Section):
     """The most decisions in one request."""
     max_body_mb: float = Field(32.0, gt=0)
     """The largest request, in megabytes."""
+    max_bid: float | None = Field(None, gt=0)
+    """No bid exceeds this. Exports carry the three caps, and a request can only tighten them."""
+    max_multiplier: float | None = Field(None, gt=0)
+    """No multiplier exceeds this."""
+    max_change: float | None = Field(None, gt=0)
+    """The most that a multiplier moves from one step to the next, as a share: 0.2 is 20%."""
+
+    @property
+    def caps(self) -> dict[str, float]:
+        """The caps that are set, by name."""
+        return self.model_dump(
+            include={"max_bid", "max_multiplier", "max_change"}, exclude_none=True
+        )
 
     @field_validator("folder")
     @classmethod

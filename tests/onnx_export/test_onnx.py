@@ -1,6 +1,7 @@
 import hashlib
 import json
 import os
+from dataclasses import replace
 from datetime import date, timedelta
 
 import numpy as np
@@ -8,13 +9,15 @@ import onnx
 import pytest
 
 from sorl_data.core.exploration import campaign_seed, seeded_uniform
+from sorl_data.core.shading import Segments
 from sorl_data.onnx_export import to_onnx
 from sorl_data.onnx_export.tracing import Tape, Traced
 from sorl_data.registry import export
 from sorl_data.serving import load
+from sorl_data.serving.caps import Caps
 from sorl_data.serving.requests import epoch_day, history_array
 from tests.conftest import FIRST_DAY, small_market
-from tests.serving.models import STEPS, random_policy, random_request, register
+from tests.serving.models import STEPS, random_policy, random_request, random_shading, register
 
 
 def runner(model):
@@ -33,18 +36,21 @@ def runner(model):
     return run
 
 
-def as_inputs(policy, campaign_id, day, budget, history, cpa_target, explore=True):
+def as_inputs(policy, campaign_id, day, budget, history, cpa_target, explore=True, **optional):
     padded = np.full((policy.steps_per_day, 7), np.nan)
     padded[: len(history)] = history_array(history)
-    seed = campaign_seed(policy.policy_id, campaign_id)
-    return {
+    seed, step = campaign_seed(policy.policy_id, campaign_id), optional.pop("step", len(history))
+    if optional:
+        optional = {name: -1.0 if given is None else given for name, given in optional.items()}
+        optional["history_steps"] = len(history)
+    return optional | {
         "campaign_id": campaign_id,
-        "step": len(history),
+        "step": step,
         "budget": float(budget),
         "cpa_target": np.nan if cpa_target is None else cpa_target,
         "history": padded,
         "explore": explore,
-        "uniform": seeded_uniform(seed, epoch_day(day), len(history)),
+        "uniform": seeded_uniform(seed, epoch_day(day), step),
     }
 
 
@@ -52,9 +58,10 @@ def assert_agrees(model, policy, requests):
     outputs = runner(model)([as_inputs(policy, **request) for request in requests])
     decisions = [policy.decide(**request) for request in requests]
     assert outputs.pop("valid").all()
+    outputs["max_bid"] = outputs.pop("bid_cap")
     for name, values in outputs.items():
         expected = [getattr(decision, name) or 0 for decision in decisions]
-        absolute = 1e-9 if name in ("state", "money_left") else 0
+        absolute = 1e-9 if name in ("state", "money_left", "max_spend") else 0
         np.testing.assert_allclose(values, expected, rtol=1e-8, atol=absolute, err_msg=name)
 
 
@@ -65,6 +72,48 @@ def test_onnxruntime_agrees_with_serving(changes):
     model = to_onnx(policy)
     onnx.checker.check_model(model, full_check=True)
     assert_agrees(model, policy, requests)
+
+
+def test_the_optional_inputs_and_the_exported_caps_agree_with_serving():
+    random = np.random.default_rng(0)
+    policy = random_policy().within(Caps(max_bid=0.5, max_change=0.6))
+    requests = [random_request(policy, random) for _ in range(200)]
+    for request in requests:
+        usual, step = policy.decide(**request).planned_multiplier, len(request["history"])
+        chances = {
+            "max_bid": random.lognormal(),
+            "max_multiplier": usual * random.lognormal(0, 0.3),
+            "max_change": random.uniform(0, 1.5),
+            "roas_target": 2 / usual,
+            "spent": request["budget"] * random.random(),
+        }
+        request |= {name: chances[name] if random.random() < 0.5 else None for name in chances}
+        request |= {"step": step, "report_lag": int(random.choice([0, 0, 3]))}
+        if request["spent"] is not None:
+            request["history"] = request["history"][: random.choice([0, step // 2, step])]
+    assert_agrees(to_onnx(policy), policy, requests)
+
+
+@pytest.mark.parametrize("segments", [True, False])
+def test_a_shading_policy_exports_its_bids_with_vectors(workspace, tmp_path, segments):
+    shading = random_shading(devices=("phone", "tv"), exchanges=("a", "né") if segments else ())
+    if not segments:
+        shading = replace(shading, segments=Segments())
+    export(workspace, tmp_path, register(workspace, 0, shading=shading))
+    onnx.checker.check_model(tmp_path / "bids.onnx", full_check=True)
+    cases = json.loads((tmp_path / "test_vectors.json").read_bytes())["bid_cases"]
+    rows, run = [case["inputs"] for case in cases], runner(str(tmp_path / "bids.onnx"))
+    expected = np.array([case["outputs"]["bid"] for case in cases])
+    np.testing.assert_allclose(run(rows)["bid"], expected, rtol=1e-8)
+    worth = np.array([min(row["multiplier"] * row["value"], row["bid_cap"]) for row in rows])
+    assert (expected <= worth).all()
+    assert (expected < 0.9 * worth).any()
+    bad = run([rows[0] | {"value": np.nan}, rows[0] | {"multiplier": -1.0}])
+    assert not bad["valid"].any()
+    assert not bad["bid"].any()
+
+    export(workspace, tmp_path, register(workspace, 1))
+    assert not (tmp_path / "bids.onnx").exists()
 
 
 def test_it_agrees_through_a_day_of_a_trained_policy(trained_workspace, tmp_path):
@@ -122,7 +171,7 @@ def test_a_port_written_from_the_manual_passes_the_vectors(workspace, tmp_path):
         return int(hashlib.sha256(text.encode()).hexdigest()[:16], 16)
 
     assert len(vectors["cases"]) == 18
-    for case in vectors["cases"]:
+    for case in vectors["cases"] + vectors["optional_cases"]:
         inputs = case["inputs"]
         seed = first_word(f"{policy_id}|{inputs['campaign_id']}")
         days = (date.fromisoformat(case["day"]) - date(1970, 1, 1)).days

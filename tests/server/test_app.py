@@ -208,7 +208,7 @@ def test_metrics_and_the_schema(ids, start):
     assert samples["sorl_request_seconds_count", "/decide_many"] == 1
     assert samples["sorl_policy_share", ids[1], "champion"] == 1
     paths = client.get("/openapi.json").json()["paths"]
-    assert set(paths) == {"/decide", "/decide_many", "/health", "/metrics"}
+    assert set(paths) == {"/decide", "/decide_many", "/shading", "/health", "/metrics"}
 
 
 def test_a_token_guards_decisions_and_metrics(start):

@@ -1,0 +1,71 @@
+"""`Policy.bids` as a graph, for a policy that shades. A row is one auction."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sorl_data.core.arithmetic import Value
+from sorl_data.core.arrays import TINY
+from sorl_data.core.shading import Segments, Shading
+from sorl_data.onnx_export.files import Inputs, position_in, serialise
+from sorl_data.onnx_export.tracing import GRAPH, Traced, _cast, gather, where
+from sorl_data.serving.requests import MAX_INPUT
+
+
+def bids_to_onnx(policy_id: str, shading: Shading) -> bytes:
+    text = np.array([""], dtype=object)
+    examples: dict[str, NDArray[Any]] = {
+        "campaign_id": text,
+        **dict.fromkeys(("multiplier", "bid_cap", "value", "floor"), np.ones(1)),
+        "first_price": np.ones(1, bool),
+        **dict.fromkeys(shading.segments.columns, text),
+    }
+    inputs = Inputs(examples)
+    metadata = {"policy_id": policy_id, "context_columns": ",".join(shading.segments.columns)}
+    return serialise(inputs, _bids(shading, inputs), metadata)
+
+
+def _bids(shading: Shading, given: Inputs) -> dict[str, Traced]:
+    # A graph cannot raise. Bad input is flagged, and bids nothing.
+    valid = given["bid_cap"] >= 0.0
+    for name in ("multiplier", "value"):
+        valid = valid & (given[name] >= 0.0) & (given[name] < MAX_INPUT)
+    value: Value = where(valid, given["value"], 0.0)
+    bid = worth = where(valid, given["multiplier"], 0.0) * value
+    if shading.campaigns:
+        row = position_in(shading.campaigns, given["campaign_id"])
+        shades = given["first_price"] & (row < len(shading.campaigns))
+        row = where(shades, row, 0)
+        price = _price(shading, row, _segment(shading.segments, given), worth, value)
+        floor: Value = given["floor"]
+        bid = where(shades, np.minimum(np.fmax(floor, price), worth), worth)
+    return {"bid": where(valid, np.minimum(bid, given["bid_cap"]), 0.0), "valid": valid}
+
+
+def _segment(segments: Segments, given: Inputs) -> Value:
+    """`Segments.of`. A graph compares text only by looking it up."""
+    texts = [list(dict.fromkeys(column)) for column in zip(*segments.levels, strict=True)]
+    codes = [
+        position_in(own, given[name]) for own, name in zip(texts, segments.columns, strict=False)
+    ]
+    segment: Value = len(segments.levels)
+    for number, level in enumerate(segments.levels if codes else ()):
+        distances = (
+            abs(code - own.index(text)) for code, own, text in zip(codes, texts, level, strict=True)
+        )
+        segment = where(sum(distances) < 1, number, segment)
+    return segment
+
+
+def _price(shading: Shading, row: Value, segment: Value, worth: Value, value: Value) -> Value:
+    """The lookup of `ShadingTable.bids`, for rows of any campaigns."""
+    tables = shading.tables
+    _, segments, bands, points = tables.choice.shape
+    band = sum(where(value > gather(edge, row), 1, 0) for edge in tables.value_edges.T)
+    start, step = gather(tables.log_start, row), gather(tables.log_step, row)
+    position = (GRAPH.log(GRAPH.maximum(worth, TINY)) - start) / step
+    point = _cast(GRAPH.clip(position, 0.0, points - 1.0), np.int64)
+    cell = ((row * segments + segment) * bands + band) * points + point
+    chosen = _cast(gather(tables.choice.ravel(), cell), np.int64)
+    return gather(tables.prices.ravel(), row * tables.prices.shape[1] + chosen)

@@ -1,0 +1,149 @@
+"""Decides for many campaigns at once, in groups of those that are at the same step."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sorl_data.core.arithmetic import ARRAYS
+from sorl_data.core.arrays import Floats, Ints
+from sorl_data.core.exploration import seeded_uniform
+from sorl_data.core.history import MULTIPLIER
+from sorl_data.core.memory import MEMORY_SIZE, remember
+from sorl_data.core.profiles import Profiles
+from sorl_data.core.state import read_state
+from sorl_data.core.targets import max_cost_per_value
+from sorl_data.serving import requests
+from sorl_data.serving.caps import Caps, Choice, within
+from sorl_data.serving.decisions import Decisions
+from sorl_data.serving.flight import Flight, budget_today
+from sorl_data.serving.model import Model
+from sorl_data.serving.progress import Progress
+from sorl_data.serving.tokens import Carried, Tokens
+
+# A batch is worked in parts whose intermediate arrays stay in the processor's cache.
+_ROWS_AT_ONCE = 512
+
+
+class Group(NamedTuple):
+    """Requests that are at one step, with the same number of steps reported."""
+
+    at: Ints
+    """Their positions in the batch."""
+    step: int
+    reported: int
+    profiles: Profiles
+    memory: Floats
+    last_multiplier: Floats
+    known_spend: Floats | float = 0.0
+    """Where reports are late: the spend so far, in steps not fully reported too."""
+
+
+class Batch:
+    """The campaigns and days of one call of `Policy.decide_many`."""
+
+    def __init__(self, model: Model, campaign_ids: Sequence[str], day: Any) -> None:
+        self.model, self.ids = model, requests.campaign_ids(campaign_ids)
+        self.days, self._epoch_days = requests.days(day, len(self.ids))
+        self.rows = model.rows_of(self.ids)
+
+    def groups_of_histories(self, histories: requests.Histories) -> Iterator[Group]:
+        for positions, stats in requests.by_step(histories):
+            step = stats.shape[1]
+            for start in range(0, len(positions), _ROWS_AT_ONCE):
+                at, part = (array[start : start + _ROWS_AT_ONCE] for array in (positions, stats))
+                requests.check_length(step, self.model.profiles.steps, self.ids[at[0]])
+                requests.check_histories(part, self.ids, at)
+                profiles = self._profiles(at)
+                last = part[:, -1, MULTIPLIER] if step else np.zeros(len(at))
+                yield Group(at, step, step, profiles, remember(part, profiles), last)
+
+    def groups_of_progress(self, progress: Sequence[Progress]) -> Iterator[Group]:
+        alike = defaultdict(list)
+        for position, one in enumerate(progress):
+            requests.check_length(one.step, self.model.profiles.steps, self.ids[position])
+            alike[one.step, one.reported].append(position)
+        for (step, reported), positions in alike.items():
+            at, own = np.array(positions), [progress[position] for position in positions]
+            profiles = self._profiles(at)
+            memory = np.array([one.memory(profiles.single(row)) for row, one in enumerate(own)])
+            last, known = np.array([(one.last_multiplier, one.known_spend) for one in own]).T
+            yield Group(at, step, reported, profiles, memory, last, known)
+
+    def decide(
+        self,
+        policy_id: str,
+        groups: Iterator[Group],
+        budgets: Any,
+        targets: tuple[Floats, Floats],
+        caps: Caps,
+        seeds: NDArray[np.uint64] | None,
+    ) -> Decisions:
+        """`targets` are of CPA and of ROAS. Without `seeds`, nothing explores."""
+        model, count = self.model, len(self.ids)
+        budget, flights = self._split(budgets)
+        step, reported = np.empty((2, count), np.int64)
+        planned, multiplier, density, money_left, max_spend, last = np.empty((6, count))
+        memory, shown = np.empty((count, MEMORY_SIZE)), np.empty((count, len(model.features)))
+        for group in groups:
+            at, profiles = group.at, group.profiles
+            if flights:
+                self._plan_flights(group, flights, budget)
+            ratios = profiles.conversion_ratio, profiles.revenue_per_conversion
+            target = max_cost_per_value(targets[0][at], targets[1][at], *ratios)
+            state = read_state(ARRAYS, group.memory.T, group.reported, budget[at], target, profiles)
+            draws = seeds is not None and model.exploration.covers(group.step)
+            plan = model.plan(state, profiles, draws)
+            choice = Choice(np.exp(plan), np.exp(plan), np.zeros(len(at)))
+            if seeds is not None and draws:
+                uniform = seeded_uniform(seeds[at], self._epoch_days[at], group.step)
+                drawn, drawn_density = model.draw(state, plan, uniform)
+                choice = Choice(choice.planned, np.exp(drawn), drawn_density)
+            own = Caps._make(cap[at] for cap in caps)
+            if min(own.max_multiplier.min(), own.max_change.min()) < math.inf:
+                bounds = own.bounds(group.last_multiplier, ARRAYS)
+                choice = within(choice, model.exploration.zone, *bounds, ARRAYS)
+            planned[at], multiplier[at], density[at] = choice
+            left = state.money_left
+            if group.reported < group.step:
+                left = np.maximum(budget[at] - group.known_spend, 0.0)
+            money_left[at], max_spend[at] = left, left
+            step[at], reported[at], last[at] = group.step, group.reported, group.last_multiplier
+            memory[at], shown[at] = group.memory, model.shown(state.features)
+        carried: Any = step, multiplier, last, reported, memory
+        return Decisions(
+            policy_id=policy_id,
+            campaign_id=self.ids,
+            day=self.days,
+            step=step,
+            budget=budget,
+            money_left=money_left,
+            multiplier=multiplier,
+            planned_multiplier=planned,
+            density=np.where(density > 0, density, np.nan),
+            state=shown,
+            features=model.features,
+            max_bid=caps.max_bid,
+            max_spend=max_spend,
+            token=Tokens(policy_id, self.ids, self.days, Carried(*carried)),
+        )
+
+    def _profiles(self, at: Ints) -> Profiles:
+        return self.model.profiles.take(self.rows[at])
+
+    def _split(self, budgets: Any) -> tuple[Floats, dict[int, Flight]]:
+        """The daily budgets, and by position the flights, whose budgets are still to be planned."""
+        if not isinstance(budgets, Sequence) or Flight not in set(map(type, budgets)):
+            return requests.amounts("budget", budgets, self.ids), {}
+        flights = {at: given for at, given in enumerate(budgets) if isinstance(given, Flight)}
+        daily = [0.0 if at in flights else given for at, given in enumerate(budgets)]
+        return requests.amounts("budget", daily, self.ids), flights
+
+    def _plan_flights(self, group: Group, flights: dict[int, Flight], budget: Floats) -> None:
+        for row, at in enumerate(group.at.tolist()):
+            if at in flights:
+                today = group.memory[row], group.reported, group.profiles.single(row)
+                budget[at] = budget_today(flights[at], self.ids[at], self.days[at], *today)

@@ -1,0 +1,52 @@
+"""A flight's terms as a bidder gives them, and the budget that they leave for today."""
+
+from dataclasses import dataclass
+from datetime import date
+from typing import Any
+
+import numpy as np
+
+from sorl_data.core.arrays import Floats
+from sorl_data.core.flights import day_so_far, plan_budget
+from sorl_data.core.profiles import Profiles
+from sorl_data.serving import requests
+from sorl_data.serving.errors import RequestError
+
+
+@dataclass(frozen=True)
+class Flight:
+    """One budget from a first day to a last. Pass it to `decide` in place of a day's budget."""
+
+    start_day: date
+    end_day: date
+    """The last day on which it may spend."""
+    budget: float
+    """For the whole flight."""
+    spent_before_today: float
+    daily_cap: float | None = None
+
+
+def budget_today(
+    flight: Flight, campaign_id: str, day: date, memory: Floats, step: int, profile: Profiles
+) -> float:
+    """The budget of the whole of `day`, planned with the `memory` of its first `step` steps."""
+    so_far = day_so_far(memory, step, profile)
+    return _plan(flight, campaign_id, day, profile.weekly_spend, *so_far)
+
+
+def even_budget(flight: Flight, campaign_id: str, day: date) -> float:
+    """The budget of `day` where nothing is known of the campaign: the same for each day left."""
+    return _plan(flight, campaign_id, day, np.ones(7))
+
+
+def _plan(flight: Flight, campaign_id: str, day: date, weekly_spend: Floats, *so_far: Any) -> float:
+    first, today, last = map(requests.epoch_day, (flight.start_day, day, flight.end_day))
+    if last < first:
+        raise RequestError(f"Campaign {campaign_id!r}: the flight ends before it starts.")
+    budget = requests.amount("the flight's budget", flight.budget, campaign_id)
+    spent = requests.amount("spent_before_today", flight.spent_before_today, campaign_id)
+    daily_cap = requests.cap("daily_cap", flight.daily_cap, campaign_id)
+    days_left = last - today + 1 if first <= today else 0
+    terms = budget - spent, day.weekday(), days_left, weekly_spend, daily_cap
+    money_left, weekday, days, weekly, cap = (np.array([term]) for term in terms)
+    return plan_budget(money_left, weekday, days, weekly, cap, *so_far).item()
