@@ -2,7 +2,7 @@
 
 import glob
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -14,9 +14,12 @@ from sorl_data.errors import SorlError
 from sorl_data.registry import Registry
 from sorl_data.replay.builder import build, empty_tables
 from sorl_data.resources import sql_text
+from sorl_data.storage.locations import local_path
 from sorl_data.workspace import Workspace
 
-__all__ = ["query"]
+__all__ = ["connect", "query"]
+
+Files = Mapping[str, str | Path]
 
 _NEEDS_BUILD = re.compile(r"\b(landscapes|episodes|transitions|pacing)\b", re.IGNORECASE)
 _VIEWS = ("performance", "rollup", "pacing")
@@ -27,27 +30,95 @@ _POLICIES = pa.schema(
 )
 
 
-def query(workspace: Workspace, sql: str) -> pa.Table:
-    """Runs one SELECT. Derived tables that it names are first brought up to date."""
-    with running(workspace, sql) as result:
+def query(workspace: Workspace, sql: str, files: Files | None = None) -> pa.Table:
+    """Runs one SELECT. Derived tables that it names are first brought up to date.
+
+    Args:
+        workspace: The workspace whose tables it reads.
+        sql: The query, in DuckDB's SQL.
+        files: Files that it may read too, each under a table name of its own.
+
+    Returns:
+        The whole result.
+
+    Raises:
+        SorlError: The query is wrong or is not one SELECT, or a file cannot be read.
+    """
+    with running(workspace, sql, files) as result:
         return result.to_arrow_table()
 
 
-@contextmanager
-def running(workspace: Workspace, sql: str) -> Iterator[duckdb.DuckDBPyRelation]:
-    """The query's result, for reading it a part at a time."""
+def connect(workspace: Workspace) -> duckdb.DuckDBPyConnection:
+    """Opens a DuckDB database in memory with every table and view, for a notebook.
+
+    Args:
+        workspace: The workspace. Its derived tables are first brought up to date.
+
+    Returns:
+        An ordinary connection, which the caller closes. Its views show the workspace as it is
+        now, so connect again after an ingest or a night.
+
+    Raises:
+        SorlError: The lake is damaged.
+    """
+    connection = lake.connect(workspace)
     try:
-        with lake.connect(workspace) as connection:
-            statements = connection.extract_statements(sql)
-            if len(statements) != 1 or statements[0].type != duckdb.StatementType.SELECT:
-                raise SorlError(
-                    "The tables are read-only: give exactly one SELECT statement. "
-                    "A PIVOT counts as one when it lists its values with IN."
-                )
-            _open_tables(connection, workspace, derived=bool(_NEEDS_BUILD.search(sql)))
-            yield connection.sql(sql)
+        with plain_errors():
+            _open_tables(connection, workspace, derived=True)
+    except BaseException:
+        connection.close()
+        raise
+    return connection
+
+
+@contextmanager
+def running(
+    workspace: Workspace, sql: str, files: Files | None = None, output: Path | None = None
+) -> Iterator[duckdb.DuckDBPyRelation]:
+    """The query's result, for reading it a part at a time or for writing it to `output`."""
+    with plain_errors(), lake.connect(workspace) as connection:
+        statements = connection.extract_statements(sql)
+        if len(statements) != 1 or statements[0].type != duckdb.StatementType.SELECT:
+            raise SorlError(
+                "The tables are read-only: give exactly one SELECT statement. "
+                "A PIVOT counts as one when it lists its values with IN."
+            )
+        _open_tables(connection, workspace, derived=bool(_NEEDS_BUILD.search(sql)))
+        for name, path in (files or {}).items():
+            _open_file(connection, workspace, name, local_path(path, "A file"))
+        _shut_in(connection, workspace, output)
+        yield connection.sql(sql)
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """Turns DuckDB's errors into ours."""
+    try:
+        yield
     except duckdb.Error as error:
         raise SorlError(str(error)) from None
+
+
+def _open_file(
+    connection: duckdb.DuckDBPyConnection, workspace: Workspace, name: str, path: Path
+) -> None:
+    from sorl_data.ingest.lookup_files import read_lookup_file  # Loads Polars.
+
+    if name.lower() in {table.lower() for (table,) in connection.sql("SHOW TABLES").fetchall()}:
+        raise SorlError(f"There is already a table {name}. Give the file another name: NAME={path}")
+    connection.register(name, read_lookup_file(workspace, path))
+
+
+def _shut_in(
+    connection: duckdb.DuckDBPyConnection, workspace: Workspace, output: Path | None
+) -> None:
+    """A SELECT can call functions that touch files, so it may reach only the tables' own."""
+    folders = [workspace.lake, workspace.derived]
+    allowed = [form for folder in folders for form in (str(folder), glob.escape(str(folder)))]
+    connection.execute("SET allowed_directories = $1", [allowed])
+    if output:
+        connection.execute("SET allowed_paths = $1", [[str(output)]])
+    connection.execute("SET enable_external_access = false; SET lock_configuration = true")
 
 
 def _open_tables(
@@ -68,11 +139,6 @@ def _open_tables(
     for view in _VIEWS:
         connection.execute(sql_text(f"views/{view}"))
     impact.create_views(connection, workspace)
-    # A SELECT can still call functions that touch files, so it is shut in with the tables.
-    folders = [workspace.lake, workspace.derived]
-    allowed = [form for folder in folders for form in (str(folder), glob.escape(str(folder)))]
-    connection.execute("SET allowed_directories = $1", [allowed])
-    connection.execute("SET enable_external_access = false; SET lock_configuration = true")
 
 
 def _parquet(connection: duckdb.DuckDBPyConnection, files: list[Path]) -> duckdb.DuckDBPyRelation:

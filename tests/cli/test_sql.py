@@ -1,10 +1,13 @@
 import csv
 import io
 
+import duckdb
+import polars as pl
 import pytest
 
 from sorl_data.errors import SorlError
-from sorl_data.query import query
+from sorl_data.query import connect, query
+from sorl_data.query_files import write_database, write_parquet
 from tests.logs import auction, budget, deliver
 
 TABLES = (
@@ -68,5 +71,48 @@ def test_a_wrong_query_gets_duckdbs_message(sorl):
 
 def test_sums_intervals_and_infinite_dates_print_as_duckdb_shows_them(sorl):
     sql = "SELECT sum(7) AS a, INTERVAL 90 MINUTE AS b, 'infinity'::DATE AS c, 1 AS a"
-    printed = sorl("sql", sql, "--output", "json").stdout
-    assert '{"a": 7, "b": "01:30:00", "c": "infinity", "a_": 1}' in printed
+    sql += ", 'infinity'::TIMESTAMPTZ AS d, ['-infinity'::TIMESTAMP] AS e"
+    sql += ", 'infinity'::TIMESTAMP_NS AS f, TIMESTAMP '12000-01-01' AS g"
+    assert sorl.json("sql", sql) == [
+        {"a": 7, "b": "01:30:00", "c": "infinity", "a_": 1, "d": "infinity", "e": "[-infinity]"}
+        | {"f": "infinity", "g": "12000-01-01 00:00:00"}
+    ]
+
+
+def test_a_named_file_is_joined_and_the_result_is_written_as_parquet(sorl, workspace, tmp_path):
+    deliver(workspace, "impressions", [auction(1, 1, 4, 10, "007"), auction(2, 1, 6, 10, "7")])
+    owners = tmp_path / "owners.csv"
+    owners.write_text("campaign_id;owner;margin;since\n007;Zoë;0,25;2026-01-31\n")
+    sql = "SELECT owner, cost * margin AS fee, day - since AS age"
+    sql += " FROM impressions JOIN owners USING (campaign_id)"
+    sorl("sql", sql, "--file", owners, "--to", "fees.parquet")
+    assert pl.read_parquet(tmp_path / "fees.parquet").rows() == [("Zoë", 1.0, 29)]
+
+
+def test_a_named_file_opens_no_other_and_output_stays_out_of_the_lake(workspace, tmp_path):
+    for name in ("a.csv", "b.csv"):
+        (tmp_path / name).write_text("n\n1\n")
+    files = {"a": tmp_path / "a.csv"}
+    with pytest.raises(SorlError, match="disabled"):
+        query(workspace, f"FROM '{tmp_path / 'b.csv'}'", files)
+    with pytest.raises(SorlError, match="already a table"):
+        query(workspace, "SELECT 1", {"Impressions": tmp_path / "a.csv"})
+    with pytest.raises(SorlError, match="inside the workspace's lake"):
+        write_parquet(workspace, "SELECT 1", workspace.lake / "impressions" / "a.parquet")
+
+
+def test_a_notebook_and_a_database_file_get_every_view_and_each_day_once(workspace, tmp_path):
+    target = tmp_path / "views.duckdb"
+    for cost in (4, 6):  # The second delivery leaves the first one's files on disk.
+        deliver(workspace, "impressions", [auction(1, 1, cost, 10, impression_id="a")])
+        write_database(workspace, target)
+    spend = "SELECT (SELECT sum(cost) FROM impressions), (SELECT sum(spend) FROM episodes)"
+    with connect(workspace) as notebook, duckdb.connect(target, read_only=True) as tool:
+        assert notebook.sql(spend).fetchall() == tool.sql(spend).fetchall() == [(6, 6)]
+        for (table,) in notebook.sql("SHOW TABLES").fetchall():
+            rows = f"SELECT count(*), sum(hash(each_row::VARCHAR)) FROM {table} AS each_row"
+            tool.execute("SET TimeZone = 'UTC'")
+            assert tool.sql(rows).fetchall() == notebook.sql(rows).fetchall(), table
+    duckdb.connect(tmp_path / "theirs.duckdb").close()
+    with pytest.raises(SorlError, match="did not write it"):
+        write_database(workspace, tmp_path / "theirs.duckdb")
