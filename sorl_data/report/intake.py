@@ -1,5 +1,6 @@
 """What came into the lake, and what was turned away."""
 
+from dataclasses import asdict
 from datetime import date
 from pathlib import Path
 from typing import Any
@@ -36,11 +37,17 @@ def intake(
                 "volume": _rows(connection, "volume", {}),
                 "arrivals": _rows(connection, "arrivals", moments),
                 "quarantined": _rows(connection, "quarantined", moments),
+                "unmatched_events": asdict(lake.unmatched_events(workspace)),
                 "fault": None,
             }
     except (SorlError, duckdb.Error) as error:
         empty: dict[str, Any] = {name: [] for name in ("volume", "arrivals", "quarantined")}
-        return {"logged_days": None, **empty, "fault": f"{error} Run `sorl doctor`."}
+        return {
+            "logged_days": None,
+            "unmatched_events": None,
+            **empty,
+            "fault": f"{error} Run `sorl doctor`.",
+        }
 
 
 def intake_start(earlier: list[Night]) -> str | None:

@@ -39,6 +39,7 @@ def status(workspace: Workspace) -> dict[str, Any]:
         "last_day": data["volume"][-1] if data["volume"] else None,
         "arrivals": data["arrivals"],
         "quarantined": data["quarantined"],
+        "unmatched_events": data["unmatched_events"],
         "report": str(report) if report and report.exists() else None,
     }
 

@@ -98,7 +98,22 @@ def _data(facts: dict[str, Any]) -> dict[str, list[str]]:
         "Lake": [lake],
         "Came in": arrivals or ["nothing"],
         "Quarantined": quarantined or ["nothing"],
+        "Unmatched": _unmatched(facts["unmatched_events"]),
     }
+
+
+def _unmatched(events: dict[str, Any]) -> list[str]:
+    kinds = {"wins": "win", "losses": "loss notice", "conversions": "conversion"}
+    waiting = [_count(events[table], noun) for table, noun in kinds.items() if events[table]]
+    lines = [f"waiting for their bid: {', '.join(waiting)}"] if waiting else []
+    if events["wins"]:
+        lines.append(f"spend of {readable(events['spend'])} is missing from impressions until then")
+    if shared := events["ambiguous_wins"]:
+        lines.append(
+            f"{_count(shared, 'win')} with no campaign_id where several campaigns bid: "
+            "the highest bid is taken for the winner"
+        )
+    return lines
 
 
 def _count(number: int, noun: str) -> str:
