@@ -157,7 +157,7 @@ def built_in_formats() -> dict[str, BuiltIn]:
 def _load(
     name: str, folder: Path, defaults: Mapping[str, Any], options: Mapping[str, Any]
 ) -> list[Format]:
-    known = built_in_formats()
+    known = [*built_in_formats(), *_built_in_mappings()]
     if name in known:
         fields: dict[str, Any] = {"base": name}
     else:
@@ -171,7 +171,26 @@ def _load(
             fields = tomllib.loads(path.read_text(encoding="utf-8-sig"))
         except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
             raise SorlError(f"The mapping {path} is not valid UTF-8 TOML: {error}") from None
+    if str(fields.get("base")) in _built_in_mappings():
+        fields = _layered(_built_in_mappings()[fields.pop("base")], fields)
     return _formats_in(name, fields, defaults, options)
+
+
+@cache
+def _built_in_mappings() -> dict[str, dict[str, Any]]:
+    paths = sorted(resource("schemas/mappings").glob("*.toml"))
+    return {path.stem: tomllib.loads(path.read_text(encoding="utf-8")) for path in paths}
+
+
+def _layered(base: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
+    """A mapping on top of a built-in one. A column's rule replaces the built-in rule whole."""
+    fields = {**base, **own}
+    for table in DELIVERED_TABLES:
+        if table in base and isinstance(section := own.get(table), dict):
+            columns = section.get("columns", {})
+            if isinstance(columns, dict):
+                fields[table] = section | {"columns": base[table]["columns"] | columns}
+    return fields
 
 
 def _formats_in(
@@ -208,7 +227,9 @@ def _format(name: str | None, layers: list[Mapping[str, Any]]) -> Format:
         raise SorlError(f"{where}: {problems(error, 'unknown key')}") from None
     known = built_in_formats()
     if mapping.base is not None and mapping.base not in known:
-        raise SorlError(f"{where}: base must be one of {', '.join(known)}.")
+        raise SorlError(
+            f"{where}: base must be one of {', '.join([*known, *_built_in_mappings()])}."
+        )
     if mapping.table not in (None, *DELIVERED_TABLES):
         raise SorlError(f"{where}: table must be one of {', '.join(DELIVERED_TABLES)}.")
     tables = [mapping.table] if mapping.table else DELIVERED_TABLES

@@ -9,7 +9,7 @@ import pytest
 
 from sorl_data import lake
 from sorl_data.ingest import editing, ingest
-from tests.ingest.logs import column, deliver, log, query, row
+from tests.ingest.logs import column, deliver, log, query, row, write
 
 BIDS = "ts,campaign_id,impression_id,value,bid\n"
 WINS = "impression_id,ts,cost,campaign_id\n"
@@ -159,3 +159,30 @@ def test_one_id_at_two_times_is_reported(workspace, first, second):
         deliver(workspace, log(row(0, ts=first), row(0, ts=first, campaign_id="b"))).message == ""
     )
     assert "'i0' came before with another ts" in deliver(workspace, log(row(0, ts=second))).message
+
+
+def test_openrtb_responses_and_notices_with_a_users_own_names_on_top(workspace):
+    def bid(imp, campaign, price):
+        return {"id": "b", "impid": imp, "price": price, "cid": campaign, "ext": {"pcvr": 0.01}}
+
+    seats = [{"bid": [bid("1", "007", 2.5), bid("2", "007", 1)]}, {"bid": [bid("1", "b", 2)]}]
+    responses = [
+        {"ts": "2026-03-02T10:00:00Z", "id": "r1", "cur": "USD", "seatbid": seats},
+        {"ts": "2026-03-02T10:00:01Z", "id": "r2", "nbr": 2},
+        {"ts": "2026-03-02T10:00:02Z", "id": "r3", "seatbid": [{"bid": [bid("1", "b", 3)]}]},
+    ]
+    ours = 'base = "openrtb"\n[bids.columns]\nvalue = "seatbid.*.bid.*.ext.pcvr"'
+    text = "\n".join(map(json.dumps, responses))
+    result = deliver(workspace, text, table="bids", format=write(workspace.root / "m.toml", ours))
+    assert (result.rows_stored, result.quarantined) == (4, 0), result.message
+    macros = "ts,AUCTION_ID,AUCTION_IMP_ID,AUCTION_PRICE,AUCTION_MIN_TO_WIN,AUCTION_LOSS\n"
+    deliver(workspace, macros + "1772445601000,r1,1,2.1,2,\n", table="wins", format="openrtb")
+    losses = "1772445601000,r1,2,1.2,1.5,102\n1772445603000,r3,1,AUDIT,AUDIT,102\n"
+    deliver(workspace, macros + losses, table="losses", format="openrtb")
+    outcomes = "SELECT impression_id, campaign_id, bid, won, cost, market_price FROM impressions"
+    assert query(workspace, f"{outcomes} ORDER BY ALL") == [
+        ("r1 1", "007", 0.0025, True, pytest.approx(0.0021), 0.002),
+        ("r1 1", "b", 0.002, False, 0, None),
+        ("r1 2", "007", 0.001, False, 0, 0.0015),
+        ("r3 1", "b", 0.003, False, 0, None),
+    ]

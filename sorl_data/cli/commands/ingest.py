@@ -38,7 +38,8 @@ def ingest(
         str, typer.Option(help=f"{', '.join(DELIVERED_TABLES)}, or auto to go by the columns.")
     ] = "impressions",
     format: Annotated[
-        str | None, _option("auctionnet, ipinyou or a mapping file.", metavar="NAME-or-FILE")
+        str | None,
+        _option("auctionnet, ipinyou, openrtb or a mapping file.", metavar="NAME-or-FILE"),
     ] = None,
     dry_run: Annotated[
         bool, _option("Show how the files would be read, and store nothing.", "--dry-run")
