@@ -133,6 +133,9 @@ class _Batch:
     def _take(self, delivery: Delivery) -> IngestResult:
         settings, ingest_id = self._workspace.settings, self._history.next_id
         plan = delivery.open(settings.timezone, self._writing.staging)
+        self._writing.before(
+            plan.table
+        )  # A table that has lost rows must not pass for holding them.
         # A file's checksum comes free with the parsing. It is worth a pass of its own beforehand
         # only when the size suggests a repeat.
         may_repeat = delivery.size is None or self._history.has_size(delivery.size)
@@ -218,7 +221,7 @@ class _Batch:
         if earlier is None or delivery.force:
             return None
         if delivery.cursor is None:
-            if not earlier.was_read_as(plan) or self._history.was_overwritten(
+            if not plan.reads_as(earlier.mapping) or self._history.was_overwritten(
                 earlier, delivery.name
             ):
                 return None

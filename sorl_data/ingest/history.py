@@ -1,6 +1,5 @@
 """The `ingests` table: which deliveries the lake has taken."""
 
-import json
 from dataclasses import asdict, dataclass, fields
 from datetime import UTC, date, datetime
 from typing import Any
@@ -10,7 +9,6 @@ import polars as pl
 from sorl_data.contracts import contract
 from sorl_data.ingest.deliveries import Delivery
 from sorl_data.ingest.plans import ReadingPlan
-from sorl_data.ingest.readers.base import name_key
 from sorl_data.ingest.results import IngestResult
 from sorl_data.ingest.staging import read_stored, stored_schema
 from sorl_data.lake import Snapshot
@@ -23,16 +21,6 @@ class Earlier:
     mapping: str
     rows_read: int
     quarantined: int
-
-    def was_read_as(self, plan: ReadingPlan) -> bool:
-        """Whether it was read in the same way, but for what its release could not yet store."""
-        then, now = json.loads(self.mapping), json.loads(plan.as_json())
-        for name in now["columns"].keys() - then["columns"].keys():
-            rule = plan.rules[name]
-            is_own_name = list(map(name_key, rule.source)) == [name_key(name)]
-            if plan.contract.columns[name].since > 1 and is_own_name:
-                del now["columns"][name]
-        return all(now.get(option) == value for option, value in then.items())
 
 
 class History:

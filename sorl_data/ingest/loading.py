@@ -86,7 +86,7 @@ def ingest_rows(
 
     Raises:
         SorlError: As for `ingest`; or `rows` is none of the above, or holds no batch.
-        RetryableError: As for `ingest`.
+        RetryableError: As for `ingest`. An error in reading `rows` passes through.
     """
     if not source or cursor is None or cursor == "":
         raise SorlError("Give the rows a source and a cursor, by which a repeat is known.")
@@ -95,7 +95,10 @@ def ingest_rows(
     delivery = ArrowDelivery(
         schema, batches, source, str(cursor), table, formats, max_bad_share, force
     )
-    ((result,),) = in_batches(workspace, [delivery])
+    try:
+        ((result,),) = in_batches(workspace, [delivery])
+    except _SourceError as error:
+        raise error.args[0] from None
     return result
 
 
@@ -119,16 +122,23 @@ def last_cursor(workspace: Workspace, source: str) -> str | None:
     return cursor
 
 
+class _SourceError(Exception):
+    """Carries the caller's own OSError past the code that would blame the lake's disk for it."""
+
+
 def _record_batches(rows: Any) -> tuple[pa.Schema, Iterable[pa.RecordBatch]]:
     readers = map(_reader, rows if _is_several(rows) else [rows])
     if (first := next(readers, None)) is None:
         raise SorlError("There are no batches of rows to ingest.")
 
     def batches() -> Iterable[pa.RecordBatch]:
-        for reader in chain([first], readers):
-            if reader.schema.names != first.schema.names:
-                raise RefusedError("Its batches do not all have the same columns.")
-            yield from reader
+        try:
+            for reader in chain([first], readers):
+                if reader.schema.names != first.schema.names:
+                    raise RefusedError("Its batches do not all have the same columns.")
+                yield from reader
+        except OSError as error:
+            raise _SourceError(error) from None
 
     return first.schema, batches()
 

@@ -119,7 +119,10 @@ class ReadingPlan:
         )
 
     def reads_as(self, recorded: str) -> bool:
-        """Whether this plan stores the same values as the one that `as_json` recorded."""
+        """Whether this plan stores the same values as the one that `as_json` recorded.
+
+        Columns that the recording release could not yet store make no difference.
+        """
 
         def in_file(text: str) -> Any:
             # A plan for JSON lists every column of the contract, which grows between releases.
@@ -127,7 +130,12 @@ class ReadingPlan:
             rules = plan["columns"].items()
             return plan | {"columns": {n: r for n, r in rules if r["from"][0] in self.reader.names}}
 
-        return bool(in_file(recorded) == in_file(self.as_json()))
+        then, now = in_file(recorded), in_file(self.as_json())
+        for name in now["columns"].keys() - then["columns"].keys():
+            is_own_name = list(map(name_key, self.rules[name].source)) == [name_key(name)]
+            if self.contract.columns[name].since > 1 and is_own_name:
+                del now["columns"][name]
+        return bool(then == now)
 
     def raw(self, batch: Batch, name: str) -> pl.Series:
         first, *others = (batch.cells[source] for source in self.rules[name].source)

@@ -1,0 +1,132 @@
+"""Many small deliveries: batches, compaction, revisions, and sources that are not files."""
+
+import json
+import random
+from datetime import date
+
+import duckdb
+import polars as pl
+import pyarrow as pa
+import pytest
+
+from sorl_data import lake
+from sorl_data.errors import SorlError
+from sorl_data.ingest import batching, editing, ingest, ingest_rows, last_cursor, revising
+from sorl_data.upkeep import collect_garbage
+from sorl_data.workspace import Workspace
+from tests.ingest.logs import column, deliver, log, query, row, rows, write
+
+DAY = date(2026, 3, 2)
+
+
+def files(workspace, table="impressions"):
+    return lake.snapshot(workspace, table).files_by_day.get(DAY, [])
+
+
+def frame(*lines):
+    return pl.read_csv(log(*lines).encode(), schema_overrides={"campaign_id": pl.String})
+
+
+def test_a_batch_ends_as_its_files_would_one_by_one(tmp_path, monkeypatch):
+    draw = random.Random(0)
+    for number in range(6):
+        lines = [
+            row(
+                n := draw.randrange(6),
+                impression_id=draw.choice([f"i{n}", ""]),
+                conversions=draw.randrange(2),
+            )
+            for _ in range(20)
+        ]
+        write(tmp_path / f"logs/{number}.csv", log(*lines, *["bad"] * (number % 3)))
+    write(tmp_path / "logs/6.csv", (tmp_path / "logs/0.csv").read_text())
+    ends = []
+    for size in (100, 1):
+        monkeypatch.setattr(batching, "MAX_DELIVERIES_PER_BATCH", size)
+        workspace = Workspace.open(tmp_path / f"workspace-{size}")
+        results = ingest(workspace, tmp_path / "logs")
+        tables = (
+            "FROM impressions",
+            "FROM quarantine",
+            "SELECT * EXCLUDE ingested_at FROM ingests",
+        )
+        ends.append([results, *(query(workspace, f"{table} ORDER BY ALL") for table in tables)])
+        assert lake.snapshot(workspace, "ingests").version == (1 if size > 1 else 4)
+    assert ends[0] == ends[1]
+    assert [result.status for result in results] == ["ingested", "ingested", "refused"] * 2 + [
+        "unchanged"
+    ]
+
+
+def test_a_large_file_that_is_refused_leaves_nothing_and_harms_no_other(
+    workspace, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(batching, "MAX_ROWS_HELD", 5)
+    for number, lines in enumerate([[row(20)], [*rows(10), "bad"], [row(21)], rows(8)]):
+        write(tmp_path / f"logs/{number}.csv", log(*lines))
+    assert [result.rows_stored for result in ingest(workspace, tmp_path / "logs")] == [1, 0, 1, 8]
+    assert column(workspace, "ingest_id") == [1, 2, *[3] * 8]
+
+
+def test_small_files_are_compacted_and_an_old_version_still_reads(workspace, monkeypatch):
+    monkeypatch.setattr(editing, "FILES_PER_COMPACTION", 3)
+    for number in range(2):
+        deliver(workspace, log(row(number)))
+    old = lake.snapshot(workspace, "impressions")
+    deliver(workspace, log(row(2)))
+    assert len(files(workspace)) == 1
+    assert column(workspace, "(ingest_id, line)") == [(1, 2), (2, 2), (3, 2)]
+    with lake.connect(workspace) as connection:
+        lake.create_view(connection, lake.snapshot(workspace, "impressions", old.version))
+        assert connection.sql("SELECT count(*) FROM impressions").fetchall() == [(2,)]
+    collect_garbage(workspace, keep_days=0)
+    assert len(list(workspace.lake_table("impressions").rglob("*.parquet"))) == 1
+
+
+def test_a_few_corrections_rewrite_no_file_until_they_add_up(workspace, monkeypatch):
+    monkeypatch.setattr(revising, "MAX_ROWS_ALWAYS_REWRITTEN", 10)
+    deliver(workspace, log(*rows(50)))
+    (whole,) = files(workspace)
+    deliver(workspace, log(row(3, conversions=1), row(4, conversions=1)))
+    result = deliver(workspace, log(row(3, conversions=2), row(4, conversions=1)))
+    assert (result.duplicates, result.replaced) == (2, 1)
+    assert whole in files(workspace)
+    assert json.loads(workspace.format_file.read_text()) == {"format_version": 2}
+    revised = "SELECT impression_id, conversions, revised_by FROM impressions WHERE conversions > 0"
+    assert query(workspace, f"{revised} ORDER BY ALL") == [("i3", 2, 3), ("i4", 1, 2)]
+
+    deliver(workspace, log(*(row(number, conversions=1) for number in (7, 8, 9))))
+    assert whole not in files(workspace)
+    assert not files(workspace, "revisions")
+    assert column(workspace, "conversions") == [0, 0, 0, 2, 1, 0, 0, 1, 1, 1, *[0] * 40]
+
+
+def test_a_source_is_taken_once_for_each_cursor(workspace):
+    def take(data, cursor, **options):
+        return ingest_rows(workspace, data, source="queue", cursor=cursor, **options)
+
+    assert last_cursor(workspace, "queue") is None
+    first = frame(row(0), row(1))
+    assert take(first, 9).rows_stored == 2
+    batches = (frame(row(number, conversions=1)).to_arrow() for number in (1, 2))
+    assert take(batches, 10).replaced == 1
+    assert take(first, 9).status == "unchanged"
+    assert take(pa.table({"nonsense": [1]}), 11).status == "refused"
+    assert last_cursor(workspace, "queue") == "10"
+    assert column(workspace, "(campaign_id, conversions)") == [("007", 0), ("007", 1), ("007", 1)]
+
+    budgets = duckdb.sql("SELECT DATE '2026-03-02' AS day, '007' AS campaign_id, 12.5 AS budget")
+    assert take(budgets, 9, table="campaigns").rows_stored == 1
+    with pytest.raises(SorlError, match="not dict"):
+        take([{"ts": 1}], 12)
+
+
+def test_a_source_that_fails_midway_leaves_nothing_and_keeps_its_own_error(workspace):
+    def batches():
+        yield frame(row(0))
+        yield frame(row(1))
+        raise ConnectionResetError("the warehouse hung up")
+
+    with pytest.raises(ConnectionResetError):
+        ingest_rows(workspace, batches(), source="query", cursor="monday")
+    assert (column(workspace, "ts"), last_cursor(workspace, "query")) == ([], None)
