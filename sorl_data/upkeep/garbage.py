@@ -1,9 +1,8 @@
 """Frees what nothing points at any more."""
 
 import json
-import shutil
+import logging
 import time
-from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import datetime
@@ -12,23 +11,30 @@ from typing import Any
 
 from sorl_data import lake
 from sorl_data.errors import SorlError
-from sorl_data.lake.layout import journal_path
-from sorl_data.lake.snapshots import PARTS
 from sorl_data.nightly.plan import PLAN
 from sorl_data.records.nights import RECORD
 from sorl_data.registry import Registry
 from sorl_data.registry.impact_models import ImpactModels
 from sorl_data.serving.artifact import read_manifest
-from sorl_data.storage.files import STAGING_PREFIX
+from sorl_data.storage.files import delete
+from sorl_data.storage.leftovers import find_leftovers
 from sorl_data.storage.locks import Lock
+from sorl_data.upkeep.data_checks import logged_actions
+from sorl_data.upkeep.model_checks import lost_history
 from sorl_data.workspace import Workspace
+
+logger = logging.getLogger(__name__)
 
 _DAY_SECONDS = 86_400
 _POLICY = "unused policy"
 
+Manifests = dict[str, dict[str, Any]]
+
 
 @dataclass(frozen=True)
 class Garbage:
+    """A file or folder that `collect_garbage` deletes, with its size."""
+
     kind: str
     path: Path
     bytes: int
@@ -37,66 +43,105 @@ class Garbage:
 def collect_garbage(
     workspace: Workspace, keep_days: float = 7, dry_run: bool = False
 ) -> list[Garbage]:
-    """Deletes what has been of no use for `keep_days`, and returns it."""
+    """Deletes what is of no further use. It needs no free space to begin.
+
+    Args:
+        workspace: The workspace to clear.
+        keep_days: Whatever is more recent than this stays, but for killed runs' staging files.
+        dry_run: Delete nothing.
+
+    Returns:
+        What was deleted, or would be.
+
+    Raises:
+        RetryableError: A night or an ingest is running.
+        SorlError: Damage makes it unclear what is still needed. Nothing has been deleted.
+    """
     if not keep_days >= 0:
         raise SorlError(f"The days to keep cannot be {keep_days:g}.")
-    cutoff, registry = time.time() - keep_days * _DAY_SECONDS, Registry(workspace)
+    cutoff = time.time() - keep_days * _DAY_SECONDS
     with ExitStack() as locks:
-        for name in (Lock.NIGHTLY, "lake", Lock.IMPACT):
+        for name in (Lock.NIGHTLY, Lock.LAKE, Lock.IMPACT):
             locks.enter_context(workspace.lock(name, wait_seconds=1))
-        # Not held while files are deleted, so that a rollback need not wait for that.
-        with workspace.lock("registry"):
-            try:
-                paths = _find(workspace, cutoff)
-            except (SorlError, ValueError, KeyError) as error:
-                raise SorlError(f"Nothing was deleted. {error} Run `sorl doctor`.") from None
-            found = [Garbage(kind, path, _size(path)) for kind in paths for path in paths[kind]]
-            if dry_run:
-                return found
-            for folder in paths[_POLICY]:
-                registry.remove(folder.name, "it never served, and nothing points at it")
-        for garbage in found:
-            if garbage.path.is_dir():
-                shutil.rmtree(garbage.path)
-            else:
-                garbage.path.unlink(missing_ok=True)
+        try:
+            lineage, remakeable = _unused_lineage(workspace, cutoff), _remakeable(workspace, cutoff)
+        except (SorlError, ValueError, KeyError) as error:
+            raise SorlError(f"Nothing was deleted. {error} Run `sorl doctor`.") from None
+        if dry_run:
+            return lineage + remakeable
+        # These go first, which makes room for the history to record the policies' removal.
+        for garbage in remakeable:
+            delete(garbage.path)
+        lineage = _remove_policies(workspace, cutoff)
+        for garbage in lineage:
+            delete(garbage.path)
+    return lineage + remakeable
+
+
+def _remove_policies(workspace: Workspace, cutoff: float) -> list[Garbage]:
+    """Removes the unused policies, and returns them with the lake files that can now go."""
+    registry = Registry(workspace)
+    # Found again under the lock, since one may have been promoted by hand meanwhile. It is not
+    # held while other files are deleted, so that a rollback need not wait for that.
+    with workspace.lock(Lock.REGISTRY):
+        found = _unused_lineage(workspace, cutoff)
+        try:
+            for garbage in found:
+                if garbage.kind == _POLICY:
+                    registry.remove(garbage.path.name, "it never served, and nothing points at it")
+        except OSError as error:
+            logger.warning(f"Unused policies stay, since the history cannot be written: {error}")
+            gone = [garbage for garbage in found if not garbage.path.exists()]
+            return gone + _unused_lineage(workspace, cutoff, keep_policies=True)
     return found
 
 
-def _find(workspace: Workspace, cutoff: float) -> dict[str, list[Path]]:
-    registry = Registry(workspace)
-    if not registry.history() and any(workspace.registry.glob("policies/[!.]*")):
-        raise SorlError("The registry holds policies, but its history is missing.")
-    kept = _kept_policies(registry, cutoff)
-    models = [
-        read_manifest(ImpactModels(workspace).folder(model_id))
-        for model_id in ImpactModels(workspace).statuses()
+def _unused_lineage(
+    workspace: Workspace, cutoff: float, keep_policies: bool = False
+) -> list[Garbage]:
+    """The policies that nothing needs, and the replaced lake files that only they have read."""
+    registry, impact = Registry(workspace), ImpactModels(workspace)
+    if loss := lost_history(workspace):
+        raise SorlError(loss)
+    kept = _kept_policies(registry, 0 if keep_policies else cutoff)
+    models = [impact.manifest(model_id) for model_id in impact.statuses()]
+    unfinished = [
+        plan for night, plan in _plans(workspace).items() if not (night / RECORD).exists()
     ]
-    plans = {
-        path.parent: json.loads(path.read_bytes())
-        for path in sorted(workspace.nights.glob(f"*/{PLAN}"))
-    }
-    unfinished = [plan for night, plan in plans.items() if not (night / RECORD).exists()]
-    pointers = [*kept.values(), *models, *unfinished]
+    pinned = [reader["lake_versions"] for reader in (*kept.values(), *models, *unfinished)]
+    return [
+        *_sized(_POLICY, [registry.folder(id_) for id_ in registry.statuses() if id_ not in kept]),
+        *_sized("replaced lake file", _replaced_files(workspace, pinned, cutoff)),
+    ]
+
+
+def _remakeable(workspace: Workspace, cutoff: float) -> list[Garbage]:
+    """What can be deleted without a record, because no lineage points at it."""
+    registry, plans = Registry(workspace), _plans(workspace)
     latest = max((plan["day"] for plan in plans.values()), default=None)
     in_use = [plan for plan in plans.values() if plan["day"] == latest]
     built = {workspace.derived / name for plan in in_use for name in plan["builds"].values()}
-    trials = [night / "trials" for night in plans if (night / RECORD).exists()]
-    return {
-        _POLICY: [registry.folder(id_) for id_ in registry.statuses() if id_ not in kept],
-        "replaced lake file": list(_replaced_files(workspace, pointers, cutoff)),
-        "derived day": _older(set(workspace.derived.glob("days/[0-9]*")) - built, cutoff),
-        "training run": _older(set(trials), cutoff),
-        # A query or a build holds none of our locks, so its files get a day at least.
-        "leftover": _older(_leftovers(workspace), min(cutoff, time.time() - _DAY_SECONDS)),
-    }
+    days = _older(set(workspace.derived_days.glob("[0-9]*")) - built, cutoff)
+    trials = _older({night / "trials" for night in plans if (night / RECORD).exists()}, cutoff)
+    half_removed = _older({registry.folder(id_) for id_ in registry.standing().removed}, cutoff)
+    staged = [path for path in find_leftovers(workspace) if path.parent not in {*days, *trials}]
+    return [
+        *_sized("derived day", days),
+        *_sized("training run", trials),
+        *_sized("leftover", staged + half_removed),
+    ]
 
 
-def _kept_policies(registry: Registry, cutoff: float) -> dict[str, dict[str, Any]]:
+def _plans(workspace: Workspace) -> dict[Path, dict[str, Any]]:
+    paths = sorted(workspace.nights.glob(f"*/{PLAN}"))
+    return {path.parent: json.loads(path.read_bytes()) for path in paths}
+
+
+def _kept_policies(registry: Registry, cutoff: float) -> Manifests:
     """The manifests of those that served, of the recent ones, and of all their ancestors."""
     recent = {e["policy_id"] for e in registry.history() if _seconds(e["at"]) > cutoff}
     wanted = (registry.standing().served | recent) & registry.statuses().keys()
-    kept: dict[str, dict[str, Any]] = {}
+    kept: Manifests = {}
     while wanted:
         kept |= {policy_id: read_manifest(registry.folder(policy_id)) for policy_id in wanted}
         wanted = {manifest["parent"] for manifest in kept.values()} - kept.keys() - {None}
@@ -104,43 +149,34 @@ def _kept_policies(registry: Registry, cutoff: float) -> dict[str, dict[str, Any
 
 
 def _replaced_files(
-    workspace: Workspace, pointers: list[dict[str, Any]], cutoff: float
-) -> Iterator[Path]:
-    """Delta's vacuum is not used: it takes any file that the log omits, even a damaged log."""
-    if journal_path(workspace).exists():
-        return
-    for table in lake.TABLES:
-        folder = workspace.lake / table
-        replaced = {folder / name for name in _removed_before(folder, cutoff)}
-        replaced = {path for path in replaced if path.exists()}
-        # A policy knows the event streams by the version of impressions, which joins them.
-        named = "impressions" if table in PARTS else table
-        pinned = {(named, pointer["lake_versions"].get(named)) for pointer in pointers}
-        for name, version in {(table, None), *pinned} if replaced else ():
-            files = lake.snapshot(workspace, name, version).files_by_day.values()
-            replaced.difference_update(*files)
-        yield from sorted(replaced)
+    workspace: Workspace, pinned: list[dict[str, int | None]], cutoff: float
+) -> list[Path]:
+    """The files that later deliveries rewrote, and that no version in `pinned` holds.
 
-
-def _removed_before(table: Path, cutoff: float) -> Iterator[str]:
-    for commit in table.glob("_delta_log/*.json"):
-        for line in commit.read_bytes().splitlines():
-            removal = json.loads(line).get("remove")
-            if removal and removal["deletionTimestamp"] / 1000 <= cutoff:
-                yield removal["path"]
-
-
-def _leftovers(workspace: Workspace) -> set[Path]:
-    """What killed processes were writing, and policies whose removal was cut short."""
-    registry = Registry(workspace)
-    areas = (workspace.derived, workspace.registry, workspace.nights, workspace.reports)
-    staged = {path for area in areas for path in area.rglob(f"{STAGING_PREFIX}*")}
-    removed = {registry.folder(policy_id) for policy_id in registry.standing().removed}
-    return staged | removed | set(workspace.scratch.glob("spill-*"))
+    Delta's vacuum is not used: it takes any file that the log omits, even a damaged log.
+    """
+    if workspace.lake_journal.exists():
+        return []
+    replaced = {
+        path
+        for folder in map(workspace.lake_table, lake.TABLES)
+        for removal in logged_actions(folder, "remove")
+        if removal["deletionTimestamp"] / 1000 <= cutoff
+        and (path := folder / removal["path"]).exists()
+    }
+    # Taken across tables, because a version of `impressions` also holds its event streams' files.
+    versions = {(table, each.get(table)) for table in lake.TABLES for each in ({}, *pinned)}
+    for table, version in versions if replaced else ():
+        replaced.difference_update(*lake.snapshot(workspace, table, version).files_by_day.values())
+    return sorted(replaced)
 
 
 def _older(paths: set[Path], cutoff: float) -> list[Path]:
     return sorted(path for path in paths if path.exists() and path.stat().st_mtime <= cutoff)
+
+
+def _sized(kind: str, paths: list[Path]) -> list[Garbage]:
+    return [Garbage(kind, path, _size(path)) for path in paths]
 
 
 def _size(path: Path) -> int:

@@ -4,7 +4,14 @@ import pytest
 
 from sorl_data.registry import Registry, publish
 from sorl_data.upkeep import examine
-from tests.registry.policies import add_champions, copy_of, damage, weights_of, with_settings
+from tests.registry.policies import (
+    add_champions,
+    copy_of,
+    damage,
+    revise_a_day,
+    weights_of,
+    with_settings,
+)
 
 
 def problems(workspace):
@@ -52,6 +59,55 @@ def test_a_serving_folder_that_lags_is_a_problem_until_published(workspace, trai
     assert "sorl policies publish" in found.advice
     publish(workspace)
     assert problems(workspace) == []
+
+
+def test_a_rollback_killed_before_policy_onnx_is_replaced_is_found(
+    workspace, trained_workspace, monkeypatch
+):
+    def killed(*_):
+        raise KeyboardInterrupt
+
+    workspace = copy_of(trained_workspace, workspace, '[serving]\nfolder = "live"')
+    add_champions(workspace, trained_workspace, "harmful")
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("sorl_data.serving.artifact.rename", killed)
+        Registry(workspace).rollback("it overspends")
+    assert any("policy.onnx" in found.finding for found in problems(workspace))
+    publish(workspace)
+    assert [f for f in examine(workspace) if f.state != "ok" and f.area != "disk"] == []
+
+
+def test_a_history_that_lost_its_last_promotion_is_found(workspace, trained_workspace):
+    history = copy_of(trained_workspace, workspace).registry_history
+    history.write_text(history.read_text().rpartition('"promoted"')[0].rpartition("\n")[0])
+    (found,) = problems(workspace)
+    assert "has lost lines" in found.finding
+
+
+@pytest.mark.parametrize("knows_its_writes", [True, False], ids=["format 2", "format 1"])
+def test_a_lost_last_commit_is_found(workspace, trained_workspace, knows_its_writes):
+    revise_a_day(workspace := copy_of(trained_workspace, workspace))
+    max(workspace.lake.glob("impressions/_delta_log/*.json")).unlink()
+    if not knows_its_writes:
+        workspace.lake_writes.unlink()
+    (found,) = problems(workspace)
+    assert "has lost commits" in found.finding
+
+
+@pytest.mark.parametrize(
+    ("pattern", "area"),
+    [
+        ("lake/impressions/day=*/*.parquet", "lake"),
+        ("derived/days/*/episodes.parquet", "derived"),
+        ("registry/policies/*/weights-*", "registry"),
+        ("registry/policies/*/manifest.json", "registry"),
+    ],
+)
+def test_a_missing_file_is_found_and_named(workspace, trained_workspace, pattern, area):
+    (path := min(copy_of(trained_workspace, workspace).root.glob(pattern))).unlink()
+    (found,) = problems(workspace)
+    assert found.area == area
+    assert str(path.parent) in found.finding
 
 
 def test_the_command_fails_on_a_problem_and_says_what_to_do(workspace, trained_workspace, sorl):

@@ -1,4 +1,5 @@
-import os
+import logging
+import resource
 import subprocess
 import sys
 
@@ -75,13 +76,29 @@ def test_an_impact_model_keeps_its_journeys(workspace):
     assert [f.area for f in examine(workspace) if f.state == "problem"] == ["impact"]
 
 
-def test_leftovers_go_only_once_nothing_can_be_writing_them(used):
-    old, fresh = (used.derived / "days" / f".staging-{name}" for name in ("old", "fresh"))
-    for folder in (old, fresh):
-        folder.mkdir()
-    os.utime(old, (0, 0))
-    collect_garbage(used, 0)
-    assert (old.exists(), fresh.exists()) == (False, True)
+def test_a_killed_runs_staging_folder_is_reported_and_goes_at_once(used):
+    (staged := used.derived_days / ".staging-1").mkdir()
+    assert any(str(staged) in finding.finding for finding in examine(used))
+    assert [garbage.path for garbage in collect_garbage(used)] == [staged]
+    assert not staged.exists()
+
+
+def test_it_frees_what_it_can_where_nothing_can_be_written(used, trained_workspace):
+    _, between = revise_a_day(used, 7.0)
+    unused = add_policy(used, trained_workspace, "unused", passed=False, lake_versions=between)
+    revise_a_day(used, 8.0)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    logging.disable()  # pytest captures messages in a file.
+    resource.setrlimit(resource.RLIMIT_FSIZE, (0, limits[1]))
+    try:
+        freed = collect_garbage(used, 0)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        logging.disable(logging.NOTSET)
+    assert [garbage.kind for garbage in freed] == ["training run"]
+    assert not freed[0].path.exists()
+    assert unused in Registry(used).statuses()
+    assert [f for f in examine(used) if f.state != "ok" and f.area != "disk"] == []
 
 
 @pytest.mark.parametrize("fault", ["manifest", "history"])

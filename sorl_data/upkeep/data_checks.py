@@ -1,0 +1,96 @@
+"""The checks of `sorl doctor` on the lake and on derived data."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pyarrow.parquet as pq
+
+from sorl_data import lake
+from sorl_data.errors import SorlError
+from sorl_data.lake.layout import fingerprint, is_intact
+from sorl_data.lake.snapshots import open_delta, stored_snapshot
+from sorl_data.progress import track
+from sorl_data.replay.builder import CHECKSUMS
+from sorl_data.upkeep.remarks import RESTORE, Remark, fault_of
+from sorl_data.workspace import Workspace
+
+_LAKE_ADVICE = (
+    f"{RESTORE} Without one, add its day to skip_days under [health] in sorl.toml, or ingest the "
+    "source files into a new workspace."
+)
+
+
+def check_lake(workspace: Workspace) -> Iterator[Remark]:
+    if workspace.lake_journal.exists():
+        advice = "If none is running, the next `sorl ingest` or `sorl nightly` finishes it."
+        yield "warning", "An ingest has not finished its write.", advice
+    for table in lake.TABLES:
+        folder = workspace.lake_table(table)
+        if fault := fault_of(lake.snapshot, workspace, table):
+            advice = "If the table's _delta_log is damaged, restore it from a backup."
+            yield "problem", fault, advice if fault_of(open_delta, folder) else ""
+            continue
+        if unlisted := _unlisted_files(workspace, folder):
+            finding = (
+                f"The table {table} has lost commits from {folder / '_delta_log'}: no commit names "
+                f"{len(unlisted):,} of its data files, such as {unlisted[0]}."
+            )
+            advice = (
+                "Their rows are missing. Restore the log from a backup, or delete those files and "
+                "ingest their sources again with --force."
+            )
+            yield "problem", finding, advice
+        by_day = stored_snapshot(workspace, table).files_by_day
+        for path in track(
+            [path for paths in by_day.values() for path in paths], f"Checking {table}"
+        ):
+            if not is_intact(path):
+                fate = "fails its checksum" if path.exists() else "is missing"
+                yield "problem", f"{path} {fate}.", _LAKE_ADVICE
+
+
+def check_derived(workspace: Workspace) -> Iterator[Remark]:
+    files = {
+        *workspace.derived_days.glob("[0-9]*/*.parquet"),
+        *workspace.replayed.glob("*.parquet"),
+    }
+    for checksums in workspace.derived_days.glob(f"[0-9]*/{CHECKSUMS}"):
+        files.add(checksums)
+        if not fault_of(_verify, checksums):
+            tables = json.loads(checksums.read_bytes())
+            files.update(checksums.with_name(f"{table}.parquet") for table in tables)
+    for path in track(sorted(files), "Checking derived data"):
+        if fault_of(_verify, path):
+            fate = "is damaged" if path.exists() else "is missing"
+            yield "problem", f"{path} {fate}.", "Delete its folder, which is rebuilt."
+
+
+def logged_actions(table: Path, kind: str) -> Iterator[dict[str, Any]]:
+    """Every `add` or `remove` in the log of the Delta table in this folder."""
+    for commit in table.glob("_delta_log/*.json"):
+        for line in commit.read_bytes().splitlines():
+            if action := json.loads(line).get(kind):
+                yield action
+
+
+def _unlisted_files(workspace: Workspace, table: Path) -> list[Path]:
+    """Data files that no commit ever added, which is how a lost commit shows in any lake."""
+    # In this order, a running ingest's files are either unseen, journalled or committed.
+    stored = {*table.glob("*.parquet"), *table.glob("day=*/*.parquet")}
+    if workspace.lake_journal.exists():
+        return []
+    return sorted(stored - {table / action["path"] for action in logged_actions(table, "add")})
+
+
+def _verify(path: Path) -> None:
+    if path.name == CHECKSUMS:
+        json.loads(path.read_bytes())
+        return
+    with pq.ParquetFile(path, page_checksum_verification=True) as file:
+        file.scan_contents()
+    # A changed number still reads well, but a build records its checksums.
+    checksums = path.with_name(CHECKSUMS)
+    if checksums.exists() and fingerprint(path).encode() not in checksums.read_bytes():
+        raise SorlError(f"{path} fails its checksum.")
