@@ -54,8 +54,18 @@ def score_policies(
     A bare actor reads its profiles with the correction it was `trained_with`, as it will in
     serving. The replay uses the window's own, which may know better.
     """
+    return score_episodes(window, window.on(days), policies, trained_with)
+
+
+def score_episodes(
+    window: Window,
+    episodes: pl.DataFrame,
+    policies: Mapping[str, Actor | Stored],
+    trained_with: Response | None = None,
+) -> dict[str, pl.DataFrame]:
+    """`score_policies` on rows of the window's catalog, whose `budget` may have been changed."""
     parts: dict[str, list[pl.DataFrame]] = {name: [] for name in policies}
-    for replay in window.replays(window.on(days)):
+    for replay in window.replays(episodes):
         table = replay.episodes.table
         optima = window.optima(table)
         for name, policy in policies.items():

@@ -1,6 +1,7 @@
 """Runs a flow in this process."""
 
 import time
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 from uuid import UUID
 
@@ -13,6 +14,7 @@ from sorl_data.workspace import Workspace
 if TYPE_CHECKING:
     from prefect import Flow
 
+_NIGHTS = ("nightly", "backfill", "train")
 _RECORDS_SECONDS = 60
 _ended_tasks: list[UUID] = []
 
@@ -26,8 +28,26 @@ class PartlyFailedError(SorlError):
 
 
 def run_flow(name: str, workspace: Workspace, **parameters: Any) -> Any:
-    """Runs the flow in `pipelines/<name>.py` and returns its result."""
-    with connected(workspace) as own_server:
+    """Runs a flow in this process, with the Prefect server at $PREFECT_API_URL or one of our own.
+
+    Args:
+        name: The flow in `pipelines/`: nightly, backfill, ingest, build, train or export.
+        workspace: The workspace to run it in.
+        **parameters: The flow's other parameters.
+
+    Returns:
+        The flow's result, in JSON's types.
+
+    Raises:
+        PartlyFailedError: A night has its verdict, but another of its parts failed.
+        RetryableError: Another night is running, or the server does not answer.
+        SorlError: The flow failed.
+    """
+    from sorl_data.nightly.job import only_night
+
+    # Taken before any server starts, so that a second night is refused at once.
+    alone = only_night(workspace, parameters.get("scheduled", False))
+    with alone if name in _NIGHTS else nullcontext(), connected(workspace) as own_server:
         _ended_tasks.clear()
         send_log_to_prefect()
         try:
@@ -44,12 +64,12 @@ def load_flow(name: str) -> "Flow[..., Any]":
 
 
 def note_task_end(_task: Any, run: Any, _state: Any) -> None:
-    """The tasks' hook, by which we know what the server has yet to record."""
+    """Notes that a task has ended, so that `_flush_records` can wait for the server to store it."""
     _ended_tasks.append(run.id)
 
 
 def _flush_records(wait: bool) -> None:
-    """A task's states travel as events, which a server that stops too soon never stores."""
+    """Waits for the server to store the tasks' states, which it would lose by stopping too soon."""
     from prefect import get_client
     from prefect.events.worker import EventsWorker
     from prefect.exceptions import ObjectNotFound

@@ -1,5 +1,6 @@
 """Makes the nightly flow fire on a cron schedule."""
 
+import asyncio
 import hashlib
 import logging
 import re
@@ -10,7 +11,8 @@ from typing import TYPE_CHECKING
 
 from sorl_data.errors import RetryableError, SorlError
 from sorl_data.flows.running import load_flow
-from sorl_data.flows.server import SCHEDULE_LOCK, connected
+from sorl_data.flows.server import connected, set_prefect_defaults
+from sorl_data.storage.locks import Lock
 from sorl_data.workspace import Workspace
 from sorl_data.zones import known_zone
 
@@ -23,16 +25,27 @@ logger = logging.getLogger(__name__)
 def schedule(
     workspace: Workspace, cron: str, timezone: str | None = None, port: int = 0, now: bool = False
 ) -> None:
-    """Runs a night whenever `cron` says, in `timezone` (by default the workspace's), until stopped.
+    """Runs a night at each time that `cron` names, until the process is stopped.
 
-    Without $PREFECT_API_URL it starts a Prefect server on loopback, at `port` or any free one.
-    One night is run at once if `now`, or if a time has passed since the last run.
+    A night is also run at once if a time has passed since the last run, or that run failed.
+
+    Args:
+        workspace: The workspace to run in.
+        cron: Five fields, as Prefect reads them.
+        timezone: The zone of those times. Default: the workspace's.
+        port: The port of the server that is started on loopback if $PREFECT_API_URL is not set.
+            Default: any free one.
+        now: Run a night at once in any case.
+
+    Raises:
+        SorlError: The schedule or the zone is wrong, the port is taken, or another schedule runs.
     """
     timezone = timezone or workspace.settings.timezone
-    previous, upcoming = cron_times(cron, timezone, datetime.now(UTC))
+    set_prefect_defaults(workspace)
+    upcoming = next_time(cron, timezone, datetime.now(UTC))
     with ExitStack() as stack, suppress(KeyboardInterrupt):
         try:
-            stack.enter_context(workspace.lock(SCHEDULE_LOCK, wait_seconds=1))
+            stack.enter_context(workspace.lock(Lock.SCHEDULE, wait_seconds=1))
         except RetryableError:
             raise SorlError(f"Another `sorl schedule` is running on {workspace.root}.") from None
         stack.callback(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM))
@@ -56,11 +69,8 @@ def schedule(
         )
         if address:
             logger.info(f"Prefect's UI is at {address}")
-        missed = was_missed(workspace, previous)
-        if missed:
-            logger.info(
-                f"No run has finished since {previous:%Y-%m-%d %H:%M %Z}, so one starts now."
-            )
+        if missed := was_missed(workspace, cron, timezone, datetime.now(UTC)):
+            logger.info("The last run failed, or one has been missed since, so one starts now.")
         if now or missed:
             with get_client(sync_client=True) as client:
                 client.create_flow_run_from_deployment(deployment)  # type: ignore[arg-type]
@@ -68,42 +78,42 @@ def schedule(
     logger.info("The schedule has stopped.")
 
 
-def cron_times(cron: str, timezone: str, moment: datetime) -> tuple[datetime, datetime]:
-    """The last time that `cron` names before `moment`, and the first after it."""
-    from cronsim import CronSim, CronSimError
+def next_time(cron: str, timezone: str, after: datetime) -> datetime:
+    """The first time from `after` on at which Prefect's scheduler would start a run."""
+    from prefect.server.schemas.schedules import CronSchedule
 
     try:
-        local = moment.astimezone(known_zone(timezone))
+        zone = known_zone(timezone)
     except ValueError as error:
         raise SorlError(f"{error}.") from None
+    wrong = f'{cron!r} is not a schedule such as "0 3 * * *".'
+    if len(cron.split()) != 5:
+        raise SorlError(f"{wrong} Give five fields.")
     try:
-        if len(cron.split()) != 5:
-            raise CronSimError("Give five fields")
-        return next(CronSim(cron, local, reverse=True)), next(CronSim(cron, local))
-    except (CronSimError, StopIteration) as error:
-        cause = str(error) or "It names no time"
-        raise SorlError(f'{cron!r} is not a schedule such as "0 3 * * *". {cause}.') from None
+        times = asyncio.run(CronSchedule(cron=cron, timezone=zone.key).get_dates(1, after))
+        return times[0].astimezone(zone)
+    except (ValueError, IndexError):
+        raise SorlError(f"{wrong} A field is out of range, or no day fits them all.") from None
 
 
-def was_missed(workspace: Workspace, due: datetime) -> bool:
-    """Whether the last run is from before `due`, or failed. A new workspace has missed nothing."""
+def was_missed(workspace: Workspace, cron: str, timezone: str, moment: datetime) -> bool:
+    """Whether the last run failed, or another was due by `moment`. A new workspace missed none."""
     from sorl_data.nightly import read_nights
 
-    nights = read_nights(workspace)
-    return bool(nights) and (
-        nights[-1].verdict == "failed" or datetime.fromisoformat(nights[-1].finished_at) < due
+    return any(
+        last.verdict == "failed"
+        or next_time(cron, timezone, datetime.fromisoformat(last.finished_at)) < moment
+        for last in read_nights(workspace)[-1:]
     )
 
 
 def deployment_name(workspace: Workspace) -> str:
-    """Two workspaces of one name must not take over each other's schedule on a shared server."""
+    """The folder's name with a hash of its path, so that workspaces can share a server."""
     digest = hashlib.sha256(bytes(workspace.root)).hexdigest()[:6]
     return f"{re.sub(r'[^A-Za-z0-9_-]', '-', workspace.root.name)}-{digest}"
 
 
 def _serve(runner: "Runner") -> None:
-    import asyncio
-
     async def until_stopped() -> None:
         # The runner ends its runs and pauses the schedule on SIGTERM, and so shall it on Ctrl-C.
         signal.signal(signal.SIGINT, runner.handle_sigterm)

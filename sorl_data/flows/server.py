@@ -6,16 +6,17 @@ import socket
 import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from sorl_data.errors import RetryableError, SorlError
-from sorl_data.storage.files import write_atomically
+from sorl_data.storage.files import delete, make_folder, write_atomically
+from sorl_data.storage.locks import Lock
 from sorl_data.workspace import Workspace
 
 logger = logging.getLogger(__name__)
 
-SCHEDULE_LOCK = "schedule"
+_LOOPBACK = "127.0.0.1"
 _START_SECONDS = 300
 _STOP_SECONDS = 20
 
@@ -27,39 +28,44 @@ def connected(workspace: Workspace, lasting_port: int | None = None) -> Iterator
     With `lasting_port` (0 for any), a new server has the scheduler and the UI.
     Yields the address of a new server, and otherwise None.
     """
-    _set_defaults(workspace)
+    set_prefect_defaults(workspace)
     url = os.environ.get("PREFECT_API_URL") or (lasting_port is None and _of_schedule(workspace))
     with ExitStack() as stack:
-        address = None if url else stack.enter_context(_own_server(workspace, lasting_port))
-        # Imported only now, so that the server starts meanwhile.
-        from prefect.settings import PREFECT_API_URL, temporary_settings
+        # Two servers that start together would both try to create the database.
+        with nullcontext() if url else workspace.lock(Lock.PREFECT):
+            address = None if url else stack.enter_context(_own_server(workspace, lasting_port))
+            # Imported only now, so that the server starts meanwhile.
+            from prefect.settings import PREFECT_API_URL, temporary_settings
 
-        stack.enter_context(temporary_settings({PREFECT_API_URL: url or f"{address}/api"}))
-        _require_answer(workspace, address)
+            stack.enter_context(temporary_settings({PREFECT_API_URL: url or f"{address}/api"}))
+            _require_answer(workspace, address)
         yield address
 
 
-def _set_defaults(workspace: Workspace) -> None:
-    """Prefect reads these as it is imported. What the user has set stays."""
+def set_prefect_defaults(workspace: Workspace) -> None:
+    """Sets the variables that Prefect reads as it is imported. What the user has set stays."""
     defaults = {
         "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
         "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
         "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
         "DO_NOT_TRACK": "1",
-        "PREFECT_HOME": str(_home(workspace)),
+        "PREFECT_HOME": str(workspace.prefect_home),
         # The command reports failures itself; Prefect would add a traceback for each.
         "PREFECT_LOGGING_LEVEL": "CRITICAL",
     }
     for name, value in defaults.items():
         os.environ.setdefault(name, value)
+    # A proxy cannot reach our server on loopback. Python reads the lower-case name first.
+    bypassed = os.environ.get("no_proxy") or os.environ.get("NO_PROXY") or ""
+    if bypassed != "*" and _LOOPBACK not in bypassed.split(","):
+        os.environ["no_proxy"] = f"{bypassed},{_LOOPBACK}".lstrip(",")
 
 
 @contextmanager
 def _own_server(workspace: Workspace, lasting_port: int | None) -> Iterator[str]:
-    home = _home(workspace)
-    home.mkdir(exist_ok=True)
+    home = make_folder(workspace.prefect_home)
     with _listener(lasting_port or 0) as listener, (home / "server.log").open("wb") as log:
-        address = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        address = f"http://{_LOOPBACK}:{listener.getsockname()[1]}"
         settings = {
             "PREFECT_HOME": str(home),
             "PREFECT_LOGGING_LEVEL": "WARNING",
@@ -89,7 +95,7 @@ def _own_server(workspace: Workspace, lasting_port: int | None) -> Iterator[str]
         yield address
     finally:
         if lasting_port is not None:
-            (home / "address").unlink(missing_ok=True)
+            delete(home / "address")
         try:
             process.communicate(timeout=_STOP_SECONDS)
         except subprocess.TimeoutExpired:
@@ -99,7 +105,7 @@ def _own_server(workspace: Workspace, lasting_port: int | None) -> Iterator[str]
 
 def _listener(port: int) -> socket.socket:
     try:
-        return socket.create_server(("127.0.0.1", port))
+        return socket.create_server((_LOOPBACK, port))
     except OSError as error:
         raise SorlError(
             f"Prefect's server cannot listen on port {port}: {os.strerror(error.errno or 0)}. "
@@ -108,7 +114,7 @@ def _listener(port: int) -> socket.socket:
 
 
 def _require_answer(workspace: Workspace, own_address: str | None) -> None:
-    """Our own server's socket is open already, so a request waits until it has started."""
+    """Waits for the server. Our own has its socket open already, so one request is enough."""
     import httpx
     from prefect import get_client
 
@@ -118,7 +124,7 @@ def _require_answer(workspace: Workspace, own_address: str | None) -> None:
     if error is None:
         return
     if own_address:
-        home = _home(workspace)
+        home = workspace.prefect_home
         raise SorlError(
             f"Prefect's server did not start: see {home / 'server.log'}, and check that the disk "
             f"has room. {home} holds only Prefect's list of runs, and can be deleted."
@@ -129,13 +135,9 @@ def _require_answer(workspace: Workspace, own_address: str | None) -> None:
 
 def _of_schedule(workspace: Workspace) -> str | None:
     try:
-        with workspace.lock(SCHEDULE_LOCK, wait_seconds=0):
+        with workspace.lock(Lock.SCHEDULE, wait_seconds=0):
             return None
     except RetryableError:
         with suppress(FileNotFoundError):
-            return f"{(_home(workspace) / 'address').read_text()}/api"
+            return f"{(workspace.prefect_home / 'address').read_text()}/api"
     return None
-
-
-def _home(workspace: Workspace) -> Path:
-    return workspace.root / "prefect"

@@ -68,7 +68,7 @@ def unless_partly_failed(result: Result, nights: list[Night]) -> Result:
 
 
 def report_crash(_flow: Any, run: Any, _state: Any) -> None:
-    """A killed run can tell nobody, so whatever started it calls this hook."""
+    """Tells the webhook of a killed run. Prefect calls it in the process that started the run."""
     workspace = Workspace.open(run.parameters["workspace"])
     for night in read_nights(workspace)[-1:]:
         if night.reason == UNFINISHED:
@@ -77,5 +77,5 @@ def report_crash(_flow: Any, run: Any, _state: Any) -> None:
 
 
 def _text(text: str) -> str:
-    """A name from a log must not become a link, an image or a tag."""
+    """Escapes Markdown, so that a name from a log cannot become a link, an image or a tag."""
     return re.sub(r"[\\`*_\[\]<>|&#!~@:]", r"\\\g<0>", " ".join(text.split()))

@@ -92,7 +92,7 @@ def _unknown_tags(workspace: Workspace, by_day: dict[date, Measures]) -> dict[da
     before = Counter(tag for day in by_day if day < took_over for tag in _tags(by_day[day]))
     established = {tag for tag, days in before.items() if days >= _DAYS_TO_BE_ESTABLISHED}
     known = ours | established | _tags(by_day[min(by_day)]) | {"untagged"}
-    patterns = workspace.settings.health.known_policies
+    patterns = workspace.settings.health.known_policies + workspace.settings.incumbent.tags
     return {
         day: [
             tag

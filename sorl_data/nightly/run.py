@@ -15,7 +15,9 @@ from sorl_data.notify import notify
 from sorl_data.records.details import CheckRecord, Details, IngestRecord
 from sorl_data.records.nights import Night, begin_run, end_run, last_recorded
 from sorl_data.registry import Registry
+from sorl_data.registry.integrity import require_whole_history
 from sorl_data.rollout.decision import verdict_without_training
+from sorl_data.storage.leftovers import clear_leftovers
 
 if TYPE_CHECKING:
     from sorl_data.nightly.day_selection import CheckedDays, LoggedDays
@@ -63,6 +65,8 @@ class Run:
 
     def __enter__(self) -> Self:
         try:
+            require_whole_history(self._workspace)
+            clear_leftovers(self._workspace)
             self._champion_before = Registry(self._workspace).champion()
             begin_run(self._workspace, self._asked, self._champion_before)
         except BaseException as error:
@@ -180,7 +184,11 @@ class Run:
         reason = _describe(error) if isinstance(error, Exception) else "the run was interrupted"
         notify(self._workspace, "failed", reason, day=self._day)
         with suppress(Exception):
-            night = self._with_details(self._untrained("failed", reason))
+            champion = before = self._champion_before
+            with suppress(SorlError):  # The history may be the very thing that failed.
+                champion = Registry(self._workspace).champion()
+            day, reason = str(self._day or ""), reason.removesuffix(".")
+            night = self._with_details(Night(day, "failed", reason, champion, None, before))
             with suppress(Exception):
                 end_run(self._workspace, night)
                 if isinstance(error, Exception):

@@ -46,7 +46,17 @@ class Night:
 
 
 def read_nights(workspace: Workspace) -> list[Night]:
-    """The runs that have ended, however they did, in order. One that found nothing new has none."""
+    """Reads the record of every night that has ended, a failed or killed one included.
+
+    Args:
+        workspace: The workspace that the nights ran in.
+
+    Returns:
+        The records, oldest first. A run that found nothing new has none.
+
+    Raises:
+        SorlError: A record is damaged.
+    """
     nights = _recorded(workspace)
     if (workspace.running_night / RECORD).exists():
         with suppress(SorlError, FileNotFoundError), workspace.lock(Lock.NIGHTLY, wait_seconds=0):
@@ -55,7 +65,7 @@ def read_nights(workspace: Workspace) -> list[Night]:
 
 
 def last_recorded(workspace: Workspace) -> Night | None:
-    """None also if a record is damaged, which must not stop the nights after it."""
+    """The latest record. None also if any is damaged, which must not stop later nights."""
     with suppress(SorlError):
         return next(reversed(_recorded(workspace)), None)
     return None
@@ -72,8 +82,17 @@ def campaign_faults_before(workspace: Workspace, day: date) -> list[CampaignFaul
     return latest.details["campaign_faults"] if latest else []
 
 
+def readable_nights(workspace: Workspace) -> list[Night]:
+    """The recorded nights in order, without any whose record is damaged."""
+    nights = []
+    for path in workspace.nights.glob(f"[0-9]*/{RECORD}"):
+        with suppress(SorlError):
+            nights.append(Night.read(path.parent))
+    return sorted(nights, key=lambda night: night.finished_at)
+
+
 def begin_run(workspace: Workspace, day: date | None, champion: str | None) -> None:
-    """Leaves the record that a killed run could not write. The caller holds the lock."""
+    """Writes a record of failure in advance, which stands if this run is killed."""
     running = workspace.running_night
     with suppress(FileNotFoundError, SorlError):
         killed = Night.read(running)

@@ -1,12 +1,13 @@
 """Reads the registered policies. `store.Registry` adds the methods that change them."""
 
 import logging
+from collections.abc import Iterator
 from datetime import date
 from pathlib import Path
 from typing import Any
 
 from sorl_data.errors import SorlError
-from sorl_data.registry.history import Event, read_history
+from sorl_data.registry.history import CHANGES, Event, read_history
 from sorl_data.registry.versions import Versions
 from sorl_data.serving import Policy, load
 from sorl_data.serving.artifact import read_manifest
@@ -22,17 +23,26 @@ class Catalog(Versions):
 
     def history(self) -> list[Event]:
         """What changed, when and why, oldest first."""
-        return read_history(self._workspace.registry_history)
+        path = self._workspace.registry_history
+        return self._unless_lost(read_history(path), path, self._workspace.policies)
 
     def live(self) -> tuple[str | None, str | None, float]:
-        """The champion, the canary, and the canary's share of campaigns."""
+        """The champion (None while the incumbent bids), the canary, and the canary's share."""
         standing = self.standing()
         if standing.canary is None:
             return standing.champion, None, 0.0
         return standing.champion, standing.canary.policy_id, standing.canary.share
 
+    def shadow(self) -> str | None:
+        """The policy whose decisions are recorded, and not acted on, while the incumbent bids."""
+        return self.standing().shadow
+
     def resolve(self, reference: str = "champion") -> str:
-        """The id meant by `champion`, `canary`, `latest`, an id, or the start of only one id."""
+        """Finds the id meant by `champion`, `canary`, `shadow`, `latest`, or the start of one id.
+
+        Raises:
+            SorlError: The reference fits no policy, or several.
+        """
         statuses = self.statuses()
         if not statuses:
             raise SorlError("There is no policy yet. Ingest some logs and run `sorl nightly`.")
@@ -45,16 +55,27 @@ class Catalog(Versions):
             for policy_id, status in statuses.items()
             if reference == status or (reference and policy_id.startswith(reference))
         ]
+        if not matches and reference == "champion":
+            raise SorlError(self._why_no_champion())
         if len(matches) != 1:
             found = f"could be any of {', '.join(matches)}" if matches else "names no policy"
             raise SorlError(f"{reference!r} {found}. See `sorl policies list`.")
         return matches[0]
 
     def manifest(self, reference: str) -> dict[str, Any]:
+        """A policy's manifest. Raises `SorlError` if it is unknown or damaged."""
         return read_manifest(self.folder(self.resolve(reference)))
 
     def policy(self, reference: str) -> Policy:
+        """A policy, ready to decide. Raises `SorlError` if it is unknown or damaged."""
         return load(self.folder(self.resolve(reference)))
+
+    def lineage(self, policy_id: str | None) -> Iterator[dict[str, Any]]:
+        """Yields the manifests of a policy and of its ancestors, newest first."""
+        while policy_id:
+            manifest = read_manifest(self.folder(policy_id))
+            yield manifest
+            policy_id = manifest["parent"]
 
     def rows(self) -> list[dict[str, Any]]:
         """The `policies` table."""
@@ -81,7 +102,17 @@ class Catalog(Versions):
             )
         return rows
 
+    def _why_no_champion(self) -> str:
+        told = [e for e in self.history() if e["event"] != "removed"]
+        last = next((e for e in reversed(told) if e["event"] in ("held_back", *CHANGES)), told[-1])
+        policy_id, what = last["policy_id"], last["event"].replace("_", " ")
+        return (
+            f"No policy is the champion, so your own bidder bids. {policy_id}, {what}: "
+            f"{last['reason']}. To take it anyway, run `sorl export {policy_id} --to DIR`, or "
+            f"`sorl policies promote {policy_id} --force --reason WHY`."
+        )
+
 
 def day_of(policy_id: str) -> date:
-    """The last day that it was built from. The id tells even if the manifest is damaged."""
+    """The last day that a policy was built from. Its id tells even if its manifest is damaged."""
     return date.fromisoformat(policy_id.split("-")[-2])

@@ -12,7 +12,20 @@ from sorl_data.storage.files import write_atomically
 
 Event = dict[str, Any]
 
-_FORMAT_VERSION = 1
+# Format 2 adds refreshes and shadows, and canaries and rollbacks that involve the incumbent.
+_FORMAT_VERSION = 2
+
+CHANGES = {
+    "promoted": "{policy_id} is now the champion: {reason}",
+    "refreshed": "{policy_id} is now the champion: {reason}",
+    "rolled_back": "{policy_id} is rolled back, and {champion} is the champion again: {reason}",
+    "canary_started": "{policy_id} is now the canary, on {share:.0%} of campaigns: {reason}",
+    "canary_stopped": "The canary {policy_id} is stopped, and {champion} has its campaigns "
+    "again: {reason}",
+    "shadow_started": "{policy_id} now decides in shadow, while the incumbent bids: {reason}",
+    "shadow_stopped": "{policy_id} no longer decides in shadow: {reason}",
+}
+"""The events that change what serves, each with the sentence that announces it."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +38,8 @@ class Canary:
 
 @dataclass
 class Standing:
+    """Who serves, after some events. With no champion, the user's own bidder does."""
+
     statuses: dict[str, str] = field(default_factory=dict)
     """By policy, oldest first. Removed ones are still here."""
     champions: list[str] = field(default_factory=list)
@@ -33,8 +48,11 @@ class Standing:
     crowned: set[str] = field(default_factory=set)
     """Every policy that has been champion."""
     served: set[str] = field(default_factory=set)
-    """Those, and every canary."""
+    """Those, and every canary and shadow."""
     removed: set[str] = field(default_factory=set)
+    shadow: str | None = None
+    refreshed: dict[str, str | None] = field(default_factory=dict)
+    """For each refreshed version, the policy that its networks were trained as."""
 
     @classmethod
     def after(cls, events: Iterable[Event]) -> "Standing":
@@ -47,6 +65,10 @@ class Standing:
     def champion(self) -> str | None:
         return self.champions[-1] if self.champions else None
 
+    def networks_of(self, policy_id: str | None) -> str | None:
+        """The policy that a version's networks were trained as: itself, unless it is a refresh."""
+        return self.refreshed.get(policy_id or "", policy_id)
+
     def _apply(self, event: Event) -> None:
         policy_id = event["policy_id"]
         match event["event"]:
@@ -55,32 +77,55 @@ class Standing:
                 self.removed.discard(policy_id)
             case "rejected":
                 self.statuses[policy_id] = "rejected"
+            case "held_back":
+                pass
             case "removed":
                 self.removed.add(policy_id)
             case "promoted":
-                self._promote(policy_id)
+                self._end_canary("retired")
+                self._end_shadow()
+                self._crown(policy_id)
+            case "refreshed":
+                self.refreshed[policy_id] = self.networks_of(event["previous"])
+                self._crown(policy_id)
             case "rolled_back":
-                self.statuses[self.champions.pop()] = "rolled_back"
-                self.statuses[self.champions[-1]] = "champion"
+                self._roll_back_to(event["champion"])
             case "canary_started":
                 self._end_canary("retired")
+                self._end_shadow()
                 after_day = date.fromisoformat(event["after_day"])
                 self.canary = Canary(policy_id, event["share"], after_day)
-                self.statuses[policy_id] = "canary"
-                self.served.add(policy_id)
+                self._serve(policy_id, "canary")
             case "canary_stopped":
                 self._end_canary("rolled_back")
+            case "shadow_started":
+                self._end_shadow()
+                self.shadow = policy_id
+                self._serve(policy_id, "shadow")
+            case "shadow_stopped":
+                self._end_shadow()
             case unknown:
                 raise ValueError(f"{unknown!r} is not an event")
 
-    def _promote(self, policy_id: str) -> None:
-        self._end_canary("retired")
+    def _serve(self, policy_id: str, status: str) -> None:
+        self.statuses[policy_id] = status
+        self.served.add(policy_id)
+
+    def _crown(self, policy_id: str) -> None:
         if self.champion:
             self.statuses[self.champion] = "retired"
         self.champions = [*(id_ for id_ in self.champions if id_ != policy_id), policy_id]
-        self.statuses[policy_id] = "champion"
         self.crowned.add(policy_id)
-        self.served.add(policy_id)
+        self._serve(policy_id, "champion")
+
+    def _roll_back_to(self, restored: str | None) -> None:
+        if self.canary and self.canary.policy_id == restored:
+            self.canary = None
+        self._end_canary("rolled_back")
+        while self.champion != restored:
+            self.statuses[self.champions.pop()] = "rolled_back"
+        if restored:
+            self.statuses[restored] = "champion"
 
     def _end_canary(self, status: str) -> None:
         if self.canary:
@@ -89,8 +134,14 @@ class Standing:
                 self.champions.remove(self.canary.policy_id)
         self.canary = None
 
+    def _end_shadow(self) -> None:
+        if self.shadow:
+            self.statuses[self.shadow] = "retired"
+        self.shadow = None
+
 
 def read_history(path: Path) -> list[Event]:
+    """The events in a history file, or none if there is no such file."""
     events: list[Event] = []
     standing = Standing()
     for number, line in enumerate(_content(path).splitlines(), 1):
@@ -106,12 +157,18 @@ def read_history(path: Path) -> list[Event]:
 
 
 def append_event(path: Path, event: Event) -> Event:
-    """The caller holds the registry's lock."""
+    """Adds an event with its time, and returns it. The caller holds the registry's lock."""
     entry = {"at": now(), **event}
     line = json.dumps(entry | {"format_version": _FORMAT_VERSION}, default=str).encode()
     # Rewritten whole, since an append that is cut short would leave half a line.
     write_atomically(path, b"\n".join([*_content(path).splitlines(), line, b""]))
     return entry
+
+
+def announcement(event: Event) -> str:
+    """A change to what serves, in a sentence."""
+    champion = event.get("champion") or "the incumbent"
+    return CHANGES[event["event"]].format_map(event | {"champion": champion})
 
 
 def now() -> str:

@@ -20,10 +20,13 @@ class ImpactModels(Versions):
         return self._workspace.impact_models / policy_id
 
     def history(self) -> list[Event]:
-        return [
+        events = [
             {"at": e["at"], "event": e["action"], "policy_id": e["model_id"], "by": e["by"]}
             for e in self._ledger()
         ]
+        return self._unless_lost(
+            events, self._workspace.impact_ledger, self._workspace.impact_models
+        )
 
     def manifest(self, model_id: str) -> dict[str, Any]:
         return read_manifest(self.registered_folder(model_id))

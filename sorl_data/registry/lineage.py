@@ -27,27 +27,44 @@ _NESTED_FACTS = ("lake_versions", "exploration", "response", "settings")
 
 
 def describe(workspace: Workspace, reference: str = "champion") -> dict[str, Any]:
-    """The manifest, with the policy's `status`, `history`, `ancestors` and `sources`.
+    """Says where a policy came from.
 
-    `sources` is None if the lake can no longer be read as the policy saw it.
+    Args:
+        workspace: The workspace whose registry holds it.
+        reference: An id or its start, `champion`, `canary`, `shadow` or `latest`.
+
+    Returns:
+        The manifest, with the policy's `status`, `history`, `ancestors` and `sources`. `sources` is
+        None if the lake can no longer be read as the policy saw it.
+
+    Raises:
+        SorlError: The reference fits no policy, or a manifest is damaged.
     """
     registry = Registry(workspace)
     manifest = registry.manifest(reference)
-    policy_id, ancestors = manifest["policy_id"], [manifest["parent"]]
-    while ancestors[-1]:
-        ancestors.append(registry.manifest(ancestors[-1])["parent"])
+    policy_id = manifest["policy_id"]
     return manifest | {
         "status": registry.statuses()[policy_id],
         "history": [e for e in registry.history() if policy_id in _concerned(e)],
-        "ancestors": ancestors[:-1],
+        "ancestors": [each["policy_id"] for each in registry.lineage(manifest["parent"])],
         "sources": _sources(workspace, manifest),
     }
 
 
 def diff(workspace: Workspace, old: str, new: str | None = None) -> list[dict[str, Any]]:
-    """A row of `field`, `old` and `new` for each difference.
+    """Lists what differs between the records of two policies.
 
-    Given one policy, it is the new one, and the old is the champion or else the champion's parent.
+    Args:
+        workspace: The workspace whose registry holds them.
+        old: A reference to the old policy. Without `new`, it is the new one, and the old is the
+            champion or, for the champion itself, its parent.
+        new: A reference to the new policy.
+
+    Returns:
+        A row of `field`, `old` and `new` for each difference.
+
+    Raises:
+        SorlError: A reference fits no policy, or there is nothing to compare with.
     """
     registry = Registry(workspace)
     if new is None:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 from collections.abc import Mapping
 from datetime import date
 from importlib.metadata import version
@@ -10,23 +11,28 @@ from typing import Any
 from sorl_data.errors import SorlError
 from sorl_data.notify import notify
 from sorl_data.registry.catalog import Catalog
-from sorl_data.registry.history import Event, append_event, now
-from sorl_data.registry.publishing import publish
+from sorl_data.registry.history import CHANGES, Event, Standing, announcement, append_event, now
+from sorl_data.registry.publishing import publish, still_serves
 from sorl_data.serving.model import WEIGHTS, Model
 from sorl_data.storage.files import discard
 from sorl_data.storage.locks import Lock
+from sorl_data.storage.reserve import spare_room
 
-_ANNOUNCED = {
-    "promoted": "{policy_id} is now the champion: {reason}",
-    "rolled_back": "{policy_id} is rolled back, and {champion} is the champion again: {reason}",
-    "canary_started": "{policy_id} is now the canary, on {share:.0%} of campaigns: {reason}",
-    "canary_stopped": "The canary {policy_id} is stopped, and {champion} has its campaigns "
-    "again: {reason}",
-}
+logger = logging.getLogger(__name__)
+
+INCUMBENT = "incumbent"
 
 
 class Registry(Catalog):
-    """Its changes ask for no evidence. `sorl_data.rollout.promote` is the promotion that does."""
+    """A workspace's policies, and the changes that decide which of them serve.
+
+    The changes ask for no evidence: `sorl_data.rollout.promote` is the promotion that does. Each
+    returns the event that it recorded, and raises `SorlError` if the policy is damaged or the
+    serving folder cannot be updated.
+
+    Args:
+        workspace: The workspace that holds the registry.
+    """
 
     def register(self, model: Model, algorithm: str, day: date, about: Mapping[str, Any]) -> str:
         """Stores a version, unless the very same one is there, and returns its id."""
@@ -48,12 +54,20 @@ class Registry(Catalog):
         return policy_id
 
     def reject(self, policy_id: str, reason: str) -> None:
+        """Marks a candidate as rejected. A policy with any other status stays as it is."""
         with self._workspace.lock(Lock.REGISTRY):
             if self.statuses()[policy_id] == "candidate":
                 self._record("rejected", policy_id, reason)
 
+    def hold_back(self, policy_id: str, reason: str) -> None:
+        """Records why a first policy does not replace the incumbent. It stays a candidate."""
+        with self._workspace.lock(Lock.REGISTRY):
+            last = self.history()[-1]
+            if (last["policy_id"], last["reason"]) != (policy_id, reason):
+                self._record("held_back", policy_id, reason)
+
     def promote(self, policy_id: str, reason: str, by: str = "gate") -> Event | None:
-        """Makes it the champion, which ends any canary. None if it is the champion already."""
+        """Makes a policy the champion, ending any canary. None if it is the champion already."""
         with self._workspace.lock(Lock.REGISTRY):
             previous = self.champion()
             if previous == policy_id:
@@ -64,32 +78,69 @@ class Registry(Catalog):
     def start_canary(
         self, policy_id: str, share: float, after_day: date, reason: str, by: str = "gate"
     ) -> Event:
-        """Gives it a share of the campaigns, in place of any canary that is running."""
+        """Gives a policy a share of the campaigns, in place of any canary that is running."""
         if not 0 < share < 1:
             raise SorlError(f"A canary's share lies between 0 and 1, such as 0.2, not {share:g}.")
         with self._workspace.lock(Lock.REGISTRY):
-            if self.champion() in (None, policy_id):
+            if self.champion() == policy_id:
                 raise SorlError(f"{policy_id} can be a canary only beside another champion.")
             self._require_intact(policy_id)
             terms = {"share": share, "after_day": after_day.isoformat()}
             return self._go_live("canary_started", policy_id, reason, by, **terms)
 
-    def rollback(self, reason: str, by: str = "hand") -> Event:
-        """Stops the canary or, if there is none, goes back to the champion before this one."""
+    def start_shadow(self, policy_id: str, reason: str, by: str = "gate") -> Event:
+        """Has a policy's decisions recorded while the incumbent bids, in place of any shadow."""
         with self._workspace.lock(Lock.REGISTRY):
-            standing = self.standing()
-            if standing.canary:
-                stopped, champion = standing.canary.policy_id, standing.champion
-                return self._go_live("canary_stopped", stopped, reason, by, champion=champion)
-            withdrawn = self.resolve("champion")
-            if len(standing.champions) == 1:
+            if bidding := self.champion() or self.live()[1]:
                 raise SorlError(
-                    f"No champion came before {withdrawn}, so there is none to go back to. "
-                    "`sorl policies promote` can choose another policy."
+                    f"A shadow runs only while your own bidder bids alone, and {bidding} is live."
                 )
-            restored = standing.champions[-2]
-            self._require_intact(restored)
-            return self._go_live("rolled_back", withdrawn, reason, by, champion=restored)
+            self._require_intact(policy_id)
+            return self._go_live("shadow_started", policy_id, reason, by)
+
+    def refresh(self, policy_id: str, reason: str) -> Event:
+        """Replaces the champion by a version with the same networks. A canary runs on."""
+        with self._workspace.lock(Lock.REGISTRY):
+            self._require_intact(policy_id)
+            return self._go_live("refreshed", policy_id, reason, "night", previous=self.champion())
+
+    def rollback(self, reason: str, by: str = "hand", to: str | None = None) -> Event:
+        """Stops the canary or the shadow or, if there is none, restores the previous champion.
+
+        If the last rollback was cut short before the serving folder had it, that one is finished.
+
+        Args:
+            reason: Why, for the history.
+            by: Who, for the history.
+            to: A former champion, or `incumbent`. Every later champion and any canary is withdrawn.
+
+        Returns:
+            The event that was recorded.
+
+        Raises:
+            SorlError: There is nothing to go back to, it is damaged, or publishing failed.
+        """
+        with self._workspace.lock(Lock.REGISTRY):
+            standing, champion = self.standing(), self.champion()
+            if to is None and (unfinished := self._unfinished_rollback()):
+                logger.warning("the last rollback had not reached the serving folder. It has now.")
+                return self._announce(unfinished)
+            restored = self._rollback_target(to) if to else champion
+            if restored == champion and standing.canary:
+                stopped = standing.canary.policy_id
+                return self._go_live("canary_stopped", stopped, reason, by, champion=champion)
+            if standing.shadow:
+                return self._go_live("shadow_stopped", standing.shadow, reason, by)
+            if champion is None:
+                raise SorlError("No policy is live, so there is nothing to roll back.")
+            if to is None:
+                restored = self._previous_champion(standing)
+            if restored == champion:
+                raise SorlError(f"{champion} is the champion already.")
+            if restored:
+                self._require_intact(restored)
+                _warn_of_same_networks(standing, restored)
+            return self._go_live("rolled_back", champion, reason, by, champion=restored)
 
     def remove(self, policy_id: str, reason: str) -> None:
         """Deletes the files of a policy that never served. Its history stays."""
@@ -108,8 +159,41 @@ class Registry(Catalog):
                 "another with `sorl policies promote`."
             ) from None
 
+    def _rollback_target(self, reference: str) -> str | None:
+        if reference == INCUMBENT:
+            return None
+        if (policy_id := self.resolve(reference)) not in self.standing().champions:
+            raise SorlError(f"{policy_id} is no earlier champion. See `sorl policies promote`.")
+        return policy_id
+
+    def _previous_champion(self, standing: Standing) -> str | None:
+        if len(standing.champions) > 1:
+            return standing.champions[-2]
+        # Without tags, nothing says that a bidder is there to take the campaigns back.
+        if not self._workspace.settings.incumbent.tags:
+            raise SorlError(
+                f"No champion came before {standing.champion}, so there is none to go back to. "
+                "`sorl policies rollback --to incumbent` hands the campaigns to your own bidder, "
+                "and `sorl policies promote` can choose another policy."
+            )
+        return None
+
+    def _unfinished_rollback(self) -> Event | None:
+        """Running a killed rollback again must finish it, and not go a second step back."""
+        changes = [event for event in self.history() if event["event"] in CHANGES]
+        withdrew = changes and changes[-1]["event"] in ("rolled_back", "canary_stopped")
+        return (
+            changes[-1]
+            if withdrew and still_serves(self._workspace, changes[-1]["policy_id"])
+            else None
+        )
+
     def _go_live(self, kind: str, policy_id: str, reason: str, by: str, **fields: Any) -> Event:
-        event = self._record(kind, policy_id, reason, by, **fields)
+        with spare_room(self._workspace):
+            return self._announce(self._record(kind, policy_id, reason, by, **fields))
+
+    def _announce(self, event: Event) -> Event:
+        """Takes a recorded change to the serving folder and the webhook."""
         message = announcement(event)
         try:
             publish(self._workspace)
@@ -120,16 +204,24 @@ class Registry(Catalog):
             )
             raise SorlError(message) from None
         finally:
-            notify(self._workspace, kind, message, policy_id=policy_id, by=by, **fields)
+            fields = {k: v for k, v in event.items() if k not in ("at", "event", "reason")}
+            notify(self._workspace, event["event"], message, **fields)
         return event
 
     def _record(
         self, kind: str, policy_id: str, reason: str, by: str = "gate", **fields: Any
     ) -> Event:
+        self._workspace.require_format(2)
         event = {"event": kind, "policy_id": policy_id, "by": by, "reason": reason}
         return append_event(self._workspace.registry_history, event | fields)
 
 
-def announcement(event: Event) -> str:
-    """A change to what serves, in a sentence."""
-    return _ANNOUNCED[event["event"]].format_map(event)
+def _warn_of_same_networks(standing: Standing, restored: str) -> None:
+    """Someone who rolls back a harmful policy must not think that its networks are gone."""
+    networks = standing.networks_of(standing.champion)
+    if standing.networks_of(restored) == networks:
+        others = [id_ for id_ in standing.champions if standing.networks_of(id_) != networks]
+        logger.warning(
+            f"{restored} has the same networks, with older profiles. To withdraw the networks "
+            f"too, run `sorl policies rollback --to {others[-1] if others else INCUMBENT}`."
+        )

@@ -3,8 +3,11 @@
 from datetime import UTC, datetime
 from typing import Any
 
+from sorl_data.errors import SorlError
 from sorl_data.records.nights import Night, read_nights
 from sorl_data.registry import Registry
+from sorl_data.registry.integrity import damaged_live_policies, require_whole_history
+from sorl_data.registry.publishing import serving_fault
 from sorl_data.report.intake import files_not_taken, intake, intake_start, own_faults
 from sorl_data.report.page import report_path
 from sorl_data.rollout import last_review
@@ -21,16 +24,19 @@ def status(workspace: Workspace) -> dict[str, Any]:
     nights = read_nights(workspace)
     data = intake(workspace, intake_start(nights[:-1]), None)
     report = report_path(workspace, nights[-1]) if nights else None
-    registry = Registry(workspace)
+    try:
+        live, damage = _live(workspace), _damage(workspace)
+    except SorlError as error:
+        live, damage = dict.fromkeys(("champion", "canary", "shadow")), [str(error)]
     return {
         "workspace": str(workspace.root),
         "attention": [
+            *damage,
             *filter(None, [data["fault"]]),
             *(_worries(nights[-1]) if nights else [_NO_NIGHT]),
         ],
         "caveats": next((n.details["caveats"] for n in nights[::-1] if "caveats" in n.details), []),
-        "champion": _champion(registry),
-        "canary": _canary(workspace, registry),
+        **live,
         "nights": [
             {name: getattr(night, name) for name in ("day", "verdict", "reason", "finished_at")}
             for night in reversed(nights[-_NIGHTS_SHOWN:])
@@ -44,11 +50,30 @@ def status(workspace: Workspace) -> dict[str, Any]:
     }
 
 
+def _live(workspace: Workspace) -> dict[str, Any]:
+    registry = Registry(workspace)
+    return {
+        "champion": _champion(registry),
+        "canary": _canary(workspace, registry),
+        "shadow": registry.shadow(),
+    }
+
+
+def _damage(workspace: Workspace) -> list[str]:
+    require_whole_history(workspace)
+    if damaged := damaged_live_policies(workspace):
+        return damaged
+    fault = serving_fault(workspace)
+    return [f"{fault} Run `sorl policies publish`."] if fault else []
+
+
 def _champion(registry: Registry) -> dict[str, Any] | None:
     champion = registry.champion()
     if champion is None:
         return None
-    event = [e for e in registry.history() if e["event"] in ("promoted", "rolled_back")][-1]
+    event = [
+        e for e in registry.history() if e["event"] in ("promoted", "refreshed", "rolled_back")
+    ][-1]
     reason = event["reason"]
     if event["event"] == "rolled_back":
         reason = f"{event['policy_id']} was rolled back: {reason}"

@@ -102,7 +102,7 @@ def verdict_without_training(
     champion = Registry(workspace).champion()
     # A person may also have changed the champion meanwhile.
     won_trial = review and review["verdict"] == "promoted" and review["canary"] == champion
-    if won_trial and champion != before and verdict != "failed":
+    if won_trial and champion != before:
         verdict, reason = "promoted", f"{champion} won its trial as the canary; {reason}"
     return Verdict(verdict, reason.removesuffix("."), champion, None, before)
 

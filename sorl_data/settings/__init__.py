@@ -11,6 +11,7 @@ from sorl_data.settings.exploration import ExplorationSettings
 from sorl_data.settings.gate import GateSettings
 from sorl_data.settings.health import HealthSettings
 from sorl_data.settings.impact import ImpactSettings
+from sorl_data.settings.incumbent import IncumbentSettings
 from sorl_data.settings.ingest import IngestSettings
 from sorl_data.settings.learn import LearnSettings
 from sorl_data.settings.operations import OperationsSettings
@@ -37,6 +38,7 @@ class Settings(Section):
     bidding: BiddingSettings = BiddingSettings()
     learn: LearnSettings = LearnSettings()
     gate: GateSettings = GateSettings()
+    incumbent: IncumbentSettings = IncumbentSettings()
     rollout: RolloutSettings = RolloutSettings()
     exploration: ExplorationSettings = ExplorationSettings()
     serving: ServingSettings = ServingSettings()

@@ -17,6 +17,7 @@ class Lock(StrEnum):
     SCHEDULE = "schedule"
     SIMULATION = "simulation"
     NIGHTLY = "nightly"
+    PREFECT = "prefect"
     INBOX = "inbox"
     LAKE = "lake"
     IMPACT = "impact"

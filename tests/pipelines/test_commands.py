@@ -1,13 +1,17 @@
 import json
+import os
+import socket
 import sqlite3
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
+from unittest import mock
 
 import psutil
 import pytest
 
 from sorl_data.errors import SorlError
-from sorl_data.flows.scheduling import cron_times, was_missed
+from sorl_data.flows.scheduling import next_time, was_missed
+from sorl_data.flows.server import set_prefect_defaults
 from sorl_data.flows.verdicts import as_markdown
 from sorl_data.nightly import Night
 from sorl_data.records.nights import end_run
@@ -18,7 +22,12 @@ from tests.pipelines.conftest import started, wait_for
 def test_nightly_needs_no_server_and_its_own_records_every_task(sorl, workspace, monkeypatch):
     monkeypatch.delenv("PREFECT_API_URL", raising=False)
     deliver(deliver(workspace, [day(1)]), [day(2)], until(12))
-    result = sorl("nightly", code=1)
+    with socket.socket() as dead_proxy:
+        dead_proxy.bind(("127.0.0.1", 0))
+        for name in ("NO_PROXY", "no_proxy", "http_proxy"):
+            monkeypatch.delenv(name, raising=False)
+        monkeypatch.setenv("HTTP_PROXY", f"http://127.0.0.1:{dead_proxy.getsockname()[1]}")
+        result = sorl("nightly", code=1)
     assert result.stdout == ""
     assert result.stderr.splitlines()[-1].startswith("Error: Too little data")
     with closing(sqlite3.connect(workspace.root / "prefect" / "prefect.db")) as database:
@@ -53,27 +62,42 @@ def test_the_server_does_not_outlive_a_killed_command(workspace, tmp_path):
 def test_wrong_usage_and_a_held_lock_are_refused_before_any_server_starts(sorl, workspace):
     sorl("nightly", "--from", day(3), "--to", day(2), code=2)
     sorl("nightly", "--from", day(3), "--day", day(4), code=2)
-    assert "five fields" in sorl("schedule", "--cron", "nightly", code=1).stderr
     with workspace.lock("nightly"):
-        assert "nightly lock" in sorl("nightly", code=1).stderr
+        assert "Another night" in sorl("nightly", code=1).stderr
     assert not (workspace.root / "prefect").exists()
 
 
-def test_cron_is_read_in_its_zone():
-    before, after = cron_times("0 3 * * *", "Asia/Tokyo", datetime(2026, 3, 2, 12, tzinfo=UTC))
-    assert (before, after) == tuple(datetime(2026, 3, n, 18, tzinfo=UTC) for n in (1, 2))
-    for cron, zone in (("61 3 * * *", "UTC"), ("0 3 30 2 *", "UTC"), ("0 3 * * *", "Mars/Base")):
-        with pytest.raises(SorlError, match="is not a"):
-            cron_times(cron, zone, before)
+@pytest.fixture
+def with_prefect(workspace):
+    with mock.patch.dict(os.environ):
+        set_prefect_defaults(workspace)
+        yield
 
 
+@pytest.mark.usefixtures("with_prefect")
+def test_cron_is_read_in_its_zone_as_prefect_reads_it():
+    noon = datetime(2026, 3, 3, 12, tzinfo=UTC)
+    assert next_time("0 3 * * *", "Asia/Tokyo", noon) == datetime(2026, 3, 3, 18, tzinfo=UTC)
+    # Thursday the 5th: for Prefect, an odd day or a Monday will do.
+    assert next_time("0 3 */2 * 1", "UTC", noon) == datetime(2026, 3, 5, 3, tzinfo=UTC)
+    for cron in ("61 3 * * *", "0 3 30 2 *", "0 3 LW * *", "nightly"):
+        with pytest.raises(SorlError, match="is not a schedule"):
+            next_time(cron, "UTC", noon)
+    with pytest.raises(SorlError, match="is not a"):
+        next_time("0 3 * * *", "Mars/Base", noon)
+
+
+@pytest.mark.usefixtures("with_prefect")
 def test_a_night_is_missed_if_its_time_passed_or_it_failed(workspace):
-    past, future = (datetime.now(UTC) + timedelta(hours=hours) for hours in (-1, 1))
-    assert not was_missed(workspace, future)
+    def missed(hours_on):
+        moment = datetime.now(UTC) + timedelta(hours=hours_on)
+        return was_missed(workspace, "0 * * * *", "UTC", moment)
+
+    assert not missed(2)
     end_run(workspace, Night("2026-03-01", "kept", "", None))
-    assert (was_missed(workspace, past), was_missed(workspace, future)) == (False, True)
+    assert (missed(-1), missed(2)) == (False, True)
     end_run(workspace, Night("2026-03-02", "failed", "", None))
-    assert was_missed(workspace, past)
+    assert missed(-1)
 
 
 def test_text_from_logs_stays_text_in_the_verdict():

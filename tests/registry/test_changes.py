@@ -105,7 +105,7 @@ def test_the_webhook_hears_each_change_once(workspace, trained_workspace, monkey
         ('{"event": "promo', "Line 3 of"),
         ("[]", "Line 3 of"),
         ('{"event": "rolled_back", "policy_id": "a"}', "Line 3 of"),
-        ('{"format_version": 2}', "later release"),
+        ('{"format_version": 3}', "later release"),
     ],
 )
 def test_a_bad_history_is_refused_by_name(workspace, trained_workspace, line, message):

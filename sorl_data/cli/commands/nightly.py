@@ -38,7 +38,6 @@ def nightly(
     With --from or --to, run a night for each logged day between them, in order.
     """
     from sorl_data.flows import PartlyFailedError, run_flow
-    from sorl_data.nightly.job import only_night
     from sorl_data.workspace import Workspace
 
     if (first or last) and (day or scheduled):
@@ -46,9 +45,6 @@ def nightly(
     if first and last and first > last:
         raise typer.BadParameter("--from is after --to.")
     opened = Workspace.open(workspace)
-    if not scheduled:
-        with only_night(opened):
-            pass  # Refusing here saves starting a server to find that a night is running.
     flow, parameters, show = (
         ("backfill", {"first": day_of(first), "last": day_of(last)}, _print_nights)
         if first or last

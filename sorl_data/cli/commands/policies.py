@@ -98,15 +98,20 @@ def promote(
 
 @policies.command()
 def rollback(
+    to: Annotated[
+        str | None,
+        typer.Option(metavar="REF", help="An earlier champion, or `incumbent`: your own bidder."),
+    ] = None,
     reason: ReasonOption = None,
     output: OutputOption = Output.table,
     workspace: WorkspaceOption = None,
 ) -> None:
-    """Stop the canary or, if there is none, go back to the previous champion."""
+    """Stop the canary or the shadow or, if there is none, go back to the previous champion."""
     from sorl_data.registry import Registry
     from sorl_data.workspace import Workspace
 
-    _print_change(Registry(Workspace.open(workspace)).rollback(reason or "no reason given"), output)
+    registry = Registry(Workspace.open(workspace))
+    _print_change(registry.rollback(reason or "no reason given", to=to), output)
 
 
 @policies.command()
@@ -117,14 +122,15 @@ def publish(workspace: WorkspaceOption = None) -> None:
     from sorl_data.workspace import Workspace
 
     opened = Workspace.open(workspace)
-    champion = registry.Registry(opened).resolve("champion")
+    catalog = registry.Registry(opened)
+    champion = catalog.champion() if catalog.standing().served else catalog.resolve("champion")
     if not (folder := registry.publish(opened)):
         raise SorlError("There is no serving folder. Set `folder` under [serving] in sorl.toml.")
-    print(f"{folder} serves {champion}.")
+    print(f"{folder} serves {champion or 'no champion: your own bidder bids'}.")
 
 
 def _print_change(event: dict[str, Any] | None, output: Output) -> None:
-    from sorl_data.registry.store import announcement
+    from sorl_data.registry.history import announcement
 
     if output is not Output.table:
         print_object(event or {"event": None}, output)

@@ -53,7 +53,7 @@ def _attention(worries: list[str]) -> list[str]:
 
 
 def _serving(facts: dict[str, Any], when: Callable[[str], str]) -> dict[str, list[str]]:
-    blocks = {"Champion": ["none yet"]}
+    blocks = {"Champion": ["none: your own bidder bids"]}
     if champion := facts["champion"]:
         blocks["Champion"] = [
             f"{champion['policy_id']}, since {when(champion['since'])}, by {champion['by']}",
