@@ -1,6 +1,6 @@
 """Interval coverage, the censored price fit and budget pacing, against known truth.
 
-python benchmarks/impact_accuracy.py [coverage] [prices] [pacing]
+python benchmarks/impact_accuracy.py [coverage] [placebo] [prices] [pacing]
 """
 
 import sys
@@ -9,13 +9,14 @@ from dataclasses import replace
 import numpy as np
 
 from sorl_data.impact.conversions import ConversionFit
+from sorl_data.impact.fitting import shows_an_effect
 from sorl_data.impact.intervals import curves
 from sorl_data.impact.journeys import whiten
 from sorl_data.impact.prices import fit_prices
 from sorl_data.research.impact.budget import expected_outcome, pace, shadow_price_for
 from sorl_data.research.impact.environments import reference
 from sorl_data.research.impact.online import Arrivals
-from sorl_data.research.impact.simulation import simulate_journeys
+from sorl_data.research.impact.simulation import placebo_journeys, simulate_journeys
 
 SEEDS = 20
 
@@ -53,6 +54,27 @@ def coverage():
         print(
             f"{label}, {repeats} logs: {shares}; lag 1 alone {np.mean(first_lag):.1%}; "
             f"{unconverged} unconverged",
+            flush=True,
+        )
+
+
+def placebo(repeats=400):
+    for customers in (3000, 20_000):
+        fits = []
+        for seed in range(repeats):
+            journeys = placebo_journeys(customers, np.random.default_rng(seed))
+            fits.append(curves(ConversionFit(journeys, whiten(journeys.contexts)[1])))
+        covered = [
+            [row["identified"] and row["low"] <= 0 <= row["high"] for row in fit["lift"]]
+            for fit in fits
+        ]
+        identified = sum(row["identified"] for fit in fits for row in fit["lift"])
+        lift = np.mean([fit["lift"][0]["estimate"] / fit["base_rate"]["estimate"] for fit in fits])
+        print(
+            f"Placebo, {repeats} logs of {customers:,} customers: a first ad's lift is {lift:+.1%} "
+            f"and covers zero in {np.mean(covered, axis=0)[0]:.1%}; at any gap "
+            f"{np.sum(covered) / identified:.1%}; an effect is claimed in "
+            f"{np.mean([shows_an_effect(fit) for fit in fits]):.1%}",
             flush=True,
         )
 
@@ -101,6 +123,6 @@ def pacing(days=100, daily_customers=1000):
 
 
 if __name__ == "__main__":
-    studies = {study.__name__: study for study in (coverage, prices, pacing)}
+    studies = {study.__name__: study for study in (coverage, placebo, prices, pacing)}
     for chosen in sys.argv[1:] or studies:
         studies[chosen]()

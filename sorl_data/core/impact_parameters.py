@@ -11,6 +11,9 @@ import numpy as np
 from sorl_data.core.arrays import Flags, Floats, NamedArrays, clip
 from sorl_data.core.impact_planner import Outlook
 
+VALUE = "value"
+"""The context column that holds an impression's predicted value, where a model has one."""
+# Chosen by hand.
 SHAPE_FLOOR = 0.1
 _LOG_LIMIT = 200.0
 
@@ -61,6 +64,7 @@ class Parameters(NamedTuple):
     """(rounds, features)"""
     price_sd: Floats
     auction_chance: float
+    first_price_share: float = 0.0
 
     @property
     def horizon(self) -> int:
@@ -78,6 +82,7 @@ class Parameters(NamedTuple):
             clip(features @ self.price_beta.T, -_LOG_LIMIT, _LOG_LIMIT),
             self.price_sd[None],
             self.auction_chance,
+            self.first_price_share,
         )
 
     def to_arrays(self) -> NamedArrays:
@@ -95,4 +100,6 @@ class Parameters(NamedTuple):
             arrays["price_beta"],
             arrays["price_sd"],
             float(arrays["auction_chance"]),
+            # Format 1 knew second price alone.
+            float(arrays.get("first_price_share", 0.0)),
         )

@@ -16,11 +16,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from sorl_data.core.arrays import Flags, Floats, clip
+from sorl_data.core.arrays import TINY, Flags, Floats, clip
 
 Integers = NDArray[np.integer[Any]]
 
 BASE, FIRST = 0, 1
+_SCORES = np.linspace(-12, 8, 2001)
 
 
 class States(NamedTuple):
@@ -44,6 +45,8 @@ class Outlook(NamedTuple):
     """By round."""
     auction_chance: float = 1.0
     """The chance that a round holds an auction at all."""
+    first_price_share: float = 0.0
+    """The chance that an auction charges the bid, and not the second price."""
 
     @property
     def horizon(self) -> int:
@@ -56,6 +59,7 @@ class JourneyPlan(NamedTuple):
     values: list[Floats]
     """Conversions that a win adds, now and later, net of the later spend that it causes."""
     bids: list[Floats]
+    """At second price."""
     profit: Floats
     """Expected conversions less spend / multiplier, for a customer who has seen no ad."""
 
@@ -91,6 +95,27 @@ def auction(bids: Floats, log_price_mean: Floats, log_price_sd: Floats) -> tuple
     return placed * normal_cdf(scores), placed * mean_price * normal_cdf(scores - log_price_sd)
 
 
+def shaded_bid(worth: Floats, log_price_mean: Floats, log_price_sd: Floats) -> Floats:
+    """The first-price bid that maximises (worth − bid) × P(win), against a lognormal.
+
+    At that bid, worth = bid × (1 + σ Φ(z) / φ(z)), where z is the bid's standard score. This is
+    tabulated in z and read backwards. `log_price_sd` is a column.
+    """
+    gap = np.log(np.maximum(worth, TINY)) - log_price_mean
+    sds, cut = np.broadcast_to(log_price_sd[:, 0], len(gap)), np.empty(gap.shape)
+    for sd in np.unique(sds):
+        cuts = np.log1p(sd * _mills_ratios())
+        cut[sds == sd] = np.interp(gap[sds == sd], sd * _SCORES + cuts, cuts)
+    # Past the table's end every auction is won, and a higher bid buys nothing.
+    sure = np.exp(log_price_mean + _SCORES[-1] * log_price_sd)
+    return np.asarray(clip(worth * np.exp(-cut), 0.0, sure))
+
+
+@cache
+def _mills_ratios() -> Floats:
+    return np.asarray(normal_cdf(_SCORES) * np.exp(_SCORES**2 / 2) * math.sqrt(2 * math.pi))
+
+
 def win_and_loss_rates(outlook: Outlook, round_index: int) -> tuple[Floats, Floats]:
     lag, effect, _ = states(round_index)
     return outlook.rates[:, FIRST + lag], outlook.carry_over[:, lag] * outlook.rates[:, effect]
@@ -121,12 +146,17 @@ def plan(
             bid = clip(multiplier * value, 0.0, max_bid)
         else:
             bid = bids[round_index - from_round]
-        win_chance, spend = auction(
-            bid,
+        prices = (
             outlook.log_price_mean[:, round_index, None],
             outlook.log_price_sd[:, round_index, None],
         )
-        profit = if_lost + outlook.auction_chance * (win_chance * value - spend / multiplier)
+        win_chance, spend = auction(bid, *prices)
+        gain = win_chance * value - spend / multiplier
+        if share := outlook.first_price_share:
+            paid = bid if bids else np.minimum(shaded_bid(multiplier * value, *prices), max_bid)
+            first_price_gain = auction(paid, *prices)[0] * (value - paid / multiplier)
+            gain = (1 - share) * gain + share * first_price_gain
+        profit = if_lost + outlook.auction_chance * gain
         values.insert(0, value)
         chosen.insert(0, bid)
     return JourneyPlan(values, chosen, profit[:, 0])

@@ -21,7 +21,19 @@ from sorl_data.workspace import Workspace
 def fit(
     workspace: Workspace, through: date | None = None, campaign: str | None = None
 ) -> dict[str, Any]:
-    """Fits the model to every customer, and returns its curves and prices. Stores nothing."""
+    """Fits the model to every customer, and stores nothing.
+
+    Args:
+        workspace: Holds the journeys, or the impressions that they are built from.
+        through: The last day to learn from. Default: all.
+        campaign: One campaign's journeys alone. Default: all, pooled.
+
+    Returns:
+        The carry-over, lift and fatigue with 95% intervals, the prices and any warnings.
+
+    Raises:
+        NotEnoughDataError: There are no journeys.
+    """
     from sorl_data.impact.fitting import FittedModel
     from sorl_data.impact.reading import read_journeys
 
@@ -35,10 +47,16 @@ def fit(
 def refresh(
     workspace: Workspace, through: date | None = None, broken_days: Collection[date] = ()
 ) -> dict[str, Any] | None:
-    """Refits, gates and registers the model. None if there are no journeys to learn from.
+    """Refits the model, gates it on held-out customers and registers it.
 
-    The `verdict` is promoted, rejected or, if these inputs were fitted before, unchanged.
-    The impressions of `broken_days` are left out.
+    Args:
+        workspace: Holds the journeys and the registry.
+        through: The last day to learn from. Default: all.
+        broken_days: Days whose impressions are left out.
+
+    Returns:
+        The fit with its `verdict`: promoted, rejected or, if these inputs were fitted before,
+        unchanged. None if there are no journeys to learn from.
     """
     snapshots = source_snapshots(workspace, through, broken_days)
     if not snapshots[workspace.settings.impact.source].files_by_day:

@@ -16,6 +16,7 @@ from sorl_data.core.impact_planner import FIRST, Integers
 from sorl_data.impact.journeys import Features, Journeys, batches
 from sorl_data.impact.newton import Likelihood, Maximum, maximise
 
+# The priors are chosen by hand, and benchmarks/impact_accuracy.py checks their coverage.
 # Added to each level and carry-over, so that a set with no conversions has a finite estimate.
 _PRIOR_CONVERSIONS = 0.5
 # How far an effect's shape may stray from the shape that all share; the log picks one.
@@ -26,11 +27,11 @@ _ROUGH_TOLERANCE, _TOLERANCE = 10.0, 0.01
 
 
 class Cell(NamedTuple):
-    """The rounds that share an effect and a lag, summed by journey."""
+    """The rounds that share an effect and a lag, summed by context."""
 
     effect: int
     lag: int
-    journey: Integers
+    context: Integers
     rounds: Integers
     conversions: Floats
 
@@ -46,6 +47,8 @@ class CellTerms(NamedTuple):
 
 
 class ConversionFit:
+    """Fits on construction. `maximum` holds the estimate and its information."""
+
     def __init__(self, journeys: Journeys, features: Features) -> None:
         self.journeys, self.features = journeys, features
         self.horizon = horizon = journeys.horizon
@@ -82,7 +85,7 @@ class ConversionFit:
         effects, log_carry_over = split_coefficients(coefficients, self.horizon)
         width = self.features.shape[1]
         for cell in self.cells:
-            features = self.features.take(cell.journey, axis=0).astype(np.float64)
+            features = self.features.take(cell.context, axis=0).astype(np.float64)
             linear = features @ np.r_[1.0, effects[cell.effect, 1:]]
             scale = effects[cell.effect, 0] + log_carry_over[cell.lag]
             places = self.effect_places[cell.effect]
@@ -163,8 +166,8 @@ def _cells(journeys: Journeys) -> Iterator[Cell]:
     for members in np.split(order, run_starts(keys[order])[1:]):
         effect, lag = divmod(int(keys[members[0]]), journeys.horizon)
         for batch in batches(len(members)):
-            journey = rows.journey[members[batch]]
-            starts = run_starts(journey)
-            rounds = np.diff(starts, append=len(journey)).astype(np.int32)
+            context = rows.context[members[batch]]
+            starts = run_starts(context)
+            rounds = np.diff(starts, append=len(context)).astype(np.int32)
             conversions = np.add.reduceat(rows.conversions[members[batch]], starts)
-            yield Cell(effect, lag, journey[starts], rounds, conversions)
+            yield Cell(effect, lag, context[starts], rounds, conversions)

@@ -7,7 +7,7 @@ import numpy as np
 
 from sorl_data.core.arrays import Floats
 from sorl_data.core.impact_parameters import Parameters
-from sorl_data.impact.fitting import FittedModel
+from sorl_data.impact.fitting import NO_EFFECT, FittedModel, shows_an_effect
 from sorl_data.impact.intervals import Z_95
 from sorl_data.impact.journeys import Journeys, batches
 from sorl_data.impact.prices import auctions, log_likelihoods
@@ -47,12 +47,14 @@ def judge(candidate: Candidate, current: Contender | None, held_out: Journeys | 
     """With no current model, the candidate must beat one conversion rate for every round."""
     if candidate.flaw:
         return Verdict(False, candidate.flaw)
+    # A model of no effect may correct a current one, but is no reason to start bidding by it.
+    if current is None and not shows_an_effect(candidate.summary):
+        return Verdict(False, NO_EFFECT)
     if held_out is None or held_out.customers < _MIN_CUSTOMERS:
         return Verdict(False, f"Fewer than {_MIN_CUSTOMERS} customers are held out to judge by.")
     rival = current or _one_rate(candidate)
     name = "the current model" if current else "a constant conversion rate"
-    horizon = min(candidate.model.parameters.horizon, rival.parameters.horizon)
-    gains = _scores(candidate.model, held_out, horizon) - _scores(rival, held_out, horizon)
+    gains = _scores(candidate.model, held_out) - _scores(rival, held_out)
     if not np.isfinite(gains).all():
         return Verdict(False, "The held-out likelihood is not finite.")
     parts = {"conversions": _total(gains[0]), "prices": _total(gains[1])}
@@ -66,15 +68,17 @@ def judge(candidate: Candidate, current: Contender | None, held_out: Journeys | 
 
 
 def _flaw(fitted: FittedModel) -> str | None:
-    first_ad = fitted.summary["lift"][0]
+    first_ad, carry_over = fitted.summary["lift"][0], fitted.summary["carry_over"]
     if not fitted.converged:
         return "The fit did not converge."
-    if not first_ad["identified"]:
-        return f"The lift of a first ad is not identified: {first_ad['reason']}."
-    if not fitted.summary["conversions"]:
-        return "The journeys hold no conversion."
     if fitted.credits_only_ads:
         return "No round without an ad has a conversion, so the log shows credit and not effect."
+    if not fitted.summary["conversions"]:
+        return "The journeys hold no conversion."
+    if not first_ad["identified"]:
+        return f"The lift of a first ad is not identified: {first_ad['reason']}."
+    if carry_over and not any(lag["identified"] for lag in carry_over):
+        return f"The carry-over is not identified: {carry_over[0]['reason']}."
     if not fitted.prices.usable:
         return "Too few prices are seen to fit them."
     return None
@@ -89,9 +93,9 @@ def _one_rate(candidate: Candidate) -> Contender:
     return Contender(parameters._replace(coefficients=flat), columns)
 
 
-def _scores(model: Contender, journeys: Journeys, horizon: int) -> Floats:
-    """Each customer's log likelihood of conversions and of prices, over the first rounds."""
-    rows = journeys.rows
+def _scores(model: Contender, journeys: Journeys) -> Floats:
+    """Each customer's log likelihood of conversions and of prices, as the model would serve."""
+    rows = journeys.rows.within(model.parameters.horizon)
     scores = np.zeros((2, journeys.customers))
     for batch in batches(len(journeys.contexts)):
         logged = dict(zip(journeys.columns, journeys.contexts[batch].T, strict=True))
@@ -99,17 +103,16 @@ def _scores(model: Contender, journeys: Journeys, horizon: int) -> Floats:
         for index, name in enumerate(model.columns):
             contexts[:, index] = logged.get(name, np.nan)
         outlook = model.parameters.outlook(contexts)
-        own = np.arange(*np.searchsorted(rows.journey, [batch.start, batch.stop]))
-        own = own[rows.round[own] < horizon]
-        rate = outlook.rates[rows.journey[own] - batch.start, rows.effect[own]]
+        own = np.arange(*np.searchsorted(rows.context, [batch.start, batch.stop]))
+        rate = outlook.rates[rows.context[own] - batch.start, rows.effect[own]]
         rate *= outlook.carry_over[0, rows.lag[own]]
         poisson = rows.conversions[own] * np.log(rate) - rate
-        np.add.at(scores[0], journeys.customer[rows.journey[own]], poisson)
-        for round_index, sd in enumerate(outlook.log_price_sd[0, :horizon]):
+        np.add.at(scores[0], journeys.customer[rows.context[own]], poisson)
+        for round_index, sd in enumerate(outlook.log_price_sd[0]):
             prices = auctions(rows, own[rows.round[own] == round_index])
-            mean = outlook.log_price_mean[prices.journey - batch.start, round_index]
-            censored = log_likelihoods((prices.log_amount - mean) / sd, prices.seen, sd)
-            np.add.at(scores[1], journeys.customer[prices.journey], censored)
+            mean = outlook.log_price_mean[prices.context - batch.start, round_index]
+            censored = log_likelihoods((prices.log_amount - mean) / sd, prices.side, sd)
+            np.add.at(scores[1], journeys.customer[prices.context], censored)
     return scores
 
 

@@ -9,11 +9,12 @@ from sorl_data.core.arrays import Floats
 from sorl_data.core.impact_parameters import SHAPE_FLOOR, log_shape, split_coefficients
 from sorl_data.core.impact_planner import BASE, FIRST
 from sorl_data.impact.conversions import ConversionFit, run_starts
-from sorl_data.impact.journeys import Rows, batches
+from sorl_data.impact.journeys import batches
 
 Z_95 = 1.96
-# A set speaks if this many conversions were to be expected in it, whether or not they came, or if
-# many more did come. Going by the count alone would keep the lucky sets and drop the others.
+# All chosen by hand. A set is identified if this many conversions were to be expected
+# in it, or if many more came: going by the count alone would keep the lucky sets and drop the
+# others. A set with no conversion at all never is, since its estimate would be the prior's.
 _MIN_EXPECTED, _MIN_SEEN = 3.0, 10.0
 # Together these let a set miss a kind of customer that makes up as much as a tenth of the log.
 _MIN_OVERLAP, _OVERLAP_RIDGE = 0.02, 0.002
@@ -28,7 +29,7 @@ class Interval(NamedTuple):
 
 
 class LogEstimates(NamedTuple):
-    """Each effect's log rate averaged over the journeys, then the log carry-overs from lag 1."""
+    """Each effect's log rate averaged over the contexts, then the log carry-overs from lag 1."""
 
     values: Floats
     clustered: Floats
@@ -110,14 +111,24 @@ def curves(fit: ConversionFit) -> dict[str, Any]:
     }
 
 
-def differs_within_customers(rows: Rows, lag_one: dict[str, Any]) -> bool:
+def differs_within_customers(fit: ConversionFit, lag_one: dict[str, Any]) -> bool:
     """Checks the fit against the ratio of a round after an ad to that very ad's round.
 
     Whatever is fixed about a customer cancels in that ratio, logged or not.
     """
-    # A row at lag 1 comes straight after the row of its ad.
-    after = np.flatnonzero(rows.lag == 1)
+    rows = fit.journeys.rows
+    # A row at lag 1 comes straight after the row of its ad, unless a window begins between them.
+    same_customer = np.diff(fit.journeys.customer[rows.context]) == 0
+    after = 1 + np.flatnonzero((rows.lag[1:] == 1) & rows.won[:-1] & same_customer)
     faded, fresh = rows.conversions[after], rows.conversions[after - 1]
+    # The ad's conversions as they would have been in the next round's context.
+    moved = np.flatnonzero((fresh > 0) & (rows.context[after] != rows.context[after - 1]))
+    slopes = split_coefficients(fit.maximum.point, fit.horizon)[0][rows.effect[after[moved]], 1:]
+    then, now = (
+        log_shape(1 + np.vecdot(fit.features[rows.context[after[moved] - back], 1:], slopes))
+        for back in (1, 0)
+    )
+    fresh[moved] *= np.exp(now - then)
     if not lag_one["identified"] or min(faded.sum(), fresh.sum()) < _MIN_SEEN:
         return False
     ratio = faded.sum() / fresh.sum()
@@ -143,6 +154,8 @@ def _why_lag_is_unidentified(lag: int, rounds: Floats, conversions: Floats) -> s
         return "too few conversions with the ads before these rounds"
     if unfaded < _MIN_EXPECTED and conversions[:, lag].sum() < _MIN_SEEN:
         return "too few rounds at this lag"
+    if not conversions[:, lag].any():
+        return "no conversion at this lag"
     return None
 
 
@@ -154,10 +167,12 @@ def _why_effect_is_unidentified(
     expected, seen = rounds[effect, 0] * fit.mean_rate, conversions[effect, 0]
     if expected < _MIN_EXPECTED and seen < _MIN_SEEN:
         return "too few rounds at this log's conversion rate"
+    if not seen:
+        return "no conversion in these rounds"
     design = np.zeros((fit.features.shape[1],) * 2)
     for cell in fit.cells:
         if (cell.effect, cell.lag) == (effect, 0):
-            features = fit.features[cell.journey].astype(np.float64)
+            features = fit.features[cell.context].astype(np.float64)
             design += features.T * cell.rounds @ features / rounds[effect, 0]
     # 1 if these customers are like the average one; near 0 if reaching it takes extrapolation.
     overlap = 1 / np.linalg.inv(design + _OVERLAP_RIDGE * np.eye(len(design)))[0, 0]
@@ -184,7 +199,7 @@ def _log_estimates(fit: ConversionFit) -> LogEstimates:
     influence = np.zeros((fit.journeys.customers, len(values)))
     for cell, log_expected, gradient, places in fit.terms(fit.maximum.point):
         moves = gradient @ response[places] * (cell.conversions - np.exp(log_expected))[:, None]
-        customer = fit.journeys.customer[cell.journey]
+        customer = fit.journeys.customer[cell.context]
         starts = run_starts(customer)
         influence[customer[starts]] += (
             moves if len(starts) == len(moves) else np.add.reduceat(moves, starts)

@@ -7,44 +7,63 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from sorl_data.core.arrays import Floats
+from sorl_data.core.arrays import Flags, Floats
 from sorl_data.core.impact_parameters import ContextMap, is_known
-from sorl_data.core.impact_planner import Integers
+from sorl_data.core.impact_planner import BASE, FIRST, Integers
 
 Features = NDArray[np.float32]
 
 _ROWS_AT_ONCE = 8192
 _MIN_VARIANCE = 1e-9
+# Chosen by hand, so that only a code or a fault lies outside the fences.
 _TAIL, _FENCE_IN_BULKS = 0.005, 100.0
 
 
 class Rows(NamedTuple):
     """One entry per round of a journey, in journey order. Rounds count from 0."""
 
-    journey: Integers
+    context: Integers
+    """The round's row in `Journeys.contexts`. It never falls."""
     round: Integers
     effect: Integers
     lag: Integers
-    """0 in a set W; see `Rounds`."""
+    """Rounds since the last ad, in a round without one. 0 with an ad, and before the first."""
     bid: Floats
     price: Floats
-    """NaN where it is only known to be above the bid."""
+    """NaN where it is only known to be above a lost bid, or no more than a winning one."""
     conversions: Floats
+
+    @property
+    def won(self) -> Flags:
+        return np.asarray((self.lag == 0) & (self.effect != BASE))
+
+    def within(self, horizon: int) -> "Rows":
+        """As a model with that horizon sees them, in training and in serving.
+
+        An older ad is forgotten, and every later round counts as the last.
+        """
+        forgotten = self.lag >= horizon
+        effect = np.where(self.effect > horizon, FIRST, self.effect) * ~forgotten
+        last = np.minimum(self.round, horizon - 1).astype(np.int8)
+        return self._replace(round=last, effect=effect, lag=self.lag * ~forgotten)
 
 
 @dataclass(frozen=True)
 class Journeys:
     columns: tuple[str, ...]
     contexts: Floats
-    """(journeys, columns); NaN where unknown."""
+    """A row for each stretch of a journey in which its context stays the same; NaN is unknown."""
     customer: Integers
-    """Numbers each journey's customer, in ascending order."""
+    """Numbers each context's customer, in ascending order."""
     rows: Rows
     horizon: int
     auction_chance: float = 1.0
+    first_price_share: float = 0.0
     rounds_left_out: int = 0
     crowded_rounds: int = 0
     """Rounds built from more than one auction."""
+    forgets_early: bool = False
+    """Whether the horizon was shortened because too few rounds were free of ads."""
 
     @property
     def customers(self) -> int:

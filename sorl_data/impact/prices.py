@@ -1,4 +1,4 @@
-"""Lognormal prices by censored likelihood: a lost bid shows only that the price was above it."""
+"""Lognormal prices by censored likelihood: an unpriced auction only bounds its price."""
 
 import math
 from dataclasses import dataclass
@@ -7,41 +7,48 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import log_ndtr, ndtr, ndtri
 
-from sorl_data.core.arrays import Flags, Floats
+from sorl_data.core.arrays import TINY, Flags, Floats
 from sorl_data.core.impact_parameters import ContextMap
 from sorl_data.core.impact_planner import Integers
 from sorl_data.impact.journeys import Features, Rows, batches
 from sorl_data.impact.newton import Likelihood, maximise
 
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
+# Chosen by hand.
 MIN_PRICE_SD = 0.05
 _RIDGE = 0.01
 _TOLERANCE = 0.01
 _POOLED_ROWS = 100_000
 _QUANTILES = np.linspace(0, 1, 501)
-_MIN_AT_RISK = 30
+_MIN_AT_RISK, _TURNBULL_ROUNDS = 30, 200
 _GOOD_GAP, _ROUGH_GAP = 0.02, 0.15
 
 
 class Auctions(NamedTuple):
-    journey: Integers
+    context: Integers
     log_amount: Floats
     """Of the price where it is seen, and else of the bid."""
-    seen: Flags
+    side: Integers
+    """Where the price lies: 0 at that amount, 1 above it (a loss), -1 below it (a win)."""
+
+    @property
+    def seen(self) -> Flags:
+        return np.asarray(self.side == 0)
 
 
 def auctions(rows: Rows, chosen: Any) -> Auctions:
     """Those of the chosen rows that tell of a price. Nothing at zero does, bid or price."""
-    seen = ~np.isnan(rows.price[chosen])
-    amount = np.where(seen, rows.price[chosen], rows.bid[chosen])
+    own = Rows._make(column[chosen] for column in rows)
+    seen = ~np.isnan(own.price)
+    amount, side = np.where(seen, own.price, own.bid), (1 - 2 * own.won.astype(np.int8)) * ~seen
     telling = amount > 0
-    return Auctions(rows.journey[chosen][telling], np.log(amount[telling]), seen[telling])
+    return Auctions(own.context[telling], np.log(amount[telling]), side[telling])
 
 
-def log_likelihoods(scores: Floats, seen: Flags, sd: Floats | float) -> Floats:
+def log_likelihoods(scores: Floats, side: Integers, sd: Floats | float) -> Floats:
     """Of each auction, from its standardised log amount."""
-    terms = -(scores**2) / 2 - _LOG_ROOT_TWO_PI - np.log(sd)
-    terms[~seen] = log_ndtr(-scores[~seen])
+    terms, censored = -(scores**2) / 2 - _LOG_ROOT_TWO_PI - np.log(sd), side != 0
+    terms[censored] = log_ndtr(-(side * scores)[censored])
     return np.asarray(terms)
 
 
@@ -66,7 +73,7 @@ def fit_prices(
         everything = auctions(rows, slice(None))
     pooled = _fit(everything, features, None)
     fits, entries = [], []
-    counts = np.zeros((2, len(_QUANTILES) - 1))
+    counts = np.zeros((3, len(_QUANTILES) - 1))
     for round_index in range(horizon):
         own = auctions(rows, rows.round == round_index)
         seen = int(own.seen.sum())
@@ -102,19 +109,19 @@ def _fit(
         log_likelihood = 0.5 * score @ point + prices * np.log(inverse_sd)
         score[-1] += prices / inverse_sd
         information[-1, -1] += prices / inverse_sd**2
-        for batch in batches(len(data.seen)):
-            seen = data.seen[batch]
+        for batch in batches(len(data.side)):
+            side = data.side[batch]
+            seen = side == 0
             design = np.empty((len(seen), len(point)))
-            design[:, :-1] = -features.take(data.journey[batch], axis=0)
+            design[:, :-1] = -features.take(data.context[batch], axis=0)
             design[:, -1] = data.log_amount[batch] - centre
             scores = design @ point
-            terms = log_likelihoods(scores, seen, 1.0)
+            terms = log_likelihoods(scores, side, 1.0)
             hazard = np.exp(-(scores**2) / 2 - _LOG_ROOT_TWO_PI - terms)
             log_likelihood += terms.sum()
-            score -= np.where(seen, scores, hazard) @ design
-            design *= np.sqrt(np.where(seen, 1.0, np.clip(hazard * (hazard - scores), 0, 1)))[
-                :, None
-            ]
+            score -= np.where(seen, scores, side * hazard) @ design
+            curvature = np.where(seen, 1.0, np.clip(hazard * (hazard - side * scores), 0, 1))
+            design *= np.sqrt(curvature)[:, None]
             information += design.T @ design
         return Likelihood(float(log_likelihood), score, information)
 
@@ -133,19 +140,21 @@ def _in_columns(beta: Floats, context: ContextMap, columns: tuple[str, ...]) -> 
 
 
 def _quantile_counts(data: Auctions, features: Features, beta: Floats, sd: float) -> Floats:
-    """Seen prices, then censored ones, by their quantile in the fitted lognormal."""
+    """Unpriced wins, seen prices and unpriced losses, by their quantile in the fitted lognormal."""
     bins = len(_QUANTILES) - 1
-    counts = np.zeros(2 * bins)
-    for batch in batches(len(data.seen)):
-        mean = features.take(data.journey[batch], axis=0) @ beta
+    counts = np.zeros(3 * bins)
+    for batch in batches(len(data.side)):
+        mean = features.take(data.context[batch], axis=0) @ beta
         place = (ndtr((data.log_amount[batch] - mean) / sd) * bins).astype(int).clip(0, bins - 1)
-        counts += np.bincount(place + bins * ~data.seen[batch], minlength=2 * bins)
-    return counts.reshape(2, bins)
+        counts += np.bincount(place + bins * (data.side[batch].astype(int) + 1), minlength=3 * bins)
+    return counts.reshape(3, bins)
 
 
 def _lognormal_fit(counts: Floats) -> dict[str, Any]:
     """How far the fitted win chance is from the Kaplan-Meier one, which assumes no shape."""
-    seen, censored = counts
+    below, seen, censored = counts
+    if below.any():
+        seen = seen + _spread_below(below, seen, censored)
     at_risk = np.cumsum((seen + censored)[::-1])[::-1] - censored / 2
     checked = at_risk >= _MIN_AT_RISK
     if not checked.any():
@@ -158,3 +167,16 @@ def _lognormal_fit(counts: Floats) -> dict[str, Any]:
     certain = (gaps - ndtri(0.995) * noise).max()
     verdict = "good" if certain < _GOOD_GAP else "rough" if certain < _ROUGH_GAP else "poor"
     return {"lognormal_fit": verdict, "largest_gap": float(gaps.max())}
+
+
+def _spread_below(below: Floats, seen: Floats, above: Floats) -> Floats:
+    """Where the prices of unpriced wins lie, by Turnbull's self-consistency algorithm."""
+    mass = np.full(len(seen), 1 / len(seen))
+    for _ in range(_TURNBULL_ROUNDS):
+        # A bound lies in the middle of its bin, on average.
+        under = mass.cumsum() - mass / 2
+        wins, losses = below / np.maximum(under, TINY), above / np.maximum(1 - under, TINY)
+        spread = mass * (wins[::-1].cumsum()[::-1] - wins / 2)
+        mass = seen + spread + mass * (losses.cumsum() - losses / 2)
+        mass /= mass.sum()
+    return np.asarray(spread)

@@ -7,11 +7,13 @@ from datetime import date
 import duckdb
 
 from sorl_data import lake
+from sorl_data.core.impact_parameters import VALUE
 from sorl_data.resources import sql_text
 from sorl_data.workspace import Workspace
 
 _VIEWS = {
-    "impression_journeys": "impact/from_impressions",
+    "impression_rounds": "impact/from_impressions",
+    "impression_journeys": "impact/impression_journeys",
     "impact_journeys": "impact/source",
     "exposures": "impact/exposures",
 }
@@ -25,8 +27,10 @@ def source_snapshots(
     The idle source is empty.
     """
     last, broken = through or date.max, {*broken_days, *workspace.settings.health.skip_days}
-    snapshots = {table: lake.Snapshot(table, None, {}) for table in ("journeys", "impressions")}
-    for table in (workspace.settings.impact.source, "customers"):
+    idle = ("journeys", "impressions", "campaigns")
+    snapshots = {table: lake.Snapshot(table, None, {}) for table in idle}
+    from_impressions = workspace.settings.impact.source == "impressions"
+    for table in ("customers", *(idle[1:] if from_impressions else idle[:1])):
         whole = lake.snapshot(workspace, table)
         left_out = broken if table == "impressions" else set()
         files = {
@@ -41,14 +45,25 @@ def source_snapshots(
 def create_views(
     connection: duckdb.DuckDBPyConnection, workspace: Workspace, through: date | None = None
 ) -> None:
-    """Adds the impact views to a connection that has `journeys` and `impressions`."""
+    """Adds the impact views to a connection that has `journeys`, `impressions` and `campaigns`."""
     settings = workspace.settings.impact
-    source = "journeys" if settings.source == "journeys" else "impression_journeys"
+    source = "journeys" if settings.source == "journeys" else "impression_rounds"
     # A view takes no bound parameters, but it can read variables that were bound.
     connection.execute("SET VARIABLE impact_source = ?", [source])
     connection.execute("SET VARIABLE impact_through = ?::DATE", [through])
     connection.execute(
         "SET VARIABLE impact_round_seconds = ?", [round(settings.round_hours * 3600)]
     )
+    context = context_columns(connection, "impressions")
+    connection.execute("SET VARIABLE impact_context_columns = ?", [context])
     for name, query in _VIEWS.items():
         connection.execute(f"CREATE OR REPLACE VIEW {name} AS {sql_text(query)}")
+
+
+def context_columns(connection: duckdb.DuckDBPyConnection, view: str) -> list[str]:
+    """A view's numeric `x_…` columns and, last, the predicted value that its bids follow."""
+    rows = connection.table(view)
+    numeric = [
+        name for name, kind in zip(rows.columns, rows.types, strict=True) if kind == "DOUBLE"
+    ]
+    return sorted(name for name in numeric if name.startswith("x_")) + [VALUE] * (VALUE in numeric)

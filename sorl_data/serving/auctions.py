@@ -42,7 +42,7 @@ def read_auctions(
     if not isinstance(context, Mapping | None):
         raise RequestError("context must map column names, such as x_exchange, to their entries.")
     worth = _amounts("value", values, optional=False)
-    first_price = _is_first_price(auction_type)
+    first_price = is_first_price(auction_type)
     floors = _amounts("floor", floor, optional=True)
     columns = {name: np.asarray(entries) for name, entries in (context or {}).items()}
     named = {"values": worth, "auction_type": first_price, "floor": floors, **columns}
@@ -66,7 +66,7 @@ def _amounts(name: str, given: Any, optional: bool) -> Floats:
     return numbers
 
 
-def _is_first_price(auction_type: ArrayLike) -> Flags:
+def is_first_price(auction_type: ArrayLike) -> Flags:
     types = np.asarray(auction_type)
     first_price = np.asarray(types == "first_price")
     others = types[~first_price]

@@ -10,9 +10,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sorl_data.core.arrays import Flags, Floats
-from sorl_data.core.impact_parameters import Parameters
-from sorl_data.core.impact_planner import plan, state_after
+from sorl_data.core.impact_parameters import VALUE, Parameters
+from sorl_data.core.impact_planner import plan, shaded_bid, state_after
 from sorl_data.serving.artifact import read_artifact, unpack_arrays
+from sorl_data.serving.auctions import is_first_price
 from sorl_data.serving.errors import ArtifactError, RequestError
 from sorl_data.storage.locations import local_path
 
@@ -44,7 +45,8 @@ class ImpactModel:
         self._parameters = parameters
         self.manifest = manifest
         self.model_id: str = manifest["model_id"]
-        self.context_columns: tuple[str, ...] = tuple(manifest["context_columns"])
+        self._columns: tuple[str, ...] = tuple(manifest["context_columns"])
+        self.context_columns = tuple(name for name in self._columns if name != VALUE)
         self.horizon = parameters.horizon
 
     def decide(
@@ -53,18 +55,32 @@ class ImpactModel:
         history: Sequence[bool] = (),
         multiplier: float | None = None,
         explore_id: str | None = None,
+        auction_type: str | None = None,
     ) -> ImpactBid:
-        """For round `len(history) + 1`; `history` says of each earlier round if an ad was shown.
+        """The value of one more ad to one customer, and the bid for it.
 
-        `multiplier` is the money worth paying for a conversion: a campaign policy's multiplier,
-        or by default the model's conversion value. With `explore_id`, such as the customer's id,
-        the plan follows a posterior draw seeded by it (Thompson sampling).
+        Args:
+            context: This round's `context_columns`, by name or in order; None is unknown. For a
+                model that learned from impressions, a mapping may also give the auction's `value`.
+            history: For each earlier round, whether an ad was shown.
+            multiplier: The money worth paying for a conversion: a campaign policy's multiplier,
+                or by default the model's conversion value.
+            explore_id: With one, such as the customer's id, the plan follows a posterior draw
+                seeded by it (Thompson sampling).
+            auction_type: "first_price" or "second_price". Default: the commoner in the logs.
+
+        Returns:
+            The `value` in conversions, and the `bid`: multiplier × value at second price, shaded
+            at first price, and never over the model's `max_bid`.
+
+        Raises:
+            RequestError: An argument is malformed, or the context lacks a column.
         """
         one: Any = [context]
         if isinstance(context, Mapping):
             one = {name: [value] for name, value in context.items()}
         ids = None if explore_id is None else [explore_id]
-        bids = self.decide_batch(one, [history], multiplier, ids)
+        bids = self.decide_batch(one, [history], multiplier, ids, auction_type)
         return ImpactBid(float(bids.value[0]), float(bids.bid[0]), self.model_id)
 
     def decide_batch(
@@ -73,6 +89,7 @@ class ImpactModel:
         histories: Histories,
         multiplier: float | None = None,
         explore_ids: Sequence[str] | None = None,
+        auction_type: ArrayLike | None = None,
     ) -> ImpactBids:
         """`decide` for many. Contexts are columns by name, or rows in `context_columns` order."""
         if multiplier is None:
@@ -83,20 +100,32 @@ class ImpactModel:
             raise RequestError("There must be one explore id for each history.")
         table = self._context_table(contexts, len(histories))
         max_bid = self.manifest["max_bid"]
-        value = np.empty(len(histories))
+        first_price = self._first_price(auction_type, len(histories))
+        value, bid = np.empty((2, len(histories)))
         for rows, shown in self._by_round(histories):
             noise = None if explore_ids is None else self._noise([explore_ids[row] for row in rows])
-            planned = plan(
-                self._parameters.outlook(table[rows], noise),
-                max_bid,
-                max(multiplier, _SMALLEST_MULTIPLIER),
-                from_round=shown.shape[1],
-            )
+            outlook, now = self._parameters.outlook(table[rows], noise), shown.shape[1]
+            planned = plan(outlook, max_bid, max(multiplier, _SMALLEST_MULTIPLIER), from_round=now)
             value[rows] = np.maximum(planned.values[0][np.arange(len(rows)), state_after(shown)], 0)
-        return ImpactBids(value, np.minimum(multiplier * value, max_bid), self.model_id)
+            bid[rows] = worth = multiplier * value[rows]
+            if first_price[rows].any():
+                prices = outlook.log_price_mean[:, now, None], outlook.log_price_sd[:, now, None]
+                shaded = shaded_bid(worth[:, None], *prices)[:, 0]
+                bid[rows] = np.where(first_price[rows], shaded, worth)
+        return ImpactBids(value, np.minimum(bid, max_bid), self.model_id)
+
+    def _first_price(self, auction_type: ArrayLike | None, count: int) -> Flags:
+        if auction_type is None:
+            return np.full(count, self._parameters.first_price_share > 0.5)
+        flags = is_first_price(auction_type)
+        if flags.shape not in ((), (count,)):
+            raise RequestError("Give one auction_type for each history, or a single one for all.")
+        return np.broadcast_to(flags, count)
 
     def _context_table(self, contexts: Mapping[str, ArrayLike] | ArrayLike, count: int) -> Floats:
-        columns = self.context_columns
+        """A row for each customer. The `value` column comes last, and is unknown unless given."""
+        has_value = isinstance(contexts, Mapping) and VALUE in contexts
+        columns = self._columns if has_value else self.context_columns
         try:
             if isinstance(contexts, Mapping):
                 table = np.array([contexts[name] for name in columns], dtype=np.float64).T
@@ -110,13 +139,13 @@ class ImpactModel:
         except (TypeError, ValueError):
             raise RequestError("A context must hold numbers, or None where unknown.") from None
         if table.size == 0 == count * len(columns):
-            return np.empty((count, len(columns)))
+            table = np.empty((count, len(columns)))
         if table.shape != (count, len(columns)):
             raise RequestError(
                 f"Expected {count} context(s) of {len(columns)} number(s) "
                 f"({', '.join(columns)}), not the shape {table.shape}."
             )
-        return table
+        return np.hstack([table, np.full((count, len(self._columns) - len(columns)), np.nan)])
 
     def _by_round(self, histories: Histories) -> list[tuple[list[int], Flags]]:
         """Batches of rows that are in the same round, and the ads that those have seen."""
@@ -151,5 +180,9 @@ def read_parameters(folder: Path) -> tuple[Parameters, dict[str, Any]]:
 
 
 def load_impact(folder: str | Path) -> ImpactModel:
-    """Opens an exported impact model, checking its format version and every file's checksum."""
+    """Opens the impact model that `sorl impact export` wrote to `folder`.
+
+    Raises:
+        ArtifactError: It holds none, or a damaged one, or one from a later release.
+    """
     return ImpactModel(*read_parameters(local_path(folder, "The model's folder")))

@@ -13,7 +13,7 @@ class ImpactSettings(Section):
     round_hours: float = Field(24.0, ge=0.01, le=8784)
     """The length of a round, when journeys are built from impressions."""
     max_rounds: int = Field(30, ge=1, le=60)
-    """Later rounds of a journey are left out."""
+    """The rounds learned from: the first of an ingested journey, or the latest of impressions."""
     conversion_value: float = Field(1.0, gt=0)
     """The money that a conversion is worth, for bids that no campaign policy's multiplier sets."""
     max_bid: float | None = Field(None, gt=0)

@@ -1,4 +1,4 @@
--- For journeys with no context columns of their own.
-SELECT COLUMNS('^(journey$|customer$|x_)')
+-- What the customers table says of each journey.
+SELECT journey, COLUMNS($columns)
 FROM starts
 LEFT JOIN customers USING (customer_id)

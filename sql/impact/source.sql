@@ -2,6 +2,6 @@
 SELECT *
 FROM query_table(getvariable('impact_source'))
 WHERE coalesce(day <= getvariable('impact_through'), true)
--- Ingested journeys do not count a round's auctions, so they get the column empty.
+-- Ingested journeys count neither a round's auctions nor its age, so they get those empty.
 UNION ALL BY NAME
-SELECT NULL::BIGINT AS auctions WHERE false
+SELECT NULL::BIGINT AS auctions, NULL::BIGINT AS rounds_ago WHERE false

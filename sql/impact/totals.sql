@@ -5,7 +5,8 @@ SELECT
     sum(rounds) AS rounds,
     sum(rounds_left_out) AS rounds_left_out,
     sum(crowded_rounds) AS crowded_rounds,
-    max(last_round) AS horizon,
+    max(last_round) AS last_round,
     (sum(greatest(rounds - 2, 0)) + 1) / (sum(greatest(last_round - first_round - 1, 0)) + 1)
-        AS auction_chance
+        AS auction_chance,
+    sum(first_price_rounds) / greatest(sum(typed_rounds), 1) AS first_price_share
 FROM starts

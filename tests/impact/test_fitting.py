@@ -101,14 +101,14 @@ def test_a_stray_code_in_a_column_is_taken_as_unknown():
     contexts[:3, 0] = 999_999
     found = summary_of(replace(log, contexts=contexts))
     assert estimates(found["lift"]) == pytest.approx(estimates(summary_of(log)["lift"]), rel=0.01)
-    assert "in 3 journey" in found["warnings"][0]
+    assert "in 3 context" in found["warnings"][0]
 
 
-def test_a_carry_over_of_zero_or_above_one_is_a_finding():
+def test_a_carry_over_above_one_is_a_finding_and_one_with_no_conversions_is_not():
     world = replace(reference("B"), carry_over=np.array([1.6, 0.0]))
     above, nothing = summary_of(simulated(world=world))["carry_over"]
     assert above["low"] < 1.6 < above["high"]
-    assert nothing["identified"] and nothing["high"] < 0.01
+    assert (nothing["estimate"], nothing["reason"]) == (None, "no conversion at this lag")
 
 
 @pytest.mark.parametrize("median_bid", [1e6, 1e-6], ids=["always won", "never won"])
@@ -148,7 +148,9 @@ def test_one_round_has_a_lift_and_no_carry_over():
 def test_conversions_only_on_wins_draw_a_warning():
     log = simulated()
     won = (log.rows.lag == 0) & (log.rows.effect > 0)
-    (warning,) = summary_of(with_rows(log, conversions=log.rows.conversions * won))["warnings"]
+    found = summary_of(with_rows(log, conversions=log.rows.conversions * won))
+    assert estimates(found["carry_over"] + found["lift"]) == [None] * 5
+    (warning,) = found["warnings"]
     assert "last-touch" in warning
 
 

@@ -19,7 +19,7 @@ def read(workspace, **options):
 
 def query(workspace, text):
     with lake.connect(workspace) as connection:
-        for table in ("journeys", "impressions"):
+        for table in ("journeys", "impressions", "campaigns"):
             lake.create_view(connection, lake.snapshot(workspace, table))
         impact.create_views(connection, workspace)
         return connection.execute(text).fetchall()
@@ -62,7 +62,7 @@ def test_a_missing_round_counts_toward_the_lag_and_campaigns_are_apart(workspace
     found = read(workspace)
     assert (found.customers, found.horizon, found.rounds_left_out) == (1, 8, 1)
     assert found.auction_chance == pytest.approx((3 + 1) / (5 + 1))
-    np.testing.assert_array_equal(found.contexts, [[30], [np.nan]])
+    np.testing.assert_array_equal(found.contexts, [[30], [31], [np.nan]])
     assert read(workspace, campaign="b").horizon == 1
     assert read(workspace, campaign="a' OR 1=1 --") is None
 
