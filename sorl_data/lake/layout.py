@@ -7,16 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from sorl_data.errors import SorlError
-from sorl_data.workspace import Workspace
 
 FORMAT_VERSION = 1
 NO_DAY = "__HIVE_DEFAULT_PARTITION__"
 """What Delta calls the partition of rows without a day."""
-
-
-def journal_path(workspace: Workspace) -> Path:
-    """Exists from the moment that a write is decided until every table has it."""
-    return workspace.lake / "journal.json"
 
 
 def day_folder_name(day: date | None) -> str:

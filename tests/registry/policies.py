@@ -47,10 +47,10 @@ def weights_of(workspace, policy_id):
     return next(Registry(workspace).folder(policy_id).glob("weights-*"))
 
 
-def revise_a_day(workspace, conversions=7.0):
-    """Delivers five rows again, changed. Returns the file, and the lake's versions after it."""
+def revise_a_day(workspace, conversions=7.0, count=5):
+    """Delivers some rows again, changed. Returns the file, and the lake's versions after it."""
     late = workspace.root.parent / f"late-{conversions}.parquet"
-    rows = pl.read_parquet(workspace.inbox / "impressions-2026-03-05.parquet").filter("won").head(5)
-    rows.with_columns(conversions=conversions).write_parquet(late)
+    rows = pl.read_parquet(workspace.inbox / "impressions-2026-03-05.parquet").filter("won")
+    rows.head(count).with_columns(conversions=conversions).write_parquet(late)
     ingest(workspace, [late])
     return late, {table: each.version for table, each in input_snapshots(workspace).items()}

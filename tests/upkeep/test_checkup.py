@@ -86,7 +86,7 @@ def test_a_history_that_lost_its_last_promotion_is_found(workspace, trained_work
 
 @pytest.mark.parametrize("knows_its_writes", [True, False], ids=["format 2", "format 1"])
 def test_a_lost_last_commit_is_found(workspace, trained_workspace, knows_its_writes):
-    revise_a_day(workspace := copy_of(trained_workspace, workspace))
+    revise_a_day(workspace := copy_of(trained_workspace, workspace), count=10_000)
     max(workspace.lake.glob("impressions/_delta_log/*.json")).unlink()
     if not knows_its_writes:
         workspace.lake_writes.unlink()

@@ -12,6 +12,8 @@ from sorl_data.registry import Registry, describe
 from sorl_data.upkeep import collect_garbage, examine
 from tests.registry.policies import add_champions, add_policy, copy_of, damage, revise_a_day
 
+MANY = 10_000  # Enough corrected rows for their files to be written again.
+
 
 @pytest.fixture
 def used(workspace, trained_workspace):
@@ -26,9 +28,9 @@ def files_of(workspace, version=None):
 def test_only_what_no_kept_policy_points_at_goes(used, trained_workspace, sorl):
     registry = Registry(used)
     first, sources = registry.champion(), describe(used)["sources"]
-    _, between = revise_a_day(used, 7.0)
+    _, between = revise_a_day(used, 7.0, MANY)
     unused = add_policy(used, trained_workspace, "unused", passed=False, lake_versions=between)
-    revise_a_day(used, 8.0)
+    revise_a_day(used, 8.0, MANY)
     (withdrawn,) = add_champions(used, trained_workspace, "withdrawn")
     registry.rollback("bad")
     pinned = files_of(used, registry.manifest(first)["lake_versions"]["impressions"])
@@ -84,9 +86,9 @@ def test_a_killed_runs_staging_folder_is_reported_and_goes_at_once(used):
 
 
 def test_it_frees_what_it_can_where_nothing_can_be_written(used, trained_workspace):
-    _, between = revise_a_day(used, 7.0)
+    _, between = revise_a_day(used, 7.0, MANY)
     unused = add_policy(used, trained_workspace, "unused", passed=False, lake_versions=between)
-    revise_a_day(used, 8.0)
+    revise_a_day(used, 8.0, MANY)
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     logging.disable()  # pytest captures messages in a file.
     resource.setrlimit(resource.RLIMIT_FSIZE, (0, limits[1]))
@@ -95,8 +97,8 @@ def test_it_frees_what_it_can_where_nothing_can_be_written(used, trained_workspa
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
         logging.disable(logging.NOTSET)
-    assert [garbage.kind for garbage in freed] == ["training run"]
-    assert not freed[0].path.exists()
+    assert {garbage.kind for garbage in freed} == {"training run", "replaced lake file"}
+    assert not any(garbage.path.exists() for garbage in freed)
     assert unused in Registry(used).statuses()
     assert [f for f in examine(used) if f.state != "ok" and f.area != "disk"] == []
 
