@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sorl_data.core.arrays import TINY, Floats, Ints, NamedArrays, clip
+from sorl_data.core.texts import positions_in
 
 
 class Segments(NamedTuple):
@@ -30,14 +31,20 @@ class Segments(NamedTuple):
 
     def of(self, context: Mapping[str, NDArray[Any]]) -> Ints:
         """Each auction's segment. Without one of the columns, every auction is in the last."""
-        found = np.asarray(len(self.levels))
-        if not context.keys() >= set(self.columns):
-            return found
-        texts = [np.asarray(context[name], dtype=str) for name in self.columns]
+        if not self.levels or not context.keys() >= set(self.columns):
+            return np.asarray(len(self.levels))
+        (texts, segments), cell = self.grid(), np.asarray(0)
+        for own, name in zip(texts, self.columns, strict=True):
+            cell = cell * (len(own) + 1) + positions_in(own, context[name])
+        return np.asarray(segments.take(cell))
+
+    def grid(self) -> tuple[list[tuple[str, ...]], Ints]:
+        """Each column's texts, and the segment at each combination of positions among them."""
+        texts = [tuple(dict.fromkeys(column)) for column in zip(*self.levels, strict=True)]
+        segments = np.full([len(own) + 1 for own in texts], len(self.levels))
         for number, level in enumerate(self.levels):
-            matches = [text == own for text, own in zip(texts, level, strict=True)]
-            found = np.where(np.all(np.broadcast_arrays(*matches), axis=0), number, found)
-        return found
+            segments[tuple(map(tuple.index, texts, level))] = number
+        return texts, segments
 
 
 class ShadingTable(NamedTuple):

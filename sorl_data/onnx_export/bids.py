@@ -44,18 +44,13 @@ def _bids(shading: Shading, given: Inputs) -> dict[str, Traced]:
 
 
 def _segment(segments: Segments, given: Inputs) -> Value:
-    """`Segments.of`. A graph compares text only by looking it up."""
-    texts = [list(dict.fromkeys(column)) for column in zip(*segments.levels, strict=True)]
-    codes = [
-        position_in(own, given[name]) for own, name in zip(texts, segments.columns, strict=False)
-    ]
-    segment: Value = len(segments.levels)
-    for number, level in enumerate(segments.levels if codes else ()):
-        distances = (
-            abs(code - own.index(text)) for code, own, text in zip(codes, texts, level, strict=True)
-        )
-        segment = where(sum(distances) < 1, number, segment)
-    return segment
+    """`Segments.of`, as one look-up in its grid."""
+    if not segments.levels:
+        return 0
+    (texts, grid), cell = segments.grid(), 0
+    for own, name in zip(texts, segments.columns, strict=True):
+        cell = cell * (len(own) + 1) + position_in(own, given[name])
+    return gather(grid.ravel(), cell)
 
 
 def _price(shading: Shading, row: Value, segment: Value, worth: Value, value: Value) -> Value:

@@ -44,7 +44,7 @@ def read_auctions(
     worth = _amounts("value", values, optional=False)
     first_price = is_first_price(auction_type)
     floors = _amounts("floor", floor, optional=True)
-    columns = {name: np.asarray(entries) for name, entries in (context or {}).items()}
+    columns = {name: _texts(entries) for name, entries in (context or {}).items()}
     named = {"values": worth, "auction_type": first_price, "floor": floors, **columns}
     shapes = {name: array.shape for name, array in named.items() if array.ndim}
     if len(set(shapes.values())) > 1:
@@ -66,10 +66,15 @@ def _amounts(name: str, given: Any, optional: bool) -> Floats:
     return numbers
 
 
+def _texts(given: ArrayLike) -> NDArray[Any]:
+    """A list stays a list of objects, since looking those up is faster than copying them."""
+    return np.asarray(given, object if isinstance(given, list | tuple) else None)
+
+
 def is_first_price(auction_type: ArrayLike) -> Flags:
-    types = np.asarray(auction_type)
+    types = _texts(auction_type)
     first_price = np.asarray(types == "first_price")
-    others = types[~first_price]
+    others = types.take(np.flatnonzero(~first_price))
     if (unknown := others[others != "second_price"]).size:
         raise RequestError(
             f"auction_type must be first_price or second_price, not {unknown.item(0)!r}."

@@ -122,6 +122,7 @@ def _print(rows: list[dict[str, Any]], output: Output) -> None:
 
 
 _register("iterations", "What each night adds: value, BuyCnt, ROI, CPA and ConBdg over USCB's.")
+_register("reporting", "What a restart, late spend, a raised budget and a pause cost a bidder.")
 _register(
     "ablation",
     "V-CQL against every baseline, on the same data.",
