@@ -23,7 +23,6 @@ from sorl_data.ingest.plans import ReadingPlan
 from sorl_data.ingest.quarantine import Faults
 from sorl_data.ingest.reshaping import reshaped
 from sorl_data.ingest.results import IngestResult, RefusedError
-from sorl_data.ingest.rows import checked_rows
 from sorl_data.ingest.storing import Store
 from sorl_data.lake.transactions import Transaction, transaction
 from sorl_data.workspace import Workspace
@@ -186,7 +185,7 @@ class _Batch:
 
         def good_rows() -> Iterator[pl.DataFrame]:
             last_line = monotonic()
-            for rows in checked_rows(plan):
+            for rows in delivery.rows(plan):
                 faults.count(rows)
                 bad.append(rows.bad)
                 if monotonic() - last_line >= _SECONDS_BETWEEN_LINES:

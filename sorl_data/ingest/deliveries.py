@@ -14,6 +14,7 @@ from sorl_data.ingest.finding import Request, signature
 from sorl_data.ingest.mappings import Format
 from sorl_data.ingest.plans import ReadingPlan, plan_for, plan_with
 from sorl_data.ingest.results import RefusedError
+from sorl_data.ingest.rows import Rows, checked_rows
 
 
 class Delivery(ABC):
@@ -37,6 +38,9 @@ class Delivery(ABC):
     def checksum(self, plan: ReadingPlan) -> str:
         """Equal for two deliveries of the same rows."""
 
+    def rows(self, plan: ReadingPlan) -> Iterable[Rows]:
+        return checked_rows(plan)
+
     def check_unchanged(self) -> None:  # noqa: B027 (only a file can change)
         """Raises `RefusedError` if it has changed since it was opened."""
 
@@ -47,8 +51,13 @@ class FileDelivery(Delivery):
         self.name = os.fsencode(request.path).decode(errors="replace")
         self.table = request.table
         self.max_bad_share, self.force = request.max_bad_share, request.force
+        self.path = request.path
+        self.read_ahead: tuple[ReadingPlan, Rows] | None = None
+        """Its plan and all its rows, if it was read together with other small files."""
 
     def open(self, zone: str, scratch: Path) -> ReadingPlan:
+        if self.read_ahead:
+            return self.read_ahead[0]
         request = self._request
         self._signature = signature(request.path)
         self.size = self._signature[0]
@@ -58,8 +67,11 @@ class FileDelivery(Delivery):
     def checksum(self, plan: ReadingPlan) -> str:
         return plan.checksum(self._content)
 
+    def rows(self, plan: ReadingPlan) -> Iterable[Rows]:
+        return [self.read_ahead[1]] if self.read_ahead else checked_rows(plan)
+
     def check_unchanged(self) -> None:
-        if signature(self._request.path) != self._signature:
+        if signature(self.path) != self._signature:
             raise RefusedError("It changed while it was being read. Ingest it once it is whole.")
 
 

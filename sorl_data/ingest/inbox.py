@@ -18,6 +18,7 @@ from sorl_data.ingest.batching import in_batches
 from sorl_data.ingest.deliveries import FileDelivery
 from sorl_data.ingest.finding import Request, outcomes_last, signature, sources_under
 from sorl_data.ingest.mappings import formats_to_try
+from sorl_data.ingest.reading_ahead import read_ahead
 from sorl_data.ingest.results import IngestResult
 from sorl_data.lake.layout import FORMAT_VERSION, read_record
 from sorl_data.lake.transactions import transaction
@@ -72,7 +73,7 @@ def ingest_inbox(workspace: Workspace) -> list[IngestResult]:
                     yield FileDelivery(Request(source, _table_of(workspace, path), formats))
 
         taken: dict[Path, IngestResult] = {}
-        for batch in in_batches(workspace, settled()):
+        for batch in in_batches(workspace, read_ahead(workspace, settled())):
             for result in batch:
                 path = offered.popleft()
                 if result.status != "refused":

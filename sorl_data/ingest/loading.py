@@ -12,6 +12,7 @@ from sorl_data.errors import SorlError
 from sorl_data.ingest.batching import in_batches
 from sorl_data.ingest.deliveries import ArrowDelivery, FileDelivery
 from sorl_data.ingest.finding import Request, requested
+from sorl_data.ingest.reading_ahead import read_ahead
 from sorl_data.ingest.results import IngestResult, RefusedError
 from sorl_data.progress import track
 from sorl_data.workspace import Workspace
@@ -51,7 +52,7 @@ def ingest(
         FileDelivery(Request(source, table, formats, max_bad_share, force))
         for source in track(files, "Ingesting files")
     )
-    return list(chain.from_iterable(in_batches(workspace, deliveries)))
+    return list(chain.from_iterable(in_batches(workspace, read_ahead(workspace, deliveries))))
 
 
 def ingest_rows(

@@ -2,11 +2,12 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, pairwise
 
+import numpy as np
 import polars as pl
 
 from sorl_data.contracts import Contract
@@ -56,6 +57,29 @@ def checked_rows(plan: ReadingPlan) -> Iterator[Rows]:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+
+
+def checked_together(plan: ReadingPlan, batches: Sequence[Batch]) -> list[Rows | None]:
+    """Checks in one pass the batches of several files that `plan` reads alike.
+
+    A batch with a bad row, or with anything else to report, gets None and is to be checked alone.
+    """
+    heights = [len(batch.lines) for batch in batches]
+    cells = {
+        name: pl.concat([batch.cells[name] for batch in batches], rechunk=True)
+        for name in batches[0].cells
+    }
+    numbers = pl.int_range(sum(heights), eager=True)
+    rows = _sort_out(plan, Batch(cells, numbers, lambda lines: ["?"] * len(lines)))
+    kept = rows.good["line"]
+    good = rows.good.with_columns(line=pl.concat([batch.lines for batch in batches]).gather(kept))
+    ends = kept.to_numpy().searchsorted(np.cumsum([0, *heights]))
+    return [
+        Rows(good[start:end], _NO_BAD_ROWS)
+        if end - start == height and not batch.broken and not rows.in_repeated_hour
+        else None
+        for batch, height, (start, end) in zip(batches, heights, pairwise(ends), strict=True)
+    ]
 
 
 def completed(contract: Contract, rows: pl.DataFrame) -> pl.DataFrame:

@@ -11,7 +11,15 @@ import pytest
 
 from sorl_data import lake
 from sorl_data.errors import SorlError
-from sorl_data.ingest import batching, editing, ingest, ingest_rows, last_cursor, revising
+from sorl_data.ingest import (
+    batching,
+    editing,
+    ingest,
+    ingest_rows,
+    last_cursor,
+    reading_ahead,
+    revising,
+)
 from sorl_data.upkeep import collect_garbage
 from sorl_data.workspace import Workspace
 from tests.ingest.logs import column, deliver, log, query, row, rows, write
@@ -38,11 +46,12 @@ def test_a_batch_ends_as_its_files_would_one_by_one(tmp_path, monkeypatch):
             )
             for _ in range(20)
         ]
-        write(tmp_path / f"logs/{number}.csv", log(*lines, *["bad"] * (number % 3)))
+        write(tmp_path / f"logs/{number}.csv", log(*lines, *[row(9, bid=-1), "bad"][: number % 3]))
     write(tmp_path / "logs/6.csv", (tmp_path / "logs/0.csv").read_text())
     ends = []
     for size in (100, 1):
         monkeypatch.setattr(batching, "MAX_DELIVERIES_PER_BATCH", size)
+        monkeypatch.setattr(reading_ahead, "_FILES_PER_RUN", size)
         workspace = Workspace.open(tmp_path / f"workspace-{size}")
         results = ingest(workspace, tmp_path / "logs")
         tables = (

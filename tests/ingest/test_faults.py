@@ -13,7 +13,7 @@ from deltalake import DeltaTable
 
 from sorl_data import lake
 from sorl_data.errors import RetryableError
-from sorl_data.ingest import batching, ingest, ingest_inbox
+from sorl_data.ingest import deliveries, ingest, ingest_inbox
 from sorl_data.workspace import Workspace
 from tests.ingest.logs import column, deliver, log, query, row, rows, write
 
@@ -96,14 +96,14 @@ def test_a_disk_that_fills_between_two_tables(workspace, second_file, monkeypatc
 
 
 def test_a_file_that_changes_while_it_is_read_is_refused(workspace, second_file, monkeypatch):
-    old, read = state(workspace), batching.checked_rows
+    old, read = state(workspace), deliveries.checked_rows
 
     def read_then_grow(plan):
         yield from read(plan)
         with second_file.open("a") as file:
             file.write(row(99))
 
-    monkeypatch.setattr(batching, "checked_rows", read_then_grow)
+    monkeypatch.setattr(deliveries, "checked_rows", read_then_grow)
     assert "changed while" in ingest(workspace, second_file)[0].message
     assert state(workspace) == old
 
