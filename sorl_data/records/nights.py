@@ -73,10 +73,7 @@ def last_recorded(workspace: Workspace) -> Night | None:
 
 def campaign_faults_before(workspace: Workspace, day: date) -> list[CampaignFault]:
     """What the latest night of an earlier day found, among those whose record can be read."""
-    nights = []
-    for path in workspace.nights.glob(f"[0-9]*/{RECORD}"):
-        with suppress(SorlError):
-            nights.append(Night.read(path.parent))
+    nights = readable_nights(workspace)
     checked = [n for n in nights if n.day < day.isoformat() and "campaign_faults" in n.details]
     latest = max(checked, key=lambda night: (night.day, night.finished_at), default=None)
     return latest.details["campaign_faults"] if latest else []

@@ -15,12 +15,13 @@ from sorl_data.nightly.plan import PLAN
 from sorl_data.records.nights import RECORD
 from sorl_data.registry import Registry
 from sorl_data.registry.impact_models import ImpactModels
+from sorl_data.registry.integrity import require_whole_history
 from sorl_data.serving.artifact import read_manifest
 from sorl_data.storage.files import delete
 from sorl_data.storage.leftovers import find_leftovers
 from sorl_data.storage.locks import Lock
+from sorl_data.storage.reserve import spare_room
 from sorl_data.upkeep.data_checks import logged_actions
-from sorl_data.upkeep.model_checks import lost_history
 from sorl_data.workspace import Workspace
 
 logger = logging.getLogger(__name__)
@@ -83,7 +84,7 @@ def _remove_policies(workspace: Workspace, cutoff: float) -> list[Garbage]:
     registry = Registry(workspace)
     # Found again under the lock, since one may have been promoted by hand meanwhile. It is not
     # held while other files are deleted, so that a rollback need not wait for that.
-    with workspace.lock(Lock.REGISTRY):
+    with workspace.lock(Lock.REGISTRY), spare_room(workspace):
         found = _unused_lineage(workspace, cutoff)
         try:
             for garbage in found:
@@ -101,8 +102,7 @@ def _unused_lineage(
 ) -> list[Garbage]:
     """The policies that nothing needs, and the replaced lake files that only they have read."""
     registry, impact = Registry(workspace), ImpactModels(workspace)
-    if loss := lost_history(workspace):
-        raise SorlError(loss)
+    require_whole_history(workspace)
     kept = _kept_policies(registry, 0 if keep_policies else cutoff)
     models = [impact.manifest(model_id) for model_id in impact.statuses()]
     unfinished = [

@@ -2,6 +2,7 @@ import shutil
 
 import pytest
 
+from sorl_data.records.nights import Night
 from sorl_data.registry import Registry, publish
 from sorl_data.upkeep import examine
 from tests.registry.policies import (
@@ -81,7 +82,19 @@ def test_a_history_that_lost_its_last_promotion_is_found(workspace, trained_work
     history = copy_of(trained_workspace, workspace).registry_history
     history.write_text(history.read_text().rpartition('"promoted"')[0].rpartition("\n")[0])
     (found,) = problems(workspace)
-    assert "has lost lines" in found.finding
+    assert "lost or incomplete" in found.finding
+
+
+def test_a_history_that_lost_a_rollback_is_found(workspace, trained_workspace):
+    history = copy_of(trained_workspace, workspace).registry_history
+    add_champions(workspace, trained_workspace, "harmful")
+    backup = history.read_text()
+    restored = Registry(workspace).rollback("it overspends")["champion"]
+    Night("2026-03-11", "kept", "", restored, finished_at="2999-01-01").save(workspace.nights / "3")
+    assert problems(workspace) == []
+    history.write_text(backup)
+    (found,) = problems(workspace)
+    assert restored in found.finding
 
 
 @pytest.mark.parametrize("knows_its_writes", [True, False], ids=["format 2", "format 1"])
