@@ -9,18 +9,28 @@ from sorl_data.workspace import Workspace
 class RegistrySource:
     def __init__(self, workspace: Workspace) -> None:
         self._registry = Registry(workspace)
+        self._names_incumbent = bool(workspace.settings.incumbent.tags)
 
     def revision(self) -> object:
-        return self._registry.live()
+        return self._live()
 
     def rollout(self) -> Rollout:
-        champion, canary, share = self._registry.live()
-        return Rollout(self._load(champion), self._load(canary) if canary else None, share)
+        champion, canary, share, shadow = self._live()
+        return Rollout(self._load(champion), self._load(canary), share, self._load(shadow))
 
-    def champion(self) -> Policy:
-        return self._load(self._registry.live()[0])
+    def champion(self) -> Policy | None:
+        return self._load(self._live()[0])
 
-    def _load(self, policy_id: str | None) -> Policy:
-        if policy_id is None:
-            raise SorlError("There is no champion yet. Ingest some logs and run `sorl nightly`.")
-        return load(self._registry.folder(policy_id))
+    def _live(self) -> tuple[str | None, str | None, float, str | None]:
+        standing = self._registry.standing()  # Read once, so that the parts belong together.
+        if not (standing.served or self._names_incumbent):
+            raise SorlError(
+                "There is no champion yet. Ingest some logs and run `sorl nightly`. To explore "
+                "around your own bidder meanwhile, name it in `[incumbent] tags`."
+            )
+        canary = standing.canary
+        trial = (canary.policy_id, canary.share) if canary else (None, 0.0)
+        return standing.champion, *trial, standing.shadow
+
+    def _load(self, policy_id: str | None) -> Policy | None:
+        return load(self._registry.folder(policy_id)) if policy_id else None

@@ -14,6 +14,7 @@ from sorl_data.registry.export import publish_to
 from sorl_data.server import create_app
 from sorl_data.server.guard import check_exposure
 from sorl_data.serving import in_canary
+from sorl_data.workspace import Workspace
 from tests.server.live import as_body, records, serving_workspace, wait_until
 from tests.serving.models import DAY, STEPS, random_request
 
@@ -172,6 +173,26 @@ def test_it_does_not_start_without_a_good_champion(workspace, ids):
     damage(Registry(workspace).folder(ids[1]))
     with pytest.raises(SorlError, match="fails its checksum"):
         create_app(workspace)
+
+
+def test_it_follows_the_registry_back_to_the_incumbent_and_into_shadow(workspace, ids, start):
+    registry, client = Registry(workspace), start()
+    registry.rollback("a test", to="incumbent")
+    wait_for_health(client, status="ok", policy_id=None)
+    assert not client.post("/decide", json=GOOD).json()["mine"]
+    registry.start_shadow(ids[2], "a test")
+    wait_for_health(client, status="ok", policy_id=None, shadow_id=ids[2])
+    assert not start().post("/decide", json=GOOD).json()["mine"]
+    assert [record["policy_id"] for record in records(workspace)] == [ids[2]]
+
+
+def test_with_no_policy_it_starts_only_for_a_named_incumbent(tmp_path):
+    with pytest.raises(SorlError, match="no champion yet"):
+        create_app(Workspace.open(tmp_path / "new"))
+    (tmp_path / "new/sorl.toml").write_text('incumbent.tags = ["pid"]')
+    client = TestClient(create_app(Workspace.open(tmp_path / "new")), "http://localhost")
+    own = {"incumbent": {"policy_id": "pid", "multiplier": 37}}
+    assert client.post("/decide", json=GOOD | own).json()["density"] > 0
 
 
 def test_no_decision_is_answered_unless_it_was_recorded(workspace, start):
