@@ -7,6 +7,7 @@ inside them, so that a command pays for no import that it does not use.
 import os
 import pkgutil
 import sys
+import zoneinfo
 from importlib import import_module
 
 from sorl_data.cli import commands
@@ -21,6 +22,10 @@ __all__ = ["main"]
 def main() -> None:
     # The matrices here are small, and idle BLAS threads spin on the cores that the work needs.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Arrow prints times, and Prefect schedules runs, by the rules that zoneinfo finds. With no
+    # path to search, those are the tzdata package's, as in sorl_data.zones.
+    os.environ["PYTHONTZPATH"] = ""
+    zoneinfo.reset_tzpath()
     log_to_stderr()
     for module in pkgutil.iter_modules(commands.__path__):
         import_module(f"{commands.__name__}.{module.name}")

@@ -13,6 +13,7 @@ import polars as pl
 from duckdb import DuckDBPyConnection
 
 from sorl_data import lake
+from sorl_data.replay.gaps import view_builds
 from sorl_data.resources import sql_text
 from sorl_data.workspace import Workspace
 
@@ -39,6 +40,23 @@ def measure_days(workspace: Workspace, builds: Mapping[date, Path]) -> dict[date
     }
     by_day: dict[date, Measures] = defaultdict(Measures)
     with _connect(workspace, builds) as connection:
+        for name, parameters in queries.items():
+            rows = connection.sql(sql_text(f"health/{name}"), params=parameters)
+            for row in rows.to_arrow_table().to_pylist():
+                getattr(by_day[row["day"]], name).append(row)
+    return dict(sorted(by_day.items()))
+
+
+def measure_campaigns(workspace: Workspace, builds: Mapping[date, Path]) -> pl.DataFrame:
+    """The rows of sql/health/levels.sql, oldest first."""
+    with _connect(workspace, builds) as connection:
+        return connection.sql("FROM levels ORDER BY day, campaign_id").pl()
+
+
+@contextmanager
+def _connect(workspace: Workspace, builds: Mapping[date, Path]) -> Iterator[DuckDBPyConnection]:
+    with lake.connect(workspace) as connection:
+        view_builds(connection, builds)
         for name, parameters in queries.items():
             rows = connection.sql(sql_text(f"health/{name}"), params=parameters)
             for row in rows.to_arrow_table().to_pylist():

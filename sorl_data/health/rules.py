@@ -2,22 +2,18 @@
 
 import math
 from collections.abc import Callable, Sequence
-from itertools import groupby
 from statistics import median
 from typing import Any
 
 from sorl_data.health.measures import Rows
+from sorl_data.replay.gaps import auctions_due, find_gaps, lacks_logs, missing_share
 from sorl_data.settings.health import HealthSettings
 
 Outcome = tuple[bool, str]
 
 _NOT_COMPARED = True, "there are too few days to compare it with"
-# Below these, chance alone would empty the steps or end the campaigns.
-_MIN_AUCTIONS_IN_GAP = 30
+# Chance alone would end fewer campaigns than this.
 _MIN_CAMPAIGNS_GONE = 3
-_STRAGGLERS = 0.03
-# A bid too low for the final stage logs nothing; a pacer corrects it within this share of a day.
-_LOW_BID_SILENCE = 0.1
 
 
 def volume(pairs: Rows, settings: HealthSettings) -> Outcome:
@@ -39,22 +35,14 @@ def missing_steps(steps: Rows, clock: Callable[[int], str], settings: HealthSett
     gaps = find_gaps(steps)
     if not gaps:
         return True, "no stretch of the day lacks logs"
-    share = sum(map(_due, gaps)) / sum(step["usual"] for step in steps)
-    length = sum(step["due"] > 0 for gap in gaps for step in gap) / len(steps)
-    longest = max(gaps, key=_due)
+    longest = max(gaps, key=auctions_due)
     when = f"from {clock(longest[0]['step'])} to {clock(longest[-1]['step'] + 1)}"
     others = " and at other times" if len(gaps) > 1 else ""
-    return share <= settings.max_missing or length <= _LOW_BID_SILENCE, (
+    share = missing_share(steps)
+    return not lacks_logs(steps, settings.max_missing), (
         f"logs are missing {when}{others}, when campaigns had money left and {share:.0%} of a "
         "day's auctions usually come"
     )
-
-
-def find_gaps(steps: Rows) -> list[Rows]:
-    """The runs of steps with next to no logs, where there usually are some."""
-    runs = groupby(steps, lambda step: step["auctions"] <= _STRAGGLERS * step["due"])
-    silent = [list(run) for is_silent, run in runs if is_silent]
-    return [run for run in silent if _due(run) >= _MIN_AUCTIONS_IN_GAP]
 
 
 def early_stop(steps: Rows) -> int | None:
@@ -115,7 +103,3 @@ def most(votes: Sequence[bool]) -> bool:
 def _lost_campaigns(pair: dict[str, Any]) -> bool:
     gone = pair["other_campaigns"] - pair["campaigns"]
     return bool(gone >= max(pair["campaigns"], _MIN_CAMPAIGNS_GONE))
-
-
-def _due(steps: Rows) -> float:
-    return float(sum(step["due"] for step in steps))

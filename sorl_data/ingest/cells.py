@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from datetime import UTC, datetime
 
 import polars as pl
 
@@ -22,6 +23,7 @@ _MAX_EXACT_FLOAT, _MAX_EXACT_FLOAT32 = 2**53, 2**24
 _SPREADSHEET_FLOAT = r"^\d([.,]\d+)?E\+\d\d$"
 _JAVA_FLOAT = r"^-?\d\.\d+E\d\d?$"
 _FLOAT = r"^-?(\d+\.0|\d(\.\d+)?[eE]\+?\d\d)$"
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _CURRENCY = r"^[$€£¥]\s*|\s*[$€£¥]$"
 
 
@@ -159,10 +161,10 @@ def _texts(text: pl.Series, column: Column) -> pl.Series:
 
 
 def _timestamps(raw: pl.Series, rule: ColumnRule, style: Conventions) -> Cells:
-    if rule.origin:
+    if rule.origin or (rule.format == "%s" and raw.dtype != pl.Datetime):
         counts = _numbers(raw, Column(raw.name, "number"), style.decimal)
         return Cells(
-            times.from_origin(counts.values * rule.scale, rule.origin, style.zone),
+            times.from_origin(counts.values * rule.scale, rule.origin or _EPOCH, style.zone),
             counts.unreadable,
         )
     if raw.dtype == pl.Datetime:

@@ -12,7 +12,7 @@ from typing import Any
 import polars as pl
 import pyarrow as pa
 
-from sorl_data.contracts import Column, Contract
+from sorl_data.contracts import EVENT_TABLES, Column, Contract, contract
 from sorl_data.ingest.cells import (
     WHOLE_WITH_ZEROS,
     Conventions,
@@ -33,6 +33,7 @@ from sorl_data.ingest.suggestions import MissingColumnsError, ignored_note
 from sorl_data.ingest.times import check_not_stamps, find_date_order
 
 _SAMPLE_ROWS = 5000
+_STREAMS = ("bids", *EVENT_TABLES)
 _AS_NAMED = ColumnRule()
 
 
@@ -75,8 +76,7 @@ class ReadingPlan:
     @property
     def notes(self) -> list[str]:
         notes = [*self.reader.notes, *self.remarks]
-        ignored = [name for name in self.ignored if name not in self._partitions]
-        if self.built_in or not ignored:
+        if self.built_in or not (ignored := self.unused):
             return notes
         supplied = {
             name for name, rule in self.rules.items() if rule.source[0] in self.reader.names
@@ -97,6 +97,11 @@ class ReadingPlan:
             if name and name not in wanted and name not in entered
             if (parent := name.rpartition(".")[0]) in entered or parent not in names or not parent
         ]
+
+    @property
+    def unused(self) -> list[str]:
+        """Those of `ignored` that are in the file itself, and not in its path."""
+        return [name for name in self.ignored if name not in self._partitions]
 
     @property
     def _partitions(self) -> Mapping[str, str | None]:
@@ -219,10 +224,12 @@ def _choose(
             f"The format {formats[0].name} holds {plans[0].table}, not {table}. "
             f"Use --table {plans[0].table}."
         )
+    if table is None:
+        allowed = [plan for plan in allowed if _is_evident(plan)]
     # Of equal fits, the first: a stated format comes before the lake's own columns.
     plan = max(allowed, key=_fit)
     if plan.missing:
-        best = max(plans, key=_fit)
+        best = max([plan, *filter(_is_evident, plans)], key=_fit)
         mapping, names = plan.format.mapping, plan.reader.names
         fits = None if best.missing else best.table
         raise MissingColumnsError(
@@ -244,6 +251,18 @@ def _is_claimed(plan: ReadingPlan) -> bool:
         return False
     renames = any(name_key(rule.source[0]) != name_key(name) for name, rule in plan.rules.items())
     return renames or not any(c.required and c.name in plan.missing for c in plan.contract.inputs)
+
+
+def _is_evident(plan: ReadingPlan) -> bool:
+    """Whether the file may go to the plan's table without being told to.
+
+    Events look like one another, and like impressions whose other columns lack a mapping. So an
+    event's table must be named by the mapping, or be the only one to use every column of the file.
+    """
+    if plan.table not in _STREAMS or plan.format.mapping.table:
+        return True
+    others = (contract(table).columns.keys() for table in _STREAMS if table != plan.table)
+    return not plan.unused and not any(plan.rules.keys() <= columns for columns in others)
 
 
 def _fit(plan: ReadingPlan) -> tuple[int, int]:

@@ -178,7 +178,7 @@ def _from_local(clock: NDArray[np.int64], name: str | None, zone: str) -> tuple[
 
 def _formatted(text: pl.Series, format: str) -> pl.DataFrame:
     """Reads a format as Python's strptime means it, with Polars' faster parser."""
-    pattern = re.sub(r"(?<!%)(Z|UTC|GMT|(?<=[SMf ])[+-]\d\d:?\d\d)$", "%Z", format)
+    pattern = re.sub(r"(?<!%)(Z|UTC|GMT|(?<=[SMf ])[+-]\d\d(:?\d\d)?)$", "%Z", format)
     zones = None
     if "%Z" in pattern:  # Polars skips a zone's name, so it is taken out and read apart.
         before, _, after = pattern.partition("%Z")

@@ -4,6 +4,7 @@ import uuid
 
 import duckdb
 
+from sorl_data.lake.clock import define_clock
 from sorl_data.workspace import Workspace
 
 # DuckDB asks for at least 125 MB a thread, and by default starts one for every core.
@@ -28,6 +29,7 @@ def connect(workspace: Workspace) -> duckdb.DuckDBPyConnection:
     )
     connection.execute(f"SET GLOBAL TimeZone = {literal(workspace.settings.timezone)}")
     connection.execute("SET enable_progress_bar = false")
+    define_clock(connection, workspace.settings.timezone)
     return connection
 
 

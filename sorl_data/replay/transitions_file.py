@@ -1,6 +1,7 @@
 """The logged transitions as plain arrays, for other offline RL libraries."""
 
 import io
+import logging
 from datetime import date
 from pathlib import Path
 from typing import Any
@@ -18,12 +19,15 @@ from sorl_data.errors import NotEnoughDataError, SorlError
 from sorl_data.progress import track
 from sorl_data.replay.builder import build, lake_days
 from sorl_data.replay.episodes import Episodes, batch_tables, load_batch, read_catalog, read_steps
+from sorl_data.replay.gaps import incomplete_days
 from sorl_data.replay.totals import select_episodes
 from sorl_data.replay.walk import Walk
 from sorl_data.replay.window import Window
 from sorl_data.storage.files import write_atomically
 from sorl_data.storage.locations import local_path
 from sorl_data.workspace import Workspace
+
+logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 
@@ -47,7 +51,18 @@ def export_transitions(
     days = logged["day"].unique().sort().to_list()
     settings = workspace.settings
     earlier = [day for day in lake_days(workspace) if day < days[0]][-settings.learn.history_days :]
-    catalog = read_catalog(build(workspace, earlier + days))
+    builds = build(workspace, earlier + days)
+    # A day that lacks logs would pass for a whole one on which the market fell silent.
+    incomplete = incomplete_days(workspace, builds)
+    if left_out := sorted(incomplete.intersection(days)):
+        logger.warning(
+            f"Left out {', '.join(map(str, left_out))}: part of the day has no logs. To export "
+            "such a day anyway, list it in accept_days under [health] in sorl.toml."
+        )
+    days = [day for day in days if day not in incomplete]
+    if not days:
+        raise NotEnoughDataError("Each of those days lacks part of its logs.")
+    catalog = read_catalog({day: folder for day, folder in builds.items() if day not in incomplete})
     window = Window.of(catalog, settings.steps_per_day, settings.learn.correct_replay)
     usable = window.on(days)
     if usable.is_empty():
@@ -70,6 +85,7 @@ def export_transitions(
         "features": len(FEATURES),
         "clipped_actions": int((np.abs(arrays["actions"]) >= ACTION_LIMIT).sum()),
         "episodes_left_out": len(logged) - len(usable),
+        "incomplete_days": len(left_out),
     }
 
 

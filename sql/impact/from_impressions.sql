@@ -8,7 +8,7 @@ WITH auctions AS (
         -- Logs round their costs, to whole micros for one.
         CASE WHEN won AND cost > 0 THEN abs(cost - bid * coalesce(exposure, 1)) <= 0.01 * cost END
             AS paid_the_bid,
-        floor(epoch(ts::TIMESTAMP) / getvariable('impact_round_seconds'))::BIGINT AS period
+        floor(epoch(local_time(ts)) / getvariable('impact_round_seconds'))::BIGINT AS period
     FROM impressions
     LEFT JOIN campaigns USING (day, campaign_id)
     WHERE coalesce(day <= getvariable('impact_through'), true)

@@ -15,7 +15,10 @@ WITH auctions AS (
 -- The logs have no times. A period is a day of 48 steps, and a step's auctions are spread
 -- evenly over it, in order.
 days AS (
-    SELECT day, epoch_us(day::TIMESTAMPTZ) AS start_us, epoch_us((day + 1)::TIMESTAMPTZ) AS end_us
+    SELECT
+        day,
+        epoch_us(from_local_time(day::TIMESTAMP)) AS start_us,
+        epoch_us(from_local_time((day + 1)::TIMESTAMP)) AS end_us
     FROM (SELECT DISTINCT day FROM auctions)
 ),
 

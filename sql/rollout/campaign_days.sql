@@ -7,7 +7,7 @@ WITH logged AS (
         count(*) AS all_auctions,
         count(*) FILTER (policy_id = $canary) AS canary_auctions,
         count(*) FILTER (policy_id = $champion) AS champion_auctions,
-        max(hour(ts)) AS last_hour,
+        max(hour(local_time(ts))) AS last_hour,
         sum(value * coalesce(exposure, 1)) FILTER (won) AS value,
         sum(cost) AS spend,
         sum(conversions) AS conversions,

@@ -1,7 +1,12 @@
 """Small logs, and the lake read back."""
 
+import io
+
+import pyarrow as pa
+from pyarrow import parquet
+
 from sorl_data import lake
-from sorl_data.ingest import ingest
+from sorl_data.ingest import ingest, preview
 from sorl_data.workspace import Workspace
 
 HEADER = "ts,campaign_id,impression_id,value,bid,market_price,won,cost,conversions"
@@ -44,6 +49,36 @@ def deliver(workspace, content, name=None, **options):
     (result,) = ingest(workspace, path, **options)
     assert result.rows_read == result.rows_stored + result.duplicates + result.quarantined
     return result
+
+
+def previewed(workspace, paths, **options):
+    """The first rows of each file as they would be stored, less their empty cells."""
+    previews = preview(workspace, paths, **options)
+    for seen in previews:
+        assert (seen.status, seen.quarantined) == ("readable", 0), seen.message
+    rows = (row for seen in previews for row in seen.first_rows)
+    return [{name: cell for name, cell in row.items() if cell is not None} for row in rows]
+
+
+def first_rows(workspace, content, name="log", mapping=None, **options):
+    folder = workspace.root.parent
+    format = mapping and write(folder / "mapping.toml", mapping)
+    return previewed(workspace, write(folder / name, content), format=format, **options)
+
+
+def refusal(workspace, content, name="log", mapping=None, **options):
+    folder = workspace.root.parent
+    format = mapping and write(folder / "mapping.toml", mapping)
+    (seen,) = preview(workspace, write(folder / name, content), format=format, **options)
+    assert seen.status == "refused"
+    return seen.message
+
+
+def parquet_of(rows, **options):
+    file = io.BytesIO()
+    table = rows if isinstance(rows, pa.Table) else pa.Table.from_pylist(rows)
+    parquet.write_table(table, file, **options)
+    return file.getvalue()
 
 
 def query(workspace, sql):

@@ -1,6 +1,7 @@
 """Mapping files, the built-in formats, and the command."""
 
 import json
+import tomllib
 from datetime import UTC, date, datetime
 
 import pytest
@@ -8,7 +9,18 @@ import pytest
 from sorl_data.errors import SorlError
 from sorl_data.ingest import ingest, preview
 from sorl_data.ingest.mappings import built_in_formats
-from tests.ingest.logs import BUDGETS, column, deliver, log, query, rows, versions, write
+from tests.ingest.logs import (
+    BUDGETS,
+    column,
+    deliver,
+    first_rows,
+    log,
+    query,
+    row,
+    rows,
+    versions,
+    write,
+)
 
 THEIRS = """\
 date|time|line_item|pctr|bid_cpm|result|spend_micros|floor
@@ -185,3 +197,55 @@ def test_the_command_previews_then_reports_every_file_and_fails_on_a_refusal(
     ]
     assert "Refused b.csv: Missing columns" in run.stderr
     sorl("ingest", good, "--table", "quarantine", code=2)
+
+
+@pytest.mark.parametrize("name", ["lifetime_budget", "Total Budget", "budget_remaining", "budget"])
+def test_a_flights_budget_is_not_suggested_as_a_days(workspace, tmp_path, name):
+    text = f"campaign,start_date,end_date,{name}\na,2026-03-01,2026-03-31,3100\n"
+    (seen,) = preview(workspace, write(tmp_path / "log.csv", text), "campaigns")
+    assert "--table flights" in seen.message
+    assert tomllib.loads(seen.suggested_mapping) == {"columns": {"campaign_id": "campaign"}}
+
+
+def test_a_daily_budget_is_suggested_beside_a_lifetime_one(workspace, tmp_path):
+    text = "date,campaign_id,lifetime_budget,daily_budget_usd\n2026-03-01,a,3100,100\n"
+    (seen,) = preview(workspace, write(tmp_path / "log.csv", text), "campaigns")
+    assert 'budget = "daily_budget_usd"' in seen.suggested_mapping
+
+
+def test_the_users_columns_are_kept_on_request_and_named_when_ignored(workspace):
+    text = log(row() + ",adx,FR,30,phone").replace("conversions", "conversions,Exchange,geo,Age,os")
+    mapping = write(workspace.root / "m.toml", 'columns.x_Age = { from = "age", scale = 0.01 }')
+    result = deliver(workspace, text, format=mapping, keep=["exchange", "geo", "absent"])
+    assert result.message == "Ignored os: --keep stores columns of your own."
+    assert column(workspace, "(x_exchange, x_geo, x_age)") == [("adx", "FR", 0.3)]
+
+
+def test_a_mapping_can_have_a_section_for_a_table(workspace):
+    mapping = """
+        columns = { campaign_id = "line_item", cost = { unit = "cents" } }
+        [campaigns.columns]
+        budget = { unit = "micros" }
+        cpa_target = { from = "goal", optional = true }
+    """
+    budgets, impressions = (t.replace("campaign_id", "line_item") for t in (BUDGETS, log(row())))
+    assert first_rows(workspace, budgets, mapping=mapping, table=None)[0]["budget"] == 0.0015
+    assert first_rows(workspace, impressions, mapping=mapping, table=None)[0]["cost"] == 0.0025
+
+
+@pytest.mark.parametrize(
+    ("header", "table"),
+    [
+        ("ts,campaign_id,impression_id,value,bid", "bids"),
+        ("ts,impression_id,cost", "wins"),
+        ("ts,impression_id,revenue", "conversions"),
+        ("ts,impression_id", None),
+        ("ts,impression_id,market_price", None),
+        ("ts,campaign_id,impression_id,value,bid,is_win,spend", None),
+    ],
+)
+def test_an_event_stream_is_told_by_its_columns_only_if_they_fit_no_other(
+    workspace, tmp_path, header, table
+):
+    (seen,) = preview(workspace, write(tmp_path / "log.csv", header + "\n"), None)
+    assert seen.table == table

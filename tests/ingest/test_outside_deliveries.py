@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 import pytest
 
 from sorl_data.ingest import ingest
+from sorl_data.replay import export_transitions
 from tests.ingest.logs import configured, query, write
 
 FIRST = datetime(2026, 3, 2, 10, tzinfo=UTC)
@@ -85,3 +86,10 @@ def test_the_file_whose_ids_a_float_rounded_is_refused(deliver):
     refusal, ask = deliver("float-ids")
     assert "float column has rounded it" in refusal
     assert ask(TOTALS) == USUAL
+
+
+def test_the_day_that_is_cut_off_is_not_exported(deliver, workspace, outside_data, tmp_path):
+    deliver("cut-off-day")
+    ingest(workspace, outside_data / "deliveries/cut-off-day/budgets.csv", "campaigns")
+    counts = export_transitions(workspace, tmp_path / "out.npz")
+    assert (counts["episodes"], counts["episodes_left_out"]) == (3, 1)

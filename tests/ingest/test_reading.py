@@ -14,7 +14,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sorl_data.ingest import content, preview
+from sorl_data.ingest import content
 from sorl_data.ingest.mappings import FileMapping, Format
 from sorl_data.ingest.readers import open_reader
 from sorl_data.ingest.sources import Source
@@ -23,6 +23,7 @@ from tests.ingest.logs import (
     column,
     configured,
     deliver,
+    first_rows,
     log,
     query,
     row,
@@ -47,12 +48,6 @@ def parquet(frame):
 
 def zstd(text):
     return pa.compress(text.encode(), "zstd", asbytes=True)
-
-
-def first_rows(workspace, content, **options):
-    (seen,) = preview(workspace, write(workspace.root.parent / "log", content), **options)
-    assert (seen.status, seen.quarantined) == ("readable", 0), seen.message
-    return [{name: cell for name, cell in r.items() if cell is not None} for r in seen.first_rows]
 
 
 SAME = {
@@ -113,6 +108,11 @@ def test_gives_the_rows_of_the_clean_file(workspace, variant):
         "3/25/2026 4:04:05 PM",
         "25.03.2026 16:04:05",
         "25 Mar 2026 16:04:05",
+        "2026-03-25 11:04:05.000 America/New_York",
+        "2026-03-25T11:04:05-04:00[America/New_York]",
+        "2026-03-25 16:04:05 CET",
+        "2026-03-25 15:04:05+00",
+        "1.774451045E9",
     ],
 )
 def test_times_are_read_in_their_own_offset_or_else_the_workspaces_zone(workspace, written):

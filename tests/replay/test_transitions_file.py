@@ -65,3 +65,11 @@ def test_a_file_of_another_kind_is_not_overwritten(workspace, tmp_path):
     with pytest.raises(SorlError, match=r"\.npz"):
         export_transitions(workspace, tmp_path / "log.csv")
     assert (tmp_path / "log.csv").read_text() == "mine"
+
+
+def test_a_day_that_is_cut_off_at_noon_is_left_out_and_counted(tmp_path):
+    workspace = workspace_with(tmp_path / "cut")
+    deliver(workspace, "impressions", [auction(n / 8, 1, 1, 2) for n in range(8 * (3 * 24 + 12))])
+    counts = export_transitions(workspace, tmp_path / "out.npz")
+    assert (counts["episodes"], counts["episodes_left_out"], counts["incomplete_days"]) == (3, 1, 1)
+    assert date(2026, 3, 4) not in np.load(tmp_path / "out.npz")["day"]

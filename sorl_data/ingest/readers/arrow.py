@@ -11,6 +11,7 @@ import pyarrow as pa
 from sorl_data.ingest.readers import nested
 from sorl_data.ingest.readers.base import Batch, check_width, dotted_fields, name_key
 from sorl_data.ingest.results import RefusedError
+from sorl_data.zones import zone_names
 
 BATCH_ROWS = 250_000
 
@@ -96,8 +97,10 @@ def _for_polars(column: pa.ChunkedArray, wanted_type: str) -> pa.ChunkedArray:
         with suppress(pa.ArrowInvalid):
             return column.cast(pa.decimal128(38, 0))
         return column.cast(pa.string()).cast(pa.float64())
-    if pa.types.is_timestamp(type) and type.tz and wanted_type == "timestamp":
-        return column.cast(pa.timestamp(type.unit, "UTC"))
+    if pa.types.is_timestamp(type) and type.tz:
+        # A day is the date on the column's own clock. Polars has no zones such as +05:30.
+        keeps_zone = wanted_type != "timestamp" and type.tz in zone_names()
+        return column if keeps_zone else column.cast(pa.timestamp(type.unit, "UTC"))
     return column
 
 
