@@ -1,6 +1,5 @@
 """Runs the queries of sql/health over built days."""
 
-import glob
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -57,25 +56,5 @@ def measure_campaigns(workspace: Workspace, builds: Mapping[date, Path]) -> pl.D
 def _connect(workspace: Workspace, builds: Mapping[date, Path]) -> Iterator[DuckDBPyConnection]:
     with lake.connect(workspace) as connection:
         view_builds(connection, builds)
-        for name, parameters in queries.items():
-            rows = connection.sql(sql_text(f"health/{name}"), params=parameters)
-            for row in rows.to_arrow_table().to_pylist():
-                getattr(by_day[row["day"]], name).append(row)
-    return dict(sorted(by_day.items()))
-
-
-def measure_campaigns(workspace: Workspace, builds: Mapping[date, Path]) -> pl.DataFrame:
-    """The rows of sql/health/levels.sql, oldest first."""
-    with _connect(workspace, builds) as connection:
-        return connection.sql("FROM levels ORDER BY day, campaign_id").pl()
-
-
-@contextmanager
-def _connect(workspace: Workspace, builds: Mapping[date, Path]) -> Iterator[DuckDBPyConnection]:
-    with lake.connect(workspace) as connection:
-        for table in ("episodes", "transitions"):
-            files = [glob.escape(str(folder / f"{table}.parquet")) for folder in builds.values()]
-            connection.read_parquet(files, hive_partitioning=False).create_view(f"built_{table}")
-        for view in ("episodes", "levels"):
-            connection.execute(sql_text(f"health/{view}"))
+        connection.execute(sql_text("health/levels"))
         yield connection

@@ -9,6 +9,7 @@ import polars as pl
 from sorl_data.contracts import Column
 from sorl_data.ingest import times
 from sorl_data.ingest.mappings import ColumnRule
+from sorl_data.ingest.readers.base import any_match
 from sorl_data.ingest.results import RefusedError
 
 _TEXT_NULLS = ["", "null", "NULL", "\\N", "NaN", "nan", "None", "<NA>", "NA", "N/A", "n/a", "#N/A"]
@@ -94,7 +95,9 @@ def find_decimal_mark(columns: Iterable[pl.Series], delimiter: str | None) -> st
     Refuses the file if some number depends on a mark that none shows.
     """
     cells = pl.concat([pl.Series(dtype=pl.String), *columns])
-    if not cells.str.contains(r"[^\d.eE+-]|\..*\.").any() and cells.str.contains(r"^0\.\d+$").any():
+    if cells.is_empty():
+        return None
+    if any_match(cells, r"^0\.\d+$") and not any_match(cells, r"[^\d.eE+-]|\..*\."):
         return "."  # The usual case, which spares a small file the work below.
     in_euros = cells.str.contains("€", literal=True).any()
     cells = cells.str.strip_chars().str.replace(_CURRENCY, "")

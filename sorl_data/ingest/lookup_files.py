@@ -11,8 +11,9 @@ from sorl_data.ingest.cells import Conventions, find_decimal_mark, read_cells
 from sorl_data.ingest.content import Content
 from sorl_data.ingest.finding import signature
 from sorl_data.ingest.mappings import ColumnRule, formats_to_try
+from sorl_data.ingest.names import name_key
 from sorl_data.ingest.readers import open_reader
-from sorl_data.ingest.readers.base import Reader, name_key
+from sorl_data.ingest.readers.base import Reader
 from sorl_data.ingest.results import RefusedError
 from sorl_data.ingest.sources import Source
 from sorl_data.storage.files import temporary_folder

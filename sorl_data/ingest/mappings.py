@@ -5,7 +5,7 @@ import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,6 +14,7 @@ from pydantic import Field, ValidationError, field_validator
 from sorl_data.contracts import DELIVERED_TABLES, Contract, contract
 from sorl_data.contracts.tables import columns_of
 from sorl_data.errors import SorlError
+from sorl_data.ingest.names import name_key, snake_case
 from sorl_data.resources import resource
 from sorl_data.settings.ingest import ReadingOptions
 from sorl_data.settings.section import Section, problems
@@ -67,10 +68,6 @@ class FileMapping(ReadingOptions):
         return {_as_stored(name): value for name, value in constants.items()}
 
 
-def snake_case(name: str) -> str:
-    return re.sub(r"\W+", "_", name.strip().casefold())
-
-
 def _as_stored(name: str) -> str:
     """The user's own columns are stored in lower case, since Delta takes x_Age for x_age."""
     return snake_case(name) if name.lower().startswith("x_") else name
@@ -107,6 +104,14 @@ class Format:
     built_in: BuiltIn | None = None
     tables: Sequence[str] = DELIVERED_TABLES
     """The tables that it is for, unless it is built in."""
+    matches: dict[Any, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
+    """Saves matching the same column names again for each of a folder's files."""
+
+    @cached_property
+    def known_names(self) -> frozenset[str]:
+        """The names, by `name_key`, that mark a line as the header."""
+        ours = (column.name for source in self.contracts for column in source.inputs)
+        return frozenset(map(name_key, [*ours, *self.sources, *self.mapping.header]))
 
     @property
     def sources(self) -> list[str]:

@@ -3,8 +3,10 @@
 import hashlib
 import json
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -22,10 +24,11 @@ from sorl_data.ingest.cells import (
     read_cells,
 )
 from sorl_data.ingest.content import Content
-from sorl_data.ingest.mappings import BuiltIn, ColumnRule, Format, snake_case
+from sorl_data.ingest.mappings import BuiltIn, ColumnRule, Format
+from sorl_data.ingest.names import name_key, snake_case
 from sorl_data.ingest.readers import open_reader
 from sorl_data.ingest.readers.arrow import ArrowReader
-from sorl_data.ingest.readers.base import Batch, Reader, name_key
+from sorl_data.ingest.readers.base import Batch, Reader
 from sorl_data.ingest.readers.json_lines import JsonLinesReader
 from sorl_data.ingest.readers.partitioned import PartitionedReader
 from sorl_data.ingest.results import RefusedError
@@ -56,7 +59,7 @@ class ReadingPlan:
     def table(self) -> str:
         return next(iter(self.built_in.queries)) if self.built_in else self.contract.name
 
-    @property
+    @cached_property
     def wanted(self) -> dict[str, str]:
         """The file's columns to read, and their types: text, unless nothing is special in them."""
         wanted: dict[str, str] = {}
@@ -171,7 +174,7 @@ def plan_for(
     """How to read a file. With no `table`, it goes to the one that its columns fit best."""
 
     def open_as(format: Format) -> Reader:
-        return open_reader(content, format, _known_names(format), scratch, zone)
+        return open_reader(content, format, format.known_names, scratch, zone)
 
     return _with_conventions(_choose(open_as, content.path, formats, table, zone))
 
@@ -212,7 +215,7 @@ def _choose(
         style = Conventions(format.mapping.log_timezone or zone, format.mapping.nulls)
         built_in = format.built_in.for_file(path) if format.built_in else None
         for source in [built_in.source] if built_in else format.contracts:
-            plans.append(_match(reader, format, built_in, source, style))
+            plans.append(_match_once(reader, format, built_in, source, style))
     # Were a file meant for the mapping read without it, its units would be silently wrong.
     claimed = {plan.table for plan in plans if _is_claimed(plan)}
     plans = [plan for plan in plans if plan.format.name or plan.table not in claimed]
@@ -235,8 +238,9 @@ def _choose(
         raise MissingColumnsError(
             plan.contract, plan.missing, names, list(plan.wanted), mapping, fits
         )
+    spellings = Counter(map(name_key, plan.reader.names))
     for name in plan.wanted:
-        if sum(name_key(other) == name_key(name) for other in plan.reader.names) > 1:
+        if spellings[name_key(name)] > 1:
             raise RefusedError(f"It has more than one column called {name}.")
     if plan.reader.kind == JsonLinesReader.kind:
         return _with_late_keys(
@@ -269,10 +273,14 @@ def _fit(plan: ReadingPlan) -> tuple[int, int]:
     return len(plan.rules), -len(plan.missing)
 
 
-def _known_names(format: Format) -> set[str]:
-    names = [column.name for source in format.contracts for column in source.inputs]
-    names += format.sources
-    return set(map(name_key, [*names, *format.mapping.header]))
+def _match_once(
+    reader: Reader, format: Format, built_in: BuiltIn | None, source: Contract, style: Conventions
+) -> ReadingPlan:
+    key = tuple(reader.names), source.name, built_in and built_in.outcome, style
+    if key not in format.matches:
+        format.matches[key] = _match(reader, format, built_in, source, style)
+    plan: ReadingPlan = format.matches[key]
+    return replace(plan, reader=reader)
 
 
 def _match(

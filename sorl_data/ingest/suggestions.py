@@ -9,7 +9,7 @@ from functools import lru_cache
 from sorl_data import contracts
 from sorl_data.contracts import Column, Contract
 from sorl_data.ingest.mappings import FileMapping, built_in_formats
-from sorl_data.ingest.readers.base import name_key
+from sorl_data.ingest.names import name_key
 from sorl_data.ingest.results import RefusedError
 
 _UNIT_WORDS = {"cpmmicros": "cpm_micros", "micros": "micros", "cpm": "cpm", "cents": "cents"}

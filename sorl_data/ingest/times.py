@@ -9,6 +9,7 @@ import polars as pl
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from sorl_data.ingest.readers.base import any_match
 from sorl_data.ingest.results import RefusedError
 from sorl_data.zones import known_zone, periods, zone_names
 
@@ -119,6 +120,8 @@ def find_date_order(name: str, text: pl.Series) -> str | None:
 
     Refuses the file if its dates could be read in two ways.
     """
+    if not any_match(text, r"^\D*\d\d?[/-]"):
+        return None
     written = text.str.strip_chars().str.extract(_YEAR_LAST, 0).drop_nulls()
     if written.is_empty():
         return None
@@ -145,7 +148,7 @@ def find_date_order(name: str, text: pl.Series) -> str | None:
 
 def check_not_stamps(name: str, text: pl.Series) -> None:
     """Refuses a column of stamps such as 2026030210, which are also seconds since 1970."""
-    cells = [cell.strip() for cell in text.drop_nulls().head(_CELLS_CHECKED_FOR_STAMPS)]
+    cells = [cell.strip() for cell in text.head(_CELLS_CHECKED_FOR_STAMPS).to_list() if cell]
     for format, pattern in _STAMPS.items():
         stamps = list(filter(pattern.fullmatch, cells))
         if 2 * len(stamps) > len(cells):

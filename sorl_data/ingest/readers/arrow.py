@@ -8,8 +8,9 @@ from functools import partial
 import polars as pl
 import pyarrow as pa
 
+from sorl_data.ingest.names import name_key
 from sorl_data.ingest.readers import nested
-from sorl_data.ingest.readers.base import Batch, check_width, dotted_fields, name_key
+from sorl_data.ingest.readers.base import Batch, check_width, dotted_fields
 from sorl_data.ingest.results import RefusedError
 from sorl_data.zones import zone_names
 

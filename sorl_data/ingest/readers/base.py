@@ -1,13 +1,12 @@
 """What every reader provides."""
 
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import Protocol
 
 import polars as pl
 import pyarrow as pa
+from pyarrow import compute
 
 from sorl_data.ingest.results import RefusedError
 
@@ -40,18 +39,17 @@ class Reader(Protocol):
         ...
 
 
-@lru_cache(maxsize=4 * MAX_COLUMNS)
-def name_key(name: str) -> str:
-    """The form in which names are compared: `Campaign ID` and `campaignId` are `campaign_id`."""
-    return re.sub(r"[\W_]+", "", re.sub(r"[.\[]\*", "each", name.casefold()))
-
-
 def dotted_fields(fields: Iterable[pa.Field]) -> Iterator[pa.Field]:
     """The fields, and those nested in them under dotted names."""
     for outer in fields:
         yield outer
         if pa.types.is_struct(outer.type):
             yield from dotted_fields(outer.flatten())
+
+
+def any_match(text: pl.Series, pattern: str) -> bool:
+    """Whether some cell matches. On a small column, Arrow takes a fifth of Polars' time."""
+    return bool(compute.any(compute.match_substring_regex(text.to_arrow(), pattern)).as_py())
 
 
 def check_width(columns: int) -> None:

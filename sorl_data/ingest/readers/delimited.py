@@ -21,7 +21,8 @@ from pyarrow import csv as arrow_csv
 from sorl_data.ingest.content import Content
 from sorl_data.ingest.lines import MAX_LINE_BYTES, Block, blocks
 from sorl_data.ingest.mappings import Format
-from sorl_data.ingest.readers.base import Batch, check_width, name_key
+from sorl_data.ingest.names import name_key
+from sorl_data.ingest.readers.base import Batch, check_width
 from sorl_data.ingest.readers.escapes import Escapes
 from sorl_data.ingest.results import RefusedError
 
@@ -92,6 +93,8 @@ class DelimitedReader:
         first full row.
         """
         lines = first.text.decode().split("\n", LINES_SEARCHED_FOR_HEADER)[:-1]
+        if _first_has_most_names(lines, self._options.delimiter or _DELIMITERS, known):
+            lines = lines[:1]
         rows = [
             (self._split(line, delimiter), delimiter, number)
             for number, line in enumerate(lines, 1)
@@ -175,6 +178,8 @@ class DelimitedReader:
     ) -> dict[str, pa.DataType]:
         """The types that Arrow can give the columns of this block."""
         types = dict.fromkeys(wanted, pa.string())
+        if not _ARROW_TYPES.keys() & wanted.values():
+            return types
         for name, text in self._read(block, long_cells, types)[0].items():
             for type in _ARROW_TYPES.get(wanted[name], []):
                 with suppress(pa.ArrowInvalid):
@@ -271,6 +276,15 @@ class DelimitedReader:
             ),
         )
         return {name: table[position] for name, position in positions.items()}, widths
+
+
+def _first_has_most_names(lines: list[str], delimiters: str, known: Collection[str]) -> bool:
+    """A quick test for the usual file, whose header is its first line."""
+    text = re.sub(f"[{re.escape(delimiters)}]", "\0", "\n".join(lines).casefold())
+    keys = re.sub(r"[^\w\0\n]+|_", "", text).split("\n")
+    names = set(known)
+    first, *others = (len(names.intersection(line.split("\0"))) for line in keys)
+    return first > max([1, *others])
 
 
 def _rows(block: Block, long_cells: list[tuple[int, int]]) -> tuple[NDArray[np.int64], ...]:

@@ -8,7 +8,7 @@ import json
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
 from typing import Any
 
@@ -18,9 +18,10 @@ from pyarrow import json as arrow_json
 
 from sorl_data.ingest.content import Content
 from sorl_data.ingest.lines import MAX_LINE_BYTES, Block, blocks
+from sorl_data.ingest.names import name_key
 from sorl_data.ingest.readers import nested
 from sorl_data.ingest.readers.arrow import batch_of
-from sorl_data.ingest.readers.base import Batch, check_width, dotted_fields, name_key
+from sorl_data.ingest.readers.base import Batch, check_width, dotted_fields
 from sorl_data.ingest.results import RefusedError
 
 MAX_NESTING = 32
@@ -44,8 +45,8 @@ class JsonLinesReader:
         first = islice(blocks(content, encoding, _one_to_a_line), 2 if content.is_small else 1)
         self._sample = [r for block in first for _, r in _objects(block) if isinstance(r, dict)]
         names: dict[str, str] = {}
-        for row in self._sample:
-            for name in _flat(row):
+        for row_names in dict.fromkeys(tuple(_flat(row)) for row in self._sample):
+            for name in row_names:
                 names.setdefault(name_key(name), name)
             check_width(len(names))
         self._plain_keys = set(names)
@@ -65,12 +66,18 @@ class JsonLinesReader:
     def _enters_array(self, name: str) -> bool:
         return name_key(name) not in self._plain_keys and nested.enters_array(name)
 
-    def _shape(self, wanted: Mapping[str, str]) -> pa.Schema | None:
-        """The schema of the first lines, if they have one that gives each wanted cell plainly."""
+    @cached_property
+    def _sample_types(self) -> dict[str, pa.DataType] | None:
         try:
-            fields = {field.name: field.type for field in pa.array(self._sample).type}
+            return {field.name: field.type for field in pa.array(self._sample).type}
         except (pa.ArrowException, OverflowError, TypeError):
             return None
+
+    def _shape(self, wanted: Mapping[str, str]) -> pa.Schema | None:
+        """The schema of the first lines, if they have one that gives each wanted cell plainly."""
+        if self._sample_types is None:
+            return None
+        fields = dict(self._sample_types)
         plain = {name: type for name, type in wanted.items() if not self._enters_array(name)}
         for name, type in plain.items():
             seen = fields.get(name, pa.null())
@@ -171,13 +178,15 @@ def _is_too_deep(value: Any, depth: int = 1) -> bool:
 
 def _flat(row: dict[str, Any]) -> dict[str, Any]:
     """The row, and what is nested in it under dotted names."""
+    if dict not in map(type, row.values()):
+        return row
     inside = {
         f"{name}.{inner}": item
         for name, value in row.items()
         if type(value) is dict
         for inner, item in _flat(value).items()
     }
-    return inside | row if inside else row
+    return inside | row
 
 
 def _text(value: Any) -> str:

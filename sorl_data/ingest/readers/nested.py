@@ -13,7 +13,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pyarrow import compute
 
-from sorl_data.ingest.readers.base import name_key
+from sorl_data.ingest.names import name_key
 from sorl_data.ingest.results import RefusedError
 
 EACH = "*"

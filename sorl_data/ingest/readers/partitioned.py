@@ -6,7 +6,8 @@ from functools import partial
 
 import polars as pl
 
-from sorl_data.ingest.readers.base import Batch, Reader, name_key
+from sorl_data.ingest.names import name_key
+from sorl_data.ingest.readers.base import Batch, Reader
 
 
 class PartitionedReader:

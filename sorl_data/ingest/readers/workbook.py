@@ -14,7 +14,7 @@ import openpyxl
 
 from sorl_data.ingest.content import Content
 from sorl_data.ingest.mappings import Format
-from sorl_data.ingest.readers.base import name_key
+from sorl_data.ingest.names import name_key
 from sorl_data.ingest.readers.delimited import LINES_SEARCHED_FOR_HEADER, DelimitedReader
 from sorl_data.ingest.results import RefusedError
 from sorl_data.ingest.sources import Source
