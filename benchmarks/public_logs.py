@@ -20,7 +20,7 @@ from sorl_data.nightly import run_night
 from sorl_data.registry import Registry, export
 from sorl_data.replay import replay
 from sorl_data.replay.builder import build, lake_days
-from sorl_data.replay.episodes import load_batch, read_catalog
+from sorl_data.replay.catalog import read_catalog
 from sorl_data.replay.exact import ExactReplay
 from sorl_data.replay.playing import play_multipliers
 from sorl_data.serving import load
@@ -59,7 +59,7 @@ def auctionnet(folder, files):
     rows += [r for r in exported_policies(with_pid, [held_out], "fitted") if "pid" in r["policy"]]
 
     catalog = read_catalog(build(workspace, [held_out]))
-    exact = ExactReplay(*load_batch(catalog, workspace.settings.steps_per_day))
+    exact = ExactReplay.load(catalog, workspace.settings.steps_per_day)
     column = exact.episodes.column
     at_target = play_multipliers(exact, np.arange(len(catalog)), column("cpa_target"))
     logged = objective(column("value"), column("spend"), column("cpa_target"))

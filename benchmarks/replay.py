@@ -19,7 +19,7 @@ from platform_logs import STEPS, USUAL_MULTIPLIER, write_day
 from sorl_data.core.history import SPEND, VALUE_WON, WINS
 from sorl_data.ingest import ingest
 from sorl_data.replay.builder import build
-from sorl_data.replay.episodes import load_batch, read_catalog
+from sorl_data.replay.catalog import read_catalog
 from sorl_data.replay.exact import ExactReplay
 from sorl_data.replay.playing import play_multipliers
 from sorl_data.workspace import Workspace
@@ -70,13 +70,8 @@ def main() -> None:
             days = (pl.read_parquet(day, columns=["value", "market_price"]) for day in files)
             return [[column.to_numpy() for column in day] for day in days]
 
-        def load_landscapes() -> ExactReplay:
-            episodes, land, arrivals = load_batch(catalog, STEPS)
-            in_time = arrivals()
-            return ExactReplay(episodes, land, lambda: in_time)
-
         their_load, days = fastest(load_columns)
-        our_load, replay = fastest(load_landscapes)
+        our_load, replay = fastest(lambda: ExactReplay.load(catalog, STEPS))
 
     def scanned() -> np.ndarray:
         budgets = zip(days, catalog["budget"], strict=True)

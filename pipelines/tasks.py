@@ -93,16 +93,23 @@ def plan(workspace: str, checked: CheckedDays, has_champion: bool) -> Planned | 
     return _stages(workspace).plan(checked, has_champion)
 
 
+@task(name="price model", **_OPTIONS)
+def fit_prices(workspace: str, plan: Planned) -> Path | None:
+    return _stages(workspace).fit_prices(plan.folder)
+
+
 @task(name="train", task_run_name="train {trial}", **_OPTIONS)
 def train(workspace: str, plan: Planned, trial: str) -> list[TrialRecord]:
     return _stages(workspace).train(plan.folder, [trial])
 
 
-def train_in_order(workspace: str, plan: Planned, trials: list[str]) -> list[Any]:
+def train_in_order(
+    workspace: str, plan: Planned, trials: list[str], wait_for: list[Any]
+) -> list[Any]:
     """Runs trials of which each starts from the ones before it."""
     finished: list[Any] = []
     for trial in trials:
-        finished.append(train(workspace, plan, trial, wait_for=finished[-1:]))
+        finished.append(train(workspace, plan, trial, wait_for=finished[-1:] or wait_for))
     return finished
 
 

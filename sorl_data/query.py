@@ -21,8 +21,8 @@ __all__ = ["connect", "query"]
 
 Files = Mapping[str, str | Path]
 
-_NEEDS_BUILD = re.compile(r"\b(landscapes|episodes|transitions|pacing)\b", re.IGNORECASE)
-_VIEWS = ("performance", "rollup", "pacing")
+_NEEDS_BUILD = re.compile(r"\b(auctions|landscapes|episodes|transitions|pacing)\b", re.IGNORECASE)
+_VIEWS = ("landscapes", "performance", "rollup", "pacing")
 _POLICIES = pa.schema(
     [(name, pa.string()) for name in ("policy_id", "status", "algorithm")]
     + [("day", pa.date32()), ("parent", pa.string())]

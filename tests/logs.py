@@ -7,7 +7,7 @@ import polars as pl
 
 from sorl_data.ingest import ingest
 from sorl_data.replay.builder import build
-from sorl_data.replay.episodes import load_batch, read_catalog
+from sorl_data.replay.catalog import read_catalog
 from sorl_data.replay.exact import ExactReplay
 from sorl_data.workspace import Workspace
 
@@ -51,4 +51,4 @@ def catalog_of(workspace):
 
 def exact_replay(workspace, catalog=None):
     catalog = catalog_of(workspace) if catalog is None else catalog
-    return ExactReplay(*load_batch(catalog, workspace.settings.steps_per_day))
+    return ExactReplay.load(catalog, workspace.settings.steps_per_day)

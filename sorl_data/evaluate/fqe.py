@@ -31,6 +31,7 @@ def second_opinion(
 ) -> dict[str, Any]:
     """The candidate's gain as a share of the optimum, with a jackknife interval over episodes."""
     known = (candidate[1].known > 0) & (champion[1].known > 0)
+    known &= replay.episodes.column("other_bidding") == 0
     explored = np.flatnonzero(replay.episodes.explored.any(axis=1) & known)
     if len(explored) < _FOLDS:
         finding = "too few explored campaign-days: other logs cannot show what other bids would do"

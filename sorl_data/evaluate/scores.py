@@ -1,6 +1,6 @@
 """Replays policies auction by auction over held-out days."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import date
 
@@ -11,6 +11,7 @@ from sorl_data.core.actor import Actor
 from sorl_data.core.arrays import TINY
 from sorl_data.core.history import AUCTIONS, SPEND, VALUE_WON
 from sorl_data.core.profiles import Profiles
+from sorl_data.core.shading import Shading
 from sorl_data.core.terms import objective
 from sorl_data.replay.corrected import CorrectedReplay, Response
 from sorl_data.replay.exact import CONVERSIONS
@@ -48,13 +49,16 @@ def score_policies(
     days: list[date],
     policies: Mapping[str, Actor | Stored],
     trained_with: Response | None = None,
+    yardstick: Window | None = None,
 ) -> dict[str, pl.DataFrame]:
     """A row per episode for each policy. No profile knows the day it is used on, or a later one.
 
     A bare actor reads its profiles with the correction it was `trained_with`, as it will in
-    serving. The replay uses the window's own, which may know better.
+    serving. The replay uses the window's own, which may know better. A stored policy shades as it
+    does in serving. Shares are of the optima of `yardstick`, by default `window`. Where prices are
+    unknown, `share_draws` has the share under each refitted price model.
     """
-    return score_episodes(window, window.on(days), policies, trained_with)
+    return score_episodes(window, window.on(days), policies, trained_with, yardstick)
 
 
 def score_episodes(
@@ -62,18 +66,57 @@ def score_episodes(
     episodes: pl.DataFrame,
     policies: Mapping[str, Actor | Stored],
     trained_with: Response | None = None,
+    yardstick: Window | None = None,
 ) -> dict[str, pl.DataFrame]:
     """`score_policies` on rows of the window's catalog, whose `budget` may have been changed."""
-    parts: dict[str, list[pl.DataFrame]] = {name: [] for name in policies}
-    for replay in window.replays(episodes):
-        table = replay.episodes.table
-        optima = window.optima(table)
-        for name, policy in policies.items():
-            if isinstance(policy, Stored):
-                actor, profiles = policy.model.actor, policy.profiles(table, window)
-            else:
-                actor, profiles = policy, window.profiles(table, trained_with)
-            parts[name].append(_rows(replay, play(replay, actor_bidder(actor), profiles), optima))
+    optima = (yardstick or window).optima(episodes)
+    refitted, scores = window.refitted_prices, {}
+    for shading, names in _by_shading(policies, window).items():
+        own = window.with_shading(shading)
+        players = {name: _player(policies[name], episodes, own, trained_with) for name in names}
+        first, *others = (
+            _played(own.replays(episodes, prices), players, optima) for prices in (None, *refitted)
+        )
+        for name in names:
+            draws = (
+                {"share_draws": np.column_stack([o[name]["share"] for o in others])}
+                if others
+                else {}
+            )
+            scores[name] = first[name].with_columns(**draws)
+    return {name: scores[name] for name in policies}
+
+
+def _by_shading(
+    policies: Mapping[str, Actor | Stored], window: Window
+) -> dict[Shading | None, list[str]]:
+    groups: dict[Shading | None, list[str]] = {}
+    for name, policy in policies.items():
+        shading = policy.model.shading if isinstance(policy, Stored) else window.shading
+        groups.setdefault(shading, []).append(name)
+    return groups
+
+
+def _player(
+    policy: Actor | Stored, episodes: pl.DataFrame, window: Window, trained_with: Response | None
+) -> tuple[Actor, Profiles]:
+    if isinstance(policy, Stored):
+        return policy.model.actor, policy.profiles(episodes, window)
+    return policy, window.profiles(episodes, trained_with)
+
+
+def _played(
+    replays: Iterable[CorrectedReplay],
+    players: Mapping[str, tuple[Actor, Profiles]],
+    optima: pl.DataFrame,
+) -> dict[str, pl.DataFrame]:
+    parts: dict[str, list[pl.DataFrame]] = {name: [] for name in players}
+    done = 0
+    for replay in replays:
+        batch = slice(done, done := done + len(replay.episodes))
+        for name, (actor, profiles) in players.items():
+            played = play(replay, actor_bidder(actor), profiles.take(batch))
+            parts[name].append(_rows(replay, played, optima[batch]))
     return {name: pl.concat(frames) for name, frames in parts.items()}
 
 

@@ -147,7 +147,8 @@ def logged_transitions(days: Days, shaped: bool) -> Transitions:
         stats = logged[:, step].copy()
         stats[:, MULTIPLIER] = np.nan_to_num(stats[:, MULTIPLIER])
         tried = rewards.attempt(walk, stats, np.log(behaviour[:, step] + TINY))
-        in_range = np.abs(tried.action) <= ACTION_LIMIT
+        # What was won by another bidding rule says nothing of this one's multipliers.
+        in_range = (np.abs(tried.action) <= ACTION_LIMIT) & (episodes.column("other_bidding") == 0)
         parts.append(tried.take(np.flatnonzero(_usable(walk) & in_range)))
         walk = walk.after_logged(logged[:, step])
     return Transitions.join(parts)

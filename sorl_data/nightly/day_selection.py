@@ -21,7 +21,7 @@ from sorl_data.health import (
 from sorl_data.nightly.builds import build_checked
 from sorl_data.records.nights import campaign_faults_before
 from sorl_data.replay.builder import build, input_snapshots, lake_days, prune
-from sorl_data.replay.episodes import read_catalog
+from sorl_data.replay.catalog import read_catalog
 from sorl_data.replay.window import USABLE
 from sorl_data.workspace import Workspace
 

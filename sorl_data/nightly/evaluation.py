@@ -33,16 +33,16 @@ class Evaluation:
 
     def __init__(self, workspace: Workspace, plan: NightPlan) -> None:
         self._workspace, self._plan, self._registry = workspace, plan, Registry(workspace)
-        self.window = plan.window(workspace.derived, list(plan.builds))
+        self.window = plan.window(workspace, list(plan.builds))
         self._recent = self.window.curves(plan.validation + plan.test, _EXPLORATION_EPISODES)
-        self._trained_with = learning_window(workspace.derived, plan).response
+        self._trained_with = learning_window(workspace, plan).response
         self._recent_profiles = self.window.profiles(
             self._recent.episodes.table, self._trained_with
         )
         self._campaigns, self._profiles = self.window.latest_profiles(self._trained_with)
         self.ratios: dict[str, float] = {}
         """R/R* on the test days, by policy."""
-        self.caveats = caveats(self.window.catalog)
+        self.caveats = caveats(self.window.catalog, self.window.prices)
 
     def register_safe_policies(self, trials: list[Trial]) -> tuple[str, list[str]]:
         """Returns the id of the best one on the validation days, and the ids of the others."""
@@ -132,7 +132,13 @@ class Evaluation:
         settings = plan.settings.exploration
         actor, critic = trial.networks["actor"], trial.networks["critic"]
         model = Model(
-            actor, critic, actor, no_exploration(settings), self._campaigns, self._profiles
+            actor,
+            critic,
+            actor,
+            no_exploration(settings),
+            self._campaigns,
+            self._profiles,
+            shading=self.window.shading,
         )
         if settings.centre == "safe" and parent:
             model = replace(model, centre=self._first_actor(parent))

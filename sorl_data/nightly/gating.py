@@ -9,6 +9,7 @@ import numpy as np
 from sorl_data.evaluate.scores import logged_ratio
 from sorl_data.nightly.evaluation import Evaluation
 from sorl_data.nightly.plan import NightPlan
+from sorl_data.nightly.pricing import prices_record
 from sorl_data.nightly.trials import Trial, best_of, read_trials
 from sorl_data.records.details import Details
 from sorl_data.records.nights import Night
@@ -44,6 +45,8 @@ def decide(workspace: Workspace, folder: Path) -> Night:
         "test_ratios": evaluation.ratios,
     }
     candidate, best = None, best_of(seeds)
+    if fittest := best or best_of(safe):
+        details["prices"] = prices_record(evaluation.window, plan, fittest.networks["actor"])
     if safe:
         rival, others = evaluation.register_safe_policies(safe)
         crown_first_policy(workspace, rival, others)

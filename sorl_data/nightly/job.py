@@ -89,6 +89,7 @@ def _run_stages(run: Run) -> Night:
             run.review = stages.review(checked.day, checked.healthy)
             run.plan = plan = stages.plan(checked, run.had_champion)
             if plan.trains:
+                stages.fit_prices(plan.folder)
                 stages.train(plan.folder, plan.safe_trials)
                 stages.train(plan.folder, plan.seed_trials)
                 run.gated = stages.decide(plan.folder)

@@ -10,26 +10,30 @@ from datetime import date
 from pathlib import Path
 from typing import Literal
 
+import polars as pl
 from pydantic import BaseModel, ValidationError
 
 from sorl_data.errors import NotEnoughDataError, SorlError
 from sorl_data.health import without
 from sorl_data.nightly.day_selection import CheckedDays
+from sorl_data.prices.model import PriceModel
+from sorl_data.prices.shading import shading_of
 from sorl_data.records.nights import RECORD
 from sorl_data.registry import Registry
+from sorl_data.replay.catalog import read_catalog
 from sorl_data.replay.corrected import Response
-from sorl_data.replay.episodes import read_catalog
 from sorl_data.replay.window import Window
 from sorl_data.rollout.decision import champion_as_of
 from sorl_data.settings import Settings
 from sorl_data.settings.gate import GateSettings
 from sorl_data.storage.files import write_atomically
+from sorl_data.storage.layout import Layout
 from sorl_data.workspace import Workspace
 
-PLAN = "plan.json"
+PLAN, PRICES = "plan.json", "prices"
 _MIN_DAYS = 3
 SAFE_TRIALS = ("safe-pacer", "safe-uscb")
-RECORDED_SETTINGS = {"timezone", "steps_per_day", "learn", "gate", "exploration"}
+RECORDED_SETTINGS = {"timezone", "steps_per_day", "bidding", "learn", "gate", "exploration"}
 
 
 class NightPlan(BaseModel):
@@ -58,7 +62,7 @@ class NightPlan(BaseModel):
                 f"{folder / PLAN} is damaged. Delete its folder, and the night starts over."
             ) from None
 
-    def folder(self, workspace: Workspace) -> Path:
+    def folder(self, workspace: Layout) -> Path:
         named = {"builds", "left_out"} if self.left_out else {"builds"}
         inputs = self.model_dump_json(
             include=dict.fromkeys(named, True) | {"settings": RECORDED_SETTINGS}
@@ -70,10 +74,23 @@ class NightPlan(BaseModel):
         if not (folder / PLAN).exists():
             write_atomically(folder / PLAN, self.model_dump_json(indent=2))
 
-    def window(self, derived: Path, days: list[date]) -> Window:
-        steps, correct = self.settings.steps_per_day, self.settings.learn.correct_replay
-        catalog = read_catalog({day: derived / self.builds[day] for day in days})
-        return Window.of(without(catalog, self.left_out), steps, correct, self.parent_response)
+    def catalog(self, layout: Layout, days: list[date]) -> pl.DataFrame:
+        """The healthy episodes of `days`."""
+        built = read_catalog({day: layout.derived / self.builds[day] for day in days})
+        return without(built, self.left_out)
+
+    def window(self, layout: Layout, days: list[date]) -> Window:
+        """`days` in the replay, with the night's price model and any shading by it."""
+        stored, settings = self.folder(layout) / PRICES, self.settings
+        prices = PriceModel.read(stored) if stored.exists() else None
+        return Window.of(
+            self.catalog(layout, days),
+            settings.steps_per_day,
+            settings.learn.correct_replay,
+            self.parent_response,
+            prices,
+            shading_of(prices) if prices and settings.bidding.shading else None,
+        )
 
     @property
     def safe_trials(self) -> list[str]:

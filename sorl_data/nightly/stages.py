@@ -55,6 +55,12 @@ class Stages:
 
         return plan_training(self.workspace, checked, has_champion)
 
+    def fit_prices(self, folder: Path) -> Path | None:
+        """Fits the price model of the plan in `folder`, and returns where it is stored."""
+        from sorl_data.nightly.pricing import fit_night_prices
+
+        return fit_night_prices(self.workspace, folder)
+
     def train(self, folder: Path, trials: list[str]) -> "list[TrialRecord]":
         """Runs these trials of the plan in `folder`, in order."""
         from sorl_data.nightly.trials import run_trial

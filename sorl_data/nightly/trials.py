@@ -14,6 +14,7 @@ from sorl_data.registry import Registry
 from sorl_data.replay.window import Window
 from sorl_data.serving.artifact import pack_arrays, read_artifact, unpack_arrays, write_artifact
 from sorl_data.storage.files import delete, new_folder
+from sorl_data.storage.layout import Layout
 from sorl_data.storage.locks import trial_lock
 from sorl_data.workspace import Workspace
 
@@ -90,7 +91,7 @@ def _train(workspace: Workspace, folder: Path, name: str) -> Trial:
         updates = min(settings.updates_per_round, LearnSettings().updates_per_round)
         settings = LearnSettings(algorithm=which, updates_per_round=updates, **shared)
     start = _start(workspace, folder, name)
-    data = training_set(workspace.derived, folder)
+    data = training_set(Layout(workspace.root), folder)
     logger.info(f"Training {settings.algorithm} with seed {seed}")
     try:
         fitted = train(data, settings, seed, *start)
@@ -106,16 +107,16 @@ def _train(workspace: Workspace, folder: Path, name: str) -> Trial:
 
 
 @lru_cache(maxsize=1)
-def training_set(derived: Path, folder: Path) -> "TrainingSet":
+def training_set(layout: Layout, folder: Path) -> "TrainingSet":
     from sorl_data.learn.training import TrainingSet
 
     plan = NightPlan.read(folder)
-    window, most = learning_window(derived, plan), plan.settings.learn.max_episodes
+    window, most = learning_window(layout, plan), plan.settings.learn.max_episodes
     return TrainingSet.of(window, plan.training, plan.validation, most)
 
 
-def learning_window(derived: Path, plan: NightPlan) -> Window:
-    return plan.window(derived, plan.training + plan.validation)
+def learning_window(layout: Layout, plan: NightPlan) -> Window:
+    return plan.window(layout, plan.training + plan.validation)
 
 
 def _start(workspace: Workspace, folder: Path, name: str) -> list[Network]:

@@ -61,6 +61,23 @@ class OutcomesRecord(TypedDict):
     """By policy id, with the columns of the SQL table `outcomes`."""
 
 
+class PricesRecord(TypedDict):
+    """The auctions that the logs hold, and how well the price model describes them."""
+
+    mix: dict[str, float | None]
+    """Shares: `first_price` and `type_inferred` of the auctions, `unpriced_wins`,
+    `unpriced_losses`, and `lost_downstream` of the bids that beat the price."""
+    finding: str
+    segment_columns: list[str]
+    basis: dict[str, int]
+    """How many campaigns' win rates rest on each kind of evidence."""
+    calibration: list[dict[str, float]]
+    """On the test days: `predicted` and `observed` win rates, and how many `auctions`."""
+    shaded_campaigns: int
+    shading_gain: dict[str, float] | None
+    """With shading off, the `mean`, `low` and `high` of what it would gain on the test days."""
+
+
 class Details(TypedDict, total=False):
     """A night's evidence. Every night has the first five keys; the gate adds the others."""
 
@@ -80,6 +97,7 @@ class Details(TypedDict, total=False):
     """The `training`, `validation` and `test` days."""
     response: dict[str, Any]
     """How the market's first stage responds to the bid."""
+    prices: PricesRecord
     caveats: list[str]
     logged_ratio: float | None
     """R/R* of the logged bids on the test days."""

@@ -1,4 +1,4 @@
-"""Builds a day's landscapes, episodes and transitions, unless its inputs are unchanged.
+"""Builds a day's auctions, episodes and transitions, unless its inputs are unchanged.
 
 A day's folder is named after a fingerprint of its inputs. It appears whole and never changes, so
 there is no state to keep in step: a day is up to date exactly when its folder exists.
@@ -11,12 +11,15 @@ from pathlib import Path
 from typing import Any
 
 import duckdb
+import polars as pl
 import pyarrow as pa
 
 from sorl_data import lake
 from sorl_data.errors import SorlError
 from sorl_data.lake.layout import fingerprint, is_intact
 from sorl_data.progress import track
+from sorl_data.replay.catalog import located
+from sorl_data.replay.optimum import Optimum, with_optima
 from sorl_data.resources import sql_text
 from sorl_data.storage.files import discard, new_folder, write_json
 from sorl_data.storage.locks import build_lock
@@ -24,11 +27,12 @@ from sorl_data.workspace import Workspace
 from sorl_data.zones import known_zone
 
 INPUT_TABLES = ("impressions", "campaigns", "decisions")
-DERIVED_TABLES = ("landscapes", "episodes", "transitions")
+DERIVED_TABLES = ("auctions", "episodes", "transitions")
 CHECKSUMS = "checksums.json"
 Snapshots = Mapping[str, lake.Snapshot]
 
-_STAGES = ("terms", "auctions", "steps", "optimum", "episodes")
+_STAGES = ("terms", "paid_wins", "auction_types", "auctions", "steps", "tags", "acted", "episodes")
+_QUERIES = {"auctions": "stored_auctions", "transitions": "transitions"}
 _STAGE1_PROBE = 0.8
 
 
@@ -46,7 +50,7 @@ def day_folder(workspace: Workspace, snapshots: Snapshots, day: date) -> Path:
     inputs = [
         settings.steps_per_day,
         settings.timezone,
-        [sql_text(f"build/{name}") for name in (*_STAGES, *DERIVED_TABLES)],
+        [sql_text(f"build/{name}") for name in (*_STAGES, *_QUERIES.values())],
         [snapshots[table].inputs(day) for table in INPUT_TABLES],
     ]
     digest = hashlib.sha256(repr(inputs).encode()).hexdigest()[:16]
@@ -106,9 +110,12 @@ def empty_tables(workspace: Workspace) -> dict[str, pa.Table]:
     nothing = {table: lake.Snapshot(table, None, {}) for table in INPUT_TABLES}
     with lake.connect(workspace) as connection:
         _stage(connection, nothing, parameters)
-        for table in DERIVED_TABLES:
-            _run(connection, f"CREATE TEMP TABLE no_{table} AS {_query(table)}", parameters)
-        return {table: connection.table(f"no_{table}").to_arrow_table() for table in DERIVED_TABLES}
+        tables = {"episodes": _episodes(connection, parameters, Path()).to_arrow()}
+        for table, query in _QUERIES.items():
+            create = f"CREATE TEMP TABLE no_{table} AS {sql_text(f'build/{query}')}"
+            _run(connection, create, parameters)
+            tables[table] = connection.table(f"no_{table}").to_arrow_table()
+        return tables
 
 
 def _stage(
@@ -116,20 +123,49 @@ def _stage(
 ) -> None:
     for table in INPUT_TABLES:
         lake.create_view(connection, snapshots[table], days=[parameters["day"]])
+    _create_logged_view(connection, snapshots["impressions"])
     for name in _STAGES:
         _run(connection, sql_text(f"build/{name}"), parameters)
+
+
+def _create_logged_view(connection: duckdb.DuckDBPyConnection, impressions: lake.Snapshot) -> None:
+    """The impressions with each `x_…` column as text, and all of those in the list `context`."""
+    names = list(impressions.contract.context)
+    # A whole number is "7" and not "7.0", as a bidder would give it.
+    texts = [
+        duckdb.FunctionExpression(
+            "regexp_replace",
+            duckdb.SQLExpression('"' + name.replace('"', '""') + '"::VARCHAR'),
+            duckdb.ConstantExpression(r"^(-?\d+)\.0$"),
+            duckdb.ConstantExpression(r"\1"),
+        )
+        for name in names
+    ]
+    connection.table("impressions").select(
+        duckdb.StarExpression(exclude=[duckdb.ColumnExpression(name) for name in names]),
+        *(text.alias(name) for text, name in zip(texts, names, strict=True)),
+        duckdb.FunctionExpression("list_value", *texts)
+        .cast(duckdb.list_type(str))
+        .alias("context"),
+    ).create_view("logged")
 
 
 def _write_tables(
     connection: duckdb.DuckDBPyConnection, parameters: dict[str, Any], folder: Path
 ) -> None:
-    for table in DERIVED_TABLES:
-        copy = f"COPY ({_query(table)}) TO $target (FORMAT parquet)"
+    for table, query in _QUERIES.items():
+        copy = f"COPY ({sql_text(f'build/{query}')}) TO $target (FORMAT parquet)"
         _run(connection, copy, parameters | {"target": str(folder / f"{table}.parquet")})
+    _episodes(connection, parameters, folder).write_parquet(folder / "episodes.parquet")
 
 
-def _query(table: str) -> str:
-    return f"FROM {table}" if table in _STAGES else sql_text(f"build/{table}")
+def _episodes(
+    connection: duckdb.DuckDBPyConnection, parameters: dict[str, Any], folder: Path
+) -> pl.DataFrame:
+    """With R* as the log alone shows it, from the auctions that are stored in `folder`."""
+    episodes = connection.sql("FROM episodes ORDER BY campaign_id").pl()
+    optima = with_optima(located(episodes, folder), parameters["steps"])
+    return episodes.hstack(optima.select(Optimum._fields))
 
 
 def _run(connection: duckdb.DuckDBPyConnection, query: str, parameters: dict[str, Any]) -> None:

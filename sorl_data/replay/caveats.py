@@ -2,6 +2,9 @@
 
 import polars as pl
 
+from sorl_data.prices.model import PriceModel
+from sorl_data.replay.auctions import UNCERTAIN, WINS_ONLY
+
 _NAMES_SHOWN = 3
 _CAVEATS = (
     (
@@ -13,20 +16,21 @@ _CAVEATS = (
         "spent a thousandth of their budget or hundreds of times it: check its unit",
     ),
     (
-        pl.col("censored"),
-        "lack the prices of lost auctions, so R* knows only the auctions that were won and R/R* "
-        "flatters",
+        WINS_ONLY,
+        "log only their wins, so R* knows only the auctions that were won and R/R* flatters",
     ),
     (
-        pl.col("first_price")
-        & (pl.col("spend") > 0)
-        & (pl.col("prices_of_wins") >= 0.99 * pl.col("spend")),
-        "are first price with no market_price on wins, so nothing shows how low a bid could go",
+        pl.col("slope_is_assumed") & UNCERTAIN,
+        "have too few prices and too little exploration to show how winning responds to the bid. "
+        "A usual response is assumed, their bids are not shaded, and their figures are rough",
     ),
 )
 
 
-def caveats(catalog: pl.DataFrame) -> list[str]:
+def caveats(catalog: pl.DataFrame, prices: PriceModel | None = None) -> list[str]:
+    """A sentence for each gap that these episodes have, given the model that fills in prices."""
+    measured = prices.measured_campaigns if prices else []
+    catalog = catalog.with_columns(slope_is_assumed=~pl.col("campaign_id").is_in(measured))
     found = []
     for applies, text in _CAVEATS:
         if len(episodes := catalog.filter(applies)):

@@ -2,7 +2,7 @@
 
 - A first auction stage lets more auctions through as the multiplier rises. The outcome is scaled
   by (multiplier / logged multiplier) to a measured power: see `response`.
-- A log without prices on its losses shows nothing above its bids. Spend goes on rising there as
+- A log of wins alone shows nothing above its bids. Spend goes on rising there as
   it did just below them, and the extra value is bought between the two multipliers.
 - A campaign that ran out of money logs nothing more. Its last steps, mirrored, stand in.
 
@@ -30,6 +30,7 @@ REACH = 0.7
 """No correction is carried further than this, in logs, from the logged multiplier."""
 
 _BELOW = 0.3
+_ANY_SPAN = 10.0
 _ENOUGH_EXPLORED_STEPS = 500
 _STEEPEST_CENSORED = 4.0
 
@@ -45,6 +46,8 @@ class Response:
     stage1_episodes: int = 0
     explored_span: float = 0.0
     """How far the draws went from the planned multiplier, in logs: twice their deviation."""
+    no_first_stage: bool = False
+    """The logs show that the multiplier does not decide which auctions are seen."""
 
     @property
     def measured(self) -> bool:
@@ -52,7 +55,9 @@ class Response:
 
     @property
     def tested_span(self) -> float:
-        """How far above a logged multiplier, in logs, the correction rests on experiment."""
+        """How far above a logged multiplier, in logs, the correction rests on evidence."""
+        if self.no_first_stage:
+            return _ANY_SPAN
         return self.explored_span if self.explored_steps >= _ENOUGH_EXPLORED_STEPS else 0.0
 
 
@@ -85,6 +90,7 @@ class CorrectedReplay:
         self.logged = episodes.logged[rows, self.source_step]
         self._multiplier = np.nan_to_num(self.logged[..., MULTIPLIER])
         self._first_price = episodes.column("first_price") > 0
+        self.best_multipliers = exact.best_multipliers
         self._censored_slope = self._slope_below_the_bids() * episodes.column("censored")
         # The experiment on a censored log only measures the response below its bids.
         self._tested = np.exp(response.tested_span * (1 - episodes.column("censored")))

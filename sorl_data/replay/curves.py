@@ -40,7 +40,7 @@ class CurveReplay:
     def of(cls, replay: CorrectedReplay) -> "CurveReplay":
         episodes = replay.episodes
         # Single precision drops the last bits, which differ with the order of a parallel sum.
-        centre = episodes.column("optimal_multiplier").astype(np.float32).astype(np.float64)
+        centre = replay.best_multipliers().astype(np.float32).astype(np.float64)
         log_centre = np.log(centre + TINY)
         return cls(
             episodes,

@@ -1,27 +1,29 @@
 """The virtual auction system: logged auctions, bid on again."""
 
-from collections.abc import Callable
-from functools import cache
 from typing import Protocol
 
 import numpy as np
+import polars as pl
 
-from sorl_data.core.arrays import Floats, Ints
+from sorl_data.core.arrays import TINY, Flags, Floats, Ints
 from sorl_data.core.history import MULTIPLIER, SPEND, VALUE_WON, WINS
+from sorl_data.core.shading import Segments, Shading
+from sorl_data.prices.model import PriceModel
 from sorl_data.replay import landscapes
-from sorl_data.replay.episodes import Episodes
-from sorl_data.replay.landscapes import (
-    Arrivals,
-    Landscapes,
-    limit_to_money,
-    unlimited_curves,
-    unlimited_outcomes,
-)
+from sorl_data.replay.auctions import Auctions, load_auctions, parts_of
+from sorl_data.replay.bidding import apply_shading
+from sorl_data.replay.episodes import Episodes, load_episodes
+from sorl_data.replay.landscapes import Landscapes
 
 # A replayed step is a StepStats row and two more columns.
 CONVERSIONS = 7
 COVERED_VALUE = 8
 """The value won, with whatever lies above the logged and explored range taken at its worst."""
+
+# Shading raises the best log multiplier by about 0.4, and by 3 where a few auctions hold the value.
+_SHADED_SHIFTS = np.array([0.0, 0.25, 0.5, 0.75, 1.0, 1.5, 2.0, 3.0, 4.0, 5.0])
+# Logged steps whose log multipliers must move by more than this were bid by another rule.
+_SAME_BIDDING = 0.1
 
 
 class Replay(Protocol):
@@ -45,27 +47,81 @@ def step_stats(logged: Floats, multiplier: Floats, won: Floats) -> Floats:
 
 
 class ExactReplay:
-    def __init__(
-        self, episodes: Episodes, land: Landscapes, arrivals: Callable[[], Arrivals]
-    ) -> None:
+    def __init__(self, episodes: Episodes, land: Landscapes) -> None:
         self.episodes = episodes
         self._land = land
-        self._arrivals = cache(arrivals)
+        self.shaded: Flags = land.bidding.points_per_log[:: episodes.steps] > 0
+        """Whether each episode's first-price bids are shaded."""
+
+    @classmethod
+    def load(
+        cls,
+        table: pl.DataFrame,
+        steps: int,
+        prices: PriceModel | None = None,
+        shading: Shading | None = None,
+    ) -> "ExactReplay":
+        """Replays a batch of a catalog's rows, with unknown prices drawn from `prices`."""
+        auctions = load_auctions(table, steps, prices, shading.segments if shading else Segments())
+        bidding = apply_shading(table, steps, auctions, shading)
+        episode = np.repeat(np.arange(len(table)), table["auctions"].to_numpy())
+        sizes = np.bincount(episode * steps + auctions.step, minlength=len(table) * steps)
+        shaded = bidding.points_per_log[::steps] > 0
+        episodes = _in_own_multipliers(load_episodes(table, steps), auctions, shaded)
+        return cls(
+            episodes, Landscapes.of(np.concatenate([[0], sizes.cumsum()]), auctions, bidding)
+        )
 
     def outcomes(
         self, rows: Ints, steps: Ints | int, multiplier: Floats, money_left: Floats | None = None
     ) -> Floats:
         """Wins, spend, value and conversions; with no `money_left`, as if money were endless."""
+        left = (
+            np.full(len(rows), np.inf) if money_left is None else np.array(money_left, np.float64)
+        )
         places = rows * self.episodes.steps + steps
-        won = unlimited_outcomes(self._land, places, multiplier)
-        if money_left is not None:
-            limit_to_money(won, self._land, self._arrivals(), places, multiplier, money_left)
-        return won
+        return landscapes.outcomes(self._land, places, np.array(multiplier, np.float64), left)
 
     def curves(self, row: int, steps: Ints, multipliers: Floats) -> Floats:
         """(steps, multipliers, [WINS, SPEND, VALUE]) of one episode. The multipliers rise."""
-        return unlimited_curves(self._land, row * self.episodes.steps + steps, multipliers)
+        return landscapes.unlimited_curves(
+            self._land, row * self.episodes.steps + steps, multipliers
+        )
 
     def step(self, rows: Ints, step: int, multiplier: Floats, money_left: Floats) -> Floats:
         won = self.outcomes(rows, step, multiplier, money_left)
         return step_stats(self.episodes.logged[rows, step], multiplier, won)
+
+    def best_multipliers(self) -> Floats:
+        """Each episode's `optimal_multiplier` or, if shaded, the one that spends as much."""
+        best, steps = (
+            self.episodes.column("optimal_multiplier").copy(),
+            np.arange(self.episodes.steps),
+        )
+        for row in np.flatnonzero(self.shaded):
+            spend = self.curves(row, steps, best[row] * np.exp(_SHADED_SHIFTS))[
+                ..., landscapes.SPEND
+            ]
+            wanted = min(self.episodes.column("optimal_spend")[row], 0.99 * spend[:, -1].sum())
+            best[row] *= np.exp(np.interp(wanted, spend.sum(axis=0), _SHADED_SHIFTS))
+        return best
+
+
+def _in_own_multipliers(episodes: Episodes, auctions: Auctions, shaded: Flags) -> Episodes:
+    """Restates the logged multipliers where the log and the replay turn them into bids differently.
+
+    They are scaled until they win as many auctions in the replay as they did in the log.
+    """
+    scale = np.ones(len(episodes))
+    differs = (shaded | (episodes.column("bids_shaded") > 0)) & (episodes.column("wins") > 0)
+    for row, part in enumerate(parts_of(episodes.table)):
+        if differs[row]:
+            logged = episodes.logged[row, auctions.step[part], MULTIPLIER] + TINY
+            needed = auctions.multiplier_to_win[part] / logged
+            last = int(min(episodes.column("wins")[row], np.isfinite(needed).sum())) - 1
+            scale[row] = np.partition(needed, last)[last] if last >= 0 else 1.0
+    other = np.abs(np.log(scale + TINY)) > _SAME_BIDDING
+    logged, behaviour = episodes.logged.copy(), episodes.behaviour * scale[:, None]
+    logged[..., MULTIPLIER] *= scale[:, None]
+    table = episodes.table.with_columns(other_bidding=other)
+    return Episodes(table, logged, behaviour, episodes.explored)

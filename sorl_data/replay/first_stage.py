@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from sorl_data.core.arrays import Floats
-from sorl_data.replay.episodes import read_steps
+from sorl_data.replay.catalog import read_steps
 
 # Chosen by hand on the simulated market. There a reserve price alone gives an elasticity of 0.1 to
 # 0.2, and a first stage that passes 2 to 5 of 8 advertisers gives 0.8 to 2.

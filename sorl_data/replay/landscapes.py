@@ -1,58 +1,63 @@
-"""The exact outcome of a step at any multiplier and any money left."""
+"""The exact outcome of a step at any multiplier and any money left.
+
+Whatever the auction's type, and with or without shading, a bid never falls as the multiplier
+rises. So each auction has a least multiplier that wins it, and in that order a step's wins and
+value are one binary search. So is its spend, unless first-price bids are capped or shaded.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from sorl_data.compiled import compiled
-from sorl_data.core.arrays import Flags, Floats, Ints
+from sorl_data.core.arrays import TINY, Floats, Ints
+from sorl_data.replay.auctions import Auctions
+from sorl_data.replay.bidding import Bidding
 
 WINS, SPEND, VALUE, CONVERSIONS = range(4)
+_SECOND_PRICE_COST, _FIRST_PRICE_VALUE, _VALUE, _CONVERSIONS = range(4)
 
 
 class Landscapes(NamedTuple):
-    """The winnable auctions of many steps, end to end. A step's rows are `starts[i:i + 2]`."""
+    """The auctions of many steps, end to end. Step i has the rows `starts[i]:starts[i + 1]`."""
 
     starts: Ints
-    first_price: Flags
-    """By step."""
-    multiplier_to_win: Floats
-    """Rising within a step, the order of the running sums too."""
-    running_cost: Floats
-    running_value: Floats
-    running_conversions: Floats
+    auctions: Auctions
+    """By rising `multiplier_to_win` within a step."""
+    bidding: Bidding
+    running: Floats
+    """(auctions, 4): the sums within its step up to each, in the columns named above."""
 
-
-class Arrivals(NamedTuple):
-    """What else a replay needs to know of those auctions if money can run out."""
-
-    min_price: Floats
-    """By step, as is the next."""
-    headroom: Floats
-    """The most by which a price exceeds its cost, as it does for an ad that may not be shown."""
-    in_time: Floats
-    """(auctions, ARRIVAL_COLUMNS), in order of arrival within a step."""
-
-
-ARRIVAL_COLUMNS = ("market_price", "value", "cost_if_won", "value_if_won", "conversions")
+    @classmethod
+    def of(cls, starts: Ints, auctions: Auctions, bidding: Bidding) -> "Landscapes":
+        order = _order_within_steps(starts, auctions.multiplier_to_win)
+        if (np.diff(order) < 0).any():
+            auctions, bidding = auctions.take(order), bidding.take(order)
+        return cls(starts, auctions, bidding, _running_sums(starts, auctions))
 
 
 @compiled
-def unlimited_outcomes(land: Landscapes, steps: Ints, multipliers: Floats) -> Floats:
-    """(requests, [WINS, SPEND, VALUE, CONVERSIONS]) for each step and multiplier."""
+def outcomes(land: Landscapes, steps: Ints, multipliers: Floats, money_left: Floats) -> Floats:
+    """(requests, [WINS, SPEND, VALUE, CONVERSIONS]). The money left may be infinite."""
     result = np.zeros((len(steps), 4))
     for request, step in enumerate(steps):
-        multiplier, start = multipliers[request], land.starts[step]
-        needed = land.multiplier_to_win[start : land.starts[step + 1]]
-        wins = np.searchsorted(needed, multiplier, side="right")
-        if wins:
-            last = start + wins - 1
-            value = land.running_value[last]
-            spend = multiplier * value if land.first_price[step] else land.running_cost[last]
-            result[request, WINS] = wins
+        multiplier, left, start = multipliers[request], money_left[request], land.starts[step]
+        needed = land.auctions.multiplier_to_win[start : land.starts[step + 1]]
+        end = start + np.searchsorted(needed, multiplier, side="right")
+        if end == start:
+            continue
+        spend = _spend(land, step, start, end, multiplier)
+        # The margin sends a tie with the budget, which rounding could tip, down the slow path.
+        if (
+            left == np.inf
+            or (spend + _headroom(land, step, start, end, multiplier)) * (1 + 1e-9) <= left
+        ):
+            result[request, WINS] = end - start
             result[request, SPEND] = spend
-            result[request, VALUE] = value
-            result[request, CONVERSIONS] = land.running_conversions[last]
+            result[request, VALUE] = land.running[end - 1, _VALUE]
+            result[request, CONVERSIONS] = land.running[end - 1, _CONVERSIONS]
+        else:
+            _in_time_order(land, step, start, end, multiplier, left, result[request])
     return result
 
 
@@ -60,77 +65,101 @@ def unlimited_outcomes(land: Landscapes, steps: Ints, multipliers: Floats) -> Fl
 def unlimited_curves(land: Landscapes, steps: Ints, multipliers: Floats) -> Floats:
     """(steps, rising multipliers, [WINS, SPEND, VALUE]), in one walk along each landscape."""
     result = np.zeros((len(steps), len(multipliers), 3))
-    needed, costs, values = land.multiplier_to_win, land.running_cost, land.running_value
+    needed = land.auctions.multiplier_to_win
     for request, step in enumerate(steps):
-        start, end, first_price = land.starts[step], land.starts[step + 1], land.first_price[step]
-        lost = start
+        start = end = land.starts[step]
         for knot, multiplier in enumerate(multipliers):
-            while lost < end and needed[lost] <= multiplier:
-                lost += 1
-            if lost > start:
-                spend = multiplier * values[lost - 1] if first_price else costs[lost - 1]
-                result[request, knot, WINS] = lost - start
-                result[request, knot, SPEND] = spend
-                result[request, knot, VALUE] = values[lost - 1]
+            while end < land.starts[step + 1] and needed[end] <= multiplier:
+                end += 1
+            if end > start:
+                result[request, knot, WINS] = end - start
+                result[request, knot, SPEND] = _spend(land, step, start, end, multiplier)
+                result[request, knot, VALUE] = land.running[end - 1, _VALUE]
     return result
 
 
 @compiled
-def limit_to_money(
-    result: Floats,
-    land: Landscapes,
-    arrivals: Arrivals,
-    steps: Ints,
-    multipliers: Floats,
-    money_left: Floats,
-) -> None:
-    """Replaces those of the unlimited outcomes in `result` that the money left does not cover."""
-    for request, step in enumerate(steps):
-        multiplier, left = multipliers[request], money_left[request]
-        first_price = land.first_price[step]
-        headroom = arrivals.headroom[step] * (multiplier if first_price else 1.0)
-        # The margin sends a tie with the budget, which rounding could tip, down the slow path.
-        fits = (result[request, SPEND] + headroom) * (1 + 1e-9) <= left
-        if left < arrivals.min_price[step]:
-            result[request] = 0
-        elif result[request, WINS] and not fits:
-            auctions = arrivals.in_time[land.starts[step] : land.starts[step + 1]]
-            won = _in_time_order(auctions, multiplier, left, first_price)
-            for column in range(4):
-                result[request, column] = won[column]
+def _spend(land: Landscapes, step: int, start: int, end: int, multiplier: float) -> float:
+    spend, bidding = land.running[end - 1, _SECOND_PRICE_COST], land.bidding
+    first_price_value = land.running[end - 1, _FIRST_PRICE_VALUE]
+    max_bid, per_log = bidding.max_bid[step], bidding.points_per_log[step]
+    if first_price_value == 0 or (max_bid == np.inf and per_log == 0):
+        return float(spend + multiplier * first_price_value)
+    first_price, value, shown = land.auctions.first_price, land.auctions.value, land.auctions.shown
+    floor, position, curve, bids = (
+        land.auctions.floor,
+        bidding.position,
+        bidding.curve,
+        bidding.bids,
+    )
+    moved, last = np.log(multiplier + TINY) * per_log, bids.shape[1] - 1.0
+    for row in range(start, end):
+        if first_price[row]:
+            shaded = bids[curve[row], int(min(max(position[row] + moved, 0.0), last))]
+            spend += shown[row] * min(max(shaded, floor[row]), multiplier * value[row], max_bid)
+    return float(spend)
+
+
+@compiled
+def _headroom(land: Landscapes, step: int, start: int, end: int, multiplier: float) -> float:
+    """The most by which a bid must exceed its cost, as it does for an ad that may not be shown."""
+    first_price, value, shown = land.auctions.first_price, land.auctions.value, land.auctions.shown
+    price, cost, most = land.auctions.price, land.auctions.cost, 0.0
+    for row in range(start, end):
+        unpaid = multiplier * value[row] * (1 - shown[row])
+        most = max(most, unpaid if first_price[row] else price[row] - cost[row])
+    return most
 
 
 @compiled
 def _in_time_order(
-    auctions: Floats, multiplier: float, money: float, first_price: bool
-) -> tuple[float, float, float, float]:
-    wins = spend = value_won = conversions = 0.0
-    for row in range(len(auctions)):
-        value, gain = auctions[row, 1], auctions[row, 3]
-        bid = min(multiplier * value, money - spend)
-        if bid < auctions[row, 0]:
-            continue
-        cost = auctions[row, 2]
-        if first_price and value > 0:
-            cost = bid * (gain / value)
-        if cost <= money - spend:
-            wins += 1
-            spend = min(spend + cost, money)
-            value_won += gain
-            conversions += auctions[row, 4]
-    return wins, spend, value_won, conversions
+    land: Landscapes, step: int, start: int, end: int, multiplier: float, money: float, won: Floats
+) -> None:
+    auctions, bidding = land.auctions, land.bidding
+    moved, last = (
+        np.log(multiplier + TINY) * bidding.points_per_log[step],
+        bidding.bids.shape[1] - 1.0,
+    )
+    affordable = start + np.flatnonzero(auctions.price[start:end] <= money)
+    for row in affordable[np.argsort(auctions.arrival[affordable])]:
+        left, cost = money - won[SPEND], auctions.cost[row]
+        if auctions.first_price[row]:
+            point = int(min(max(bidding.position[row] + moved, 0.0), last))
+            bid = max(bidding.bids[bidding.curve[row], point], auctions.floor[row])
+            bid = min(bid, multiplier * auctions.value[row], bidding.max_bid[step], left)
+            cost = bid * auctions.shown[row]
+        if max(auctions.price[row], cost) <= left:
+            won[WINS] += 1
+            won[SPEND] = min(won[SPEND] + cost, money)
+            won[VALUE] += auctions.value[row] * auctions.shown[row]
+            won[CONVERSIONS] += auctions.conversions[row]
 
 
-def arrange(land: Landscapes, arrival: Ints, columns: Floats) -> Arrivals:
-    """From ARRIVAL_COLUMNS in the landscapes' order."""
-    starts, first_price = land.starts, land.first_price
-    sizes = np.diff(starts)
-    step = np.repeat(np.arange(len(sizes)), sizes)
-    price, value, cost, gain, _ = columns.T
-    # At first price the bid stands in for the price, so headroom is per unit of multiplier.
-    unpaid = np.maximum(np.where(first_price[step], value - gain, price - cost), 0)
-    min_price, headroom, busy = np.full(len(sizes), np.inf), np.zeros(len(sizes)), sizes > 0
-    min_price[busy] = np.minimum.reduceat(price, starts[:-1][busy])
-    headroom[busy] = np.maximum.reduceat(unpaid, starts[:-1][busy])
-    order = np.argsort(step * (arrival.max(initial=0) + 1) + arrival)
-    return Arrivals(min_price, headroom, columns.take(order, axis=0))
+@compiled
+def _order_within_steps(starts: Ints, needed: Floats) -> Ints:
+    order = np.arange(len(needed))
+    for step in range(len(starts) - 1):
+        start, end = starts[step], starts[step + 1]
+        for row in range(start + 1, end):
+            if needed[row] < needed[row - 1]:
+                order[start:end] = start + np.argsort(needed[start:end])
+                break
+    return order
+
+
+@compiled
+def _running_sums(starts: Ints, auctions: Auctions) -> Floats:
+    running = np.zeros((len(auctions.value), 4))
+    for step in range(len(starts) - 1):
+        cost = first_price_value = value = conversions = 0.0
+        for row in range(starts[step], starts[step + 1]):
+            gain = auctions.value[row] * auctions.shown[row]
+            if auctions.first_price[row]:
+                first_price_value += gain
+            else:
+                cost += auctions.cost[row]
+            value, conversions = value + gain, conversions + auctions.conversions[row]
+            running[row, _SECOND_PRICE_COST], running[row, _VALUE] = cost, value
+            running[row, _FIRST_PRICE_VALUE] = first_price_value
+            running[row, _CONVERSIONS] = conversions
+    return running

@@ -11,10 +11,12 @@ import polars as pl
 
 from sorl_data.core.arrays import TINY, Floats
 from sorl_data.core.history import AUCTIONS, MULTIPLIER
+from sorl_data.prices.model import PriceModel
 from sorl_data.replay import landscapes
+from sorl_data.replay.catalog import batch_tables
 from sorl_data.replay.corrected import Response
-from sorl_data.replay.episodes import batch_tables, load_batch
 from sorl_data.replay.exact import ExactReplay
+from sorl_data.replay.first_stage import rules_out_first_stage
 
 _QUANTITIES = ("volume", "spend", "value")
 _PRIOR_SD, _PRIOR_SD_WITH_STAGE1 = 0.7, 0.15
@@ -23,7 +25,9 @@ _MIN_STEPS = 30
 _PLAUSIBLE = (-0.3, 3.0)
 
 
-def measure_response(catalog: pl.DataFrame, steps: int) -> Response:
+def measure_response(
+    catalog: pl.DataFrame, steps: int, prices: PriceModel | None = None
+) -> Response:
     stage1 = catalog.select(f"stage1_{name}_elasticity" for name in _QUANTITIES).drop_nulls()
     prior = stage1.to_numpy().mean(axis=0) if len(stage1) else np.zeros(3)
     prior_variance = (_PRIOR_SD_WITH_STAGE1 if len(stage1) else _PRIOR_SD) ** 2
@@ -31,7 +35,7 @@ def measure_response(catalog: pl.DataFrame, steps: int) -> Response:
     explored = catalog.filter(pl.col("explored_steps") > 0)
     sums, count = np.zeros((len(_QUANTITIES), 3, 6)), 0
     for part in batch_tables(explored):
-        trials = _trials(ExactReplay(*load_batch(part, steps)))
+        trials = _trials(ExactReplay.load(part, steps, prices))
         sums += _moments(trials)
         count += len(trials)
     estimate, span = prior, 0.0
@@ -42,7 +46,7 @@ def measure_response(catalog: pl.DataFrame, steps: int) -> Response:
         estimate = prior + (slope - prior) * prior_variance / (prior_variance + variance)
         span = round(2 * float(np.sqrt(sums[0, 2, 0] / count)), 6)
     volume, spend, value = np.clip(estimate, *_PLAUSIBLE).round(6).tolist()
-    return Response(volume, spend, value, count, len(stage1), span)
+    return Response(volume, spend, value, count, len(stage1), span, rules_out_first_stage(catalog))
 
 
 def _trials(replay: ExactReplay) -> Floats:

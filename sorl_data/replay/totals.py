@@ -10,11 +10,14 @@ import polars as pl
 from sorl_data.core.history import SPEND, VALUE_WON, WINS
 from sorl_data.errors import NotEnoughDataError, SorlError
 from sorl_data.progress import track
+from sorl_data.replay.auctions import UNCERTAIN
 from sorl_data.replay.builder import build, lake_days
+from sorl_data.replay.catalog import batch_tables, read_catalog
 from sorl_data.replay.caveats import caveats
-from sorl_data.replay.episodes import batch_tables, load_batch, read_catalog
 from sorl_data.replay.exact import CONVERSIONS, ExactReplay
+from sorl_data.replay.optimum import with_optima
 from sorl_data.replay.playing import Played, actor_bidder, play, play_multipliers
+from sorl_data.replay.price_fit import prices_if_needed
 from sorl_data.serving import Policy
 from sorl_data.workspace import Workspace
 
@@ -35,12 +38,15 @@ def replay(
     if isinstance(bidder, Policy):
         bidder.model.require_steps(steps)
     catalog = select_episodes(workspace, campaign, first_day or date.min, last_day or date.max)
-    for caveat in caveats(catalog):
+    prices = prices_if_needed(catalog, steps)
+    catalog = with_optima(catalog, steps, prices, UNCERTAIN) if prices else catalog
+    shading = bidder.model.shading if isinstance(bidder, Policy) else None
+    for caveat in caveats(catalog, prices):
         logger.warning(caveat)
 
     totals = np.zeros(6)
     for table in track(batch_tables(catalog), "Replaying"):
-        played = _play(ExactReplay(*load_batch(table, steps)), bidder)
+        played = _play(ExactReplay.load(table, steps, prices, shading), bidder)
         columns = map(played.total, (WINS, SPEND, VALUE_WON, CONVERSIONS))
         totals += np.sum([*columns, played.score, played.covered_spend], axis=1)
     wins, spend, value, conversions, score, covered = totals.tolist()

@@ -18,7 +18,8 @@ from sorl_data.core.state import ACTION_LIMIT
 from sorl_data.errors import NotEnoughDataError, SorlError
 from sorl_data.progress import track
 from sorl_data.replay.builder import build, lake_days
-from sorl_data.replay.episodes import Episodes, batch_tables, load_batch, read_catalog, read_steps
+from sorl_data.replay.catalog import batch_tables, read_catalog, read_steps
+from sorl_data.replay.episodes import Episodes, load_episodes
 from sorl_data.replay.gaps import incomplete_days
 from sorl_data.replay.totals import select_episodes
 from sorl_data.replay.walk import Walk
@@ -71,7 +72,7 @@ def export_transitions(
     parts = []
     for table in track(batch_tables(usable), "Exporting"):
         profiles = window.summaries().profiles(table, borrow_later_days=True)
-        parts.append(_arrays(load_batch(table, window.steps)[0], profiles))
+        parts.append(_arrays(load_episodes(table, window.steps), profiles))
     arrays: dict[str, Any] = {
         name: np.concatenate([part.pop(name) for part in parts]) for name in list(parts[0])
     }

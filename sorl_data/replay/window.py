@@ -1,17 +1,25 @@
 """A run of built days, ready to be replayed with what they show about the market."""
 
 from collections.abc import Iterator
+from copy import copy
+from dataclasses import replace
 from datetime import date, timedelta
+from functools import cached_property
 
 import numpy as np
 import polars as pl
 
 from sorl_data.core.profiles import Profiles
+from sorl_data.core.shading import Shading
+from sorl_data.prices.model import PriceModel
 from sorl_data.progress import track
+from sorl_data.replay.auctions import UNCERTAIN, WINS_ONLY
+from sorl_data.replay.catalog import batch_tables
 from sorl_data.replay.corrected import CorrectedReplay, Response, with_closing_steps
 from sorl_data.replay.curves import CurveReplay
-from sorl_data.replay.episodes import batch_tables, load_batch
 from sorl_data.replay.exact import ExactReplay
+from sorl_data.replay.optimum import with_optima
+from sorl_data.replay.price_fit import prices_if_needed, refitted_prices
 from sorl_data.replay.response import measure_response
 from sorl_data.replay.usual_days import DaySummaries
 
@@ -25,11 +33,24 @@ _SAME_RESPONSE = 0.1
 class Window:
     """Knows the episodes of `catalog`, and nothing later."""
 
-    def __init__(self, catalog: pl.DataFrame, steps: int, response: Response | None = None) -> None:
-        """Without a `response`, it is measured on these episodes."""
+    def __init__(
+        self,
+        catalog: pl.DataFrame,
+        steps: int,
+        response: Response | None = None,
+        prices: PriceModel | None = None,
+        shading: Shading | None = None,
+    ) -> None:
+        """Without a `response`, or `prices` that the logs need, those are fitted to `catalog`."""
+        self.steps, self.shading = steps, shading
+        self.prices = prices or prices_if_needed(catalog, steps)
+        if self.prices:
+            # The model stands in for the prices of losses, but not for losses that were not logged.
+            catalog = with_optima(catalog, steps, self.prices, UNCERTAIN).with_columns(
+                censored=pl.when(UNCERTAIN).then(WINS_ONLY).otherwise("censored")
+            )
         self.catalog = with_closing_steps(catalog.filter(USABLE), steps)
-        self.steps = steps
-        self.response = response or measure_response(self.catalog, steps)
+        self.response = response or measure_response(self.catalog, steps, self.prices)
         self._summaries: dict[Response, DaySummaries] = {}
 
     @classmethod
@@ -39,15 +60,33 @@ class Window:
         steps: int,
         correct: bool = True,
         inherited: Response | None = None,
+        prices: PriceModel | None = None,
+        shading: Shading | None = None,
     ) -> "Window":
         """A measured, `inherited` response stands in if these episodes cannot measure their own.
 
         A plain replay flatters policies that were trained in one, and would crown them.
         """
-        window = cls(catalog, steps, None if correct else Response())
+        window = cls(catalog, steps, None if correct else Response(), prices, shading)
         if correct and inherited and inherited.measured and not window.response.measured:
-            window.response = inherited
+            window.response = replace(inherited, no_first_stage=window.response.no_first_stage)
         return window
+
+    def with_shading(self, shading: Shading | None) -> "Window":
+        """The same days for a policy that shades by other tables, or does not."""
+        other = copy(self)
+        other.shading = shading
+        # A shaded multiplier is on another scale, and so is a profile that is made for it.
+        if (shading and shading.campaigns) != (self.shading and self.shading.campaigns):
+            other._summaries = {}
+        return other
+
+    @cached_property
+    def refitted_prices(self) -> list[PriceModel]:
+        """Models that the logs support about as well as `prices`; none if no price is unknown."""
+        if self.prices is None or not self.catalog.select(UNCERTAIN.any()).item():
+            return []
+        return list(refitted_prices(self.catalog, self.steps, self.prices))
 
     def summaries(self, response: Response | None = None) -> DaySummaries:
         """The days as a policy trained with `response`, by default ours, understands them."""
@@ -56,7 +95,7 @@ class Window:
             gap = max(abs(known.spend - response.spend), abs(known.volume - response.volume))
             if gap <= _SAME_RESPONSE:
                 return summaries
-        replays = _replays(self.catalog, self.steps, response, "Profiling campaigns")
+        replays = self._replays(self.catalog, response, self.prices, "Profiling campaigns")
         parts = [DaySummaries.of(CurveReplay.of(replay)) for replay in replays]
         return self._summaries.setdefault(response, DaySummaries.join(parts))
 
@@ -70,8 +109,11 @@ class Window:
             self.summaries().table.select(*key, best), on=key, how="left", maintain_order="left"
         ).select(pl.max_horizontal(name, best) for name in ("optimal_value", "attainable_value"))
 
-    def replays(self, episodes: pl.DataFrame) -> Iterator[CorrectedReplay]:
-        return _replays(episodes, self.steps, self.response, "Replaying")
+    def replays(
+        self, episodes: pl.DataFrame, prices: PriceModel | None = None
+    ) -> Iterator[CorrectedReplay]:
+        """A batch at a time, with unknown prices drawn from `prices` or else the window's own."""
+        return self._replays(episodes, self.response, prices or self.prices, "Replaying")
 
     def curves(self, days: list[date], max_episodes: int) -> CurveReplay:
         """The episodes of `days`, or a fixed sample of them, as curves."""
@@ -92,9 +134,9 @@ class Window:
         profiles = self.profiles(campaigns.with_columns(day=tomorrow), response)
         return tuple(campaigns["campaign_id"]), profiles.with_cold_start()
 
-
-def _replays(
-    episodes: pl.DataFrame, steps: int, response: Response, label: str
-) -> Iterator[CorrectedReplay]:
-    for table in track(batch_tables(episodes), label):
-        yield CorrectedReplay(ExactReplay(*load_batch(table, steps)), response)
+    def _replays(
+        self, episodes: pl.DataFrame, response: Response, prices: PriceModel | None, label: str
+    ) -> Iterator[CorrectedReplay]:
+        for table in track(batch_tables(episodes), label):
+            exact = ExactReplay.load(table, self.steps, prices, self.shading)
+            yield CorrectedReplay(exact, response)

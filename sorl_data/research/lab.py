@@ -11,8 +11,8 @@ from sorl_data.core.network import Network
 from sorl_data.learn.training import TrainingSet, train
 from sorl_data.registry import Registry
 from sorl_data.replay.builder import build
+from sorl_data.replay.catalog import read_catalog
 from sorl_data.replay.corrected import Response
-from sorl_data.replay.episodes import read_catalog
 from sorl_data.replay.window import Window
 from sorl_data.serving.model import Model
 from sorl_data.settings.learn import LearnSettings

@@ -1,18 +1,6 @@
--- One row per campaign and day.
+-- One row per campaign and day. The build adds R*, which it finds from the stored auctions.
 CREATE OR REPLACE TEMP TABLE episodes AS
-WITH by_policy AS (
-    SELECT campaign_id, policy_id, count(*) AS tagged
-    FROM steps
-    GROUP BY ALL
-),
-
-tags AS (
-    SELECT campaign_id, arg_max(policy_id, (tagged, policy_id)) AS policy_id
-    FROM by_policy
-    GROUP BY ALL
-),
-
-totals AS (
+WITH totals AS (
     SELECT
         campaign_id,
         sum(auctions)::BIGINT AS auctions,
@@ -31,26 +19,47 @@ totals AS (
     GROUP BY ALL
 ),
 
-explored AS (
-    SELECT campaign_id, count(density) AS explored_steps
-    FROM decisions
+decided AS (
+    SELECT
+        campaign_id,
+        count(density) AS explored_steps,
+        avg(bid_lower::DOUBLE) > 0.5 AS bids_shaded
+    FROM acted
     GROUP BY ALL
+),
+
+reports AS (
+    SELECT
+        campaign_id,
+        avg(first_price::DOUBLE) AS first_price_share,
+        first_price_share > 0.5 AS first_price,
+        avg(type_inferred::DOUBLE) AS inferred_type_share,
+        count(*) FILTER (NOT won AND bid > 0) AS losses,
+        count(*) FILTER (won AND NOT priced) AS unpriced_wins,
+        count(*) FILTER (NOT won AND bid > 0 AND NOT priced) AS unpriced_losses,
+        count(*) FILTER (lost_downstream) AS downstream_losses,
+        unpriced_losses >= 0.5 * losses AS censored,
+        -- If most bids that beat their price lost, the columns disagree: that is no chance.
+        downstream_losses <= count(*) FILTER (won) AS losses_are_chance
+    FROM auctions
+    GROUP BY campaign_id
 ),
 
 probed AS (
     SELECT
         *,
-        bid >= market_price AS wins_again,
+        bid >= market_price AND NOT (lost_downstream AND losses_are_chance) AS wins_again,
         -- What a lower multiplier would have won, and whether stage 1 would have let it try.
         $probe * bid >= market_price AS wins_lower,
         $probe * bid >= multiplier_to_enter * value AS enters_lower
     FROM auctions
+    JOIN (SELECT campaign_id, losses_are_chance FROM reports) USING (campaign_id)
 ),
 
 replayed AS (
     SELECT
         campaign_id,
-        avg(market_price) AS mean_market_price,
+        avg(market_price) FILTER (priced) AS mean_market_price,
         max(market_price) AS largest_price,
         max(value) AS largest_value,
         coalesce(sum(market_price * shown) FILTER (won), 0) AS prices_of_wins,
@@ -68,7 +77,6 @@ replayed AS (
         sum(enters_lower::DOUBLE * value_if_won) FILTER (wins_lower)
             / nullif(sum(value_if_won) FILTER (wins_lower), 0) AS value_kept
     FROM probed
-    JOIN terms USING (campaign_id)
     GROUP BY ALL
 )
 
@@ -76,14 +84,12 @@ SELECT
     $day AS day,
     campaign_id,
     tags.policy_id,
-    terms.* EXCLUDE (campaign_id),
+    terms.* EXCLUDE (campaign_id, auction_type),
+    reports.* EXCLUDE (campaign_id, losses_are_chance),
     totals.* EXCLUDE (campaign_id),
     coalesce(explored_steps, 0) AS explored_steps,
+    coalesce(bids_shaded, false) AS bids_shaded,
     CASE WHEN spend >= 0.99 * budget THEN 'budget_spent' ELSE 'day_over' END AS end_reason,
-    coalesce(optimal_value, 0) AS optimal_value,
-    coalesce(optimal_spend, 0) AS optimal_spend,
-    optimal_multiplier,
-    coalesce(attainable_value, 0) AS attainable_value,
     replayed.* EXCLUDE (campaign_id, volume_kept, spend_kept, value_kept),
     ln(nullif(volume_kept, 0)) / ln($probe) AS stage1_volume_elasticity,
     ln(nullif(spend_kept, 0)) / ln($probe) AS stage1_spend_elasticity,
@@ -92,6 +98,6 @@ FROM terms
 JOIN tags USING (campaign_id)
 JOIN totals USING (campaign_id)
 JOIN replayed USING (campaign_id)
-LEFT JOIN explored USING (campaign_id)
-LEFT JOIN optimum USING (campaign_id)
+JOIN reports USING (campaign_id)
+LEFT JOIN decided USING (campaign_id)
 ORDER BY campaign_id

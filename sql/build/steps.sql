@@ -28,6 +28,7 @@ totals AS (
         coalesce(sum(value_if_won) FILTER (won), 0) AS value_won,
         sum(cost) AS spend,
         avg(market_price) AS mean_market_price,
+        avg(reported_price) AS mean_reported_price,
         sum(conversions) AS conversions,
         sum(revenue) AS revenue
     FROM auctions

@@ -3,6 +3,8 @@ WITH timeline AS (
     SELECT
         campaign_id,
         policy_id AS episode_policy_id,
+        unpriced_wins + unpriced_losses = 0 AS all_priced,
+        unpriced_losses < losses AS losses_priced,
         budget,
         end_reason,
         CASE WHEN end_reason = 'budget_spent' THEN last_step ELSE $steps - 1 END AS final_step,
@@ -17,25 +19,24 @@ joined AS (
         budget,
         end_reason,
         step = final_step AS done,
-        coalesce(decisions.policy_id, steps.policy_id, episode_policy_id) AS policy_id,
-        -- The bids are what happened. A decision that they do not follow says nothing about them.
-        coalesce(abs(decisions.multiplier - steps.multiplier) <= 0.05 * steps.multiplier, true)
-            AS followed,
-        coalesce(CASE WHEN followed THEN decisions.multiplier END, steps.multiplier) AS action,
-        CASE WHEN followed THEN decisions.planned_multiplier END AS planned_multiplier,
-        CASE WHEN followed THEN decisions.density END AS density,
+        coalesce(steps.policy_id, episode_policy_id) AS policy_id,
+        coalesce(acted.multiplier, steps.multiplier) AS action,
+        planned_multiplier,
+        density,
         coalesce(auctions, 0) AS auctions,
         coalesce(winnable_auctions, 0) AS winnable_auctions,
         coalesce(value_offered, 0) AS value_offered,
         coalesce(wins, 0) AS wins,
         coalesce(value_won, 0) AS value_won,
         coalesce(spend, 0) AS spend,
-        mean_market_price,
+        -- As a bidder would report it. The mean of wins alone would only reflect its own bids.
+        CASE WHEN all_priced THEN mean_market_price WHEN losses_priced THEN mean_reported_price END
+            AS mean_market_price,
         conversions,
         revenue
     FROM timeline
     LEFT JOIN steps USING (campaign_id, step)
-    LEFT JOIN (SELECT * EXCLUDE (budget) FROM decisions) AS decisions USING (campaign_id, step)
+    LEFT JOIN acted USING (campaign_id, step)
 )
 
 SELECT

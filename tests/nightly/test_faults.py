@@ -67,7 +67,7 @@ def test_damaged_derived_files_and_trials_are_made_again(ingested, undisturbed, 
     workspace = copy_of(ingested, tmp_path / "ws")
     with pytest.raises(SorlError, match="stopped"):
         run_night(workspace, stages=Ungated)
-    damage(next(workspace.derived.glob("days/2026-03-05_*/landscapes.parquet")))
+    damage(next(workspace.derived.glob("days/2026-03-05_*/auctions.parquet")))
     next(workspace.derived.glob("days/2026-03-01_*/episodes.parquet")).write_bytes(b"")
     damage(next(workspace.nights.glob("*/trials/seed-1/actor*.npz")))
     run_night(workspace, stages=Unreported)
@@ -85,7 +85,7 @@ def test_a_night_keeps_the_days_that_a_query_built(ingested, undisturbed, tmp_pa
 def test_a_derived_file_damaged_during_the_night_is_named(ingested, undisturbed, tmp_path):
     class Damaging(Unreported):
         def decide(self, folder):
-            next(self.workspace.derived.glob("days/2026-03-05_*/landscapes.parquet")).write_text("")
+            next(self.workspace.derived.glob("days/2026-03-05_*/auctions.parquet")).write_text("")
             return super().decide(folder)
 
     workspace = copy_of(ingested, tmp_path / "ws")

@@ -47,7 +47,7 @@ def test_a_bid_capped_by_the_money_left_does_not_lower_the_action(workspace):
 
 
 def test_a_recorded_decision_gives_the_action_before_and_after_exploration(workspace):
-    deliver(workspace, "impressions", [auction(1, 1, 3, 11)])
+    deliver(workspace, "impressions", [auction(1, 1, 3, 11, policy_id="p")])
     decision = {"day": "2026-03-01", "campaign_id": "a", "step": 0, "policy_id": "p"}
     drawn = {"multiplier": 11.0, "planned_multiplier": 10.0, "density": 0.4}
     deliver(workspace, "decisions", [decision | drawn])
@@ -123,10 +123,27 @@ def test_a_late_conversion_reaches_the_episode_and_derived_data_can_be_deleted(w
     assert rows(workspace, "SELECT spend, conversions FROM episodes") == [(3, 1)]
 
 
-def test_a_decision_that_the_bids_do_not_follow_is_not_believed(workspace):
-    deliver(workspace, "impressions", [auction(1, 1, 3, 40)])
+@pytest.mark.parametrize(
+    ("tag", "bid", "expected"),
+    [
+        ("p", 25, ("p", 40, 39, 0.4)),  # capped or shaded
+        ("incumbent", 40, ("incumbent", 40, 40, None)),  # a shadow's decision
+        (None, 40, ("untagged", 40, 40, None)),
+    ],
+)
+def test_a_decision_counts_where_the_impressions_bear_its_tag(workspace, tag, bid, expected):
+    deliver(workspace, "impressions", [auction(1, 1, 3, bid) | ({"policy_id": tag} if tag else {})])
     decision = {"day": "2026-03-01", "campaign_id": "a", "step": 0, "policy_id": "p"}
-    drawn = {"multiplier": 400.0, "planned_multiplier": 390.0, "density": 0.4}
+    drawn = {"multiplier": 40.0, "planned_multiplier": 39.0, "density": 0.4}
+    deliver(workspace, "decisions", [decision | drawn])
+    columns = "policy_id, action, behaviour_action, density"
+    assert rows(workspace, f"SELECT {columns} FROM transitions") == [expected]
+
+
+def test_a_decision_that_the_bids_exceed_is_not_believed(workspace):
+    deliver(workspace, "impressions", [auction(1, 1, 3, 40, policy_id="p")])
+    decision = {"day": "2026-03-01", "campaign_id": "a", "step": 0, "policy_id": "p"}
+    drawn = {"multiplier": 30.0, "planned_multiplier": 29.0, "density": 0.4}
     deliver(workspace, "decisions", [decision | drawn])
     found = rows(workspace, "SELECT action, behaviour_action, density FROM transitions")
     assert found == [(40, 40, None)]

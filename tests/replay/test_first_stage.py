@@ -1,6 +1,6 @@
 from sorl_data.ingest import ingest_inbox
 from sorl_data.replay.builder import build
-from sorl_data.replay.episodes import read_catalog
+from sorl_data.replay.catalog import read_catalog
 from sorl_data.replay.first_stage import rules_out_first_stage, volume_elasticity
 from tests.conftest import small_market
 from tests.nightly.logs import day, deliver, new_workspace

@@ -37,9 +37,13 @@ def test_coverage_is_the_share_of_spend_at_or_below_the_logged_multipliers(logge
 
 def test_fidelity_falls_when_the_prices_contradict_the_outcomes(logged):
     assert replay(logged, 10)["fidelity"] == 1
+    # A few bids that beat their price and lose are lost downstream. Most of them cannot be.
     deliver(logged, "impressions", [auction(3, 1, 4, 10, won=False)])
     totals = replay(logged, 10)
-    assert (totals["fidelity"], totals["value_fidelity"]) == (20 / 16, 5 / 4)
+    assert (totals["fidelity"], totals["spend"]) == (1, 16)
+    deliver(logged, "impressions", [auction(4 + hour, 1, 4, 10, won=False) for hour in range(4)])
+    totals = replay(logged, 10)
+    assert (totals["fidelity"], totals["value_fidelity"]) == (36 / 16, 9 / 4)
 
 
 @pytest.mark.parametrize(
@@ -84,5 +88,5 @@ def test_what_a_log_cannot_show_is_said(logged, caplog):
     said = caplog.text
     assert "(007) have no budget" in said
     assert "(a) spent a thousandth" in said
-    assert "(wins only) lack the prices" in said
-    assert "(wins only) are first price" in said
+    assert "(wins only) log only their wins" in said
+    assert "(wins only) have too few prices" in said

@@ -1,0 +1,100 @@
+"""A batch of episodes' auctions as arrays, each with a price: logged, or drawn from the model."""
+
+import hashlib
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from sorl_data.core.arrays import Flags, Floats, Ints
+from sorl_data.core.shading import Segments
+from sorl_data.prices.bounds import Bounds, segments_of
+from sorl_data.prices.model import PriceModel
+from sorl_data.replay.catalog import read_auctions
+
+UNCERTAIN = pl.sum_horizontal("unpriced_wins", "unpriced_losses", "downstream_losses") > 0
+"""An episode whose log does not say what every other bid would have won."""
+WINS_ONLY = pl.col("losses") == 0
+
+BOUND_COLUMNS = ("step", "value", "bid", "floor", "won", "priced", "first_price", "market_price")
+_OUTCOME_COLUMNS = ("arrival", "multiplier_to_win", "cost_if_won", "shown", "conversions")
+
+
+class Auctions(NamedTuple):
+    """In order of episode and step. Arrays have an entry for each auction."""
+
+    step: Ints
+    arrival: Ints
+    value: Floats
+    shown: Floats
+    first_price: Flags
+    floor: Floats
+    segment: Ints
+    price: Floats
+    """The least bid that wins."""
+    cost: Floats
+    """Of winning at that price, allowing for the chance that the ad is not shown."""
+    multiplier_to_win: Floats
+    """For a bid of multiplier × value. It is infinite where no bid that is allowed wins."""
+    conversions: Floats
+
+    def take(self, rows: Ints | slice) -> "Auctions":
+        return Auctions._make(column[rows] for column in self)
+
+
+def load_auctions(
+    table: pl.DataFrame,
+    steps: int,
+    prices: PriceModel | None = None,
+    segments: Segments = Segments(),  # noqa: B008
+) -> Auctions:
+    """The auctions of these episodes, in the `segments` that a shading table tells apart.
+
+    Without `prices`, an unpriced win repeats only at what it paid, and an unpriced loss never wins.
+    """
+    context = {*segments.columns, *(prices.segments.columns if prices else ())}
+    rows = read_auctions(table, [*BOUND_COLUMNS, *_OUTCOME_COLUMNS, *context])
+    auctions = Auctions(
+        *(rows[name].cast(pl.Int64).to_numpy(writable=True) for name in ("step", "arrival")),
+        *(
+            rows[name].to_numpy(writable=True)
+            for name in ("value", "shown", "first_price", "floor")
+        ),
+        segments_of(rows, segments).copy(),
+        *(
+            rows[name].fill_null(np.inf).to_numpy(writable=True)
+            for name in ("market_price", "cost_if_won", "multiplier_to_win", "conversions")
+        ),
+    )
+    if prices and table.select(UNCERTAIN.any()).item():
+        wins_only = table.select(WINS_ONLY).to_numpy().ravel().repeat(table["auctions"].to_numpy())
+        bounds = Bounds.of(rows.with_columns(wins_only=wins_only), steps, prices.segments)
+        episodes = table.select("day", "campaign_id", UNCERTAIN).iter_rows()
+        for (day, campaign_id, uncertain), part in zip(episodes, parts_of(table), strict=True):
+            if uncertain:
+                _draw(auctions.take(part), bounds.take(part), prices, campaign_id, str(day))
+    max_bid = table["max_bid"].fill_null(np.inf).to_numpy().repeat(table["auctions"].to_numpy())
+    auctions.multiplier_to_win[auctions.price > max_bid] = np.inf
+    return auctions
+
+
+def parts_of(table: pl.DataFrame) -> Iterator[slice]:
+    """Where each episode's auctions are."""
+    ends = table["auctions"].cum_sum().to_list()
+    return map(slice, [0, *ends], ends)
+
+
+def _draw(episode: Auctions, bounds: Bounds, model: PriceModel, campaign_id: str, day: str) -> None:
+    """Fills in one episode, in place. Each auction gets the same draw however it is batched."""
+    curves = (
+        model.curves_of(campaign_id) if model.knows(campaign_id) else model.borrowed_curves(bounds)
+    )
+    key = f"{model.seed}|{day}|{campaign_id}".encode(errors="surrogatepass")
+    random = np.random.default_rng(int.from_bytes(hashlib.sha256(key).digest()[:8]))
+    price = curves.draw(bounds, random.random((2, len(bounds.won)))[:, episode.arrival - 1])
+    drawn = ~bounds.priced | np.isinf(price)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        episode.price[drawn] = price[drawn]
+        episode.cost[drawn] = (price * episode.shown)[drawn]
+        episode.multiplier_to_win[drawn] = (price / episode.value)[drawn]

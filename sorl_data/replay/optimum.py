@@ -1,0 +1,97 @@
+"""The most that an episode could have won, in hindsight."""
+
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from sorl_data.core.arrays import Floats
+from sorl_data.core.terms import objective
+from sorl_data.prices.model import PriceModel
+from sorl_data.replay.auctions import Auctions, load_auctions, parts_of
+from sorl_data.replay.catalog import batch_tables
+
+
+class Optimum(NamedTuple):
+    optimal_value: float = 0.0
+    """R*: the score of the fractional knapsack, which pays each auction's price and no more."""
+    optimal_spend: float = 0.0
+    optimal_multiplier: float | None = None
+    attainable_value: float = 0.0
+    """The score of the best single multiplier, which spends `optimal_spend`. At first price it
+    pays the dearest auction's rate for all of them, and so falls well short of R*."""
+
+
+def with_optima(
+    catalog: pl.DataFrame,
+    steps: int,
+    prices: PriceModel | None = None,
+    where: pl.Expr | bool = True,
+) -> pl.DataFrame:
+    """The catalog with the columns of `Optimum` found anew for the episodes `where` selects."""
+    numbered = catalog.with_row_index("episode")
+    chosen, found = numbered.filter(where), []
+    for table in batch_tables(chosen):
+        auctions = load_auctions(table, steps, prices)
+        terms = table.select("budget", pl.col("cpa_target", "max_bid").fill_null(0)).iter_rows()
+        for part, own in zip(parts_of(table), terms, strict=True):
+            found.append(_optimum(auctions.take(part), *own))
+    optima = pl.DataFrame(found, dict.fromkeys(Optimum._fields, pl.Float64), orient="row")
+    if len(chosen) == len(catalog):
+        return catalog.with_columns(optima)
+    optima = optima.with_columns(chosen["episode"])
+    return numbered.update(optima, on="episode", include_nulls=True).drop("episode")
+
+
+def _optimum(auctions: Auctions, budget: float, cpa_target: float, max_bid: float) -> Optimum:
+    gain = auctions.value * auctions.shown
+    rows = np.flatnonzero(np.isfinite(auctions.multiplier_to_win) & (gain > 0))
+    if not len(rows):
+        return Optimum()
+    rows = rows[np.argsort(auctions.cost[rows] / gain[rows])]
+    knapsack = _knapsack(auctions.cost[rows], gain[rows], budget, cpa_target)
+    if not auctions.first_price.any():
+        return knapsack
+    rows = rows[np.argsort(auctions.multiplier_to_win[rows], kind="stable")]
+    held = _best_held(auctions.take(rows), budget, cpa_target, max_bid)
+    return held._replace(optimal_value=knapsack.optimal_value)
+
+
+def _knapsack(cost: Floats, gain: Floats, budget: float, cpa_target: float) -> Optimum:
+    """Along the cheapest-first frontier, the objective peaks at a whole auction, at the budget, or
+    where the CPA crosses the target."""
+    spent, won = cost.cumsum() - cost, gain.cumsum() - gain
+    cost, gain, spent, won = (column[spent <= budget] for column in (cost, gain, spent, won))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        affordable = np.fmin((budget - spent) / cost, 1.0)
+        crossing = (cpa_target * won - spent) / (cost - cpa_target * gain)
+    share = np.stack(
+        [affordable, np.where((crossing > 0) & (crossing < affordable), crossing, affordable)]
+    )
+    scores = objective(won + share * gain, spent + share * cost, cpa_target)
+    kind, last = np.unravel_index(scores.argmax(), scores.shape)
+    score, spend = scores[kind, last], spent[last] + share[kind, last] * cost[last]
+    buys_a_whole_auction = affordable[0] == 1
+    return Optimum(score, spend, cost[last] / gain[last], score * buys_a_whole_auction)
+
+
+def _best_held(auctions: Auctions, budget: float, cpa_target: float, max_bid: float) -> Optimum:
+    """The highest multiplier that keeps to the terms, from auctions in the order it wins them."""
+    multiplier, gain = auctions.multiplier_to_win, auctions.value * auctions.shown
+    first_price = auctions.first_price
+    spend = (auctions.cost * ~first_price).cumsum() + multiplier * (gain * first_price).cumsum()
+    if max_bid:
+        # A bid is capped only at a multiplier that has already won its auction.
+        capped = auctions.take(
+            np.flatnonzero(first_price)[np.argsort(-auctions.value[first_price])]
+        )
+        count = (max_bid / capped.value).searchsorted(multiplier)
+        values, shown = (
+            np.cumsum([0, *part]) for part in (capped.value * capped.shown, capped.shown)
+        )
+        spend -= multiplier * values[count] - max_bid * shown[count]
+    value = gain.cumsum()
+    fits = np.flatnonzero((spend <= budget) & ((spend <= cpa_target * value) | (cpa_target == 0)))
+    if not len(fits):
+        return Optimum()
+    return Optimum(0.0, spend[fits[-1]], multiplier[fits[-1]], value[fits[-1]])

@@ -1,0 +1,43 @@
+-- What the wins show of auctions whose type is not stated. A row is a campaign, a level of the x_
+-- column that best tells the types apart, both, or the whole day.
+CREATE OR REPLACE TEMP TABLE auction_types AS
+WITH untyped AS (
+    FROM paid_wins WHERE stated_type IS NULL
+),
+
+levels AS (
+    SELECT place, level, count(*) AS wins, count(*) FILTER (paid_the_bid) AS paid
+    FROM (
+        SELECT unnest(context) AS level, generate_subscripts(context, 1) AS place, paid_the_bid
+        FROM untyped
+    )
+    GROUP BY ALL
+),
+
+-- Each level counts as one mistake, so that a column of ids explains nothing.
+best_column AS (
+    SELECT arg_min(place, (mistakes, place)) AS place
+    FROM (SELECT place, sum(least(paid, wins - paid) + 1) AS mistakes FROM levels GROUP BY place)
+),
+
+grouped AS (
+    SELECT
+        campaign_id,
+        context[place] AS level,
+        grouping(campaign_id) = 0 AS by_campaign,
+        grouping(context[place]) = 0 AS by_level,
+        count(*) AS wins,
+        avg(paid_the_bid::DOUBLE) AS paid_the_bid,
+        avg(paid_more_than_needed::DOUBLE) AS first_price_share
+    FROM untyped, best_column
+    GROUP BY CUBE (campaign_id, context[place])
+)
+
+SELECT
+    grouped.* EXCLUDE (paid_the_bid),
+    place,
+    -- Null where the wins are of both types.
+    CASE WHEN paid_the_bid >= 0.95 THEN true WHEN first_price_share <= 0.1 THEN false END
+        AS first_price
+FROM grouped, best_column
+WHERE wins >= 5 OR NOT by_level
