@@ -6,7 +6,6 @@ from functools import lru_cache
 
 import pandera.polars as pandera
 import polars as pl
-from pandera.errors import SchemaErrors
 
 from sorl_data.contracts.tables import Column, Contract
 
@@ -46,21 +45,11 @@ def faults(contract: Contract, rows: pl.DataFrame) -> pl.Series | None:
     """What is wrong with each row, null for a good one; None if all are good."""
     types = rows.schema
     is_typed = all(types.get(column.name) == DTYPES[column.type] for column in contract.inputs)
-    if (
-        is_typed
-        and rows.height < _MIN_ROWS_FOR_PANDERA
-        and rows.select(_all_hold(contract).all()).item()
-    ):
-        return None
-    try:
+    # Bad rows are not left to pandera, whose report on a batch of them takes gigabytes.
+    if is_typed and not rows.select(_all_hold(contract).all()).item():
+        return rows.select(_first_fault(contract)).to_series()
+    if not is_typed or rows.height >= _MIN_ROWS_FOR_PANDERA:
         pandera_schema(contract).validate(rows, lazy=True)
-    except SchemaErrors:
-        if not is_typed:
-            raise
-        reasons = rows.select(_first_fault(contract)).to_series()
-        if reasons.null_count() == rows.height:
-            raise
-        return reasons
     return None
 
 

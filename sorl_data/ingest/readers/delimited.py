@@ -30,14 +30,17 @@ _DELIMITERS = ",\t;|\x01"
 LINES_SEARCHED_FOR_HEADER = 50
 ESCAPED = "a backslash in it seems to escape a delimiter or a quote"
 ESCAPE_ADVICE = "For the escapes that Spark, Redshift and Hive write, use --backslash-escapes."
-# A spreadsheet can end in a million rows of bare delimiters. They are looked for in a block's end.
-_TAIL_BYTES = 4096
+# Blank rows are dropped early only if a block's end has one. Others are dropped as bad rows are.
+_TAIL_BYTES = 2048
 _ARROW_TYPES = {
     "number": [pa.float64()],
     "integer": [pa.float64()],
     "boolean": [pa.bool_()],
     "timestamp": [pa.timestamp("us", "UTC"), pa.timestamp("us")],
 }
+
+_Table = tuple[dict[str, pa.ChunkedArray], dict[int, int]]
+"""A block's columns, and the width of each row that is left out because it is not the header's."""
 
 
 class DelimitedReader:
@@ -53,6 +56,7 @@ class DelimitedReader:
         first = next(self._blocks(), None)
         if first is None or not first.text.strip():
             raise RefusedError("It is empty.")
+        self._first: _Table | None = None
         self.notes: list[str] = []
         self.delimiter: str | None
         self.names, self.delimiter, self._header_lines = self._find_header(first, format, known)
@@ -64,7 +68,7 @@ class DelimitedReader:
             rb'(?:[^"]++|(?<![^%b])"(?:[^"\n]++|"")*+"|(?<=[^%b])")*+' % (ends, ends)
         )
         self._across_lines = re.compile(rb'"(?:[^"]++|"")*+"(?=[%b])' % ends)
-        self._blank_rows = re.compile(rb"(?m)^[ %b]+$" % re.escape(self._delimiter_bytes))
+        self._blank_rows = re.compile(rb'(?m)^(?:""|[ %b])++$' % re.escape(self._delimiter_bytes))
         self._escaped_quote = re.compile(rb'(?<![^%b])"[^"\n]*\\"[^"%b]' % (ends, ends))
 
     def batches(self, wanted: Mapping[str, str]) -> Iterator[Callable[[], Batch]]:
@@ -78,9 +82,14 @@ class DelimitedReader:
             if held:
                 block = Block(held.text + block.text, held.first_line, held.lines + block.lines)
             block, long_cells, held = self._whole_rows(block)
-            if block.text:
-                types = types or self._plain_types(block, long_cells, wanted)
+            block = block if long_cells else self._without_blank_rows(block)
+            if block.text and types:
                 yield partial(self._parse, block, long_cells, types)
+            elif block.text:
+                texts, widths = self._first_as_text(block, long_cells, wanted)
+                columns = {name: _typed(texts[name], type) for name, type in wanted.items()}
+                types = {name: column.type for name, column in columns.items()}
+                yield partial(self._batch, block, long_cells, columns, widths)
         if held:
             raise self._unclosed(held)
 
@@ -173,28 +182,36 @@ class DelimitedReader:
         is_json = cell[1:].lstrip().startswith((b"{", b"["))
         return not is_json and cell.count(self._delimiter_bytes) >= enough
 
-    def _plain_types(
-        self, block: Block, long_cells: list[tuple[int, int]], wanted: Mapping[str, str]
-    ) -> dict[str, pa.DataType]:
-        """The types that Arrow can give the columns of this block."""
-        types = dict.fromkeys(wanted, pa.string())
-        if not _ARROW_TYPES.keys() & wanted.values():
-            return types
-        for name, text in self._read(block, long_cells, types)[0].items():
-            for type in _ARROW_TYPES.get(wanted[name], []):
-                with suppress(pa.ArrowInvalid):
-                    types[name] = text.cast(type).type
-        return types
+    def _without_blank_rows(self, block: Block) -> Block:
+        """Empties the rows of bare delimiters, of which a spreadsheet can end in a million."""
+        if not self._blank_rows.search(block.text, max(len(block.text) - _TAIL_BYTES, 0)):
+            return block
+        return replace(block, text=self._blank_rows.sub(b"", block.text))
+
+    def _first_as_text(
+        self, block: Block, long_cells: list[tuple[int, int]], names: Collection[str]
+    ) -> _Table:
+        """The first block is read to settle conventions and then again, so it is kept."""
+        if self._first is None or self._first[0].keys() != set(names):
+            self._first = self._read(block, long_cells, dict.fromkeys(names, pa.string()))
+        return self._first
 
     def _parse(
         self, block: Block, long_cells: list[tuple[int, int]], types: dict[str, pa.DataType]
     ) -> Batch:
-        if not long_cells and b"\n%b" % (2 * self._delimiter_bytes) in block.text[-_TAIL_BYTES:]:
-            block = replace(block, text=self._blank_rows.sub(b"", block.text))
         try:
             columns, widths = self._read(block, long_cells, types)
         except pa.ArrowInvalid:
             columns, widths = self._read(block, long_cells, dict.fromkeys(types, pa.string()))
+        return self._batch(block, long_cells, columns, widths)
+
+    def _batch(
+        self,
+        block: Block,
+        long_cells: list[tuple[int, int]],
+        columns: Mapping[str, pa.ChunkedArray],
+        widths: Mapping[int, int],
+    ) -> Batch:
         if max(map(len, columns.values())) + len(widths) == block.lines:
             lines = np.arange(block.first_line, block.first_line + block.lines)
         else:
@@ -245,8 +262,7 @@ class DelimitedReader:
 
     def _read(
         self, block: Block, long_cells: list[tuple[int, int]], types: dict[str, pa.DataType]
-    ) -> tuple[dict[str, pa.ChunkedArray], dict[int, int]]:
-        """The columns, and the width of each row left out for having another than the header."""
+    ) -> _Table:
         widths: dict[int, int] = {}
 
         def note_ragged(row: arrow_csv.InvalidRow) -> str:
@@ -276,6 +292,15 @@ class DelimitedReader:
             ),
         )
         return {name: table[position] for name, position in positions.items()}, widths
+
+
+def _typed(text: pa.ChunkedArray, wanted_type: str) -> pa.ChunkedArray:
+    """The column in its type, if Arrow can read every cell. Otherwise it stays text."""
+    for type in _ARROW_TYPES.get(wanted_type, []):
+        with suppress(pa.ArrowInvalid):
+            text[:1].cast(type)  # A cast is slow to fail, in proportion to its cells.
+            return text.cast(type)
+    return text
 
 
 def _first_has_most_names(lines: list[str], delimiters: str, known: Collection[str]) -> bool:
