@@ -29,6 +29,8 @@ class Arithmetic:
     where: Callable[[Value, Value, Value], Value]
     pick: Callable[[Value, Value], Value]
     """From (entries, rows), each row's entry at that row's index."""
+    look_up: Callable[[Floats, Value], Value]
+    """From (rows, entries), each row's entries at (any number, rows) whole numbers."""
     running_sum: Callable[[Value], Value]
     """Along the entries of (entries, rows)."""
     for_every_row: Callable[[Floats], Value]
@@ -39,6 +41,13 @@ class Arithmetic:
 
 def _pick(entries: Floats, index: Value) -> Value:
     return entries[index, np.arange(len(index))] if np.ndim(index) else entries[index]
+
+
+def _look_up(table: Floats, index: Value) -> Value:
+    index = np.asarray(index, np.intp)
+    return table.take(
+        index if table.ndim == 1 else index + np.arange(0, table.size, table.shape[1])
+    )
 
 
 def _running_sum(entries: Floats) -> Floats:
@@ -64,6 +73,7 @@ ARRAYS = Arithmetic(
     clip=clip,
     where=np.where,
     pick=_pick,
+    look_up=_look_up,
     running_sum=_running_sum,
     for_every_row=lambda vector: vector[:, None],
     table=_table,
@@ -77,6 +87,7 @@ NUMBERS = Arithmetic(
     clip=lambda value, low, high: low if value < low else high if value > high else value,
     where=lambda condition, a, b: a if condition else b,
     pick=np.ndarray.item,
+    look_up=_look_up,
     running_sum=np.add.accumulate,
     for_every_row=lambda vector: vector,
     table=lambda columns, _: np.array(columns),

@@ -32,7 +32,10 @@ FORMAT_1_FEATURES = (
     "recent_price",
     "recent_value",
 )
-FEATURES: tuple[str, ...] = FORMAT_1_FEATURES
+FEATURES: tuple[str, ...] = (
+    *FORMAT_1_FEATURES,
+    "resolver",  # the re-solver's action
+)
 
 
 def columns_of(names: tuple[str, ...]) -> list[int]:

@@ -1,7 +1,8 @@
 """The one definition of the state, shared by serving, replay and training.
 
 The state is read from the day's `memory`, and is free of units. A policy's action is the log of
-its multiplier over the state's `anchor`, an even pacer's.
+its multiplier over the state's `anchor`: an even pacer's on a usual day, and the re-solver's on one
+full of `Surprises`.
 
 The formulas run on arrays, on plain numbers and into the ONNX graph: see `arithmetic`. Their
 constants were chosen by hand on the simulated market. Stored policies depend on them, so a change
@@ -12,9 +13,12 @@ from typing import NamedTuple
 
 from sorl_data.core.arithmetic import ARRAYS, Arithmetic, Value
 from sorl_data.core.arrays import TINY, Floats, clip
+from sorl_data.core.cold_start import cold_start
 from sorl_data.core.features import FEATURES
 from sorl_data.core.memory import COMPARED, Sums, recent_fading
-from sorl_data.core.profiles import COLD_LOG_MARGIN, LOG_RANGE, Profiles
+from sorl_data.core.profiles import LOG_RANGE, Profiles
+from sorl_data.core.resolver import Solution, solve
+from sorl_data.core.surprises import Surprises
 
 ACTION_LIMIT = 1.5
 _FEATURE_LIMIT = 3.0
@@ -23,7 +27,8 @@ _LEVELS = [
     for span in ("day", "recent")
     for level in ("even_spend", "curve_spend", "volume", "price", "value")
 ]
-_COLD_GAIN, _COLD_SEARCH_GAIN, _COLD_CUT = 0.25, 1.0, 0.7
+# A step may spend this many times its plan, and always enough for a thin campaign's few wins.
+_MAX_PACE, _MIN_WINS, _MIN_SHARE_OF_MONEY = 4.0, 10, 0.02
 
 
 class State(NamedTuple):
@@ -32,6 +37,16 @@ class State(NamedTuple):
     anchor: Floats
     """Log multiplier of action 0."""
     money_left: Floats
+    trust: Floats
+    """The share of an action that is carried out: 0 for a new campaign or a surprising day."""
+    max_spend: Floats
+    """The most that this step should spend."""
+    last: Floats
+    """Log of the day's latest multiplier above 0, or of the reference if there has been none."""
+    solution: Solution
+    """The re-solver's choice, or for a new campaign the cold start's."""
+    ceiling: Floats
+    """The greatest log multiplier that keeps to the CPA target."""
 
 
 def observe(
@@ -53,9 +68,10 @@ def read_state(
     steps, sums = profiles.steps, Sums.of(memory)
     started = step > 0
     time_left = 1 - step / steps
-    spent, recent_spend, last_spend = sums.day["spend"], sums.recent["spend"], sums.last["spend"]
+    spent, recent_spend, last_spend = sums.spent, sums.recent["spend"], sums.last["spend"]
     money_left = ops.maximum(budget - spent, 0.0)
     per_budget = 1 / ops.maximum(budget, TINY)
+    share_left = money_left * per_budget
     inertia = ops.maximum(profiles.inertia, TINY)
     lowest, highest = profiles.log_lowest, profiles.log_highest
 
@@ -82,17 +98,20 @@ def read_state(
     along_curve = profiles.log_reference + curve_shift - day_levels[1]
 
     last = ops.where(started, sums.last["log_multiplier"], profiles.log_reference)
-    needed = ops.maximum(money_left, TINY) / (steps - step)
-    cold = ops.where(started, _cold_start(ops, sums, last, needed, profiles), last)
+    lead = (curve_left - share_left) * started
+    surprises = Surprises.of(ops, sums, profiles)
+    solution = solve(ops, sums, step, money_left, lead, surprises, profiles)
+    cold = cold_start(ops, sums, step, money_left, lead, profiles)
+    solved = ops.where(profiles.known > 0, solution.log_multiplier, cold)
     paced = ops.where(profiles.known > 0, even, cold)
     spend_ahead = ops.minimum(money_left, profiles.usual_spend * curve_left + spent * time_left)
     ceiling = _cpa_ceiling(ops, sums, cpa_target, spend_ahead, profiles)
     anchor = ops.clip(ops.minimum(paced, ceiling), lowest, highest)
     forecast = ops.clip(ops.minimum(along_curve, ceiling), lowest, highest)
+    resolver = ops.clip(ops.minimum(solved, ceiling), lowest, highest) - anchor
 
     recent_steps = (1 - recent_fading(steps) ** step) / (1 - recent_fading(steps))
     recent_excess = recent_spend * per_budget * steps - recent_steps
-    share_left = money_left * per_budget
     named = {
         "time_left": time_left,
         "money_left": share_left,
@@ -110,23 +129,39 @@ def read_state(
         "inelasticity": 1 / profiles.elasticity,
         "thinness": inertia**0.5,
         **dict(zip(_LEVELS, day_levels + recent_levels, strict=True)),
+        "resolver": resolver,
     }
     columns = [named[name] for name in FEATURES]
     features = clip(ops.table(columns, anchor), -_FEATURE_LIMIT, _FEATURE_LIMIT)
-    return State(features, anchor, money_left)
+    surprise = surprises.greatest(ops)
+    return State(
+        features=features,
+        anchor=anchor + surprise * resolver,
+        money_left=money_left,
+        trust=profiles.known * (1 - surprise),
+        max_spend=_max_spend(ops, sums, step, money_left, surprises.awaited, profiles),
+        last=sums.last_log_multiplier(ops, profiles),
+        solution=solution._replace(log_multiplier=solved),
+        ceiling=ceiling,
+    )
 
 
-def _cold_start(
-    ops: Arithmetic, sums: Sums, last: Value, needed: Value, profiles: Profiles
+def _max_spend(
+    ops: Arithmetic,
+    sums: Sums,
+    step: Value,
+    money_left: Value,
+    awaited: Value,
+    profiles: Profiles,
 ) -> Value:
-    """An integral controller, which needs no units. It climbs fast until its first win."""
-    pace = sums.last["spend"] / needed
-    gain = ops.where(sums.day["spend"] > 0, _COLD_GAIN, _COLD_SEARCH_GAIN)
-    max_cut = _COLD_CUT * ops.maximum(ops.log(ops.maximum(pace, 1.0)), 1.0)
-    moved = last + ops.maximum(gain * (1 - pace), -max_cut)
-    # No auctions may mean a bid too low for a first stage, or only that the campaign is closed.
-    unheard = ops.minimum(moved, ops.maximum(last, profiles.log_highest - COLD_LOG_MARGIN))
-    return ops.where(sums.last["volume"] > 0, moved, unheard)
+    """A few times the step's planned spend, and the money that an outage has left unspent."""
+    share = ops.pick(profiles.spend_share.T, step)
+    curve_left = ops.pick(profiles.spend_share_left.T, step)
+    paced = money_left * (_MAX_PACE * share + awaited) / (curve_left + awaited)
+    cost_today = sums.day["spend"] / ops.maximum(sums.day["wins"], 1.0)
+    win_cost = ops.where(profiles.known > 0, profiles.win_cost, cost_today)
+    least = ops.maximum(_MIN_WINS * win_cost, _MIN_SHARE_OF_MONEY * money_left)
+    return ops.minimum(ops.maximum(paced, least), money_left)
 
 
 def _cpa_ceiling(
@@ -149,7 +184,7 @@ def _cpa_ceiling(
 def log_multiplier_of(
     action: Floats, state: State, profiles: Profiles, ops: Arithmetic = ARRAYS
 ) -> Floats:
-    """Where an action lands. An unknown campaign gets its anchor: no network has seen its like."""
-    shift = ops.clip(action, -ACTION_LIMIT, ACTION_LIMIT) * profiles.known
+    """The log multiplier that an action leads to, within the campaign's limits."""
+    shift = ops.clip(action, -ACTION_LIMIT, ACTION_LIMIT) * state.trust
     landed: Floats = ops.clip(state.anchor + shift, profiles.log_lowest, profiles.log_highest)
     return landed

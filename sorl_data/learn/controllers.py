@@ -1,4 +1,4 @@
-"""The even pacer and the PID controller: actors that are linear in the state, fitted by search."""
+"""The simple rules: actors that are linear in the state, with gains that a search chooses."""
 
 from itertools import product
 
@@ -37,6 +37,11 @@ def fit_even_pacer(days: Days) -> Network:
             for gain, (day, recent) in product((0.7, 1.0, 1.5), trusts)
         ],
     )
+
+
+def resolver(_: Days) -> Network:
+    """Takes the re-solver's action, which the state holds. It has nothing to fit."""
+    return linear_actor(resolver=1)
 
 
 def fit_pid(days: Days) -> Network:

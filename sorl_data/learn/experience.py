@@ -7,6 +7,7 @@ unchanged, and the day's luck, which would drown one step's advantage, is gone.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -61,6 +62,11 @@ class Days:
     replay: CurveReplay
     profiles: Profiles
 
+    @cached_property
+    def usual(self) -> Profiles:
+        """`profiles`, each for its episode's day of the week."""
+        return self.profiles.on(self.replay.episodes.weekday)
+
     def varied(self, count: int, random: np.random.Generator) -> tuple[Ints, Profiles, Terms]:
         """`count` episodes drawn at random, with a profile and terms for each.
 
@@ -70,7 +76,7 @@ class Days:
         rows = random.integers(len(self.replay.episodes), size=count)
         terms = _terms(self).take(rows)
         budget = terms.budget * np.exp(random.normal(0, _BUDGET_SPREAD, count))
-        return rows, _mistaken(self.profiles.take(rows), random), terms._replace(budget=budget)
+        return rows, _mistaken(self.usual.take(rows), random), terms._replace(budget=budget)
 
 
 class _Rewards:
@@ -131,14 +137,14 @@ class _Rewards:
 
 
 def _usable(walk: Walk) -> NDArray[np.bool_]:
-    """Which rows are of a known campaign with money left."""
-    return (walk.state.money_left > _SPENT_OUT * walk.terms.budget) & (walk.profiles.known > 0)
+    """Which rows have money left and carry out an actor's whole action."""
+    return (walk.state.money_left > _SPENT_OUT * walk.terms.budget) & (walk.state.trust >= 1)
 
 
 def logged_transitions(days: Days, shaped: bool) -> Transitions:
     """What the behaviour policies really did and won, oldest day first within each step."""
     episodes = days.replay.episodes
-    walk = Walk.start(_terms(days), days.profiles)
+    walk = Walk.start(_terms(days), days.usual)
     rewards = _Rewards(days.replay, np.arange(len(episodes)), walk, shaped)
     logged, behaviour = map(_rounded, (episodes.logged, episodes.behaviour))
     parts = []
@@ -194,6 +200,8 @@ def _mistaken(profiles: Profiles, random: np.random.Generator) -> Profiles:
         inertia=profiles.inertia * error(0.5),
         elasticity=profiles.elasticity * slope,
         elasticity_kink=profiles.elasticity_kink * slope,
+        step_response=profiles.step_response * slope[:, None],
+        rest_response=profiles.rest_response * slope[:, None],
         per_auction=profiles.per_auction / volume,
         per_price=profiles.per_price / price[:, None],
         per_value=profiles.per_value / value[:, None],

@@ -14,14 +14,14 @@ from sorl_data.core.network import Network
 from sorl_data.errors import SorlError
 from sorl_data.learn.algorithms import LEARNERS
 from sorl_data.learn.algorithms.evaluation import Evaluation
-from sorl_data.learn.controllers import fit_even_pacer, fit_pid
+from sorl_data.learn.controllers import fit_even_pacer, fit_pid, resolver
 from sorl_data.learn.experience import Days
 from sorl_data.learn.loop import Fitted, fit
 from sorl_data.replay.playing import actor_bidder, play
 from sorl_data.replay.window import Window
 from sorl_data.settings.learn import LearnSettings
 
-CONTROLLERS = {"pacer": fit_even_pacer, "pid": fit_pid}
+CONTROLLERS = {"pacer": fit_even_pacer, "pid": fit_pid, "resolver": resolver}
 _FIRST_CURVATURE = 3.0
 
 

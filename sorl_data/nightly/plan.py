@@ -32,7 +32,7 @@ from sorl_data.workspace import Workspace
 
 PLAN, PRICES = "plan.json", "prices"
 _MIN_DAYS = 3
-SAFE_TRIALS = ("safe-pacer", "safe-uscb")
+SAFE_TRIALS = ("safe-pacer", "safe-resolver", "safe-uscb")
 RECORDED_SETTINGS = {"timezone", "steps_per_day", "bidding", "learn", "gate", "exploration"}
 
 
@@ -103,7 +103,7 @@ class NightPlan(BaseModel):
         learn = self.settings.learn
         if self.test_episodes < self.settings.gate.min_episodes:
             return []
-        seeds = 1 if learn.algorithm in ("pacer", "pid") else learn.seeds
+        seeds = 1 if learn.algorithm in ("pacer", "pid", "resolver") else learn.seeds
         return [f"seed-{learn.seed + offset}" for offset in range(seeds)]
 
     def split(self) -> dict[str, list[str]]:

@@ -6,6 +6,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
+from sorl_data.core.features import FEATURES, FORMAT_1_FEATURES
 from sorl_data.core.network import Network
 from sorl_data.errors import SorlError
 from sorl_data.nightly.plan import SAFE_TRIALS, NightPlan
@@ -43,12 +44,18 @@ class Trial:
     def save(self, folder: Path) -> None:
         files = {f"{name}.npz": pack_arrays(net._asdict()) for name, net in self.networks.items()}
         with new_folder(folder) as staged:
-            write_artifact(staged, {"kind": "trial", "trial": self.summary()}, files)
+            write_artifact(
+                staged, {"kind": "trial", "trial": self.summary(), "features": FEATURES}, files
+            )
 
     @classmethod
     def read(cls, folder: Path) -> "Trial":
         manifest, files = read_artifact(folder)
-        networks = {Path(name).stem: Network(**unpack_arrays(files[name])) for name in files}
+        features = tuple(manifest.get("features", FORMAT_1_FEATURES))
+        networks = {
+            Path(name).stem: Network.from_arrays(unpack_arrays(files[name]), features)
+            for name in files
+        }
         return cls(**manifest["trial"], networks=networks)
 
 

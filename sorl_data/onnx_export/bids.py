@@ -9,7 +9,7 @@ from sorl_data.core.arithmetic import Value
 from sorl_data.core.arrays import TINY
 from sorl_data.core.shading import Segments, Shading
 from sorl_data.onnx_export.files import Inputs, position_in, serialise
-from sorl_data.onnx_export.tracing import GRAPH, Traced, _cast, gather, where
+from sorl_data.onnx_export.tracing import GRAPH, Traced, cast, gather, where
 from sorl_data.serving.requests import MAX_INPUT
 
 
@@ -60,7 +60,7 @@ def _price(shading: Shading, row: Value, segment: Value, worth: Value, value: Va
     band = sum(where(value > gather(edge, row), 1, 0) for edge in tables.value_edges.T)
     start, step = gather(tables.log_start, row), gather(tables.log_step, row)
     position = (GRAPH.log(GRAPH.maximum(worth, TINY)) - start) / step
-    point = _cast(GRAPH.clip(position, 0.0, points - 1.0), np.int64)
+    point = cast(GRAPH.clip(position, 0.0, points - 1.0), np.int64)
     cell = ((row * segments + segment) * bands + band) * points + point
-    chosen = _cast(gather(tables.choice.ravel(), cell), np.int64)
+    chosen = cast(gather(tables.choice.ravel(), cell), np.int64)
     return gather(tables.prices.ravel(), row * tables.prices.shape[1] + chosen)

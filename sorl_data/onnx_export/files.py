@@ -43,6 +43,7 @@ def position_in(texts: Sequence[str], text: Traced) -> Traced:
 
 def serialise(inputs: Inputs, outputs: Mapping[str, Traced], metadata: dict[str, str]) -> bytes:
     tape = inputs.tape
+    tape.keep_only(output.name for output in outputs.values())
     copies = [helper.make_node("Identity", [outputs[name].name], [name]) for name in outputs]
     # In ONNX, an input that also has an initializer is optional, with that as its default.
     defaults = [numpy_helper.from_array(row, name) for name, row in inputs.defaults.items()]

@@ -116,7 +116,7 @@ def _sums(stats: Traced, step: Value, profiles: Profiles) -> list[Traced]:
     column = np.minimum(np.arange(steps)[:, None] + steps - step, steps)
     weights = gather(np.pad(memory_weights(steps), ((0, 0), (0, 1))), column, axis=1)
     of_span = [weights[span] for span in range(weights.shape[0])]
-    added = summands(stats, profiles, lambda curve: curve.T)
+    added = summands(GRAPH, stats, np.arange(steps)[:, None], profiles, lambda curve: curve.T)
     return [(of_span[span] * added[name]).sum(axis=0) for span, name in ENTRIES]
 
 

@@ -4,7 +4,7 @@ A `Traced` stands in for an array. It carries an example value, from which numpy
 the type of each result.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ _OPERATORS = {
     "negative": "Neg",
     "absolute": "Abs",
     "power": "Pow",
+    "floor": "Floor",
     "log": "Log",
     "exp": "Exp",
     "maximum": "Max",
@@ -51,6 +52,15 @@ class Tape:
         self.nodes.append(helper.make_node(operator, names, [output], **attributes))
         return Traced(self, output, np.asarray(example))
 
+    def keep_only(self, outputs: Iterable[str]) -> None:
+        """Drops the nodes and constants on which `outputs` do not depend."""
+        needed = set(outputs)
+        for node in reversed(self.nodes):
+            if node.output[0] in needed:
+                needed.update(node.input)
+        self.nodes = [node for node in self.nodes if node.output[0] in needed]
+        self.constants = {key: one for key, one in self.constants.items() if one.name in needed}
+
     def _name_of(self, value: Value) -> str:
         if isinstance(value, Traced):
             return value.name
@@ -79,13 +89,13 @@ class Traced(NDArrayOperatorsMixin):
         with np.errstate(all="ignore"):  # Only the type and the shape matter.
             result = ufunc(*examples)
         common = np.result_type(result, *examples)
-        operands = [_cast(value, common) for value in inputs]
+        operands = [cast(value, common) for value in inputs]
         # onnxruntime drops an Add of a constant that is zero in single precision, such as TINY.
         adds_floats = ufunc is np.add and common == np.float64
         operator = "Sum" if adds_floats else _OPERATORS[ufunc.__name__]
         return self.tape.record(operator, operands, result)
 
-    def __getitem__(self, index: int) -> "Traced":
+    def __getitem__(self, index: Value) -> "Traced":
         return gather(self, index)
 
     @property
@@ -93,7 +103,7 @@ class Traced(NDArrayOperatorsMixin):
         return self.tape.record("Transpose", [self], self.example.T)
 
     def dot(self, matrix: NDArray[Any]) -> "Traced":
-        return self.tape.record("MatMul", [self, _cast(matrix, np.float64)], self.example @ matrix)
+        return self.tape.record("MatMul", [self, cast(matrix, np.float64)], self.example @ matrix)
 
     def max(self, axis: int) -> "Traced":
         example = self.example.max(axis)
@@ -103,7 +113,7 @@ class Traced(NDArrayOperatorsMixin):
         return self.tape.record("ReduceSum", [self, [axis]], self.example.sum(axis), keepdims=0)
 
     def argmax(self, axis: int) -> "Traced":
-        numbers, example = _cast(self, np.float64), self.example.argmax(axis)
+        numbers, example = cast(self, np.float64), self.example.argmax(axis)
         return self.tape.record("ArgMax", [numbers], example, axis=axis, keepdims=0)
 
     def with_axis(self, axis: int) -> "Traced":
@@ -117,7 +127,7 @@ def gather(values: Value, index: Value, axis: int = 0) -> Traced:
 
 def where(condition: Value, chosen: Value, otherwise: Value) -> Traced:
     example = np.where(*map(_example, (condition, chosen, otherwise)))
-    operands = [condition, _cast(chosen, example.dtype), _cast(otherwise, example.dtype)]
+    operands = [condition, cast(chosen, example.dtype), cast(otherwise, example.dtype)]
     return _tape_of(*operands).record("Where", operands, example)
 
 
@@ -126,6 +136,11 @@ def _pick(entries: Traced, index: Traced | int) -> Traced:
         return entries[index]
     example = ARRAYS.pick(entries.example, index.example)[None]
     return entries.tape.record("GatherElements", [entries, index.with_axis(0)], example, axis=0)[0]
+
+
+def _look_up(table: Value, index: Traced) -> Traced:
+    operands = [table.T, cast(index, np.int64)]
+    return index.tape.record("GatherElements", operands, np.zeros(index.shape), axis=0)
 
 
 def _running_sum(entries: Traced) -> Traced:
@@ -145,7 +160,7 @@ def _tape_of(*values: Value) -> Tape:
     return next(value.tape for value in values if isinstance(value, Traced))
 
 
-def _cast(value: Value, dtype: DTypeLike) -> Value:
+def cast(value: Value, dtype: DTypeLike) -> Value:
     if not isinstance(value, Traced):
         return np.asarray(value, dtype)
     if value.example.dtype == dtype:
@@ -162,6 +177,7 @@ GRAPH = Arithmetic(
     clip=ARRAYS.clip,
     where=where,
     pick=_pick,
+    look_up=_look_up,
     running_sum=_running_sum,
     for_every_row=ARRAYS.for_every_row,
     table=_table,

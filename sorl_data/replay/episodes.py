@@ -43,6 +43,11 @@ class Episodes:
     def terms(self) -> Terms:
         return Terms._make(map(self.column, Terms._fields))
 
+    @property
+    def weekday(self) -> Ints:
+        """From 0 for Monday."""
+        return self.table["day"].dt.weekday().to_numpy().astype(np.int64) - 1
+
     def take(self, rows: Ints) -> "Episodes":
         return Episodes(
             self.table[rows], self.logged[rows], self.behaviour[rows], self.explored[rows]

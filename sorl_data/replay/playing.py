@@ -53,13 +53,14 @@ def actor_bidder(actor: Actor) -> Bidder:
 def play(replay: Replay, bidder: Bidder, profiles: Profiles, rows: Ints | None = None) -> Played:
     """Runs `bidder` on `rows` (default: each episode once). `profiles` has a row per episode."""
     rows = np.arange(len(replay.episodes)) if rows is None else rows
+    profiles = profiles.on(replay.episodes.weekday)
     return play_varied(replay, bidder, rows, profiles.take(rows), replay.episodes.terms.take(rows))
 
 
 def play_varied(
     replay: Replay, bidder: Bidder, rows: Ints, profiles: Profiles, terms: Terms
 ) -> Played:
-    """`play`, with a profile and terms for each of `rows`."""
+    """`play`, with terms and the profile of its day for each of `rows`."""
     walk, steps = Walk.start(terms, profiles), []
     for step in range(replay.episodes.steps):
         multiplier = np.exp(bidder(walk.state, walk.profiles, step))

@@ -1,4 +1,8 @@
-"""Estimates each campaign's usual day from its other days."""
+"""Estimates each campaign's usual day from its other days.
+
+The constants were chosen by hand, on the simulated markets and the first 126 days of iPinYou's
+campaign 2997.
+"""
 
 from dataclasses import dataclass
 from datetime import date
@@ -10,8 +14,8 @@ from scipy.sparse import csr_array
 
 from sorl_data.core.arrays import TINY, Floats
 from sorl_data.core.history import AUCTIONS, MEAN_PRICE, VALUE_OFFERED
-from sorl_data.core.profiles import LOG_RANGE, Profiles
-from sorl_data.replay import landscapes
+from sorl_data.core.profiles import LOG_RANGE, SATURDAY, Profiles, shares_left
+from sorl_data.replay import landscapes, spend_tables, weekends
 from sorl_data.replay.curves import SHIFTS, CurveReplay
 
 _HALF_LIFE_DAYS = 7.0
@@ -24,6 +28,8 @@ _MIN_SCATTER = 0.02
 _MIN_DAY_VARIANCE = 0.02
 _INERTIA_RANGE = (0.005, 1.0)
 _SCATTERS_ALIKE = 3.0
+_MIN_HEARD_CHANCE = 0.05
+_UNMEASURED_VALUE_VARIANCE = 2.0
 _SCALARS = (
     "log_best",
     "log_spend",
@@ -34,6 +40,9 @@ _SCALARS = (
     "blind",
     "volume_slope",
     "overpays",
+    "log_value",
+    "value_variance",
+    "wins",
 )
 
 
@@ -44,7 +53,9 @@ class DaySummaries:
     table: pl.DataFrame
     """day, campaign_id, cpa_target and the scalars."""
     curves: Floats
-    """(episodes, steps, 6): evidence; shares of spend, auctions, priced auctions; price; value."""
+    """(episodes, steps, 7): evidence; shares of spend, auctions and priced auctions; price; share
+    of value; whether there were auctions. Each is multiplied by the evidence."""
+    spend_tables: Floats
 
     @classmethod
     def of(cls, replay: CurveReplay) -> "DaySummaries":
@@ -77,6 +88,7 @@ class DaySummaries:
         auctions = offered[..., AUCTIONS].sum(axis=1) + TINY
         volume = offered[..., AUCTIONS] / auctions[:, None]
         priced = volume * np.isfinite(offered[..., MEAN_PRICE])
+        value_offered = offered[..., VALUE_OFFERED].sum(axis=1) + TINY
         stand_in = (episodes.logged[..., AUCTIONS] == 0) & (volume > 0)
         curves = [
             np.ones_like(volume),
@@ -84,7 +96,8 @@ class DaySummaries:
             volume,
             priced,
             priced * np.nan_to_num(offered[..., MEAN_PRICE]),
-            offered[..., VALUE_OFFERED] / auctions[:, None],
+            offered[..., VALUE_OFFERED] / value_offered[:, None],
+            volume > 0,
         ]
         table = episodes.table.select("day", "campaign_id", "cpa_target").with_columns(
             log_best=log_best,
@@ -99,18 +112,22 @@ class DaySummaries:
             auctions=auctions,
             blind=episodes.column("censored"),
             volume_slope=replay.volume_response,
+            log_value=np.log(value_offered / auctions),
+            value_variance=_value_variance(offered),
         )
         evidence = np.where(stand_in, _STAND_IN_WEIGHT, 1.0)[..., None]
-        return cls(table, np.stack(curves, axis=-1) * evidence)
+        tables = spend_tables.episode_tables(replay, log_best)
+        return cls(table, np.stack(curves, axis=-1) * evidence, tables)
 
     @staticmethod
     def join(parts: "list[DaySummaries]") -> "DaySummaries":
         table = pl.concat(part.table for part in parts)
-        return DaySummaries(table, np.concatenate([part.curves for part in parts]))
+        curves = np.concatenate([part.curves for part in parts])
+        return DaySummaries(table, curves, np.concatenate([part.spend_tables for part in parts]))
 
     def on(self, days: list[date]) -> "DaySummaries":
-        kept = self.table["day"].is_in(days)
-        return DaySummaries(self.table.filter(kept), self.curves[kept.to_numpy()])
+        kept = self.table["day"].is_in(days).to_numpy()
+        return DaySummaries(self.table.filter(kept), self.curves[kept], self.spend_tables[kept])
 
     def profiles(self, targets: pl.DataFrame, borrow_later_days: bool = False) -> Profiles:
         """A profile for each (`campaign_id`, `day`) of `targets`, from the days before it.
@@ -118,7 +135,7 @@ class DaySummaries:
         With `borrow_later_days`, for training only, a day with a short past uses the later days
         too, and a campaign's only day uses itself. A campaign with no day gets the cold start.
         """
-        weights, cpa_target = self._weights(targets, borrow_later_days)
+        weights, recency, cpa_target = self._weights(targets, borrow_later_days)
         known = np.flatnonzero(weights.sum(axis=1) > 0)
         if len(known) == 0:
             everyone = self.table.select(
@@ -127,12 +144,63 @@ class DaySummaries:
             cold = self.profiles(everyone).with_cold_start()
             return cold.take(np.full(len(targets), len(everyone)))
         weights = weights[known]
-        scalars = weights @ self.table.select(_SCALARS).to_numpy()
-        curves = (weights @ self.curves.reshape(len(self.curves), -1)).reshape(len(known), -1, 6)
-        usual = _usual(scalars, curves, cpa_target[known], self._inertia(weights)).with_cold_start()
+        means = dict(
+            zip(_SCALARS, (weights @ self.table.select(_SCALARS).to_numpy()).T, strict=True)
+        )
+        curves, tables = (
+            (weights @ each.reshape(len(each), -1)).reshape(len(known), *each.shape[1:])
+            for each in (self.curves, self.spend_tables)
+        )
+        usual = _usual(means, curves, tables, cpa_target[known], self._inertia(weights))
+        usual = self._with_weekends(usual, weights, recency[known]).with_cold_start()
         rows = np.full(len(targets), len(known))
         rows[known] = np.arange(len(known))
         return usual.take(rows)
+
+    def _with_weekends(self, usual: Profiles, weights: csr_array, recency: csr_array) -> Profiles:
+        """Parts profiles of all days, which were averaged with `weights`, by the kind of day."""
+        weekend = (self.table["day"].dt.weekday() > SATURDAY).to_numpy()
+        on_weekends = (weights @ weekend.astype(np.float64))[:, None]
+        evidence, spend, volume, priced, price, *_ = np.moveaxis(self.curves, -1, 0)
+        columns = self.table["log_spend", "log_best", "auctions", "log_value"].to_numpy()
+        log_spend, log_best, auctions, log_value = columns.T
+        log_price = np.log((price.sum(axis=1) + TINY) / (priced.sum(axis=1) + TINY))
+        logs = np.column_stack([log_spend, np.log(auctions), log_price, log_value])
+        # Spend is compared at one multiplier, to which each profile's own slope moves its days.
+        pairs = recency.tocoo()
+        paired = logs[pairs.col]
+        paired[:, 0] -= usual.elasticity[pairs.row] * log_best[pairs.col]
+        by_pair = csr_array((pairs.data, (pairs.row, np.arange(pairs.nnz))))
+        levels = weekends.level_differences(by_pair, weekend[pairs.col], paired)
+
+        def parted(mean: Floats, each_day: Floats) -> list[Floats]:
+            difference = weekends.curve_difference(recency, weekend, _smooth(each_day / evidence))
+            # Smoothing must not open an hour in which the campaign never has auctions.
+            curves = [
+                np.clip(mean + side * difference, 0.05 * mean, 20 * mean)
+                for side in (-on_weekends, 1 - on_weekends)
+            ]
+            return [curve / (curve.sum(axis=1, keepdims=True) + TINY) for curve in curves]
+
+        spend_share, weekend_spend_share = parted(usual.spend_share, spend)
+        auction_share, weekend_auction_share = parted(usual.auction_share, volume)
+        weekday_spend, weekday_auctions, weekday_price, weekday_value = np.exp(
+            -on_weekends * levels
+        ).T
+        weekly = np.exp(levels[:, :1] * (np.arange(7) >= SATURDAY))
+        return usual._replace(
+            usual_spend=usual.usual_spend * weekday_spend,
+            spend_share=spend_share,
+            spend_share_left=shares_left(spend_share),
+            auction_share=auction_share,
+            per_auction=usual.per_auction / weekday_auctions,
+            per_price=usual.per_price / weekday_price[:, None],
+            per_value=usual.per_value / weekday_value[:, None],
+            weekly_spend=weekly / weekly.mean(axis=1, keepdims=True),
+            weekend_levels=levels,
+            weekend_spend_share=weekend_spend_share,
+            weekend_auction_share=weekend_auction_share,
+        )
 
     def _inertia(self, weights: csr_array) -> Floats:
         """How far to stay with the usual day, from how well mornings have foretold afternoons.
@@ -156,7 +224,13 @@ class DaySummaries:
         inertia = (noise + few_wins) / (np.maximum(shared, 0) + _MIN_DAY_VARIANCE)
         return np.asarray(np.clip(inertia, *_INERTIA_RANGE))
 
-    def _weights(self, targets: pl.DataFrame, borrow_later_days: bool) -> tuple[csr_array, Floats]:
+    def _weights(
+        self, targets: pl.DataFrame, borrow_later_days: bool
+    ) -> tuple[csr_array, csr_array, Floats]:
+        """Two sets of weights, (targets, episodes), and each target's latest CPA target.
+
+        The second set fades half as fast and ignores likeness, since weekends are few and unlike.
+        """
         age = (pl.col("day") - pl.col("day_source")).dt.total_days()
         short_past = (age > 0).sum().over("target") < _MIN_PAST_DAYS
         alone = pl.len().over("target") == 1
@@ -171,18 +245,19 @@ class DaySummaries:
             )
             .filter((age > 0) | (((age < 0) | alone) & short_past & borrow_later_days))
             .sort("target", "day_source")
-            .with_columns(weight=0.5 ** (age.abs() / _HALF_LIFE_DAYS) * _likeness_to_latest())
+            .with_columns(recency=0.5 ** (age.abs() / (2 * _HALF_LIFE_DAYS)))
+            .with_columns(weight=pl.col("recency") ** 2 * _likeness_to_latest())
             .with_columns(weight=weight / weight.sum().over("target"))
         )
-        target = pairs["target"].to_numpy()
-        weights = csr_array(
-            (pairs["weight"].to_numpy(), (target, pairs["source"].to_numpy())),
-            shape=(len(targets), len(self.table)),
+        places = pairs["target"].to_numpy(), pairs["source"].to_numpy()
+        weights, recency = (
+            csr_array((pairs[name].to_numpy(), places), shape=(len(targets), len(self.table)))
+            for name in ("weight", "recency")
         )
         latest = pairs.unique("target", keep="last")
         cpa_target = np.zeros(len(targets))
         cpa_target[latest["target"].to_numpy()] = latest["cpa_target"].fill_null(0).to_numpy()
-        return weights, cpa_target
+        return weights, recency, cpa_target
 
 
 def _likeness_to_latest() -> pl.Expr:
@@ -196,45 +271,76 @@ def _likeness_to_latest() -> pl.Expr:
     return (1 / (1 + distance**4)).over("target")
 
 
-def _usual(scalars: Floats, curves: Floats, cpa_target: Floats, inertia: Floats) -> Profiles:
-    log_best, log_spend, below, above, cost_ratio, auctions, blind, volume_slope, overpays = (
-        scalars.T
+def _value_variance(offered: Floats) -> Floats:
+    """Of the log of a step's mean value, times its auctions, going by changes between steps."""
+    auctions, value = offered[..., AUCTIONS] + TINY, offered[..., VALUE_OFFERED]
+    change = np.diff(np.log(value / auctions + TINY), axis=1)
+    both = (value[:, 1:] > 0) & (value[:, :-1] > 0)
+    squares = both * change**2 / (1 / auctions[:, 1:] + 1 / auctions[:, :-1])
+    return np.asarray((squares.sum(axis=1) + _UNMEASURED_VALUE_VARIANCE) / (both.sum(axis=1) + 1))
+
+
+def _smooth(curves: Floats) -> Floats:
+    width = _SMOOTHING_SHARE_OF_DAY * curves.shape[1]
+    return np.asarray(gaussian_filter1d(curves, width, axis=1))
+
+
+def _usual(
+    means: dict[str, Floats], curves: Floats, tables: Floats, cpa_target: Floats, inertia: Floats
+) -> Profiles:
+    """Profiles that are the same on every day of the week, from weighted means of summaries."""
+    log_best, usual_spend, auctions = (
+        means["log_best"],
+        np.exp(means["log_spend"]),
+        means["auctions"],
     )
     steps = curves.shape[1]
     # A step that never had an auction lies outside the campaign's hours; smoothing stops there.
     is_open = (curves[..., 2] > 0)[..., None]
-    smooth = gaussian_filter1d(curves * is_open, _SMOOTHING_SHARE_OF_DAY * steps, axis=1) * is_open
-    evidence, spend, volume, priced, price, value = np.moveaxis(smooth + TINY, -1, 0)
+    smooth = _smooth(curves * is_open) * is_open
+    evidence, spend, volume, priced, price, value, heard = np.moveaxis(smooth + TINY, -1, 0)
 
     def shares(curve: Floats) -> Floats:
         per_step = np.where(is_open[..., 0], curve / evidence, 0) + 1e-3 / steps
         return np.asarray(per_step / per_step.sum(axis=1, keepdims=True))
 
     # A censored log cannot say how many auctions serving will see, nor their prices.
-    sighted = blind < 0.5
-    spend_share = shares(spend)
-    below, above = np.clip([below, above], *_ELASTICITY_RANGE)
+    sighted = means["blind"] < 0.5
+    spend_share, auction_share = shares(spend), shares(volume) * sighted[:, None]
+    step_response, rest_response = spend_tables.responses(tables)
+    below, above = np.clip([means["slope_below"], means["slope_above"]], *_ELASTICITY_RANGE)
     return Profiles(
         known=np.ones(len(log_best)),
         log_reference=log_best,
         log_lowest=log_best - LOG_RANGE,
         # At first price, once everything is won, a higher bid only pays more for the same.
-        log_highest=log_best + LOG_RANGE * (overpays < 0.5),
-        usual_spend=np.exp(log_spend),
+        log_highest=log_best + LOG_RANGE * (means["overpays"] < 0.5),
+        usual_spend=usual_spend,
         inertia=inertia,
         elasticity=(above + below) / 2,
         elasticity_kink=(above - below) / 2,
-        volume_elasticity=volume_slope,
-        cost_ratio=cost_ratio,
+        volume_elasticity=means["volume_slope"],
+        cost_ratio=means["cost_ratio"],
         cpa_target=cpa_target,
         spend_share=spend_share,
-        spend_share_left=spend_share[:, ::-1].cumsum(axis=1)[:, ::-1].copy(),
-        auction_share=shares(volume) * sighted[:, None],
+        spend_share_left=shares_left(spend_share),
+        auction_share=auction_share,
         per_auction=sighted / auctions,
         per_price=priced / price,
-        per_value=volume / value,
+        per_value=volume / value * np.exp(-means["log_value"])[:, None],
         roas_target=np.zeros(len(log_best)),
+        max_bid=np.zeros(len(log_best)),
         conversion_ratio=np.ones(len(log_best)),
         revenue_per_conversion=np.ones(len(log_best)),
         weekly_spend=np.ones((len(log_best), 7)),
+        weekend_levels=np.zeros((len(log_best), 4)),
+        weekend_spend_share=spend_share,
+        weekend_auction_share=auction_share,
+        step_response=step_response,
+        rest_response=rest_response,
+        guarded=np.ones(len(log_best)),
+        heard_chance=np.clip(heard / evidence, _MIN_HEARD_CHANCE, 1),
+        value_noise=np.sqrt(means["value_variance"]),
+        win_cost=usual_spend / means["wins"],
+        bids_per_spend=sighted * auctions * np.exp(log_best + means["log_value"]) / usual_spend,
     )

@@ -14,7 +14,7 @@ from sorl_data.core.arrays import Floats, Ints, NamedArrays
 from sorl_data.core.exploration import Exploration
 from sorl_data.core.features import FEATURES, columns_of
 from sorl_data.core.network import Network, advantages
-from sorl_data.core.profiles import STORED_FIELDS, Profiles
+from sorl_data.core.profiles import SATURDAY, STORED_FIELDS, Profiles
 from sorl_data.core.shading import Shading
 from sorl_data.core.state import State, log_multiplier_of
 from sorl_data.serving.artifact import Artifact, pack_arrays, unpack_arrays
@@ -65,6 +65,26 @@ class Model:
     def rows_of(self, campaign_ids: Sequence[str]) -> Ints:
         rows = map(self._rows.get, campaign_ids, repeat(len(self.campaigns)))
         return np.fromiter(rows, np.int64, len(campaign_ids))
+
+    @cached_property
+    def by_kind_of_day(self) -> Profiles:
+        """Every row of `profiles` for a weekday, then every row for a weekend."""
+        return self.profiles.on(0).join(self.profiles.on(SATURDAY))
+
+    def profiles_on(self, rows: Ints, weekday: Ints | int) -> Profiles:
+        """`profiles.take(rows).on(weekday)`, for less work. Monday is 0."""
+        return self.by_kind_of_day.take(rows + len(self.profiles.known) * (weekday >= SATURDAY))
+
+    def profile_on(self, row: int, weekday: int) -> Profiles:
+        """One row of `profiles_on`, as plain numbers."""
+        place = row + len(self.profiles.known) * (weekday >= SATURDAY)
+        if (profile := self._singles.get(place)) is None:
+            profile = self._singles[place] = self.by_kind_of_day.single(place)
+        return profile
+
+    @cached_property
+    def _singles(self) -> dict[int, Profiles]:
+        return {}
 
     def require_steps(self, steps_per_day: int) -> None:
         if steps_per_day != self.profiles.steps:

@@ -4,7 +4,9 @@ from pydantic import Field, model_validator
 
 from sorl_data.settings.section import Section
 
-Algorithm = Literal["vcql", "pacer", "pid", "uscb", "bc", "ddpg", "bcq", "cql_h", "cql_rho", "iql"]
+Algorithm = Literal[
+    "vcql", "pacer", "pid", "resolver", "uscb", "bc", "ddpg", "bcq", "cql_h", "cql_rho", "iql"
+]
 
 # Mou et al. (NeurIPS 2022): their state and reward, logs alone, plain Adam, and their two tables.
 _PAPER: dict[str, Any] = {
@@ -28,7 +30,7 @@ class LearnSettings(Section):
     """Training the candidate."""
 
     algorithm: Algorithm = "vcql"
-    """The learner: vcql, or a baseline: pacer, pid, uscb, bc, ddpg, bcq, cql_h, cql_rho, iql."""
+    """vcql, or a baseline: pacer, pid, resolver, uscb, bc, ddpg, bcq, cql_h, cql_rho, iql."""
     preset: Literal["default", "paper-simulated", "paper-production"] = "default"
     """Sets the keys below that you leave out: default, paper-simulated or paper-production."""
     seed: int = Field(0, ge=0, lt=2**31)

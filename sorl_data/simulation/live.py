@@ -29,6 +29,7 @@ class LiveEpisodes(NamedTuple):
     conditions: Conditions
     terms: Terms
     sees_prices: bool
+    weekday: Ints
 
     @classmethod
     def of(cls, market: Market, episodes: Iterable[tuple[date, str]]) -> "LiveEpisodes":
@@ -41,11 +42,14 @@ class LiveEpisodes(NamedTuple):
         conditions = Conditions(*map(np.stack, zip(*rows, strict=True)))
         targets = np.nan_to_num(world.cpa_target[[row for _, row in places]])
         terms = Terms(conditions.budget, targets)
-        return cls(world.rules, conditions, terms, market.config.log_losing_prices)
+        weekday = np.array([day.weekday() for day, _ in places])
+        return cls(world.rules, conditions, terms, market.config.log_losing_prices, weekday)
 
     def take(self, rows: Ints) -> "LiveEpisodes":
         conditions = Conditions._make(part[rows] for part in self.conditions)
-        return self._replace(conditions=conditions, terms=self.terms.take(rows))
+        return self._replace(
+            conditions=conditions, terms=self.terms.take(rows), weekday=self.weekday[rows]
+        )
 
     def step(self, step: int, multiplier: Floats, money_left: Floats, rivals: Floats) -> Floats:
         """The auction's sums for this step. What the rivals spend is added to `rivals`."""
@@ -63,7 +67,8 @@ class LiveEpisodes(NamedTuple):
 
     def play(self, bidder: playing.Bidder, profiles: Profiles) -> Floats:
         """Each whole day's sums."""
-        walk, rivals = Walk.start(self.terms, profiles), np.zeros_like(self.conditions.rival_budget)
+        walk = Walk.start(self.terms, profiles.on(self.weekday))
+        rivals = np.zeros_like(self.conditions.rival_budget)
         totals = np.zeros((len(rivals), auction.SUMS))
         for step in range(profiles.steps):
             multiplier = np.exp(bidder(walk.state, walk.profiles, step))

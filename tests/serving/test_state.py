@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from sorl_data.core.features import FEATURES
-from sorl_data.core.memory import advance, empty_memory, remember
+from sorl_data.core.memory import ENTRIES, advance, empty_memory, remember
 from sorl_data.core.state import observe
 from sorl_data.serving.requests import history_array
 from tests.serving.models import DAY, EVERYONE, STEPS, random_policy, random_request
@@ -11,12 +11,18 @@ from tests.serving.models import DAY, EVERYONE, STEPS, random_policy, random_req
 def test_remembering_a_day_equals_advancing_through_it():
     policy, random = random_policy(), np.random.default_rng(0)
     days = [random_request(policy, random, name, STEPS)["history"] for name in EVERYONE]
-    history, profiles = np.array(list(map(history_array, days))), policy.model.profiles
+    history = np.array(list(map(history_array, days)))
+    history[:, -1, 1:6] *= [[0], [1], [1], [1]]
+    profiles = policy.model.profiles
+    profiles = profiles._replace(heard_chance=0.9 * profiles.heard_chance)
     memory = empty_memory(len(history))
     for step in range(STEPS):
         np.testing.assert_allclose(remember(history[:, :step], profiles), memory, rtol=1e-12)
+        alone = advance(memory[0], history[0, step], profiles.single(0), step)
         memory = advance(memory, history[:, step], profiles, step)
-    assert memory.any(axis=0).all()
+        np.testing.assert_allclose(alone, memory[0], rtol=1e-12)
+    unused = {name for (_, name), sums in zip(ENTRIES, memory.T, strict=True) if not sums.any()}
+    assert unused == {"unreported_spend", "unseen_steps"}
 
 
 def test_serving_sees_the_state_that_training_sees():
