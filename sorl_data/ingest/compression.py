@@ -80,7 +80,7 @@ def _only_member(archive: zipfile.ZipFile) -> IO[bytes]:
     members = [
         name
         for name in archive.namelist()
-        if not re.search(r"/$|(^|/)(\.[^/]|__MACOSX/|_SUCCESS$)", name)
+        if not re.search(r"(?i)/$|(^|/)(\.[^/]|__MACOSX/|_SUCCESS$|readme(\.\w+)?$)", name)
     ]
     if len(members) != 1:
         raise RefusedError(

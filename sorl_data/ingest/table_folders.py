@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date
+from functools import cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlparse
@@ -34,8 +35,6 @@ class _Folder:
     """Within a table that has a log, the table's current files."""
     committed: set[str] | None = None
     """Within the output of Spark's streaming, the names of the files that it committed."""
-    stale: frozenset[str] = frozenset()
-    """Names that a manifest or a commit marker in this very folder rules out."""
 
 
 class TableFolders:
@@ -44,6 +43,7 @@ class TableFolders:
     def __init__(self, boundary: Path) -> None:
         self._folders = {boundary: _Folder()}
         self._roots: set[Path] = set()
+        self._stale_names = cache(lambda folder: set(_stale_names(folder)))
 
     def sources_of(self, file: Path) -> list[Source]:
         """The file as a source, or nothing if it is no part of the table around it."""
@@ -52,7 +52,7 @@ class TableFolders:
             refusals = (source for source in folder.table.values() if source.refusal)
             return [folder.table[file]] if file in folder.table else list(refusals)
         is_committed = folder.committed is None or file.name in folder.committed
-        is_current = is_committed and file.name not in folder.stale
+        is_current = is_committed and file.name not in self._stale_names(file.parent)
         return [Source(file, folder.partitions)] if is_current else []
 
     def table_at(self, folder: Path) -> list[Source] | None:
@@ -71,7 +71,6 @@ class TableFolders:
                 above.partitions | _partition(path.name),
                 above.table if table is None else {source.path: source for source in table},
                 above.committed if committed is None else committed,
-                frozenset(_stale_names(path)),
             )
         return self._folders[path]
 
@@ -139,9 +138,10 @@ def _streamed_names(folder: Path) -> set[str] | None:
 
 
 def _stale_names(folder: Path) -> Iterator[str]:
+    """The files that a manifest or a commit marker in the same folder rules out."""
     try:
         names = {path.name for path in folder.iterdir()}
-    except OSError:  # A folder above the logs need not be readable.
+    except OSError:  # A file can be readable in a folder that cannot be listed.
         return
     for name in names:
         # A file of such a name that is not Redshift's or Databricks' says nothing.

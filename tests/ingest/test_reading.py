@@ -255,6 +255,9 @@ def test_rows_and_lines_are_those_of_pythons_csv_reader(
             ragged |= set(batch.broken)
             for line, *cells in zip(batch.lines, *batch.cells.values(), strict=True):
                 read[line] = [cell or "" for cell in cells]
+    # A blank row may be dropped here or later.
+    dropped = set(expected) - set(read) - ragged
+    assert not "".join(cell for line in dropped for cell in expected.pop(line)).strip(" ")
     assert read == {line: cells for line, cells in expected.items() if len(cells) == 2}
     assert ragged == set(expected) - set(read)
 
