@@ -1,4 +1,8 @@
-"""Decides whether a candidate may replace the champion, from their scores on the test days."""
+"""Decides whether a candidate may replace the champion, from their scores on the test days.
+
+Every figure is a `share` of the value that the best single multiplier attains, and every mean
+weighs a campaign-day by its money.
+"""
 
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -7,12 +11,21 @@ import numpy as np
 import polars as pl
 from scipy.special import ndtri
 
-from sorl_data.evaluate.bootstrap import Estimate, bootstrap_mean
+from sorl_data.evaluate.intervals import (
+    ASSUMED_DAY_SHOCK,
+    Estimate,
+    pair,
+    paired_gain,
+    weighted_mean,
+)
 from sorl_data.settings.gate import GateSettings
 
 _MEANS = ("share", "coverage", "missed", "unspent")
 _WORST_CAMPAIGNS = 10
 _SD_PER_MAD = 1.4826
+# Chosen by hand. Campaigns under this share of the mean one's money cannot veto a candidate.
+# However many they are, they hold less than this share of all the money, and count in the gain.
+_MIN_SIZE_TO_VETO = 0.05
 
 
 @dataclass(frozen=True)
@@ -28,13 +41,13 @@ class Check:
 class Evidence:
     checks: list[Check]
     gain: Estimate
-    """The candidate's value less the champion's, as a share of the optimum."""
+    """The candidate's share less the champion's."""
     episodes: int
     candidate: dict[str, Any]
     champion: dict[str, Any]
     worst_campaigns: list[dict[str, Any]]
     second_opinion: dict[str, Any] | None = None
-    """For the reader: it is too noisy to decide by."""
+    """Fitted Q evaluation, for the reader: it is too noisy to decide by."""
 
     @property
     def passed(self) -> bool:
@@ -42,6 +55,7 @@ class Evidence:
 
     @property
     def reason(self) -> str:
+        """The findings of the checks that failed or, if none did, the gain."""
         telling = [check for check in self.checks if not check.passed] or self.checks[:1]
         return "; ".join(check.finding for check in telling)
 
@@ -50,28 +64,15 @@ class Evidence:
 
 
 def judge(candidate: pl.DataFrame, champion: pl.DataFrame, settings: GateSettings) -> Evidence:
-    """Both frames come from `score_policies`, and so hold the same episodes in the same order."""
-    paired = candidate.select("day", "campaign_id").with_columns(
-        gain=candidate["share"] - champion["share"],
-        covered_gain=candidate["covered_share"] - champion["covered_share"],
-    )
-    gain = bootstrap_mean(paired, "gain", settings.confidence)
-    covered_gain = float(paired["covered_gain"].to_numpy().mean())
-    own = summarise(candidate, settings.confidence)
-    others = summarise(champion, settings.confidence)
-    # On traffic so thin that no policy paces within a limit, doing no worse has to be enough.
-    max_missed = max(settings.max_missed, others["missed"])
-    max_unspent = max(settings.max_unspent, others["unspent"])
+    """Puts a candidate through every check. Both frames come from one `score_policies`."""
+    paired = pair(candidate, champion)
+    gain = paired_gain(candidate, champion, settings.confidence)
+    covered_gain = _mean(candidate["covered_share"] - champion["covered_share"], paired["money"])
+    own = _summarise(candidate, paired["money"], settings.confidence)
+    others = _summarise(champion, paired["money"], settings.confidence)
     campaigns = _by_campaign(paired)
-    worst = campaigns.row(0, named=True)
     checks = [
-        Check(
-            "gain",
-            gain.low > settings.min_gain,
-            gain.low,
-            settings.min_gain,
-            f"the gain is {gain.mean:+.2%} of the optimum, with a lower bound of {gain.low:+.2%}",
-        ),
+        _check_gain(gain, paired["day"].n_unique(), settings),
         Check(
             "coverage",
             covered_gain > 0,
@@ -84,59 +85,79 @@ def judge(candidate: pl.DataFrame, champion: pl.DataFrame, settings: GateSetting
             own["share"] >= settings.min_ratio,
             own["share"],
             settings.min_ratio,
-            f"R/R* is {own['share']:.3f}",
+            f"it wins {own['share']:.3f} of the best single multiplier's value",
         ),
-        Check(
-            "early_spend",
-            own["missed"] <= max_missed,
-            own["missed"],
-            max_missed,
-            f"{own['missed']:.1%} of auctions come after the money is gone",
-        ),
-        Check(
-            "unspent",
-            own["unspent"] <= max_unspent,
-            own["unspent"],
-            max_unspent,
-            f"{own['unspent']:.1%} of the budget is left unspent",
-        ),
-        Check(
-            "worst_campaign",
-            worst["gain_at_best"] >= -settings.max_campaign_loss,
-            worst["gain_at_best"],
-            -settings.max_campaign_loss,
-            f"the worst campaign, {worst['campaign_id']}, changes by {worst['gain']:+.1%}",
-        ),
+        *_check_pacing(own, others, settings),
+        _check_worst_campaign(campaigns, settings),
     ]
-    return Evidence(
-        checks,
-        gain,
-        len(paired),
-        own,
-        others,
-        campaigns.head(_WORST_CAMPAIGNS).to_dicts(),
+    worst = campaigns.head(_WORST_CAMPAIGNS).to_dicts()
+    return Evidence(checks, gain, len(paired), own, others, worst)
+
+
+def _check_gain(gain: Estimate, days: int, settings: GateSettings) -> Check:
+    finding = f"the gain is {gain.mean:+.2%} by money, with a lower bound of {gain.low:+.2%}"
+    if days == 1:
+        finding += f" (from one test day, so days are assumed to differ by {ASSUMED_DAY_SHOCK:.1%})"
+    return Check("gain", gain.low > settings.min_gain, gain.low, settings.min_gain, finding)
+
+
+def _check_pacing(
+    own: dict[str, Any], others: dict[str, Any], settings: GateSettings
+) -> tuple[Check, Check]:
+    # On traffic so thin that no policy paces within a limit, doing no worse has to be enough.
+    missed, max_missed = own["missed"], max(settings.max_missed, others["missed"])
+    unspent, max_unspent = own["unspent"], max(settings.max_unspent, others["unspent"])
+    too_late = f"{missed:.1%} of auctions come after the money is gone"
+    left = f"{unspent:.1%} of the budget is left unspent"
+    return (
+        Check("early_spend", missed <= max_missed, missed, max_missed, too_late),
+        Check("unspent", unspent <= max_unspent, unspent, max_unspent, left),
     )
 
 
-def summarise(scores: pl.DataFrame, confidence: float) -> dict[str, Any]:
-    """One policy's means over its episodes, and how it paces."""
+def _check_worst_campaign(campaigns: pl.DataFrame, settings: GateSettings) -> Check:
+    worst, limit = campaigns.row(0, named=True), -settings.max_campaign_loss
+    finding = f"the worst campaign, {worst['campaign_id']}, changes by {worst['gain']:+.1%}"
+    if harmed := len(campaigns.filter(~pl.col("can_veto"), pl.col("gain_at_best") < limit)):
+        finding += f", leaving aside {harmed:,} that lose more than the limit on very little money"
+    best_case = worst["gain_at_best"]
+    return Check("worst_campaign", best_case >= limit, best_case, limit, finding)
+
+
+def _summarise(scores: pl.DataFrame, money: pl.Series, confidence: float) -> dict[str, Any]:
+    """One policy's means, and how it paces. `ratio` is its `share` with an interval."""
     spent = scores["spent_share"].to_numpy()
     low, median, high = np.quantile(spent, [0.1, 0.5, 0.9], axis=0).round(4).tolist()
     return {
-        "ratio": bootstrap_mean(scores, "ratio", confidence)._asdict(),
-        **scores.select(pl.col(_MEANS).mean()).row(0, named=True),
+        "ratio": weighted_mean(scores.with_columns(money=money), "share", confidence)._asdict(),
+        **{name: _mean(scores[name], money) for name in _MEANS},
         "pacing": {"p10": low, "median": median, "p90": high},
     }
 
 
 def _by_campaign(paired: pl.DataFrame) -> pl.DataFrame:
-    """Worst first. Among thousands of campaigns the worst is unlucky, so chance is allowed for."""
-    gains = paired["gain"].to_numpy()
-    noise = _SD_PER_MAD * np.median(np.abs(gains - np.median(gains)))
-    luck = noise * ndtri(1 - 0.5 / paired["campaign_id"].n_unique())
-    return (
-        paired.group_by("campaign_id")
-        .agg(gain=pl.col("gain").mean(), days=pl.len())
-        .with_columns(gain_at_best=pl.col("gain") + luck / pl.col("days").sqrt())
-        .sort("gain_at_best", "campaign_id")
+    """Each campaign's gain, worst first, with those that are too small to veto last.
+
+    Among thousands of campaigns the worst is unlucky, so `gain_at_best` adds back the bad luck
+    that is to be expected of the worst of that many.
+    """
+    gains, money = paired["gain"].to_numpy(), pl.col("money")
+    usual_noise = float(_SD_PER_MAD * np.median(np.abs(gains - np.median(gains))))
+    campaigns = paired.group_by("campaign_id").agg(
+        gain=(pl.col("gain") * money).sum() / money.sum(),
+        days=pl.len(),
+        money=money.sum(),
+        noise=pl.col("gain").std().fill_null(0).clip(lower_bound=usual_noise),
     )
+    luck = float(ndtri(1 - 0.5 / len(campaigns))) * pl.col("noise") / pl.col("days").sqrt()
+    return (
+        campaigns.with_columns(
+            gain_at_best=pl.col("gain") + luck, can_veto=money >= _MIN_SIZE_TO_VETO * money.mean()
+        )
+        .drop("noise")
+        .sort(~pl.col("can_veto"), "gain_at_best", "campaign_id")
+    )
+
+
+def _mean(values: pl.Series, money: pl.Series) -> float:
+    return float(np.average(values.to_numpy(), weights=money.to_numpy()))

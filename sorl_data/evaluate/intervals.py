@@ -13,8 +13,8 @@ from scipy.special import ndtri, stdtrit
 from sorl_data.core.arrays import TINY, Floats
 
 EPISODE = ["day", "campaign_id"]
-# A single day cannot show how much days differ, so this deviation is assumed. Chosen by hand, at
-# the upper end of what days share in the simulated markets (`sorl experiment gate`).
+# A single day cannot show how much days differ, so this deviation is assumed. It is the largest
+# that was seen in the default simulated market, between V-CQL and the even pacer.
 ASSUMED_DAY_SHOCK = 0.005
 
 

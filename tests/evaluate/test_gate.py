@@ -1,30 +1,26 @@
-from datetime import date, timedelta
-
 import numpy as np
 import polars as pl
 import pytest
 
-from sorl_data.evaluate.bootstrap import bootstrap_mean
 from sorl_data.evaluate.gate import judge
+from sorl_data.evaluate.intervals import paired_gain
+from sorl_data.research.synthetic_scores import (
+    Noise,
+    nightly_promotions,
+    promotion_rate,
+    score_frame,
+)
 from sorl_data.settings.gate import GateSettings
 
 
-def scores(share=0.9, campaigns=8, days=3, **columns):
-    """A policy's rows, as `score_policies` gives them."""
-    count = campaigns * days
-    share = np.broadcast_to(share, count)
-    defaults = {"ratio": share, "share": share, "covered_share": share}
-    return pl.DataFrame(
-        {
-            "day": [date(2026, 3, 1) + timedelta(row // campaigns) for row in range(count)],
-            "campaign_id": [f"c{row % campaigns}" for row in range(count)],
-            "spent_share": np.tile([0.5, 1.0], (count, 1)),
-        }
-    ).with_columns(**defaults | {"coverage": 1.0, "missed": 0.0, "unspent": 0.0} | columns)
+def scores(share=0.9, money=100.0, campaigns=8, days=4, **columns):
+    """`share` and `money` are one number, one for each campaign, or (days, campaigns)."""
+    share, money = (np.broadcast_to(x, (days, campaigns)) for x in (share, money))
+    return score_frame(share, money).with_columns(**columns)
 
 
-def noise(sd, count=24):
-    values = np.random.default_rng(0).normal(0, sd, count)
+def noise(sd, campaigns=8, days=4, seed=0):
+    values = np.random.default_rng(seed).normal(0, sd, (days, campaigns))
     return values - values.mean()
 
 
@@ -41,7 +37,7 @@ def test_a_clear_gain_passes():
 
 def test_the_pairing_sees_a_small_gain_through_large_differences_between_days():
     luck = noise(0.04)
-    assert failed(scores(0.855 + luck + noise(0.001)[::-1]), scores(0.85 + luck)) == []
+    assert failed(scores(0.853 + luck + noise(0.001, seed=1)), scores(0.85 + luck)) == []
 
 
 @pytest.mark.parametrize(
@@ -52,11 +48,7 @@ def test_the_pairing_sees_a_small_gain_through_large_differences_between_days():
         (scores(0.69), scores(0.6), "ratio"),
         (scores(0.95, missed=0.3), None, "early_spend"),
         (scores(0.95, unspent=0.2), None, "unspent"),
-        (
-            scores(np.tile([0.8] + [0.95] * 19, 3), campaigns=20),
-            scores(campaigns=20),
-            "worst_campaign",
-        ),
+        (scores([0.8] + [0.95] * 7), None, "worst_campaign"),
     ],
 )
 def test_each_check_can_stop_a_candidate_alone(candidate, champion, check):
@@ -67,16 +59,66 @@ def test_an_identical_policy_is_not_promoted():
     assert "gain" in failed(scores())
 
 
-def test_among_thousands_of_campaigns_bad_luck_is_not_harm():
-    many = {"campaigns": 2000, "days": 1}
-    assert failed(scores(0.91 + noise(0.025, 2000), **many), scores(**many)) == []
+def test_small_gains_do_not_outvote_a_loss_on_half_the_money():
+    terms = {"money": [99.0] + [1.0] * 99, "campaigns": 100}
+    evidence = judge(scores([0.855] + [0.905] * 99, **terms), scores(**terms), GateSettings())
+    assert evidence.gain.mean == pytest.approx(-0.02)
+    assert not evidence.passed
 
 
-def test_the_bound_holds_its_level_on_small_samples_and_shared_day_shocks(monkeypatch):
-    monkeypatch.setattr("sorl_data.evaluate.bootstrap._RESAMPLES", 300)
-    random, frame = np.random.default_rng(1), scores(campaigns=4, days=6)
-    false_alarms = 0
-    for _ in range(200):
-        gain = np.repeat(random.normal(size=6), 4) + 0.3 * random.normal(size=24)
-        false_alarms += bootstrap_mean(frame.with_columns(gain=gain), "gain", 0.95).low > 0
-    assert 2 <= false_alarms <= 17
+def test_a_campaign_that_spent_cents_cannot_veto_but_is_mentioned():
+    money = [0.53] + [30.0] * 7
+    evidence = judge(scores([0.3] + [0.91] * 7, money), scores(money=money), GateSettings())
+    assert evidence.passed
+    assert "leaving aside 1 " in evidence.checks[-1].finding
+
+
+def test_a_budget_that_no_policy_could_spend_gives_no_weight():
+    terms = {"money": [1.0] + [100.0] * 7, "budget": pl.lit(1e9)}
+    assert paired_gain(scores([1.0] + [0.9] * 7, **terms), scores(**terms), 0.9).mean < 0.0002
+
+
+@pytest.mark.parametrize(("harm", "checks"), [(0, []), (0.3, ["worst_campaign"])])
+def test_among_thousands_of_campaigns_harm_is_told_from_bad_luck(harm, checks):
+    share = 0.91 + noise(0.025, 2000)
+    share[:, 7] -= harm
+    assert failed(scores(share, campaigns=2000), scores(campaigns=2000)) == checks
+
+
+def test_a_shock_that_a_day_shares_gives_the_t_interval_over_days():
+    by_day = np.array([[0.01], [0.02], [0.03], [0.06]])
+    gain = paired_gain(scores(0.9 + by_day, campaigns=500), scores(campaigns=500), 0.9)
+    margin = 1.638 * by_day.std(ddof=1) / 2
+    assert gain == pytest.approx((0.03, 0.03 - margin, 0.03 + margin), abs=1e-5)
+
+
+def test_one_test_day_assumes_a_shock_and_says_so():
+    evidence = judge(scores(0.905, days=1), scores(days=1), GateSettings())
+    assert evidence.gain.low == pytest.approx(0.005 - 1.2816 * 0.005, abs=1e-6)
+    assert "one test day" in evidence.reason
+
+
+def test_price_models_that_disagree_on_the_gain_widen_the_interval():
+    spread = np.array([-0.02, -0.01, 0.0, 0.01, 0.02])
+
+    def drawn(share):
+        return scores(share, share_draws=pl.Series(np.tile(share + spread, (32, 1))))
+
+    assert failed(drawn(0.91), drawn(0.9)) == [], "a doubt that both policies share cancels"
+    assert failed(drawn(0.91)) == ["gain"]
+    low = paired_gain(drawn(0.91), scores(), 0.9).low
+    assert low == pytest.approx(0.01 - 1.533 * spread.std(ddof=1), abs=1e-5)
+
+
+def test_with_no_true_gain_it_promotes_at_its_stated_rate():
+    # Three binomial deviations either side of 10%.
+    assert 0.045 < promotion_rate(Noise(100, 0.008, 0.005, giant=True), 0.0, 250) < 0.157
+
+
+def test_it_rejects_a_loss_of_one_percent_and_passes_a_gain_of_half_that():
+    assert promotion_rate(Noise(100, 0.008, 0.005, giant=True), -0.01, 100) <= 0.02
+    assert promotion_rate(Noise(100, 0.008, 0.0015), 0.005, 100) >= 0.8
+
+
+def test_thirty_nights_on_overlapping_days_do_not_raise_the_rate():
+    assert 0.03 < nightly_promotions(Noise(100, 0.008, 0.005), 0.0, 30, runs=7).mean() < 0.16
