@@ -47,9 +47,20 @@ def test_cloning_ignores_the_reward():
     assert action_of(bandit("bc", best=-1.0)) == pytest.approx(0.1, abs=0.01)
 
 
+def follows_the_reward(algorithm):
+    """An untrained actor gives 0 and a cloned one 0.1, so the better action lies above both."""
+    return 0.11 < action_of(bandit(algorithm, best=0.25)) < 0.3
+
+
 @pytest.mark.parametrize("algorithm", BASELINES[1:])
 def test_it_moves_towards_a_better_action_inside_the_data(algorithm):
-    assert -0.08 < action_of(bandit(algorithm, best=-0.05)) < 0.09
+    assert follows_the_reward(algorithm)
+
+
+def test_a_learner_that_does_nothing_or_only_clones_does_not(monkeypatch):
+    assert not follows_the_reward("bc")
+    monkeypatch.setattr(LEARNERS["ddpg"], "update", lambda *_: None)
+    assert not follows_the_reward("ddpg")
 
 
 def test_bcq_and_iql_stay_in_the_data_where_ddpg_leaves_it():
@@ -86,7 +97,7 @@ def test_cql_rho_penalises_around_the_policy_that_it_started_from():
 
 @pytest.fixture(scope="module")
 def candidate_of(trained_workspace, tmp_path_factory):
-    """Runs a brief night with other learner settings, and returns its candidate."""
+    """Runs a brief night with other learner settings, and returns its candidate and its parent."""
     root = shutil.copytree(trained_workspace.root, tmp_path_factory.mktemp("baselines") / "ws")
     with (root / "sorl.toml").open("a") as settings:
         settings.write("[exploration]\nmost_loss = 0\n")
@@ -97,16 +108,21 @@ def candidate_of(trained_workspace, tmp_path_factory):
         changed = replace(
             workspace, settings=workspace.settings.model_copy(update={"learn": learn})
         )
-        return Registry(workspace).policy(run_night(changed).candidate)
+        candidate = Registry(workspace).policy(run_night(changed).candidate)
+        return candidate, Registry(workspace).policy(candidate.manifest["parent"])
 
     return run
 
 
 @pytest.mark.parametrize("algorithm", BASELINES)
 def test_a_night_trains_and_registers_it(candidate_of, algorithm):
-    manifest = candidate_of(algorithm=algorithm).manifest
-    assert manifest["algorithm"] == algorithm
-    assert manifest["test_ratio"] > 0.8
+    candidate, parent = candidate_of(algorithm=algorithm, weight_decay=0)
+    assert candidate.manifest["algorithm"] == algorithm
+    assert candidate.manifest["test_ratio"] > 0.8
+    # The parent alone scores that well. Weight decay is off, so only learning moves the actor.
+    states = np.random.default_rng(0).normal(0, 0.3, (100, len(FEATURES)))
+    before, after = (policy.model.actor.as_network()(states) for policy in (parent, candidate))
+    assert np.abs(after - before).mean() > 1e-4
 
 
 @pytest.mark.parametrize(
@@ -120,7 +136,7 @@ def test_a_paper_preset_has_its_table_its_state_and_no_replay(
     candidate_of, monkeypatch, preset, table
 ):
     monkeypatch.delattr(loop, "replayed_transitions")
-    policy = candidate_of(preset=preset)
+    policy, _ = candidate_of(preset=preset)
     used = policy.manifest["settings"]["learn"]
     keys = "learning_rate soft_update batch_size buffer discount alpha_1 alpha_2 beta"
     assert [used[key] for key in keys.split()] == table
