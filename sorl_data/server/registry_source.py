@@ -29,8 +29,8 @@ class RegistrySource:
                 "around your own bidder meanwhile, name it in `[incumbent] tags`."
             )
         canary = standing.canary
-        trial = (canary.policy_id, canary.share) if canary else (None, 0.0)
-        return standing.champion, *trial, standing.shadow
+        canary_id, share = (canary.policy_id, canary.share) if canary else (None, 0.0)
+        return standing.champion, canary_id, share, standing.shadow
 
     def _load(self, policy_id: str | None) -> Policy | None:
         return load(self._registry.folder(policy_id)) if policy_id else None

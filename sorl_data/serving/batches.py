@@ -54,7 +54,8 @@ class Batch:
         for positions, stats in requests.by_step(histories):
             step = stats.shape[1]
             for start in range(0, len(positions), _ROWS_AT_ONCE):
-                at, part = (array[start : start + _ROWS_AT_ONCE] for array in (positions, stats))
+                rows = slice(start, start + _ROWS_AT_ONCE)
+                at, part = positions[rows], stats[rows]
                 requests.check_length(step, self.model.profiles.steps, self.ids[at[0]])
                 requests.check_histories(part, self.ids, at)
                 profiles = self._profiles(at)

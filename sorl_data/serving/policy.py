@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from datetime import date
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -34,7 +34,7 @@ from sorl_data.storage.locations import local_path
 INCUMBENT_KIND = "incumbent"
 
 Entry = TypeVar("Entry")
-OneOrEach = Entry | Sequence[Entry | None] | NDArray[Any] | None
+OneOrEach: TypeAlias = Entry | Sequence[Entry | None] | NDArray[Any] | None
 
 
 class Policy:

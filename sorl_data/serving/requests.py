@@ -67,10 +67,10 @@ def is_between(given: Any, low: float, end: float) -> bool:
         return False
 
 
-def amount(name: str, given: Any, campaign_id: str, default: float | None = None) -> float:
+def amount(name: str, given: Any, campaign_id: str, default: Any = None) -> float:
     """A finite number that is not negative. None stands for `default`, if there is one."""
     if given is None and default is not None:
-        return default
+        return float(default)
     if not is_between(given, 0, MAX_INPUT):
         raise _out_of_range(campaign_id, name, given)
     return float(given)
