@@ -39,8 +39,8 @@ def _bids(shading: Shading, given: Inputs) -> dict[str, Traced]:
         row = where(shades, row, 0)
         price = _price(shading, row, _segment(shading.segments, given), worth, value)
         floor: Value = given["floor"]
-        bid = where(shades, np.minimum(np.fmax(floor, price), worth), worth)
-    return {"bid": where(valid, np.minimum(bid, given["bid_cap"]), 0.0), "valid": valid}
+        bid = where(shades, GRAPH.minimum(np.fmax(floor, price), worth), worth)
+    return {"bid": where(valid, GRAPH.minimum(bid, given["bid_cap"]), 0.0), "valid": valid}
 
 
 def _segment(segments: Segments, given: Inputs) -> Value:

@@ -4,19 +4,20 @@ import json
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from datetime import date
+from datetime import date, timedelta
 from itertools import product
 from typing import Any
 
 import numpy as np
 
 from sorl_data.core.exploration import campaign_seed, seeded_uniform
+from sorl_data.core.profiles import SATURDAY
 from sorl_data.onnx_export.files import INTERFACE_VERSION
 from sorl_data.serving import Policy, StepStats
 from sorl_data.serving.requests import epoch_day
 from sorl_data.serving.routing import canary_position
 
-_DAY = date(2026, 3, 2)
+_DAY = date(2026, 3, 2)  # A Monday, so that `day_of_week` may be left out.
 _UNKNOWN_CAMPAIGN = "a campaign without logs, né ☃"
 _ABSENT = -1.0
 """An unknown price or a default target, since JSON has no NaN."""
@@ -73,6 +74,7 @@ class _MadeUpDay:
             self._case(noon, roas_target=2 / self._reference),
             self._case(noon, history_steps=0, spent=self._budget / 3),
             self._case(noon, report_lag=1),
+            self._case(noon, day_of_week=SATURDAY),
         ]
 
     def _case(
@@ -85,12 +87,13 @@ class _MadeUpDay:
     ) -> dict[str, Any]:
         budget, arguments = self._budget * budget_share, dict(optional)
         history = self._history[: arguments.pop("history_steps", step)]
+        day = _DAY + timedelta(arguments.pop("day_of_week", 0))
         decision = self._policy.decide(
-            self._campaign_id, _DAY, budget, history, explore, cpa_target, step=step, **arguments
+            self._campaign_id, day, budget, history, explore, cpa_target, step=step, **arguments
         )
         rows = [[_ABSENT if cell is None else cell for cell in stats] for stats in history]
         return {
-            "day": _DAY.isoformat(),
+            "day": day.isoformat(),
             "campaign_seed": f"{self._seed:016x}",
             "canary_position": canary_position(self._campaign_id, self._policy.policy_id),
             "inputs": {
@@ -100,7 +103,7 @@ class _MadeUpDay:
                 "cpa_target": _ABSENT if cpa_target is None else cpa_target,
                 "history": rows + [[0] * len(StepStats._fields)] * (self._steps - len(rows)),
                 "explore": explore,
-                "uniform": seeded_uniform(self._seed, epoch_day(_DAY), step),
+                "uniform": seeded_uniform(self._seed, epoch_day(day), step),
                 **optional,
             },
             "outputs": {

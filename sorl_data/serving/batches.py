@@ -26,6 +26,7 @@ from sorl_data.serving.tokens import Carried, Tokens
 
 # A batch is worked in parts whose intermediate arrays stay in the processor's cache.
 _ROWS_AT_ONCE = 512
+_WEEKDAY_OF_EPOCH = 3  # 1 January 1970 was a Thursday.
 
 
 class Group(NamedTuple):
@@ -111,7 +112,7 @@ class Batch:
             left = state.money_left
             if group.reported < group.step:
                 left = np.maximum(budget[at] - group.known_spend, 0.0)
-            money_left[at], max_spend[at] = left, left
+            money_left[at], max_spend[at] = left, np.minimum(state.max_spend, left)
             step[at], reported[at], last[at] = group.step, group.reported, group.last_multiplier
             memory[at], shown[at] = group.memory, model.shown(state.features)
         carried: Any = step, multiplier, last, reported, memory
@@ -133,7 +134,8 @@ class Batch:
         )
 
     def _profiles(self, at: Ints) -> Profiles:
-        return self.model.profiles.take(self.rows[at])
+        weekdays = (self._epoch_days[at].astype(np.int64) + _WEEKDAY_OF_EPOCH) % 7
+        return self.model.profiles_on(self.rows[at], weekdays)
 
     def _split(self, budgets: Any) -> tuple[Floats, dict[int, Flight]]:
         """The daily budgets, and by position the flights, whose budgets are still to be planned."""

@@ -46,7 +46,6 @@ class Policy:
         self.policy_id: str = manifest["policy_id"]
         self.steps_per_day = model.profiles.steps
         self.caps = Caps.of_manifest(manifest)
-        self._single_profiles: dict[int, Profiles] = {}
 
     def within(self, caps: Caps) -> "Policy":
         """Returns this policy under further caps."""
@@ -122,7 +121,7 @@ class Policy:
             self.policy_id, campaign_id, day, history, step, spent, last_step, token, report_lag
         )
         requests.check_length(progress.step, self.steps_per_day, campaign_id)
-        profile = self._profile(campaign_id)
+        profile = self.model.profile_on(self.model.row_of(campaign_id), day.weekday())
         memory = progress.memory(profile)
         if isinstance(budget, Flight):
             budget = budget_today(budget, campaign_id, day, memory, progress.reported, profile)
@@ -134,7 +133,7 @@ class Policy:
             profile.revenue_per_conversion,
             NUMBERS,
         )
-        caps = requests.caps(campaign_id, max_bid, max_multiplier, max_change)
+        caps = requests.caps(campaign_id, max_bid, max_multiplier, max_change, profile.max_bid)
         if not incumbent:  # The settings cap what policies decide, not your own bidder.
             caps = caps.tightened(self.caps, NUMBERS)
 
@@ -163,7 +162,7 @@ class Policy:
             state=tuple(self.model.shown(state.features).tolist()),
             features=self.model.features,
             max_bid=caps.max_bid,
-            max_spend=money_left,
+            max_spend=min(float(state.max_spend), money_left),
             token=write_token(self.policy_id, campaign_id, day, carried),
         )
 
@@ -223,7 +222,7 @@ class Policy:
             requests.optional_amounts("cpa_target", cpa_targets, ids, logged.cpa_target[rows]),
             requests.optional_amounts("roas_target", roas_target, ids, logged.roas_target[rows]),
         )
-        caps = requests.many_caps(ids, max_bid, max_multiplier, max_change)
+        caps = requests.many_caps(ids, max_bid, max_multiplier, max_change, logged.max_bid[rows])
         seeds = self._seeds(batch) if explore else None
         return batch.decide(
             self.policy_id, groups, budgets, targets, caps.tightened(self.caps, ARRAYS), seeds
@@ -260,12 +259,6 @@ class Policy:
         auctions = read_auctions(values, auction_type, floor, context)
         bids = np.minimum(auctions.bids(decision, self.model.shading), decision.max_bid)
         return bids if auctions.shape else float(bids)
-
-    def _profile(self, campaign_id: str) -> Profiles:
-        row = self.model.row_of(campaign_id)
-        if (profile := self._single_profiles.get(row)) is None:
-            profile = self._single_profiles[row] = self.model.profiles.single(row)
-        return profile
 
     def _choose(
         self,

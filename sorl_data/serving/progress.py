@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from sorl_data.core.arrays import Floats
 from sorl_data.core.history import MULTIPLIER, SPEND
-from sorl_data.core.memory import ENTRIES, advance, remember
+from sorl_data.core.memory import advance, catch_up, remember
 from sorl_data.core.profiles import Profiles
 from sorl_data.serving import requests
 from sorl_data.serving.errors import RequestError
@@ -64,13 +64,6 @@ class Progress(NamedTuple):
                 memory = catch_up(memory, before, earlier_spend, profile)
             memory = advance(memory, self.last_step, profile, before)
         return catch_up(memory, self.reported, self.spent, profile)
-
-
-def catch_up(memory: Floats, step: int, spent: float, profile: Profiles) -> Floats:
-    """`memory` with the day's spend set to `spent`."""
-    corrected = memory.copy()
-    corrected[ENTRIES.index((0, "spend"))] = spent
-    return corrected
 
 
 def read_progress(

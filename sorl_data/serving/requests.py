@@ -83,23 +83,27 @@ def cap(name: str, given: Any, campaign_id: str, default: float = math.inf) -> f
 
 
 def caps(
-    campaign_id: str, max_bid: Any, max_multiplier: Any, max_change: Any, bid_cap: float = math.inf
+    campaign_id: str, max_bid: Any, max_multiplier: Any, max_change: Any, logged_max_bid: Any = 0
 ) -> Caps:
-    """A request's caps. `bid_cap` is the default of `max_bid`."""
+    """A request's caps. `logged_max_bid` is the default of `max_bid`, or 0 if there is none."""
     return Caps(
-        cap("max_bid", max_bid, campaign_id, bid_cap),
+        cap("max_bid", max_bid, campaign_id, logged_max_bid or math.inf),
         cap("max_multiplier", max_multiplier, campaign_id),
         cap("max_change", max_change, campaign_id),
     )
 
 
 def many_caps(
-    campaign_ids: Sequence[str], max_bid: Any, max_multiplier: Any, max_change: Any
+    ids: Sequence[str], max_bid: Any, max_multiplier: Any, max_change: Any, logged_max_bid: Floats
 ) -> Caps:
     """`caps` for a batch, with an entry for each campaign."""
-    none = np.full(len(campaign_ids), math.inf)
-    given = zip(Caps._fields, (max_bid, max_multiplier, max_change), strict=True)
-    return Caps._make(optional_amounts(*item, campaign_ids, none, cap) for item in given)
+    none = np.full(len(ids), math.inf)
+    bid_caps = np.where(logged_max_bid > 0, logged_max_bid, none)
+    return Caps(
+        optional_amounts("max_bid", max_bid, ids, bid_caps, cap),
+        optional_amounts("max_multiplier", max_multiplier, ids, none, cap),
+        optional_amounts("max_change", max_change, ids, none, cap),
+    )
 
 
 def whole_number(name: str, given: Any, campaign_id: str) -> int:

@@ -17,7 +17,14 @@ from sorl_data.serving import load
 from sorl_data.serving.caps import Caps
 from sorl_data.serving.requests import epoch_day, history_array
 from tests.conftest import FIRST_DAY, small_market
-from tests.serving.models import STEPS, random_policy, random_request, random_shading, register
+from tests.serving.models import (
+    STEPS,
+    policy_with_terms,
+    random_policy,
+    random_request,
+    random_shading,
+    register,
+)
 
 
 def runner(model):
@@ -44,6 +51,7 @@ def as_inputs(policy, campaign_id, day, budget, history, cpa_target, explore=Tru
         optional = {name: -1.0 if given is None else given for name, given in optional.items()}
         optional["history_steps"] = len(history)
     return optional | {
+        "day_of_week": day.weekday(),
         "campaign_id": campaign_id,
         "step": step,
         "budget": float(budget),
@@ -76,7 +84,7 @@ def test_onnxruntime_agrees_with_serving(changes):
 
 def test_the_optional_inputs_and_the_exported_caps_agree_with_serving():
     random = np.random.default_rng(0)
-    policy = random_policy().within(Caps(max_bid=0.5, max_change=0.6))
+    policy = policy_with_terms().within(Caps(max_bid=0.5, max_change=0.6))
     requests = [random_request(policy, random) for _ in range(200)]
     for request in requests:
         usual, step = policy.decide(**request).planned_multiplier, len(request["history"])
@@ -88,6 +96,7 @@ def test_the_optional_inputs_and_the_exported_caps_agree_with_serving():
             "spent": request["budget"] * random.random(),
         }
         request |= {name: chances[name] if random.random() < 0.5 else None for name in chances}
+        request["day"] += timedelta(int(random.integers(7)))
         request |= {"step": step, "report_lag": int(random.choice([0, 0, 3]))}
         if request["spent"] is not None:
             request["history"] = request["history"][: random.choice([0, step // 2, step])]

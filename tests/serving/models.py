@@ -1,5 +1,6 @@
 """Policies with random weights, and days for them to decide on."""
 
+from dataclasses import replace
 from datetime import date
 
 import numpy as np
@@ -82,6 +83,15 @@ def random_model(seed=0, steps=STEPS, scale=0.1, zone=0.3, width=16, shading=Non
 
 def random_policy(seed=0, **changes):
     return Policy(random_model(seed, **changes), {"policy_id": f"random-{seed}"})
+
+
+def policy_with_terms():
+    """Its weekends differ from its weekdays, and the logs gave its first campaign a bid cap."""
+    model = random_model()
+    profiles = model.profiles._replace(
+        weekend_levels=np.full((len(EVERYONE), 4), 0.3), max_bid=np.array([0.4, 0, 0, 0])
+    )
+    return Policy(replace(model, profiles=profiles), {"policy_id": "with-terms"})
 
 
 def register(workspace, seed, **changes):

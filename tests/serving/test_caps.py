@@ -7,7 +7,7 @@ import pytest
 from sorl_data.registry import export
 from sorl_data.serving import Incumbent, RequestError, StepStats, load
 from sorl_data.settings import Settings
-from tests.serving.models import DAY, random_policy, random_request, register
+from tests.serving.models import DAY, policy_with_terms, random_policy, random_request, register
 
 POLICY = random_policy()
 
@@ -77,6 +77,18 @@ def test_a_density_describes_what_is_sent(bidder):
     assert low <= sent.min() < low * 1.01
     assert high * 0.99 < sent.max() <= high
     assert np.mean(1 / density) == pytest.approx(high - low, rel=0.05)
+
+
+def test_the_logged_bid_cap_is_the_default():
+    policy, given = policy_with_terms(), [None, 0.9, np.inf]
+    alone = [policy.decide("007", DAY, 1500, max_bid=cap).max_bid for cap in given]
+    many = policy.decide_many(["007"] * 3, DAY, [1500] * 3, max_bid=given).max_bid
+    assert alone == many.tolist() == [0.4, 0.9, np.inf]
+
+
+def test_a_step_may_spend_only_a_part_of_what_is_left():
+    assert 1500 / 24 < POLICY.decide("007", DAY, 1500).max_spend < 1500 / 3
+    assert POLICY.decide("007", DAY, 1500, step=5, spent=1500).max_spend == 0
 
 
 def test_an_export_carries_the_settings_caps_and_a_request_only_tightens_them(workspace, tmp_path):

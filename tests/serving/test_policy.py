@@ -12,7 +12,14 @@ from sorl_data.contracts import contract
 from sorl_data.core.features import FEATURES
 from sorl_data.serving import RequestError, StepStats
 from sorl_data.serving.requests import history_array
-from tests.serving.models import DAY, EVERYONE, STEPS, random_policy, random_request
+from tests.serving.models import (
+    DAY,
+    EVERYONE,
+    STEPS,
+    policy_with_terms,
+    random_policy,
+    random_request,
+)
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -66,6 +73,14 @@ def test_a_batch_equals_its_decisions_one_by_one(explore):
     assert len(decisions) == 80
     for decision, request in zip(decisions, requests, strict=True):
         assert_same(decision, POLICY.decide(**request, explore=explore))
+
+
+def test_each_day_gets_its_own_profile_alone_and_in_a_batch():
+    policy, week = policy_with_terms(), [DAY + timedelta(number) for number in range(7)]
+    alone = [policy.decide("007", day, 1500, explore=False).multiplier for day in week]
+    many = policy.decide_many(["007"] * 7, week, [1500] * 7, explore=False)
+    assert many.multiplier == pytest.approx(alone)
+    assert [multiplier == alone[0] for multiplier in alone] == [True] * 5 + [False] * 2
 
 
 def test_a_large_batch_as_arrays():
