@@ -6,11 +6,14 @@ from typing import Any
 from sorl_data.core.impact_parameters import Parameters, is_known
 from sorl_data.core.impact_planner import BASE
 from sorl_data.impact.conversions import ConversionFit
-from sorl_data.impact.intervals import curves, differs_within_customers
+from sorl_data.impact.intervals import Z_95, curves, differs_within_customers
 from sorl_data.impact.journeys import Journeys, batches, whiten
 from sorl_data.impact.prices import fit_prices
 
+# Chosen by hand.
 _MAX_CROWDED = 0.05
+# Two tests are made, and again every night, so each is stricter than the intervals that are shown.
+_Z_99 = 2.576
 
 NO_EFFECT = (
     "The log does not show that ads do anything: a first ad's lift may be 0, and the rate in the "
@@ -25,9 +28,13 @@ ASSUMPTION = (
 
 
 def shows_an_effect(found: dict[str, Any]) -> bool:
-    """Whether a first ad's lift differs from 0, or the first carry-over from 1, beyond chance."""
+    """Whether a first ad's lift differs from 0, or the first carry-over from 1, at 99%."""
     tests = [(found["lift"][0], 0.0), *((lag, 1.0) for lag in found["carry_over"][:1])]
-    return any(row["identified"] and not row["low"] <= null <= row["high"] for row, null in tests)
+    return any(
+        not row["low"] <= row["estimate"] + (null - row["estimate"]) * Z_95 / _Z_99 <= row["high"]
+        for row, null in tests
+        if row["identified"]
+    )
 
 
 class FittedModel:

@@ -44,7 +44,8 @@ LOG_COLUMNS = (
 # The rows of the scratch array. The highest rough bids follow _TOP, in falling order.
 _CARRY, _FIRST, _SECOND, _LEADER, _LAST_BID, _LAST, _TOP = range(7)
 _VECTOR = 32
-# Keeps a rival's pacing calm in the last steps, when both sides of its ratio near zero.
+# Chosen by hand. The cushion keeps a rival's pacing calm in the last steps, when both sides of
+# its ratio near zero.
 _PACING_CUSHION = 0.03
 _LOWEST_PACE, _HIGHEST_PACE = 0.25, 2.0
 

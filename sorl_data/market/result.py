@@ -112,11 +112,11 @@ class DayResult:
 
         With `known_on`, delayed conversions that happen after that day are left out.
         """
-        tables = {name: getattr(self, name) for name in ("impressions", "campaigns", "decisions")}
+        tables = {"impressions": self.impressions, "campaigns": self.campaigns}
         if (events := self._conversion_events) is not None:
             tables["conversions"] = events.filter(pl.col("ts").dt.date() <= (known_on or date.max))
         paths = {}
-        for table, frame in tables.items():
+        for table, frame in (tables | {"decisions": self.decisions}).items():
             if not frame.is_empty():
                 content = io.BytesIO()
                 frame.write_parquet(content, compression="lz4")

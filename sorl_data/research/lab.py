@@ -7,6 +7,7 @@ from functools import cached_property
 from importlib.metadata import version
 from typing import Any
 
+from sorl_data.core.actor import Actor
 from sorl_data.core.network import Network
 from sorl_data.learn.training import TrainingSet, train
 from sorl_data.registry import Registry
@@ -88,7 +89,7 @@ class Lab:
     def profiled(self, policy_id: str, window: Window) -> Model:
         return with_profiles(self.model(policy_id), window, self.response_of(policy_id))
 
-    def share(self, actor: Network, window: Window) -> float:
+    def share(self, actor: Actor, window: Window) -> float:
         """The true value of an actor that was trained in `window`."""
         return self.fresh.share(with_profiles(self.model(self.safe), window), actor)
 

@@ -11,6 +11,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from sorl_data.storage.files import new_file
+
 _LONGEST_UPRIGHT_LABEL = 8
 _MAX_UPRIGHT_LABELS = 7
 
@@ -24,8 +26,8 @@ def draw_panels(rows: list[dict[str, Any]], path: Path) -> None:
         panel = figure.add_subplot(lines, columns, place)
         panel.set_title(textwrap.fill(measure, 36), fontsize=11)
         _draw(panel, part)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(path, dpi=80)
+    with new_file(path) as staged:
+        figure.savefig(staged, dpi=80, format=path.suffix[1:].lower() or "png")
 
 
 def _draw(panel: Axes, rows: list[dict[str, Any]]) -> None:

@@ -20,9 +20,19 @@ def choose_scenario(
     warm_days: int | None = None,
     fresh_days: int | None = None,
 ) -> Scenario:
-    """What is left out comes from the workspace's simulation if it has one, else the defaults.
+    """Settles which market is simulated, and on which days.
 
-    `market` is a preset's name, a TOML file or a config. Its day has the workspace's steps.
+    What is left out comes from the workspace's simulation if it has one, else from the defaults.
+
+    Args:
+        workspace: The market's day has its `steps_per_day`.
+        market: A preset's name, a TOML file of changes to one, or a config.
+        seed: The market's seed.
+        warm_days: Days of the even pacer's logs before the first night.
+        fresh_days: Days on which true values are measured.
+
+    Raises:
+        SorlError: The market is unknown, or a number is out of range.
     """
     simulation = Simulation.read(workspace)
     base = simulation.scenario if simulation else Scenario()

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from sorl_data.simulation.fresh_days import Outcome
+from sorl_data.storage.files import new_file
 
 _LINES = (
     ("true_value", "o-", "Champion, true value"),
@@ -38,5 +39,5 @@ def draw_nights(rows: list[dict[str, Any]], references: Mapping[str, Outcome], p
         panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         panel.grid(alpha=0.25, axis="y")
     figure.legend(loc="outside lower center", ncols=3, frameon=False)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(path, dpi=90)
+    with new_file(path) as staged:
+        figure.savefig(staged, dpi=90, format=path.suffix[1:].lower() or "png")

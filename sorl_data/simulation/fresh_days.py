@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sorl_data.core.actor import Actor
 from sorl_data.core.arrays import TINY, Floats
 from sorl_data.core.features import FEATURES
-from sorl_data.core.network import Network
 from sorl_data.evaluate.safety import exploring_bidder
 from sorl_data.market import Bidder, Market, auction
 from sorl_data.replay.playing import actor_bidder
@@ -70,7 +70,7 @@ class FreshDays:
         sums = totals[:, [auction.CONVERSIONS, auction.REVENUE, auction.SPEND]].T
         return self._outcome([self._live.score(totals), *sums])
 
-    def share(self, model: Model, actor: Network) -> float:
+    def share(self, model: Model, actor: Actor) -> float:
         """Of another actor, with the model's campaign profiles."""
         return self.play(replace(model, actor=actor)).share
 

@@ -1,7 +1,6 @@
 """Keeps simulated logs and policies apart from real ones."""
 
 import os
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -15,6 +14,7 @@ from sorl_data.settings.operations import OperationsSettings
 from sorl_data.settings.serving import ServingSettings
 from sorl_data.simulation.record import Simulation
 from sorl_data.simulation.scenario import Scenario
+from sorl_data.storage.files import temporary_folder
 from sorl_data.workspace import Workspace
 
 _WEBHOOK_VARIABLE = "SORL_WEBHOOK_URL"
@@ -72,9 +72,8 @@ def sealed(workspace: Workspace) -> Iterator[Workspace]:
 @contextmanager
 def throwaway(workspace: Workspace) -> Iterator[Workspace]:
     """An empty, sealed workspace with the same settings, which is deleted afterwards."""
-    workspace.scratch.mkdir(exist_ok=True)
     with (
-        tempfile.TemporaryDirectory(dir=workspace.scratch) as folder,
+        temporary_folder(workspace.scratch) as folder,
         sealed(replace(Workspace.open(folder), settings=workspace.settings)) as empty,
     ):
         yield empty

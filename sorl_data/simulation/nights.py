@@ -18,8 +18,9 @@ from sorl_data.serving import Policy
 from sorl_data.serving.model import Model
 from sorl_data.serving.routing import load_rollout
 from sorl_data.simulation.choice import choose_scenario
+from sorl_data.simulation.delivery import deliver, is_delivered
 from sorl_data.simulation.fresh_days import FreshDays, Outcome
-from sorl_data.simulation.isolation import claim, sealed, simulated_logs
+from sorl_data.simulation.isolation import claim, sealed
 from sorl_data.simulation.record import SimulatedNight, Simulation
 from sorl_data.simulation.scenario import Scenario
 from sorl_data.storage.locks import Lock
@@ -27,6 +28,7 @@ from sorl_data.workspace import Workspace
 
 logger = logging.getLogger(__name__)
 
+# Both chosen by hand on the simulated market.
 TOLERANCE = 0.02
 _COMPARED_SHIFTS = np.linspace(-0.3, 0.3, 7)
 
@@ -95,34 +97,27 @@ def q_change(fresh: FreshDays, model: Model, old: Network, new: Network) -> floa
 
 def _serve(workspace: Workspace, simulation: Simulation, market: Market) -> date:
     """Logs the days that the next night still lacks, and returns the last."""
-    scenario, inbox = simulation.scenario, simulated_logs(workspace)
+    scenario = simulation.scenario
     for number in range(scenario.warm_days + len(simulation.nights)):
         day = scenario.logged_day(number)
-        # The last file that a day writes.
-        if (inbox / f"decisions-{day}.parquet").exists():
+        if is_delivered(workspace, day):
             continue
         if number < scenario.warm_days:
-            market.run_day(day, market.even_pacer()).write(inbox)
+            deliver(workspace, market.run_day(day, market.even_pacer()), market.config)
         elif number == scenario.warm_days + len(simulation.nights) - 1:
-            market.run_day(day, _served(workspace, market), explore=True).write(inbox)
+            served = market.run_day(day, _served(workspace, market), explore=True)
+            deliver(workspace, served, market.config)
     return day
 
 
-def _export(workspace: Workspace) -> Path | None:
-    """None while no policy has taken over from the even pacer."""
-    champion, canary, share = Registry(workspace).live()
-    if champion is None:
-        return None
-    publish_to(workspace, workspace.root / "exported", champion, canary, share)
+def _export(workspace: Workspace) -> Path:
+    publish_to(workspace, workspace.root / "exported", *Registry(workspace).live())
     return workspace.root / "exported"
 
 
-def _served(workspace: Workspace, market: Market) -> Bidder | Mapping[str, Bidder]:
+def _served(workspace: Workspace, market: Market) -> Mapping[str, Bidder]:
     # Exported again, in case the user has promoted or rolled back since the last night.
-    folder, incumbent = _export(workspace), market.even_pacer()
-    if folder is None:
-        return incumbent
-    rollout = load_rollout(folder)
+    rollout, incumbent = load_rollout(_export(workspace)), market.even_pacer()
     return {name: rollout.policy_for(name) or incumbent for name in market.campaign_ids}
 
 
@@ -131,7 +126,7 @@ def _run(workspace: Workspace, day: date) -> Night:
     if night.verdict == "unchanged":  # It had finished when the simulation was cut short.
         trained = [own for own in read_nights(workspace) if "days" in own.details]
         night = next((own for own in reversed(trained) if own.day == night.day), night)
-    if night.champion is None and night.candidate is None:
+    if not (night.champion or night.candidate or "incumbent" in night.details):
         raise SorlError(f"The night of {day} ended without a policy: {night.reason}.")
     return night
 
@@ -147,11 +142,8 @@ def _references(registry: Registry, fresh: FreshDays) -> dict[str, Outcome]:
 def _measure(
     registry: Registry, night: Night, simulation: Simulation, fresh: FreshDays
 ) -> SimulatedNight:
-    champion_id, outcome, cost = (
-        fresh.market.even_pacer().policy_id,
-        simulation.references["pacer"],
-        0.0,
-    )
+    champion_id = fresh.market.even_pacer().policy_id
+    outcome, cost = simulation.references["pacer"], 0.0
     if night.champion:
         champion = registry.policy("champion")
         champion_id, outcome = champion.policy_id, fresh.serve(champion)

@@ -16,6 +16,8 @@ _FILE = "simulation.json"
 
 
 class SimulatedNight(BaseModel):
+    """One night's verdict, and what its policies are truly worth."""
+
     day: date
     verdict: str
     reason: str
@@ -35,6 +37,8 @@ class SimulatedNight(BaseModel):
 
 
 class Simulation(BaseModel):
+    """The nights so far. `rows()` gives them as a table, and `draw(path)` as a figure."""
+
     format_version: Literal[1] = 1
     scenario: Scenario
     references: dict[str, Outcome] = {}

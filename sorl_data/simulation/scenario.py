@@ -12,6 +12,8 @@ _LAST_FRESH_DAY = date(2026, 3, 1)
 
 
 class Scenario(BaseModel):
+    """A market, its seed, and how many days are logged and measured. See `choose_scenario`."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", ser_json_inf_nan="strings")
 
     market: MarketConfig = PRESETS["default"]

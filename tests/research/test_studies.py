@@ -1,9 +1,12 @@
+from typing import get_args
+
 import numpy as np
 import pytest
 
 from sorl_data.replay.playing import actor_bidder, play
 from sorl_data.research.market_training import in_the_market
 from sorl_data.research.study import TRUE_SHARE, Finding, Study, run_study
+from sorl_data.settings.learn import Algorithm
 from sorl_data.simulation import Scenario
 from sorl_data.simulation.live import LiveEpisodes
 from tests.simulation.tiny import shared_lab, sorl_json
@@ -72,14 +75,15 @@ def test_iterations_report_the_simulation(home, lab):
 
 def test_the_ablation_trains_every_algorithm(home):
     rows = experiment(home, "ablation", "--training-seeds", 2)
-    shares = {
-        case: row["mean"] for (measure, _, case), row in rows.items() if measure == TRUE_SHARE
-    }
-    assert len(set(shares.values())) == 10
-    assert rows["V-CQL's lead", "", "bc"]["mean"] == pytest.approx(
-        shares["vcql"] / shares["bc"] - 1
-    )
-    assert rows["Standard deviation between training seeds", "", "cql_h"]["mean"] > 0
+    shares = {key[1:]: row["mean"] for key, row in rows.items() if key[0] == TRUE_SHARE}
+    replayed = {share for (series, _), share in shares.items() if series == "replay"}
+    assert len(replayed) == len(get_args(Algorithm))
+    conditions = ("replay", "fixed log", "fixed log, raw reward")
+    assert len({shares[series, "vcql"] for series in conditions}) == 3
+    for series in conditions:
+        lead = shares[series, "vcql"] / shares[series, "bc"] - 1
+        assert rows["V-CQL's lead", series, "bc"]["mean"] == pytest.approx(lead)
+    assert rows["Standard deviation between training seeds", "replay", "cql_h"]["mean"] > 0
 
 
 def test_training_in_the_market_meets_the_live_auction(lab):

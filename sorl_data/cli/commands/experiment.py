@@ -125,7 +125,7 @@ _register("iterations", "What each night adds: value, BuyCnt, ROI, CPA and ConBd
 _register("reporting", "What a restart, late spend, a raised budget and a pause cost a bidder.")
 _register(
     "ablation",
-    "V-CQL against every baseline, on the same data.",
+    "V-CQL against every baseline on the same data, with the replay and on a fixed log.",
     ("training_seeds", 3, 1, "Trainings of each learner in each market."),
 )
 _register(

@@ -19,6 +19,7 @@ from sorl_data.research.impact.online import (
     learner_regret,
     regret_order,
 )
+from sorl_data.storage.files import new_file
 
 CALIBRATION_NOTE = (
     "Environment A was calibrated so that its aggressive, random and passive baselines match the "
@@ -82,8 +83,8 @@ class RegretStudy:
         panels[0].set_ylabel("Cumulative regret: mean, 10% to 90% of seeds")
         handles, labels = panels[0].get_legend_handles_labels()
         figure.legend(handles, labels, loc="outside right center", frameon=False)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        figure.savefig(path, dpi=90)
+        with new_file(path) as staged:
+            figure.savefig(staged, dpi=90, format=path.suffix[1:].lower() or "png")
 
 
 def study_regret(

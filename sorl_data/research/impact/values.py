@@ -6,7 +6,6 @@ that policy then holds every budget.
 """
 
 import math
-import tempfile
 from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
 from pathlib import Path
@@ -31,6 +30,7 @@ from sorl_data.research.impact.simulation import simulate_journeys
 from sorl_data.serving.impact import ImpactModel
 from sorl_data.settings import Settings
 from sorl_data.settings.learn import LearnSettings
+from sorl_data.storage.files import temporary_folder
 from sorl_data.workspace import Workspace
 
 _HORIZON, _CONTEXT_SIZE = 7, 4
@@ -70,8 +70,8 @@ class Campaign:
 def compare_values(design: Design) -> dict[str, Any]:
     """Figures per campaign-day, and the gain in conversions with a 95% interval over seeds."""
     campaigns = [twin for seed in range(design.seeds) for twin in twin_campaigns(seed, design)]
-    with tempfile.TemporaryDirectory() as folder:
-        policy = _learn_policy(Path(folder), campaigns, design)
+    with temporary_folder() as folder:
+        policy = _learn_policy(folder, campaigns, design)
     test_days = range(design.logged_days, design.logged_days + design.test_days)
     totals = [
         np.mean([_figures(campaign.run(day, design, policy)) for day in test_days], axis=0)
