@@ -20,7 +20,7 @@ from sorl_data.settings.learn import LearnSettings
 from sorl_data.simulation import Scenario, SimulatedNight, Simulation
 from sorl_data.simulation.fresh_days import FreshDays
 from sorl_data.simulation.nights import run_nights
-from sorl_data.simulation.profiling import with_profiles
+from sorl_data.simulation.profiling import shaded, with_profiles
 from sorl_data.storage.files import write_atomically
 from sorl_data.workspace import Workspace
 
@@ -77,7 +77,8 @@ class Lab:
     ) -> Window:
         days = {day: folder for day, folder in build(self.workspace).items() if day <= night.day}
         steps = self.workspace.settings.steps_per_day
-        return Window.of(read_catalog(days), steps, correct, inherited)
+        window = Window.of(read_catalog(days), steps, correct, inherited)
+        return shaded(window) if self.workspace.settings.bidding.shading else window
 
     def model(self, policy_id: str) -> Model:
         return Registry(self.workspace).policy(policy_id).model

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from sorl_data.ingest import ingest_inbox
 from sorl_data.market import Bidder, Market
+from sorl_data.prices.shading import shading_of
 from sorl_data.replay.builder import build
 from sorl_data.replay.catalog import read_catalog
 from sorl_data.replay.corrected import Response
@@ -21,6 +22,12 @@ def logged_window(empty: Workspace, scenario: Scenario, market: Market, bidder: 
     return Window.of(read_catalog(build(empty)), empty.settings.steps_per_day)
 
 
+def shaded(window: Window) -> Window:
+    """The window for a policy that shades, by the window's own price model."""
+    return window.with_shading(shading_of(window.prices)) if window.prices else window
+
+
 def with_profiles(model: Model, window: Window, response: Response | None = None) -> Model:
+    """The model with the window's profiles, and with the shading that those were made for."""
     campaigns, profiles = window.latest_profiles(response)
-    return replace(model, campaigns=campaigns, profiles=profiles)
+    return replace(model, campaigns=campaigns, profiles=profiles, shading=window.shading)

@@ -11,7 +11,7 @@ from sorl_data.simulation.choice import choose_scenario
 from sorl_data.simulation.fresh_days import FreshDays
 from sorl_data.simulation.isolation import throwaway
 from sorl_data.simulation.nights import exploration_cost
-from sorl_data.simulation.profiling import logged_window, with_profiles
+from sorl_data.simulation.profiling import logged_window, shaded, with_profiles
 from sorl_data.simulation.record import Simulation
 from sorl_data.simulation.scenario import Scenario
 from sorl_data.workspace import Workspace
@@ -56,6 +56,7 @@ def try_policy(
         )
         with throwaway(workspace) as empty:
             window = logged_window(empty, scenario, fresh.market, fresh.market.even_pacer())
+            window = shaded(window) if model.shading else window
             model = with_profiles(model, window, Response(**policy.manifest["response"]))
     policy = Policy(model, policy.manifest)
     outcome = fresh.serve(policy)
