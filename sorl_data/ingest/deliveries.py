@@ -52,7 +52,7 @@ class FileDelivery(Delivery):
         self.table = request.table
         self.max_bad_share, self.force = request.max_bad_share, request.force
         self.path = request.path
-        self.read_ahead: tuple[ReadingPlan, Rows] | None = None
+        self.read_ahead: tuple[ReadingPlan, list[Rows]] | None = None
         """Its plan and all its rows, if it was read together with other small files."""
 
     def open(self, zone: str, scratch: Path) -> ReadingPlan:
@@ -68,7 +68,7 @@ class FileDelivery(Delivery):
         return plan.checksum(self._content)
 
     def rows(self, plan: ReadingPlan) -> Iterable[Rows]:
-        return [self.read_ahead[1]] if self.read_ahead else checked_rows(plan)
+        return self.read_ahead[1] if self.read_ahead else checked_rows(plan)
 
     def check_unchanged(self) -> None:
         if signature(self.path) != self._signature:

@@ -34,22 +34,30 @@ def read_ahead(workspace: Workspace, files: Iterable[FileDelivery]) -> Iterator[
 
 
 def _read(run: list[FileDelivery], zone: str, scratch: Path) -> None:
-    alike: dict[object, list[tuple[FileDelivery, ReadingPlan, Batch]]] = defaultdict(list)
+    alike: dict[object, list[tuple[FileDelivery, ReadingPlan, list[Batch]]]] = defaultdict(list)
     for file in run:
         with suppress(RefusedError, OSError):
             if file.path.stat().st_size <= _MAX_BYTES:
                 plan = file.open(zone, scratch)
-                if batch := _only_batch(plan):
-                    types = tuple((name, cells.dtype) for name, cells in batch.cells.items())
-                    alike[plan.table, plan.as_json(), types].append((file, plan, batch))
+                batches = _all_if_small(plan)
+                types = {tuple((n, cells.dtype) for n, cells in b.cells.items()) for b in batches}
+                if len(types) == 1:
+                    alike[plan.table, plan.as_json(), types.pop()].append((file, plan, batches))
     for files in alike.values():
         with suppress(RefusedError):
-            checked = checked_together(files[0][1], [batch for _, _, batch in files])
-            for (file, plan, _), rows in zip(files, checked, strict=True):
-                file.read_ahead = rows and (plan, rows)
+            together = [batch for _, _, batches in files for batch in batches]
+            checked = iter(checked_together(files[0][1], together))
+            for file, plan, batches in files:
+                clean = [rows for rows in islice(checked, len(batches)) if rows]
+                if len(clean) == len(batches):
+                    file.read_ahead = plan, clean
 
 
-def _only_batch(plan: ReadingPlan) -> Batch | None:
-    parses = list(islice(plan.reader.batches(plan.wanted), 2))
-    batch = parses[0]() if len(parses) == 1 else None
-    return batch if batch and 0 < len(batch.lines) <= _MAX_ROWS else None
+def _all_if_small(plan: ReadingPlan) -> list[Batch]:
+    """The file's batches, or none if it is not small once it is decompressed."""
+    batches: list[Batch] = []
+    for parse in plan.reader.batches(plan.wanted):
+        batches.append(parse())
+        if sum(len(batch.lines) + len(batch.broken) for batch in batches) > _MAX_ROWS:
+            return []
+    return batches

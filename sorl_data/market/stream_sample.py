@@ -74,7 +74,9 @@ def write_stream_sample(folder: Path) -> None:
         ),
     }
     for table, events in streams.items():
-        logged = events.with_columns(dt=pl.col("time").dt.date()).filter(pl.col("dt") <= _DAYS[-1])
+        logged = events.with_columns(dt=pl.col("time").dt.date())
+        if table == "conversions":
+            logged = logged.filter(pl.col("dt") <= _DAYS[-1])
         for (day,), part in logged.partition_by("dt", as_dict=True, include_key=False).items():
             content = io.BytesIO()
             part.write_csv(

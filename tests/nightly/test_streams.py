@@ -1,0 +1,57 @@
+"""A night on event streams."""
+
+from pathlib import Path
+
+import polars as pl
+from polars.testing import assert_frame_equal
+
+from sorl_data.ingest import editing, ingest, ingest_rows
+from sorl_data.market.stream_sample import sample_log
+from sorl_data.nightly import run_night
+from sorl_data.query import query
+from sorl_data.registry import describe
+from sorl_data.upkeep import collect_garbage, examine
+from tests.conftest import small_market
+from tests.nightly.logs import day, new_workspace, outcome
+
+
+def test_a_night_on_the_streams_promotes_what_one_on_the_joined_log_does(
+    undisturbed, tmp_path, monkeypatch
+):
+    market, workspace = small_market(), new_workspace(tmp_path / "streams")
+    results = [market.run_day(day(number), market.even_pacer()) for number in range(1, 6)]
+    log = pl.concat(result.impressions for result in results)
+    events = log.with_columns(pl.col("ts") + pl.duration(seconds=90))
+    known = ["ts", "campaign_id", "impression_id"]
+    streams = {
+        "conversions": events.filter(pl.col("conversions") > 0).select(*known, "revenue"),
+        "wins": events.filter("won").select(*known, "cost", "market_price"),
+        "losses": events.filter(~pl.col("won")).select(*known, "market_price"),
+        "bids": log.drop("won", "cost", "market_price", "conversions", "revenue"),
+        "campaigns": pl.concat(result.campaigns for result in results),
+    }
+    for table, rows in streams.items():
+        rows.write_parquet(workspace.inbox / table / "part.parquet", mkdir=True)
+    assert run_night(workspace).verdict == "promoted"
+    assert outcome(workspace) == outcome(undisturbed)
+
+    # Lineage outlives the compaction of the events that the policy saw, and gc.
+    sources = describe(workspace)["sources"]
+    assert {source["table"] for source in sources} == set(streams)
+    monkeypatch.setattr(editing, "FILES_PER_COMPACTION", 2)
+    again = streams["wins"].with_columns(pl.col("ts") + pl.duration(seconds=1))
+    ingest_rows(workspace, again, "wins", source="retries", cursor=1)
+    collect_garbage(workspace, keep_days=0)
+    assert describe(workspace)["sources"] == sources
+    assert not [finding for finding in examine(workspace) if finding.state == "problem"]
+
+
+def test_the_sample_streams_and_their_mapping_give_the_log_that_they_were_cut_from(workspace):
+    folder = Path(__file__).parents[2] / "data/streams"
+    results = ingest(workspace, folder, table=None, format=folder / "mapping.toml")
+    assert {(result.status, result.quarantined, result.message) for result in results} == {
+        ("ingested", 0, "")
+    }
+    columns = "impression_id, campaign_id, won, 1000 * cost AS cost, 1000 * bid AS bid"
+    joined = pl.DataFrame(query(workspace, f"SELECT {columns} FROM impressions"))
+    assert_frame_equal(joined, sample_log()[0].select(joined.columns), check_row_order=False)
