@@ -85,7 +85,7 @@ def check_health(workspace: str, logged: LoggedDays) -> CheckedDays:
 
 @task(name="review canary", **_OPTIONS)
 def review(workspace: str, checked: CheckedDays) -> dict[str, Any] | None:
-    return _stages(workspace).review(checked.day, checked.healthy)
+    return _stages(workspace).review(checked)
 
 
 @task(name="plan", **_OPTIONS)

@@ -1,7 +1,7 @@
 """Replays policies auction by auction over held-out days."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import date
 
 import numpy as np
@@ -12,7 +12,6 @@ from sorl_data.core.arrays import TINY
 from sorl_data.core.history import AUCTIONS, SPEND, VALUE_WON
 from sorl_data.core.profiles import Profiles
 from sorl_data.core.shading import Shading
-from sorl_data.core.terms import objective
 from sorl_data.replay.corrected import CorrectedReplay, Response
 from sorl_data.replay.exact import CONVERSIONS
 from sorl_data.replay.playing import Played, actor_bidder, play
@@ -24,20 +23,17 @@ _MONEY_GONE = 0.99
 
 @dataclass(frozen=True)
 class Stored:
-    """A policy in service. After `through`, the last day it was built from, its profiles age."""
+    """A registered policy. It reads the window's profiles up to `through`, and then its own."""
 
     model: Model
     through: date
     response: Response | None = None
     """The correction that it was trained with."""
-    renewed: Mapping[str, date] = field(default_factory=dict)
-    """In place of `through`, for campaigns whose profiles have since been replaced."""
 
     def profiles(self, episodes: pl.DataFrame, window: Window) -> Profiles:
         campaigns = episodes["campaign_id"].to_list()
         own = self.model.rows_of(campaigns)
-        through = pl.Series([self.renewed.get(name, self.through) for name in campaigns])
-        in_service = (episodes["day"] > through).to_numpy()
+        in_service = (episodes["day"] > self.through).to_numpy()
         if in_service.all():
             return self.model.profiles.take(own)
         both = window.profiles(episodes, self.response).join(self.model.profiles)
@@ -118,16 +114,6 @@ def _played(
             played = play(replay, actor_bidder(actor), profiles.take(batch))
             parts[name].append(_rows(replay, played, optima[batch]))
     return {name: pl.concat(frames) for name, frames in parts.items()}
-
-
-def logged_ratio(window: Window, days: list[date]) -> float | None:
-    """R/R* of what really happened, or None where the logs broke the budgets that R* obeys."""
-    episodes = window.on(days)
-    if (episodes["spend"] > 1.05 * episodes["budget"]).any():
-        return None
-    value, spend, target = episodes.select("value", "spend", "cpa_target").fill_null(0).to_numpy().T
-    optimum = window.optima(episodes)["optimal_value"].to_numpy()
-    return float((objective(value, spend, target) / optimum).mean())
 
 
 def _rows(replay: CorrectedReplay, played: Played, optima: pl.DataFrame) -> pl.DataFrame:

@@ -42,7 +42,7 @@ def as_markdown(night: Night) -> str:
         "",
     ]
     if ratios := details.get("test_ratios"):
-        lines += ["| Policy | R/R\\* on the test days |", "|---|---|"]
+        lines += ["| Policy | Share of the best single multiplier on the test days |", "|---|---|"]
         lines += [f"| {_text(policy)} | {ratio:.4f} |" for policy, ratio in ratios.items()] + [""]
     notes = [
         *details["failures"],

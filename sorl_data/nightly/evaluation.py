@@ -1,178 +1,161 @@
-"""Scores a night's policies on its test days, and registers them with their exploration."""
+"""Scores a night's policies on its test days, and registers them with that evidence."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 from datetime import date
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
-import numpy as np
 import polars as pl
 
+from sorl_data.core.actor import Actor
 from sorl_data.core.network import Network
-from sorl_data.errors import SorlError
+from sorl_data.core.profiles import Profiles
 from sorl_data.evaluate.fqe import second_opinion
 from sorl_data.evaluate.gate import Evidence, judge
+from sorl_data.evaluate.incumbent import LoggedBidder
+from sorl_data.evaluate.intervals import mean_share
 from sorl_data.evaluate.q_curves import q_curves
-from sorl_data.evaluate.renewal import judge_renewal, with_renewed
-from sorl_data.evaluate.replayed import store_replayed_transitions
 from sorl_data.evaluate.safety import fit_exploration, no_exploration
 from sorl_data.evaluate.scores import Stored, score_policies
 from sorl_data.nightly.plan import RECORDED_SETTINGS, NightPlan
-from sorl_data.nightly.trials import Trial, best_of, learning_window
-from sorl_data.records.details import Details
+from sorl_data.nightly.trials import Trial, learning_window
+from sorl_data.records.details import IncumbentRecord
 from sorl_data.registry import Registry
-from sorl_data.replay.caveats import caveats
 from sorl_data.replay.corrected import Response
+from sorl_data.replay.window import Window
 from sorl_data.serving.model import Model
 from sorl_data.workspace import Workspace
 
+# Chosen by hand: enough to measure what exploring loses, and few enough to replay quickly.
 _EXPLORATION_EPISODES = 300
+
+
+class Scored(NamedTuple):
+    """One policy's results on the test days."""
+
+    policy: Actor | Stored
+    scores: pl.DataFrame
+    incumbent: IncumbentRecord
+
+
+def with_statistics(model: Model, window: Window, response: Response) -> Model:
+    """`model` with all that is estimated from the window's days, and not trained."""
+    campaigns, profiles = window.latest_profiles(response)
+    return replace(model, campaigns=campaigns, profiles=profiles, shading=window.shading)
 
 
 class Evaluation:
     """Gathers the night's evidence. What follows from it is for `rollout` to decide."""
 
-    def __init__(self, workspace: Workspace, plan: NightPlan) -> None:
-        self._workspace, self._plan, self._registry = workspace, plan, Registry(workspace)
+    def __init__(self, workspace: Workspace, folder: Path) -> None:
+        self._plan = plan = NightPlan.read(folder)
+        self._night, self._registry = folder.name, Registry(workspace)
         self.window = plan.window(workspace, list(plan.builds))
         self._recent = self.window.curves(plan.validation + plan.test, _EXPLORATION_EPISODES)
         self._trained_with = learning_window(workspace, plan).response
         self._recent_profiles = self.window.profiles(
             self._recent.episodes.table, self._trained_with
         )
-        self._campaigns, self._profiles = self.window.latest_profiles(self._trained_with)
-        self.ratios: dict[str, float] = {}
-        """R/R* on the test days, by policy."""
-        self.caveats = caveats(self.window.catalog, self.window.prices)
+        ours, incumbent = self._registry.standing().statuses, plan.settings.incumbent
+        self.logged = LoggedBidder(self.window, plan.test, lambda tag: incumbent.owns(tag, ours))
+        self.scores: dict[str, pl.DataFrame] = {}
+        """The test days' scores, by policy id."""
 
-    def register_safe_policies(self, trials: list[Trial]) -> tuple[str, list[str]]:
-        """Returns the id of the best one on the validation days, and the ids of the others."""
-        best = best_of(trials)
-        if best is None:
-            raise SorlError(f"No safe policy could be fitted to these logs: {trials[0].failure}.")
-        finished = {trial.algorithm: trial for trial in trials if trial.networks}
-        scores = self._score({name: trial.networks["actor"] for name, trial in finished.items()})
-        ids = {name: self._register(finished[name], scores[name]) for name in finished}
-        share = float(scores[best.algorithm]["share"].to_numpy().mean())
-        if share < (least := self._plan.settings.gate.min_ratio):
-            self.caveats.append(
-                f"The safe policy's R/R* is {share:.3f}, and a candidate would need {least:g}. "
-                "Check the logs and the budgets before you serve it."
-            )
-        return ids.pop(best.algorithm), list(ids.values())
+    def score(self, policies: Mapping[str, Actor | Stored]) -> dict[str, Scored]:
+        """Replays the test days with their budgets, and again with what was really spent."""
+        plan = self._plan
+        scores = score_policies(self.window, plan.test, policies, self._trained_with)
+        against = self.logged.compare(policies, self._trained_with, plan.settings.gate.confidence)
+        return {name: Scored(policies[name], scores[name], against[name]) for name in policies}
 
-    def challenge(self, trial: Trial, rival: str) -> tuple[str, Evidence]:
-        actor, stored = trial.networks["actor"], self._stored(rival)
-        scores = self._score({"candidate": actor, "champion": stored})
-        evidence = judge(scores["candidate"], scores["champion"], self._plan.settings.gate)
-        opinion = second_opinion(
-            (actor, self._recent_profiles),
-            (stored.model.actor, stored.profiles(self._recent.episodes.table, self.window)),
-            self._recent,
-            self._plan.settings.gate.confidence,
-        )
-        evidence = replace(evidence, second_opinion=opinion)
-        self.ratios[rival] = _ratio(scores["champion"])
-        candidate = self._register(trial, scores["candidate"], rival, evidence)
-        played = {candidate: scores["candidate"], rival: scores["champion"]}
-        store_replayed_transitions(self._workspace, played)
-        return candidate, evidence
+    def judge(self, candidate: Scored, rival: Scored) -> Evidence:
+        """Puts the candidate through the gate."""
+        settings = self._plan.settings.gate
+        own, other = (self._on_recent_days(each.policy) for each in (candidate, rival))
+        opinion = second_opinion(own, other, self._recent, settings.confidence)
+        return replace(judge(candidate.scores, rival.scores, settings), second_opinion=opinion)
 
-    def renew(self, champion: str) -> tuple[str, Evidence] | None:
-        """Registers the champion with current profiles for the campaigns that clearly need them."""
-        stored = self._stored(champion)
-        current = replace(stored, through=date.max, renewed={})
-        scores = self._score({"renewed": current, "champion": stored})
-        found = judge_renewal(scores["renewed"], scores["champion"], self._plan.settings.gate)
-        if found is None or not found[1].passed:
-            return None
-        stale, evidence = found
-        campaigns, profiles = self.window.latest_profiles(stored.response)
-        rows = np.array([campaigns.index(name) for name in stale])
-        model = with_renewed(stored.model, stale, profiles.take(rows))
-        is_stale = scores["renewed"]["campaign_id"].is_in(stale)
-        mixed = pl.concat(
-            [scores["renewed"].filter(is_stale), scores["champion"].filter(~is_stale)]
-        )
-        manifest = self._registry.manifest(champion)
-        about = {name: manifest[name] for name in ("seed", "settings", "response", "safety")}
-        about |= self._about(mixed, champion, evidence) | {"validation_share": None}
-        renewed = {**stored.renewed, **dict.fromkeys(stale, self._plan.day)}
-        about["renewal"] = {
-            "other_profiles_through": stored.through.isoformat(),
-            "profiles_through": {name: day.isoformat() for name, day in renewed.items()},
-        }
-        policy_id = self._registry.register(model, manifest["algorithm"], self._plan.day, about)
-        self.ratios[policy_id] = about["test_ratio"]
-        return policy_id, evidence
-
-    def insight(self, candidate: str) -> Details:
-        """What the report shows beside the gate's evidence. None of it decides anything."""
-        model = self._registry.policy(candidate).model
-        return {"q_curves": q_curves(model, self._recent, self._recent_profiles)}
-
-    def _stored(self, policy_id: str) -> Stored:
-        policy = self._registry.policy(policy_id)
-        renewal = policy.manifest.get("renewal", {})
-        through = date.fromisoformat(renewal.get("other_profiles_through", policy.manifest["day"]))
-        days = renewal.get("profiles_through", {})
-        renewed = {name: date.fromisoformat(day) for name, day in days.items()}
-        return Stored(policy.model, through, Response(**policy.manifest["response"]), renewed)
-
-    def _score(self, policies: dict[str, Any]) -> dict[str, pl.DataFrame]:
-        return score_policies(self.window, self._plan.test, policies, self._trained_with)
-
-    def _register(
+    def register_trial(
         self,
         trial: Trial,
-        scores: pl.DataFrame,
+        scored: Scored,
         parent: str | None = None,
         evidence: Evidence | None = None,
     ) -> str:
+        """Fits a trained policy's exploration, and stores it. `parent` is its rival at the gate."""
         plan = self._plan
         settings = plan.settings.exploration
         actor, critic = trial.networks["actor"], trial.networks["critic"]
-        model = Model(
-            actor,
-            critic,
-            actor,
-            no_exploration(settings),
-            self._campaigns,
-            self._profiles,
-            shading=self.window.shading,
-        )
+        bare = Model(actor, critic, actor, no_exploration(settings), (), self._recent_profiles)
+        model = with_statistics(bare, self.window, self._trained_with)
         if settings.centre == "safe" and parent:
-            model = replace(model, centre=self._first_actor(parent))
+            *_, first = self._registry.lineage(parent)
+            model = replace(model, centre=self._registry.policy(first["policy_id"]).model.actor)
         measured = self.window.response.measured
         model, safety = fit_exploration(
             model, self._recent, self._recent_profiles, settings, measured
         )
-        about = self._about(scores, parent, evidence) | {
+        about = {
+            "gate": evidence and evidence.to_record(),
             "seed": trial.seed,
             "settings": plan.settings.model_dump(include=RECORDED_SETTINGS),
             "response": asdict(self._trained_with),
             "validation_share": trial.validation,
             "safety": safety,
         }
-        policy_id = self._registry.register(model, trial.algorithm, plan.day, about)
-        self.ratios[policy_id] = _ratio(scores)
-        return policy_id
+        return self._register(model, trial.algorithm, parent, scored, about)
 
-    def _about(
-        self, scores: pl.DataFrame, parent: str | None, evidence: Evidence | None
-    ) -> dict[str, Any]:
-        return {
+    def register_refresh(self, champion: str, scored: Scored) -> str | None:
+        """Stores the champion's networks with tonight's statistics, unless it has those already."""
+        policy = self._registry.policy(champion)
+        manifest = policy.manifest
+        model = with_statistics(policy.model, self.window, Response(**manifest["response"]))
+        if model.to_artifact() == policy.model.to_artifact():
+            return None
+        about = {name: manifest[name] for name in ("seed", "settings", "response", "safety")}
+        about |= {"gate": None, "validation_share": None}
+        about["networks_from"] = self._registry.standing().networks_of(champion)
+        return self._register(model, manifest["algorithm"], champion, scored, about)
+
+    def as_served(self, policy_id: str) -> Stored:
+        """A policy with the profiles that it holds."""
+        return Stored(self._registry.policy(policy_id).model, date.min)
+
+    def as_refreshed(self, policy_id: str) -> Stored:
+        """A policy's networks with, on each day, the profiles of the night before."""
+        policy = self._registry.policy(policy_id)
+        model = replace(policy.model, shading=self.window.shading)
+        return Stored(model, date.max, Response(**policy.manifest["response"]))
+
+    def q_curves(self, policy_id: str) -> Any:
+        """The report's chart of a policy's critic, which decides nothing."""
+        model = self._registry.policy(policy_id).model
+        return q_curves(model, self._recent, self._recent_profiles)
+
+    def _on_recent_days(self, policy: Actor | Stored) -> tuple[Network, Profiles]:
+        if isinstance(policy, Stored):
+            profiles = policy.profiles(self._recent.episodes.table, self.window)
+            return policy.model.actor.as_network(), profiles
+        return policy.as_network(), self._recent_profiles
+
+    def _register(
+        self,
+        model: Model,
+        algorithm: str,
+        parent: str | None,
+        scored: Scored,
+        about: dict[str, Any],
+    ) -> str:
+        plan = self._plan
+        origin = {
             "parent": parent,
-            "days": self._plan.split(),
-            "lake_versions": self._plan.lake_versions,
-            "test_ratio": _ratio(scores),
-            "gate": evidence and evidence.to_record(),
+            "night": self._night,
+            "days": plan.split(),
+            "lake_versions": plan.lake_versions,
+            "test_ratio": mean_share(scored.scores),
+            "incumbent": scored.incumbent,
         }
-
-    def _first_actor(self, policy_id: str) -> Network:
-        while parent := self._registry.manifest(policy_id)["parent"]:
-            policy_id = parent
-        return self._registry.policy(policy_id).model.actor
-
-
-def _ratio(scores: pl.DataFrame) -> float:
-    return float(scores["ratio"].to_numpy().mean())
+        policy_id = self._registry.register(model, algorithm, plan.day, origin | about)
+        self.scores[policy_id] = scored.scores
+        return policy_id

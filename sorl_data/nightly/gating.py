@@ -2,107 +2,162 @@
 
 import logging
 from dataclasses import asdict
+from datetime import date
 from pathlib import Path
 
-import numpy as np
+import polars as pl
 
-from sorl_data.evaluate.scores import logged_ratio
-from sorl_data.nightly.evaluation import Evaluation
+from sorl_data.errors import SorlError
+from sorl_data.evaluate.intervals import mean_share, paired_gain
+from sorl_data.evaluate.replayed import store_replayed_transitions
+from sorl_data.nightly.evaluation import Evaluation, Scored
 from sorl_data.nightly.plan import NightPlan
 from sorl_data.nightly.pricing import prices_record
 from sorl_data.nightly.trials import Trial, best_of, read_trials
 from sorl_data.records.details import Details
 from sorl_data.records.nights import Night
 from sorl_data.registry import Registry
-from sorl_data.rollout.decision import (
-    champion_as_of,
-    crown_first_policy,
-    settle_candidate,
-    verdict_after_gate,
-)
-from sorl_data.rollout.promotion import advance
+from sorl_data.registry.catalog import day_of
+from sorl_data.replay.caveats import caveats
+from sorl_data.rollout import decision
+from sorl_data.rollout.decision import Contender, Outcome
+from sorl_data.rollout.shadow import compare_shadow
 from sorl_data.workspace import Workspace
 
 logger = logging.getLogger(__name__)
 
+# Chosen by hand. New profiles are not asked to show a gain, which would select on noise. This only
+# catches networks that misread them, as after a change in how they are estimated.
+_MAX_REFRESH_LOSS = 0.01
+
 
 def decide(workspace: Workspace, folder: Path) -> Night:
-    """Registers the night's policies, and advances the candidate if the gate passes it."""
-    plan, registry = NightPlan.read(folder), Registry(workspace)
-    before = registry.champion()
-    safe, seeds = read_trials(folder, plan.safe_trials), read_trials(folder, plan.seed_trials)
-    logger.info(
-        f"Testing on {plan.test_episodes:,} campaign-days, {plan.test[0]} to {plan.test[-1]}"
-    )
-    evaluation = Evaluation(workspace, plan)
-    details: Details = {
-        "days": plan.split(),
-        "response": asdict(evaluation.window.response),
-        "caveats": evaluation.caveats,
-        "logged_ratio": logged_ratio(evaluation.window, plan.test),
-        "safe_trials": [trial.summary() for trial in safe],
-        "seeds": [trial.summary() for trial in seeds],
-        "test_ratios": evaluation.ratios,
-    }
-    candidate, best = None, best_of(seeds)
-    if fittest := best or best_of(safe):
-        details["prices"] = prices_record(evaluation.window, plan, fittest.networks["actor"])
-    if safe:
-        rival, others = evaluation.register_safe_policies(safe)
-        crown_first_policy(workspace, rival, others)
-    else:
-        rival = _rival(registry, plan, best)
-    if best is None:
-        reason = _why_no_candidate(plan, seeds)
-    else:
-        candidate, evidence = evaluation.challenge(best, rival)
-        details["gate"] = evidence.to_record()
-        details |= evaluation.insight(candidate)
-        reason = settle_candidate(
-            workspace, candidate, evidence.passed, evidence.reason, plan.parent
+    """Tests and registers the policies of the night in `folder`, and settles who bids."""
+    return _Gate(workspace, folder).night()
+
+
+class _Gate:
+    def __init__(self, workspace: Workspace, folder: Path) -> None:
+        self._workspace, self._folder = workspace, folder
+        self._plan = plan = NightPlan.read(folder)
+        self._safe = read_trials(folder, plan.safe_trials)
+        self._seeds = read_trials(folder, plan.seed_trials)
+        self._best = best = best_of(self._seeds)
+        self._candidate_actor = {"candidate": best.networks["actor"]} if best else {}
+        logger.info(
+            f"Testing on {plan.test_episodes:,} campaign-days, {plan.test[0]} to {plan.test[-1]}"
         )
-    successor = candidate
-    if not safe and _may_renew(registry, plan, rival) and (renewed := evaluation.renew(rival)):
-        successor, evidence = renewed
-        renewal = advance(workspace, successor, evidence.reason, rival)
-        reason = f"{renewal}. The networks stay as they were: {reason}"
-    verdict = verdict_after_gate(
-        workspace,
-        plan.day,
-        reason,
-        before=before,
-        rival=rival,
-        is_first=bool(safe),
-        candidate=candidate,
-        successor=successor,
-    )
-    for caveat in evaluation.caveats:
-        logger.warning(caveat)
-    return Night(plan.day.isoformat(), *verdict, details)
+        self._evaluation = evaluation = Evaluation(workspace, folder)
+        self._details = Details(
+            days=plan.split(),
+            response=asdict(evaluation.window.response),
+            caveats=caveats(evaluation.window.catalog, evaluation.window.prices),
+            logged_ratio=evaluation.logged.share(),
+            safe_trials=[trial.summary() for trial in self._safe],
+            seeds=[trial.summary() for trial in self._seeds],
+        )
 
+    def night(self) -> Night:
+        plan, details = self._plan, self._details
+        shadow = compare_shadow(self._workspace, self._builds())
+        if fittest := self._best or best_of(self._safe):
+            actor = fittest.networks["actor"]
+            details["prices"] = prices_record(self._evaluation.window, plan, actor)
+        outcome = self._first_night() if self._safe else self._later_night()
+        details["incumbent"] = outcome.incumbent
+        details["test_ratios"] = {
+            policy_id: mean_share(scores) for policy_id, scores in self._evaluation.scores.items()
+        }
+        details["caveats"][:0] = outcome.warnings
+        if outcome.refresh:
+            details["refresh"] = outcome.refresh
+        if shadow:
+            details["shadow"] = shadow
+        for caveat in details["caveats"]:
+            logger.warning(caveat)
+        return Night(plan.day.isoformat(), *outcome.verdict, details)
 
-def _rival(registry: Registry, plan: NightPlan, best: Trial | None) -> str:
-    """The champion, unless this very night made that and promoted it before a crash."""
-    rival = champion_as_of(registry, plan.day) or plan.parent
-    assert rival is not None
-    if rival != plan.parent:
-        policy = registry.policy(rival)
-        trained = best and all(map(np.array_equal, policy.model.actor, best.networks["actor"]))
-        if trained or _is_own_renewal(registry, plan, rival):
-            return policy.manifest["parent"] or rival
-    return rival
+    def _first_night(self) -> Outcome:
+        """There is no champion, so the best safe policy is the candidate's rival."""
+        evaluation, best = self._evaluation, best_of(self._safe)
+        if best is None:
+            raise SorlError(
+                f"No safe policy could be fitted to these logs: {self._safe[0].failure}."
+            )
+        trials = {trial.algorithm: trial for trial in self._safe if trial.networks}
+        actors = {name: trial.networks["actor"] for name, trial in trials.items()}
+        scored = evaluation.score(actors | self._candidate_actor)
+        ids = {name: evaluation.register_trial(trials[name], scored[name]) for name in trials}
+        rival_id, rival = ids.pop(best.algorithm), scored[best.algorithm]
+        if (share := mean_share(rival.scores)) < (needed := self._plan.settings.gate.min_ratio):
+            self._details["caveats"].append(
+                f"The safe policy wins {share:.3f} of the best single multiplier's value, and a "
+                f"candidate would need {needed:g}. Check the logs and the budgets before you "
+                "serve it."
+            )
+        candidate, reason = self._challenge(scored, rival_id, rival)
+        safe = Contender(rival_id, rival.incumbent)
+        return decision.settle_first_night(
+            self._workspace, safe, list(ids.values()), candidate, reason
+        )
 
+    def _later_night(self) -> Outcome:
+        """The candidate's rival is what would bid in its place: the champion, refreshed."""
+        evaluation, plan = self._evaluation, self._plan
+        champion = decision.rival_of(
+            Registry(self._workspace), plan.day, self._folder.name, plan.parent
+        )
+        stored = {
+            "served": evaluation.as_served(champion),
+            "refreshed": evaluation.as_refreshed(champion),
+        }
+        scored = evaluation.score({**stored, **self._candidate_actor})
+        served, refreshed = scored["served"], scored["refreshed"]
+        evaluation.scores[champion] = served.scores
+        may_refresh = self._may_refresh(champion, refreshed, served)
+        rival = refreshed if may_refresh else served
+        candidate, reason = self._challenge(scored, champion, rival)
+        return decision.settle_later_night(
+            self._workspace,
+            plan.day,
+            Contender(champion, rival.incumbent),
+            candidate,
+            reason,
+            trained_from=plan.parent,
+            refresh=lambda: evaluation.register_refresh(champion, rival) if may_refresh else None,
+        )
 
-def _may_renew(registry: Registry, plan: NightPlan, rival: str) -> bool:
-    """Not once anything has replaced the rival or is on trial, but for this night's own renewal."""
-    others = {policy_id for policy_id in registry.live()[:2] if policy_id and policy_id != rival}
-    return all(_is_own_renewal(registry, plan, policy_id) for policy_id in others)
+    def _may_refresh(self, champion: str, refreshed: Scored, served: Scored) -> bool:
+        """Compares them on the test days that the champion's own profiles have not seen."""
+        unseen = pl.col("day") > day_of(champion)
+        new, old = refreshed.scores.filter(unseen), served.scores.filter(unseen)
+        if new.is_empty():
+            return True
+        gain = paired_gain(new, old, self._plan.settings.gate.confidence)
+        if gain.high >= -_MAX_REFRESH_LOSS:
+            return True
+        self._details["caveats"].append(
+            f"{champion} keeps its profiles, because it would win {-gain.mean:.1%} less with "
+            "current ones. Each night tries again."
+        )
+        return False
 
+    def _challenge(
+        self, scored: dict[str, Scored], rival_id: str, rival: Scored
+    ) -> tuple[Contender | None, str]:
+        """Registers the best seed with the gate's evidence. Returns it and the gate's reason."""
+        if self._best is None:
+            return None, _why_no_candidate(self._plan, self._seeds)
+        evaluation, own = self._evaluation, scored["candidate"]
+        evidence = evaluation.judge(own, rival)
+        policy_id = evaluation.register_trial(self._best, own, rival_id, evidence)
+        store_replayed_transitions(self._workspace, {policy_id: own.scores, rival_id: rival.scores})
+        self._details["gate"] = evidence.to_record()
+        self._details["q_curves"] = evaluation.q_curves(policy_id)
+        return Contender(policy_id, own.incumbent, evidence.passed), evidence.reason
 
-def _is_own_renewal(registry: Registry, plan: NightPlan, policy_id: str) -> bool:
-    manifest = registry.manifest(policy_id)
-    made_from = manifest["days"], manifest["lake_versions"]
-    return "renewal" in manifest and made_from == (plan.split(), plan.lake_versions)
+    def _builds(self) -> dict[date, Path]:
+        return {day: self._workspace.derived / name for day, name in self._plan.builds.items()}
 
 
 def _why_no_candidate(plan: NightPlan, seeds: list[Trial]) -> str:

@@ -86,7 +86,7 @@ def _run_stages(run: Run) -> Night:
             logged = run.logged_days()
             stages.build(logged.to_build)
             run.checked = checked = stages.check_health(logged)
-            run.review = stages.review(checked.day, checked.healthy)
+            run.review = stages.review(checked)
             run.plan = plan = stages.plan(checked, run.had_champion)
             if plan.trains:
                 stages.fit_prices(plan.folder)

@@ -33,7 +33,15 @@ from sorl_data.workspace import Workspace
 PLAN, PRICES = "plan.json", "prices"
 _MIN_DAYS = 3
 SAFE_TRIALS = ("safe-pacer", "safe-resolver", "safe-uscb")
-RECORDED_SETTINGS = {"timezone", "steps_per_day", "bidding", "learn", "gate", "exploration"}
+RECORDED_SETTINGS = {
+    "timezone",
+    "steps_per_day",
+    "bidding",
+    "learn",
+    "gate",
+    "exploration",
+    "incumbent",
+}
 
 
 class NightPlan(BaseModel):

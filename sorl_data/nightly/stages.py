@@ -43,11 +43,11 @@ class Stages:
 
         return check_logged_days(self.workspace, logged)
 
-    def review(self, day: date, healthy: dict[date, bool]) -> dict[str, Any] | None:
+    def review(self, checked: "CheckedDays") -> dict[str, Any] | None:
         """Promotes the canary, stops it, or lets its trial go on."""
         from sorl_data.rollout import review
 
-        return review(self.workspace, day, healthy)
+        return review(self.workspace, checked.day, checked.healthy, checked.campaigns.left_out)
 
     def plan(self, checked: "CheckedDays", has_champion: bool) -> "Planned | Skipped":
         """Splits the healthy days and stores the plan, or says why there is nothing to train."""

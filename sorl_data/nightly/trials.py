@@ -42,10 +42,13 @@ class Trial:
         return cast(TrialRecord, fields)
 
     def save(self, folder: Path) -> None:
-        files = {f"{name}.npz": pack_arrays(net._asdict()) for name, net in self.networks.items()}
+        files = {
+            f"{name}.npz": pack_arrays(net.to_arrays(FEATURES))
+            for name, net in self.networks.items()
+        }
         with new_folder(folder) as staged:
             write_artifact(
-                staged, {"kind": "trial", "trial": self.summary(), "features": FEATURES}, files
+                staged, {"kind": "trial", "features": FEATURES, "trial": self.summary()}, files
             )
 
     @classmethod
@@ -53,8 +56,8 @@ class Trial:
         manifest, files = read_artifact(folder)
         features = tuple(manifest.get("features", FORMAT_1_FEATURES))
         networks = {
-            Path(name).stem: Network.from_arrays(unpack_arrays(files[name]), features)
-            for name in files
+            Path(name).stem: Network.from_arrays(unpack_arrays(content), features)
+            for name, content in files.items()
         }
         return cls(**manifest["trial"], networks=networks)
 
@@ -118,8 +121,8 @@ def training_set(layout: Layout, folder: Path) -> "TrainingSet":
     from sorl_data.learn.training import TrainingSet
 
     plan = NightPlan.read(folder)
-    window, most = learning_window(layout, plan), plan.settings.learn.max_episodes
-    return TrainingSet.of(window, plan.training, plan.validation, most)
+    window, max_episodes = learning_window(layout, plan), plan.settings.learn.max_episodes
+    return TrainingSet.of(window, plan.training, plan.validation, max_episodes)
 
 
 def learning_window(layout: Layout, plan: NightPlan) -> Window:
@@ -131,7 +134,7 @@ def _start(workspace: Workspace, folder: Path, name: str) -> list[Network]:
     if parent := NightPlan.read(folder).parent:
         model = Registry(workspace).policy(parent).model
         model.require_steps(NightPlan.read(folder).settings.steps_per_day)
-        return [model.actor, model.critic]
+        return [model.actor.as_network(), model.critic]
     earlier = SAFE_TRIALS[: SAFE_TRIALS.index(name)] if name in SAFE_TRIALS else SAFE_TRIALS
     best = best_of(read_trials(folder, list(earlier)))
     if best is None and earlier:

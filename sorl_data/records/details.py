@@ -1,6 +1,6 @@
 """The types of a night's `details`, which are stored as JSON under these keys."""
 
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 
 class IngestRecord(TypedDict):
@@ -78,6 +78,44 @@ class PricesRecord(TypedDict):
     """With shading off, the `mean`, `low` and `high` of what it would gain on the test days."""
 
 
+class IncumbentRecord(TypedDict):
+    """How a policy compares with the logged bidder on the test days, at equal spend."""
+
+    policy_id: NotRequired[str]
+    gain: dict[str, float] | None
+    """The `mean`, `low` and `high` of the extra value, as a share of the logged bidder's."""
+    standing: str
+    """no_worse, worse, or unclear where the logs cannot tell."""
+    finding: str
+    is_incumbent: bool
+    """False if the incumbent bid on no test day, so that other logged bids stand in."""
+    tags: list[str]
+    episodes: int
+    budget_spent: float
+    """What the logged bidder spent, over its budgets."""
+
+
+class RefreshRecord(TypedDict):
+    """A new champion that has the `previous` one's networks."""
+
+    policy_id: str
+    previous: str
+    reason: str
+
+
+class ShadowRecord(TypedDict):
+    """A shadow's multipliers over the incumbent's. The quantiles are None without `decisions`."""
+
+    policy_id: str
+    decisions: int
+    campaigns: int
+    days: int
+    p10: float | None
+    median: float | None
+    p90: float | None
+    finding: str
+
+
 class Details(TypedDict, total=False):
     """A night's evidence. Every night has the first five keys; the gate adds the others."""
 
@@ -93,6 +131,10 @@ class Details(TypedDict, total=False):
 
     campaign_faults: list[CampaignFault]
     """On every night that reached its health checks."""
+    incumbent: IncumbentRecord
+    """For the policy that the verdict is about."""
+    refresh: RefreshRecord
+    shadow: ShadowRecord
     days: dict[str, list[str]]
     """The `training`, `validation` and `test` days."""
     response: dict[str, Any]
@@ -100,11 +142,11 @@ class Details(TypedDict, total=False):
     prices: PricesRecord
     caveats: list[str]
     logged_ratio: float | None
-    """R/R* of the logged bids on the test days."""
+    """The logged bidder's share of what the best single multiplier wins for the same spend."""
     safe_trials: list[TrialRecord]
     seeds: list[TrialRecord]
     test_ratios: dict[str, float]
-    """R/R* on the test days, by policy id."""
+    """Each policy's share of what the best single multiplier wins on the test days."""
     gate: dict[str, Any]
     """The record of `evaluate.gate.Evidence`, if there was a candidate."""
     outcomes: OutcomesRecord

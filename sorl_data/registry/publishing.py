@@ -53,7 +53,7 @@ def serving_fault(workspace: Workspace) -> str | None:
     except SorlError as error:
         return f"The serving folder cannot be loaded: {error}"
     champion, canary, shadow = (
-        policy and policy.policy_id for policy in (found.champion, found.canary, found.shadow)
+        each.policy_id if each else None for each in (found.champion, found.canary, found.shadow)
     )
     served = _told(champion, canary, found.canary_share, shadow)
     if served != (wanted := _told(*catalog.live(), catalog.shadow())):

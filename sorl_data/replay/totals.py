@@ -9,6 +9,7 @@ import polars as pl
 
 from sorl_data.core.history import SPEND, VALUE_WON, WINS
 from sorl_data.errors import NotEnoughDataError, SorlError
+from sorl_data.prices.model import PriceModel
 from sorl_data.progress import track
 from sorl_data.replay.auctions import UNCERTAIN
 from sorl_data.replay.builder import build, lake_days
@@ -37,9 +38,7 @@ def replay(
         raise SorlError(f"The multiplier must be finite and not negative, not {bidder}.")
     if isinstance(bidder, Policy):
         bidder.model.require_steps(steps)
-    catalog = select_episodes(workspace, campaign, first_day or date.min, last_day or date.max)
-    prices = prices_if_needed(catalog, steps)
-    catalog = with_optima(catalog, steps, prices, UNCERTAIN) if prices else catalog
+    catalog, prices = priced_episodes(workspace, campaign, first_day, last_day)
     shading = bidder.model.shading if isinstance(bidder, Policy) else None
     for caveat in caveats(catalog, prices):
         logger.warning(caveat)
@@ -65,6 +64,16 @@ def replay(
         "fidelity": _share(logged["replayed_spend"], logged["spend"]),
         "value_fidelity": _share(logged["replayed_value"], logged["value"]),
     }
+
+
+def priced_episodes(
+    workspace: Workspace, campaign: str | None, first: date | None, last: date | None
+) -> tuple[pl.DataFrame, PriceModel | None]:
+    """The chosen episodes with their optima, and the price model that those needed, if any."""
+    steps = workspace.settings.steps_per_day
+    catalog = select_episodes(workspace, campaign, first or date.min, last or date.max)
+    prices = prices_if_needed(catalog, steps)
+    return with_optima(catalog, steps, prices, UNCERTAIN) if prices else catalog, prices
 
 
 def select_episodes(

@@ -20,16 +20,30 @@ _NO_NIGHT = "No night has run in this workspace."
 
 
 def status(workspace: Workspace) -> dict[str, Any]:
-    """What ran, what came in for the last night, who serves and why, and what is amiss."""
+    """Sums up a workspace: who bids and why, what ran, what came in, and what is amiss.
+
+    Args:
+        workspace: The workspace to look at. Nothing in it is changed.
+
+    Returns:
+        What `sorl status --output json` prints. `incumbent` is the latest comparison with the
+        logged bidder, and `attention` lists what needs a person, damage to the registry first.
+
+    Raises:
+        SorlError: A night's record is damaged.
+    """
     nights = read_nights(workspace)
     data = intake(workspace, intake_start(nights[:-1]), None)
     report = report_path(workspace, nights[-1]) if nights else None
     try:
-        live, damage = _live(workspace), _damage(workspace)
+        live, damage = _live(workspace, nights), _damage(workspace)
     except SorlError as error:
         live, damage = dict.fromkeys(("champion", "canary", "shadow")), [str(error)]
     return {
         "workspace": str(workspace.root),
+        "incumbent": next(
+            (n.details["incumbent"] for n in nights[::-1] if "incumbent" in n.details), None
+        ),
         "attention": [
             *damage,
             *filter(None, [data["fault"]]),
@@ -50,12 +64,12 @@ def status(workspace: Workspace) -> dict[str, Any]:
     }
 
 
-def _live(workspace: Workspace) -> dict[str, Any]:
+def _live(workspace: Workspace, nights: list[Night]) -> dict[str, Any]:
     registry = Registry(workspace)
     return {
         "champion": _champion(registry),
         "canary": _canary(workspace, registry),
-        "shadow": registry.shadow(),
+        "shadow": _shadow(registry, nights),
     }
 
 
@@ -91,6 +105,14 @@ def _canary(workspace: Workspace, registry: Registry) -> dict[str, Any] | None:
     return {"policy_id": canary, "share": share, "since": started["at"], "finding": finding}
 
 
+def _shadow(registry: Registry, nights: list[Night]) -> dict[str, Any] | None:
+    if (shadow := registry.shadow()) is None:
+        return None
+    looks = [night.details["shadow"] for night in nights if "shadow" in night.details]
+    finding = looks[-1]["finding"] if looks else "no night has looked at it yet"
+    return {"policy_id": shadow, "finding": finding}
+
+
 def _worries(night: Night) -> list[str]:
     worries = []
     hours = (datetime.now(UTC) - datetime.fromisoformat(night.finished_at)).total_seconds() / 3600
@@ -107,6 +129,10 @@ def _worries(night: Night) -> list[str]:
         for fault in night.details.get("campaign_faults", [])
         if night.day in fault["days"]
     ]
+    against = night.details.get("incumbent")
+    if against and against["is_incumbent"] and against["standing"] != "no_worse":
+        doubt = "is worse than" if against["standing"] == "worse" else "may be worse than"
+        worries.append(f"{against['policy_id']} {doubt} your own bidder.")
     worries += night.details.get("failures") or []
     if (trial := night.details.get("rollout")) and trial["verdict"] == "rolled_back":
         worries.append(f"The canary {trial['canary']} was rolled back: {trial['reason']}")

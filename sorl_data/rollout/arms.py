@@ -1,17 +1,19 @@
 """Reads a canary's trial out of the logs."""
 
-from collections.abc import Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from datetime import date
 
 import polars as pl
 
 from sorl_data import lake, serving
+from sorl_data.health import without
 from sorl_data.registry.catalog import day_of
 from sorl_data.registry.history import Canary
 from sorl_data.resources import sql_text
 from sorl_data.workspace import Workspace
 
+# These three are chosen by hand.
 _BASELINE_DAYS = 7
 # Serving switches during a day, and a replica may lag.
 _MIN_ADHERENCE = 0.9
@@ -25,6 +27,8 @@ class Arms:
     """Healthy campaign-days from before the canary was built."""
     live: pl.DataFrame
     """Those of the healthy, full days on which both policies served, with `in_canary`."""
+    with_left_out: pl.DataFrame
+    """The same with the campaigns that failed their own check, which may be the canary's doing."""
     broken: pl.DataFrame
     """The same for the days that failed a health check, which may be the canary's doing."""
     logged_days: int
@@ -32,8 +36,14 @@ class Arms:
 
 
 def read_arms(
-    workspace: Workspace, canary: Canary, champion: str, through: date | None, broken: Set[date]
+    workspace: Workspace,
+    canary: Canary,
+    is_champion: Callable[[str], bool],
+    through: date | None,
+    broken: Set[date],
+    left_out: Mapping[date, Sequence[str]],
 ) -> Arms:
+    """`is_champion` tells the other arm's tags, and `left_out` each day's unhealthy campaigns."""
     impressions = lake.snapshot(workspace, "impressions")
     usable = impressions.files_by_day.keys() - workspace.settings.health.skip_days
     days = sorted(day for day in usable if day and day <= (through or day))
@@ -43,17 +53,19 @@ def read_arms(
     with lake.connect(workspace) as connection:
         for snapshot in (impressions, lake.snapshot(workspace, "campaigns")):
             lake.create_view(connection, snapshot, days=before + since)
-        tags = {"canary": canary.policy_id, "champion": champion}
+        seen = connection.sql(sql_text("rollout/tags")).pl()["tag"]
+        tags = {"canary": canary.policy_id, "champions": [tag for tag in seen if is_champion(tag)]}
         rows = connection.sql(sql_text("rollout/campaign_days"), params=tags).pl()
-    baseline = rows.filter(pl.col("day") <= built)
+    baseline = without(rows.filter(pl.col("day") <= built), left_out)
     live = _assigned(rows.filter(pl.col("day") > canary.after_day), canary)
     is_broken = pl.col("day").is_in(sorted(broken))
     live = _full_days(live, is_broken)
-    return Arms(baseline, live.filter(~is_broken), live.filter(is_broken), len(since))
+    healthy = live.filter(~is_broken)
+    return Arms(baseline, without(healthy, left_out), healthy, live.filter(is_broken), len(since))
 
 
 def _assigned(rows: pl.DataFrame, canary: Canary) -> pl.DataFrame:
-    """Arms follow the hash and not the tags, so that nothing a policy does can choose its own."""
+    """Adds `in_canary`, from the hash and not the tags, so that a policy cannot choose its arm."""
     tagged = pl.col("canary_auctions") + pl.col("champion_auctions")
     # A bid too low to reach any auction leaves no tag.
     silenced = pl.col("all_auctions").sum().over("campaign_id") == 0

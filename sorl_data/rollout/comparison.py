@@ -25,7 +25,7 @@ _METRICS = {
 }
 _MEASURES = ("score", "conversions", "revenue", "spend")
 _MIN_CAMPAIGNS = 2
-# A campaign that was nearly idle before would otherwise outweigh its whole arm.
+# Chosen by hand. A campaign that was nearly idle before would otherwise outweigh its whole arm.
 _MAX_INDEX = 4.0
 _MAX_LOG_CHANGE = 10.0
 
@@ -69,7 +69,7 @@ def compare(baseline: pl.DataFrame, live: pl.DataFrame, settings: RolloutSetting
 def verdict_on(
     comparison: Comparison, logged_days: int, settings: RolloutSettings, may_promote: bool = True
 ) -> tuple[str, str]:
-    """promoted, rolled_back or waiting, and why."""
+    """Decides how a trial goes on: promoted, rolled_back or waiting, with the reason."""
     days, value = comparison.days, comparison.changes.get("value")
     overdue = logged_days > 2 * settings.max_days
     over = days >= settings.max_days or overdue

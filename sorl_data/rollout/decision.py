@@ -1,17 +1,32 @@
 """Settles who bids after a night, from the evidence that the night gathered.
 
-Every function here can be called again after a crash, and then changes nothing more.
+Every function here can be called again after a crash. It then changes nothing more, and gives the
+same verdict.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import date
 from typing import Any, NamedTuple
 
+from sorl_data.records.details import IncumbentRecord, RefreshRecord
 from sorl_data.registry import Registry
-from sorl_data.rollout.promotion import advance
+from sorl_data.registry.store import INCUMBENT
+from sorl_data.rollout.handover import hand_over, starts_at_once
+from sorl_data.rollout.promotion import advance, obstacle_to
 from sorl_data.rollout.reviews import last_review
 from sorl_data.storage.locks import Lock
 from sorl_data.workspace import Workspace
+
+_SAFE_REASON = "the better safe policy on the validation days"
+
+
+class Contender(NamedTuple):
+    """A registered policy, and how it compares with the logged bidder."""
+
+    policy_id: str
+    incumbent: IncumbentRecord
+    passed: bool = True
+    """For a candidate, whether it passed the gate."""
 
 
 class Verdict(NamedTuple):
@@ -24,71 +39,123 @@ class Verdict(NamedTuple):
     previous_champion: str | None
 
 
+class Outcome(NamedTuple):
+    verdict: Verdict
+    incumbent: IncumbentRecord
+    """The comparison that the verdict leads with."""
+    warnings: list[str]
+    refresh: RefreshRecord | None = None
+
+
 def champion_as_of(registry: Registry, day: date) -> str | None:
     """The champion or, if it was built from later days, its nearest ancestor that was not."""
-    policy_id = registry.champion()
-    while policy_id and registry.manifest(policy_id)["day"] > day.isoformat():
-        policy_id = registry.manifest(policy_id)["parent"]
-    return policy_id
+    lineage = registry.lineage(registry.champion())
+    return next((each["policy_id"] for each in lineage if each["day"] <= day.isoformat()), None)
 
 
-def crown_first_policy(workspace: Workspace, best: str, others: Sequence[str]) -> None:
-    """Promotes the best safe policy if there is no champion, and rejects the others."""
+def rival_of(registry: Registry, day: date, night: str, trained_from: str | None) -> str:
+    """The champion as of `day`, leaving aside what this `night` promoted before a crash."""
+    lineage = registry.lineage(champion_as_of(registry, day) or trained_from)
+    earlier = (each for each in lineage if each.get("night") != night or not each["parent"])
+    return str(next(earlier)["policy_id"])
+
+
+def settle_first_night(
+    workspace: Workspace,
+    safe: Contender,
+    weaker: Sequence[str],
+    candidate: Contender | None,
+    reason: str,
+) -> Outcome:
+    """Offers the incumbent's place to the candidate if it passed, and else to the `safe` policy.
+
+    `weaker` are the other safe policies, and `reason` is the gate's.
+    """
     registry = Registry(workspace)
+    chosen = candidate if candidate and candidate.passed else safe
     with workspace.lock(Lock.REGISTRY):
-        if registry.champion() is None:
-            registry.promote(best, "the better safe policy on the validation days")
-    algorithm = registry.manifest(best)["algorithm"]
-    for policy_id in others:
-        registry.reject(policy_id, f"{algorithm} did better on the validation days")
+        for policy_id in weaker:
+            registry.reject(policy_id, f"{safe.policy_id} did better on the validation days")
+        if candidate and not candidate.passed:
+            registry.reject(candidate.policy_id, reason)
+        # Where it may, the safe policy goes first, so that a rollback has it to return to.
+        if starts_at_once(workspace, safe.incumbent):
+            hand_over(workspace, safe.policy_id, safe.incumbent, _SAFE_REASON)
+        if chosen is safe:
+            reason = f"It is the first safe policy. No candidate replaces it: {reason}"
+            barred = hand_over(workspace, safe.policy_id, safe.incumbent, _SAFE_REASON)
+        else:
+            reason = f"Against the safe policy, {reason}"
+            barred = hand_over(workspace, chosen.policy_id, chosen.incumbent, reason)
+        champion, canary, share = registry.live()
+
+    if champion == safe.policy_id and canary != chosen.policy_id and chosen is not safe:
+        chosen, reason, barred = safe, f"It is the first safe policy. {reason}, but {barred}", None
+    verdict = "promoted" if champion == chosen.policy_id else "kept"
+    if canary == chosen.policy_id:
+        verdict, reason = "canary", f"It takes {share:.0%} of campaigns. {reason}"
+    if barred:
+        reason = f"It is not promoted, because {barred}. {reason}"
+    live = chosen if champion != safe.policy_id else safe
+    warnings = []
+    if champion == live.policy_id and live.incumbent["standing"] == "unclear":
+        warnings.append(
+            f"The logs cannot tell whether {champion} is better or worse than your own bidder, and "
+            "it is promoted all the same. To have that shown first, set `tags` under [incumbent]."
+        )
+        reason = f"The logs cannot tell which is better. {reason}"
+    previous = None if champion == live.policy_id else champion
+    return _outcome(chosen, Verdict(verdict, reason, champion, _id(candidate), previous), warnings)
 
 
-def settle_candidate(
-    workspace: Workspace, candidate: str, passed: bool, reason: str, trained_from: str | None
-) -> str:
-    """Advances a candidate that `passed` the gate, or rejects it. Returns the reason to record."""
-    if passed:
-        return advance(workspace, candidate, reason, trained_from)
-    Registry(workspace).reject(candidate, reason)
-    return reason
-
-
-def verdict_after_gate(
+def settle_later_night(
     workspace: Workspace,
     day: date,
+    rival: Contender,
+    candidate: Contender | None,
     reason: str,
-    *,
-    before: str | None,
-    rival: str,
-    is_first: bool,
-    candidate: str | None,
-    successor: str | None,
-) -> Verdict:
-    """Says how a night that trained has ended.
+    trained_from: str | None,
+    refresh: Callable[[], str | None],
+) -> Outcome:
+    """Advances or rejects the candidate, and refreshes a champion that stays.
 
-    Args:
-        workspace: The night's workspace.
-        day: The night's day.
-        reason: The gate's reason.
-        before: The champion when the gate began.
-        rival: The policy that the candidate met.
-        is_first: Whether the rival is a safe policy that this night made.
-        candidate: The policy that this night trained, if any.
-        successor: The policy that was put forward to replace the rival, if any.
+    `reason` is the gate's. `refresh` registers the rival's networks with new profiles and returns
+    that version, or None if there is to be none.
     """
-    champion, canary, share = Registry(workspace).live()
-    verdict = "promoted" if champion == successor else "kept"
-    if successor and canary == successor:
-        verdict, reason = "canary", f"{canary} takes {share:.0%} of campaigns: {reason}"
-    elif is_first and champion == rival:
-        verdict = "promoted"
-        reason = f"{rival} is the first safe policy. No candidate replaces it: {reason}"
-    # A night that is resumed finds its own policy to be champion already.
-    previous = (None if is_first else rival) if before in (successor, rival) else before
-    if verdict == "kept" and (beaten := _beaten_by_canary(workspace, champion, day)):
-        verdict, previous = "promoted", beaten
-        reason = f"{champion} ended its trial as the canary. No candidate replaces it: {reason}"
-    return Verdict(verdict, reason, champion, candidate, previous)
+    registry = Registry(workspace)
+    if candidate and candidate.passed:
+        reason = advance(workspace, candidate.policy_id, reason, trained_from)
+    elif candidate:
+        registry.reject(candidate.policy_id, reason)
+    refreshed = _refresh(workspace, day, rival.policy_id, refresh)
+    champion, canary, share = registry.live()
+    verdict, previous, leader = "kept", rival.policy_id, rival
+    if candidate and champion == candidate.policy_id:
+        verdict, reason, leader = "promoted", f"Against the champion, {reason}", candidate
+    elif candidate and canary == candidate.policy_id:
+        verdict, leader = "canary", candidate
+        reason = f"It takes {share:.0%} of campaigns. Against the champion, {reason}"
+    else:
+        reason = f"No candidate replaces it: {reason}"
+        review = last_review(workspace, rival.policy_id)
+        if review and (review["verdict"], review["day"]) == ("promoted", day.isoformat()):
+            verdict, reason = "promoted", f"It ended its trial as the canary. {reason}"
+            previous = review["champion"]
+        elif not refreshed:
+            previous = champion or INCUMBENT  # A person may have changed it meanwhile.
+    if refreshed:
+        reason += f". The champion's profiles are refreshed, as {refreshed['policy_id']}"
+        if leader is rival:
+            leader = rival._replace(policy_id=refreshed["policy_id"])
+    warnings = []
+    if leader.incumbent["is_incumbent"] and leader.incumbent["standing"] == "worse":
+        warnings.append(
+            f"{leader.policy_id} is worse than your own bidder in the replay. To hand the "
+            "campaigns back, run `sorl policies rollback --to incumbent`."
+        )
+    before = None if previous == INCUMBENT else previous
+    found = Verdict(verdict, reason, champion, _id(candidate), before)
+    return _outcome(leader, found, warnings)._replace(refresh=refreshed)
 
 
 def verdict_without_training(
@@ -107,9 +174,32 @@ def verdict_without_training(
     return Verdict(verdict, reason.removesuffix("."), champion, None, before)
 
 
-def _beaten_by_canary(workspace: Workspace, champion: str | None, day: date) -> str | None:
-    """The former champion, if the review of `day` is what promoted the present one."""
-    review = last_review(workspace, champion) if champion else None
-    if review and (review["verdict"], review["day"]) == ("promoted", day.isoformat()):
-        return str(review["champion"])
-    return None
+def _refresh(
+    workspace: Workspace, day: date, champion: str, register: Callable[[], str | None]
+) -> RefreshRecord | None:
+    registry = Registry(workspace)
+    # Either it is still the champion, or this night refreshed it before a crash.
+    current = next(registry.lineage(registry.champion()), {})
+    is_refresh = "networks_from" in current and current["day"] == day.isoformat()
+    if current.get("policy_id") != champion and not (is_refresh and current["parent"] == champion):
+        return None
+    if (policy_id := register()) is None:
+        return None
+    reason = f"the same networks, with profiles from the days to {day}"
+    with workspace.lock(Lock.REGISTRY):
+        if registry.champion() == champion and not obstacle_to(registry, policy_id):
+            registry.refresh(policy_id, reason)
+        if registry.champion() != policy_id:
+            return None
+    return RefreshRecord(policy_id=policy_id, previous=champion, reason=reason)
+
+
+def _outcome(leader: Contender, verdict: Verdict, warnings: list[str]) -> Outcome:
+    """Leads the verdict with how its main policy compares with the logged bidder."""
+    finding = f"{leader.policy_id} {leader.incumbent['finding']}"
+    incumbent = leader.incumbent | {"policy_id": leader.policy_id, "finding": finding}
+    return Outcome(verdict._replace(reason=f"{finding}. {verdict.reason}"), incumbent, warnings)
+
+
+def _id(contender: Contender | None) -> str | None:
+    return contender.policy_id if contender else None

@@ -10,6 +10,8 @@ class RolloutSettings(Section):
 
     canary_share: float = Field(0.0, ge=0, lt=1)
     """The share of campaigns that a candidate takes once it passes the gate. 0 promotes at once."""
+    shadow: bool = False
+    """Keep your own bidder bidding, and only record the decisions of each night's first policy."""
     min_days: int = Field(3, ge=1)
     """The full days that a canary serves before it can be promoted. It can be stopped sooner."""
     max_days: int = Field(7, ge=1, le=60)

@@ -6,7 +6,9 @@ WITH logged AS (
         campaign_id,
         count(*) AS all_auctions,
         count(*) FILTER (policy_id = $canary) AS canary_auctions,
-        count(*) FILTER (policy_id = $champion) AS champion_auctions,
+        count(*) FILTER (
+            list_contains($champions::VARCHAR[], coalesce(policy_id, 'untagged'))
+        ) AS champion_auctions,
         max(hour(local_time(ts))) AS last_hour,
         sum(value * coalesce(exposure, 1)) FILTER (won) AS value,
         sum(cost) AS spend,

@@ -5,10 +5,8 @@ from dataclasses import asdict
 from datetime import timedelta
 
 import numpy as np
-import polars as pl
 import pytest
 
-from sorl_data.errors import SorlError
 from sorl_data.nightly import run_night
 from sorl_data.registry import Registry
 from sorl_data.replay.corrected import Response
@@ -59,7 +57,8 @@ def test_if_training_diverges_the_champion_stays_and_the_record_says_why(with_se
     workspace = with_settings("learning_rate = 1e6")
     champion = Registry(workspace).champion()
     night = run_night(workspace)
-    assert (night.verdict, night.champion, night.candidate) == ("kept", champion, None)
+    assert (night.verdict, night.candidate) == ("kept", None)
+    assert Registry(workspace).standing().networks_of(night.champion) == champion
     assert "diverged" in night.reason
 
 
@@ -70,41 +69,6 @@ def test_exploration_can_stay_around_the_first_safe_policy(with_settings):
     model = registry.policy(run_night(workspace).candidate).model
     np.testing.assert_array_equal(model.centre.linear, registry.policy(safe).model.actor.linear)
     assert not np.array_equal(model.centre.linear, model.actor.linear)
-
-
-def test_a_rescaled_campaign_gets_a_current_profile_though_no_candidate_wins(with_settings):
-    workspace, market = with_settings("learning_rate = 1e6"), small_market()
-    before = Registry(workspace).policy("champion")
-    rescaled, other = market.campaign_ids[:2]
-    scale = pl.when(campaign_id=rescaled).then(0.01).otherwise(1)
-    for offset in range(10, 14):
-        day = market.run_day(FIRST_DAY + timedelta(offset), market.even_pacer())
-        log = day.impressions.with_columns(pl.col("value") * scale)
-        log.write_parquet(workspace.inbox / f"log-{offset}.parquet")
-        day.campaigns.write_parquet(workspace.inbox / f"budgets-{offset}.parquet")
-
-    class CutShort(Unreported):
-        def decide(self, folder):
-            super().decide(folder)
-            raise SorlError("stopped after the promotion")
-
-    with pytest.raises(SorlError, match="stopped"):
-        run_night(workspace, stages=CutShort)
-    registered = Registry(workspace).statuses()
-    night = run_night(workspace, stages=Unreported)
-    assert Registry(workspace).statuses() == registered
-    assert (night.verdict, night.previous_champion) == ("promoted", before.policy_id)
-    assert rescaled in night.reason
-    after = Registry(workspace).policy("champion")
-    assert after.manifest["renewal"] == {
-        "other_profiles_through": before.manifest["day"],
-        "profiles_through": {rescaled: night.day},
-    }
-    usual = 100 * market.usual_multipliers[rescaled]
-    assert before.limits(rescaled)[1] < usual / 2
-    assert np.sqrt(np.prod(after.limits(rescaled))) == pytest.approx(usual, rel=0.3)
-    decisions = (policy.decide(other, FIRST_DAY, 50.0, explore=False) for policy in (before, after))
-    assert len({decision.multiplier for decision in decisions}) == 1
 
 
 def test_a_night_without_explored_days_keeps_the_champions_correction(with_settings):

@@ -284,7 +284,7 @@ def test_a_change_by_hand_during_a_night_is_not_that_nights_promotion(trained):
     other = next(id_ for id_, now in Registry(trained).statuses().items() if now != "champion")
 
     class Overtaken(Untrainable):
-        def review(self, day, healthy):
+        def review(self, checked):
             rollout.promote(trained, other, "on call", force=True)
 
     night = run_night(trained, stages=Overtaken)

@@ -7,7 +7,8 @@ import polars as pl
 import pytest
 
 from sorl_data.core.history import SPEND, VALUE_WON
-from sorl_data.evaluate.scores import logged_ratio, score_policies
+from sorl_data.evaluate.incumbent import LoggedBidder
+from sorl_data.evaluate.scores import score_policies
 from sorl_data.ingest import ingest_inbox
 from sorl_data.learn.controllers import linear_actor
 from sorl_data.market import FixedMultiplier
@@ -151,7 +152,7 @@ def test_steps_after_the_money_ran_out_are_not_read_as_empty(tmp_path):
     _, profiles = window.latest_profiles()
     assert np.median(profiles.spend_share_left[:-1, 18]) == pytest.approx(0.25, abs=0.08)
     scores = score_policies(window, DAYS[1:], {"even": linear_actor()})["even"]
-    assert logged_ratio(window, DAYS[1:]) < scores["ratio"].mean() <= 1
+    assert LoggedBidder(window, DAYS[1:], bool).share() < scores["share"].mean() <= 1
 
 
 def test_a_profile_uses_only_earlier_days_and_forgets_an_old_regime(tmp_path):

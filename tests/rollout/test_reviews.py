@@ -23,14 +23,14 @@ def day(number):
 class Trial:
     """Days 0 to 2 are logged, and then a canary starts on half of 24 campaigns."""
 
-    def __init__(self, workspace, trained):
+    def __init__(self, workspace, trained, incumbent=False):
         self.workspace = with_settings(workspace, "[rollout]\nleast_days = 2\nmost_days = 2")
         self.market, self.registry = small_market(campaigns=24), Registry(self.workspace)
         self.pacer = self.market.even_pacer()
-        (self.champion,) = add_champions(self.workspace, trained, "a")
+        (self.champion,) = ["pid"] if incumbent else add_champions(self.workspace, trained, "a")
         self.deliver([0, 1, 2], None)
         self.canary = add_policy(self.workspace, trained, "b", day(2))
-        promote(self.workspace, self.canary, canary_share=0.5)
+        promote(self.workspace, self.canary, "a trial", force=True, canary_share=0.5)
 
     def deliver(self, numbers, bidder, edit=lambda rows: rows):
         bidders = dict.fromkeys(
@@ -115,3 +115,24 @@ def test_a_broken_day_neither_stops_nor_clears_a_harmless_canary(trial):
     assert (due["verdict"], due["days"]) == ("waiting", 2)
     mended = review(trial.workspace, day(6), {day(2): True, day(6): True})
     assert (mended["verdict"], mended["broken_days"]) == ("promoted", [str(day(3))])
+
+
+def test_the_champions_arm_goes_on_counting_after_a_refresh(trial, trained_workspace):
+    trial.deliver([3], trial.pacer)
+    trial.champion = add_policy(trial.workspace, trained_workspace, "a", day(3))
+    trial.registry.refresh(trial.champion, "new profiles")
+    trial.deliver([4], trial.pacer)
+    found = review(trial.workspace, day(4))
+    assert (found["verdict"], found["days"]) == ("promoted", 2)
+
+
+def test_a_first_canary_that_the_replay_could_not_clear_needs_more_than_a_draw(
+    workspace, trained_workspace
+):
+    workspace = with_settings(workspace, '[incumbent]\ntags = ["pid"]')
+    trial = Trial(workspace, trained_workspace, incumbent=True)
+    trial.deliver([3, 4], trial.pacer)
+    found = review(trial.workspace, day(4))
+    assert (found["champion"], found["days"], found["verdict"]) == ("incumbent", 2, "rolled_back")
+    assert "neither shown nor ruled out" in found["reason"]
+    assert trial.registry.live() == (None, None, 0)

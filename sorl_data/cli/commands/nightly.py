@@ -63,16 +63,18 @@ def print_night(night: Any, output: Output) -> None:
         return
     day = f"{night['day']}: " if night["day"] else ""
     print(readable(f"{day}{night['verdict']}: {night['reason']}."))
-    print(f"Champion: {night['champion'] or 'none'}")
+    print(f"Champion: {night['champion'] or 'none, so your own bidder bids'}")
     details = night["details"]
     for name, part in (("Canary", "rollout"), ("Impact model", "impact")):
         if details[part]:
             print(readable(f"{name}: {details[part]['verdict']}: {details[part]['reason']}"))
+    if shadow := details.get("shadow"):
+        print(f"Shadow: {shadow['policy_id']}: {shadow['finding']}")
     if ratios := details.get("test_ratios"):
         test = details["days"]["test"]
-        print(f"\nR/R* on the held-out days, {test[0]} to {test[-1]}:")
+        print(f"\nShare of the best single multiplier's value, on {test[0]} to {test[-1]}:")
         scores = {"as logged": details["logged_ratio"]} | ratios
-        print_rows([{"policy": k, "R/R*": f"{v:.4f}"} for k, v in scores.items() if v], output)
+        print_rows([{"policy": k, "share": f"{v:.4f}"} for k, v in scores.items() if v], output)
 
 
 def _print_nights(nights: Any, output: Output) -> None:

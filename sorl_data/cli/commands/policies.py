@@ -81,6 +81,10 @@ def promote(
         float | None,
         typer.Option(metavar="SHARE", help="Only try it, on this share of campaigns, such as 0.2."),
     ] = None,
+    shadow: Annotated[
+        bool,
+        typer.Option("--shadow", help="Only record its decisions, while your own bidder bids."),
+    ] = False,
     force: Annotated[
         bool, typer.Option("--force", help="Promote against the evidence. Needs --reason.")
     ] = False,
@@ -88,11 +92,11 @@ def promote(
     output: OutputOption = Output.table,
     workspace: WorkspaceOption = None,
 ) -> None:
-    """Make a version the champion, or a canary."""
+    """Make a version the champion, a canary or the shadow."""
     from sorl_data import rollout
     from sorl_data.workspace import Workspace
 
-    event = rollout.promote(Workspace.open(workspace), reference, reason, force, canary)
+    event = rollout.promote(Workspace.open(workspace), reference, reason, force, canary, shadow)
     _print_change(event, output)
 
 
@@ -154,9 +158,13 @@ def _print_policy(policy: dict[str, Any]) -> None:
         "Ancestors": line,
         **{use.capitalize(): span(days) for use, days in policy["days"].items()},
         "Lake": ", ".join(f"{table} version {n}" for table, n in versions if n is not None),
-        "R/R*": f"{policy['test_ratio']:.4f} on the test days",
+        "Test share": f"{policy['test_ratio']:.4f}",
         "Exploring": f"loses {safety['measured_loss']:.2%}; {safety['allowed_loss']:.2%} allowed",
     }
+    if source := policy.get("networks_from"):
+        summary["Networks"] = f"those of {source}, with refreshed profiles"
+    if against := policy.get("incumbent"):
+        summary["Incumbent"] = f"it {against['finding']}"
     print_object(summary, Output.table)
     if gate := policy["gate"]:
         print(f"\nThe gate, against {policy['parent']} on {gate['episodes']:,} campaign-days")

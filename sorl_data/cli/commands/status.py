@@ -25,6 +25,7 @@ def status(output: OutputOption = Output.table, workspace: WorkspaceOption = Non
         return
     when = partial(local_time, opened)
     blocks = {
+        "Incumbent": [facts["incumbent"]["finding"]] if facts["incumbent"] else [],
         "Attention": _attention(facts["attention"]),
         **_serving(facts, when),
         "Nights": _nights(facts["nights"], when),
@@ -65,6 +66,8 @@ def _serving(facts: dict[str, Any], when: Callable[[str], str]) -> dict[str, lis
             f"{canary['policy_id']}, on {share} since {when(canary['since'])}",
             canary["finding"],
         ]
+    if shadow := facts["shadow"]:
+        blocks["Shadow"] = [shadow["policy_id"], shadow["finding"]]
     return blocks
 
 

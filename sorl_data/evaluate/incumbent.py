@@ -1,0 +1,111 @@
+"""Compares policies with the bidder that made the logs, at equal spend.
+
+A policy replays each campaign-day with the money that the logged bidder spent on it, whatever the
+budget was. Its result is set against what that bidder really won.
+"""
+
+from collections.abc import Callable, Mapping
+from datetime import date
+
+import numpy as np
+import polars as pl
+
+from sorl_data.core.actor import Actor
+from sorl_data.core.arrays import TINY
+from sorl_data.evaluate.intervals import Estimate, paired_gain
+from sorl_data.evaluate.scores import Stored, score_episodes
+from sorl_data.records.details import IncumbentRecord
+from sorl_data.replay.corrected import Response
+from sorl_data.replay.curves import CurveReplay
+from sorl_data.replay.logged import logged_scores
+from sorl_data.replay.window import Window
+
+# A bidder that misses its budget by more than this share, or has none, has not had to pace.
+_PACED_WITHIN = 0.05
+# Its spend is then a budget chosen in hindsight: one constant multiplier is the optimum for
+# whatever it happens to spend. So a policy may trail it by what pacing costs without being called
+# worse. Chosen by hand, above the 0.5% to 2% that our policies lose to hindsight.
+_COST_OF_PACING = 0.03
+
+
+class LoggedBidder:
+    """The bidder of a window's `days`: the incumbent if it bid on them, and else whoever did."""
+
+    def __init__(
+        self, window: Window, days: list[date], is_incumbent: Callable[[str], bool]
+    ) -> None:
+        self._window, spending = window, window.on(days).filter(pl.col("spend") > 0)
+        tags = [tag for tag in spending["policy_id"].unique() if is_incumbent(tag)]
+        own = spending.filter(pl.col("policy_id").is_in(tags))
+        self._is_incumbent = not own.is_empty()
+        self._episodes = own if self._is_incumbent else spending
+
+    def share(self) -> float | None:
+        """Its share of what the best single multiplier wins for the same spend, by money."""
+        shares, money = [], []
+        for replay in self._window.replays(self._episodes):
+            episodes, curves = replay.episodes, CurveReplay.of(replay)
+            spend, rows = episodes.column("spend"), np.arange(len(episodes))
+            at_spend, at_budget = (
+                curves.best_finish(rows, 0, limit, 0 * spend, 0 * spend) + TINY
+                for limit in (spend, episodes.column("budget"))
+            )
+            attainable = self._window.optima(episodes.table)["attainable_value"].to_numpy()
+            score = episodes.terms.score(episodes.column("value"), spend)
+            shares.append(score / (attainable * at_spend / at_budget))
+            money.append(spend)
+        return float(np.average(np.hstack(shares), weights=np.hstack(money))) if shares else None
+
+    def compare(
+        self, policies: Mapping[str, Actor | Stored], trained_with: Response, confidence: float
+    ) -> dict[str, IncumbentRecord]:
+        """Says for each of `policies` how much more it wins, and whether that is beyond doubt."""
+        if self._episodes.is_empty():
+            finding = "cannot be compared with the logged bidder, which spent nothing"
+            return {name: self._record(None, "unclear", finding) for name in policies}
+        at_equal_spend = self._episodes.with_columns(budget="spend", optimal_spend="spend")
+        scores = score_episodes(self._window, at_equal_spend, policies, trained_with)
+        logged = self._logged_scores()
+        return {name: self._judge(own, logged, confidence) for name, own in scores.items()}
+
+    def _logged_scores(self) -> pl.DataFrame:
+        episodes = self._episodes
+        attainable = self._window.optima(episodes)["attainable_value"]
+        return episodes.select(
+            "day", "campaign_id", "spend", share=logged_scores(episodes) / attainable
+        )
+
+    def _judge(self, own: pl.DataFrame, logged: pl.DataFrame, confidence: float) -> IncumbentRecord:
+        level = self._by_money(logged["share"]) + TINY
+        mean, low, high = (bound / level for bound in paired_gain(own, logged, confidence))
+        # A replay that misses what the logged bids won may be as far off for any other bids.
+        miss = abs(self._by_money(pl.col("replayed_value") / (pl.col("value") + TINY)) - 1)
+        at_worst = self._by_money(own["covered_share"]) / level - 1
+        gain = Estimate(mean, min(low, at_worst) - miss, high + miss)
+        missed_budget = (pl.col("spend") / pl.col("budget") - 1).abs() > _PACED_WITHIN
+        unpaced = self._by_money(missed_budget | pl.col("budget_is_logged_spend"))
+        standing = "no_worse" if gain.low >= 0 else "unclear"
+        if gain.high < -_COST_OF_PACING * unpaced:
+            standing = "worse"
+        whom = "your own bidder" if self._is_incumbent else "the logged bids"
+        finding = (
+            f"wins {abs(mean):.1%} {'less' if mean < 0 else 'more'} than {whom} at equal spend "
+            f"({gain.low:+.1%} to {gain.high:+.1%})"
+        )
+        return self._record(gain, standing, finding)
+
+    def _by_money(self, values: pl.Series | pl.Expr) -> float:
+        weighed = pl.col("spend") * values / pl.col("spend").sum()
+        return float(self._episodes.select(weighed.sum()).item())
+
+    def _record(self, gain: Estimate | None, standing: str, finding: str) -> IncumbentRecord:
+        episodes = self._episodes
+        return IncumbentRecord(
+            gain=gain._asdict() if gain else None,
+            standing=standing,
+            finding=finding,
+            is_incumbent=self._is_incumbent,
+            tags=sorted(episodes["policy_id"].unique()),
+            episodes=len(episodes),
+            budget_spent=float(episodes["spend"].sum()) / (float(episodes["budget"].sum()) + TINY),
+        )

@@ -1,0 +1,190 @@
+"""First nights against a bidder that is hard to beat, and the nights that refresh a champion."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+import pytest
+
+from sorl_data import rollout
+from sorl_data.cli.app import Output
+from sorl_data.cli.commands.replay import replay
+from sorl_data.errors import SorlError
+from sorl_data.evaluate.incumbent import LoggedBidder
+from sorl_data.ingest import ingest_inbox
+from sorl_data.market import FixedMultiplier
+from sorl_data.nightly import read_nights, run_night
+from sorl_data.registry import Registry, export
+from sorl_data.replay.builder import build
+from sorl_data.replay.catalog import read_catalog
+from sorl_data.replay.corrected import Response
+from sorl_data.replay.window import Window
+from sorl_data.report import status
+from sorl_data.rollout.decision import Contender, settle_first_night
+from sorl_data.rollout.shadow import compare_shadow
+from tests.conftest import small_market
+from tests.nightly.faults import Unreported
+from tests.nightly.logs import copy_of, day, deliver, new_workspace, outcome, with_settings
+from tests.registry.policies import add_policy
+
+TAGS = '[incumbent]\ntags = ["pid-*"]\n'
+CANARY = "[rollout]\ncanary_share = 0.3\n"
+
+
+def against(standing, is_incumbent=True):
+    finding = "wins 1% more than your own bidder"
+    return {"standing": standing, "is_incumbent": is_incumbent, "finding": finding, "tags": ["x"]}
+
+
+@pytest.mark.parametrize(
+    ("settings", "safe", "candidate", "verdict", "live"),
+    [
+        ("", "worse", "worse", "kept", {}),
+        ("", "worse", "unclear", "promoted", {"candidate": "champion"}),
+        ("", "unclear", None, "promoted", {"safe": "champion"}),
+        ("", "no_worse", "worse", "promoted", {"safe": "champion"}),
+        (CANARY, "unclear", "no_worse", "canary", {"safe": "champion", "candidate": "canary"}),
+        (TAGS, "unclear", "unclear", "kept", {}),
+        (TAGS, "no_worse", "no_worse", "promoted", {"candidate": "champion"}),
+        (TAGS + CANARY, "no_worse", None, "canary", {"safe": "canary"}),
+        (TAGS + CANARY, "worse", "unclear", "canary", {"candidate": "canary"}),
+        (TAGS + CANARY, "worse", "worse", "kept", {}),
+        ("[rollout]\nshadow = true", "no_worse", "no_worse", "kept", {"candidate": "shadow"}),
+    ],
+)
+def test_who_bids_after_a_first_night(
+    workspace, undisturbed, settings, safe, candidate, verdict, live
+):
+    workspace = with_settings(workspace, settings)
+    first = Contender(add_policy(workspace, undisturbed, "safe", gate=None), against(safe))
+    second = candidate and Contender(
+        add_policy(workspace, undisturbed, "candidate", parent=first.policy_id), against(candidate)
+    )
+    settled, history = (
+        settle_first_night(workspace, first, [], second, "it passed"),
+        outcome(workspace),
+    )
+    statuses = {id_.split("-")[0]: now for id_, now in Registry(workspace).statuses().items()}
+    assert {k: v for k, v in statuses.items() if v not in ("candidate", "retired")} == live
+    assert settled.verdict.verdict == verdict
+    champion = {"safe": safe, "candidate": candidate}.get(
+        str(settled.verdict.champion).split("-")[0]
+    )
+    assert bool(settled.warnings) == (champion == "unclear")
+    assert settle_first_night(workspace, first, [], second, "it passed") == settled
+    assert outcome(workspace) == history
+
+
+def test_after_a_handback_a_doubtful_policy_is_not_promoted_again(workspace, undisturbed):
+    registry = Registry(workspace)
+    registry.promote(add_policy(workspace, undisturbed, "a", day(5)), "the first")
+    registry.rollback("CPA doubled", to="incumbent")
+    newer = Contender(
+        add_policy(workspace, undisturbed, "b", day(6), gate=None), against("unclear")
+    )
+    assert settle_first_night(workspace, newer, [], None, "no seeds").verdict.champion is None
+
+
+def test_a_first_policy_that_is_worse_is_kept_back_and_can_be_taken_anyway(tmp_path, capsys):
+    """The logged bidder held each day's best multiplier in hindsight."""
+    market, workspace = small_market(), new_workspace(tmp_path / "ws")
+    for number in range(1, 6):
+        best = market.best_single_multiplier(day(number))
+        multipliers = dict(zip(market.campaign_ids, best.multiplier, strict=True))
+        deliver(workspace, [day(number)], bidder=FixedMultiplier(multipliers, policy_id="pid-7"))
+    night = run_night(workspace, stages=Unreported)
+    found = night.details["incumbent"]
+    assert (night.verdict, night.champion, found["standing"]) == ("kept", None, "worse")
+    assert night.reason.startswith(found["finding"])
+    assert status(workspace)["incumbent"] == found
+    with pytest.raises(SorlError, match=f"shown to be worse.*sorl export {found['policy_id']}"):
+        export(workspace, tmp_path / "out")
+    with pytest.raises(SorlError, match="--force"):
+        rollout.promote(workspace, found["policy_id"])
+    assert export(workspace, tmp_path / "out", found["policy_id"]) == found["policy_id"]
+
+    replay(policy="pid-7", output=Output.json, workspace=workspace.root)
+    logged = json.loads(capsys.readouterr().out)
+    rows = pl.read_parquet(workspace.inbox / "impressions-*.parquet").filter("won")
+    assert logged["wins"] == len(rows)
+    assert logged["spend"] == pytest.approx(rows["cost"].sum())
+
+
+@pytest.mark.parametrize("budget_factor", [0.6, 1.7])
+def test_the_comparison_is_at_equal_spend_whatever_the_budgets_say(
+    undisturbed, tmp_path, budget_factor
+):
+    workspace = deliver(new_workspace(tmp_path / "ws"), [day(n) for n in range(1, 6)])
+    (budgets,) = workspace.inbox.glob("campaigns-*")
+    pl.read_parquet(budgets).with_columns(pl.col("budget") * budget_factor).write_parquet(budgets)
+    ingest_inbox(workspace)
+    actor = Registry(undisturbed).policy("latest").model.actor
+
+    def measure(own):
+        bidder = LoggedBidder(Window(read_catalog(build(own)), 24, Response()), [day(5)], bool)
+        found = bidder.compare({"ours": actor}, Response(), 0.9)["ours"]
+        return found["budget_spent"], found["gain"]["mean"], bidder.share()
+
+    (spent, *usual), (spent_now, *now) = measure(undisturbed), measure(workspace)
+    assert spent_now == pytest.approx(spent / budget_factor)
+    assert now == pytest.approx(usual, abs=0.03)
+
+
+def test_a_shadows_decisions_are_compared_with_what_the_incumbent_bid(ingested, tmp_path):
+    workspace = with_settings(copy_of(ingested, tmp_path / "ws"), "[rollout]\nshadow = true")
+    first = run_night(workspace, stages=Unreported)
+    shadow = Registry(workspace).shadow()
+    assert (first.verdict, first.champion, first.details["incumbent"]["policy_id"]) == (
+        "kept",
+        None,
+        shadow,
+    )
+    market = small_market()
+    decisions = market.run_day(day(5), market.even_pacer()).decisions
+    decisions.with_columns(pl.col("multiplier") * 0.8, policy_id=pl.lit(shadow)).write_parquet(
+        workspace.inbox / "decisions.parquet"
+    )
+    ingest_inbox(workspace)
+    found = compare_shadow(workspace, build(workspace))
+    assert (found["campaigns"], found["days"], found["median"]) == (4, 1, pytest.approx(0.8, 1e-3))
+
+
+def test_a_champion_that_stays_gets_new_profiles_once_and_can_be_rolled_back(trained):
+    class CutShort(Unreported):
+        def decide(self, folder):
+            super().decide(folder)
+            raise SorlError("stopped after the refresh")
+
+    settings = trained.settings_file.read_text().replace("min_episodes = 4", "min_episodes = 400")
+    trained.settings_file.write_text(settings)
+    workspace, registry = with_settings(trained, ""), Registry(trained)
+    before = registry.policy("champion")
+    deliver(workspace, [day(6)])
+    with pytest.raises(SorlError, match="stopped"):
+        run_night(workspace, stages=CutShort)
+    history = outcome(workspace)
+    night = run_night(workspace, stages=Unreported)
+    after = registry.policy("champion")
+    assert outcome(workspace) == history
+    assert history[-1] == ("refreshed", after.policy_id)
+    assert (night.verdict, night.previous_champion) == ("kept", before.policy_id)
+    assert night.details["refresh"]["policy_id"] == night.champion == after.policy_id
+    assert (after.model.profiles.usual_spend != before.model.profiles.usual_spend)[:-1].all()
+    assert all(map(np.array_equal, after.model.actor, before.model.actor))
+
+    registry.rollback("bad profiles")
+    next(workspace.nights.glob(f"{day(6)}_*/night.json")).unlink()
+    assert run_night(workspace, stages=Unreported).champion == before.policy_id
+
+
+def test_a_champion_is_scored_with_the_profiles_that_it_holds(trained):
+    (first,), model = read_nights(trained), Registry(trained).policy("champion").model
+    held_low = model.profiles._replace(log_highest=model.profiles.log_lowest)
+    # It claims to know day 6, as a champion built from a delivery that was later corrected does.
+    weak = add_policy(trained, trained, "weak", day(6), model=replace(model, profiles=held_low))
+    Registry(trained).promote(weak, "its profiles are wrong")
+    night = run_night(deliver(trained, [day(6)]), stages=Unreported)
+    assert night.details["test_ratios"][weak] < first.details["test_ratios"][first.champion] / 2
+    assert night.details["gate"]["champion"]["share"] > 0.8
+    assert night.champion != weak
