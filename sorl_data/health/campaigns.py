@@ -16,7 +16,7 @@ import numpy as np
 import polars as pl
 
 from sorl_data.core.arrays import Flags, Floats
-from sorl_data.health.measures import measure_campaigns
+from sorl_data.health.measures import MAX_REPORTING_CHANGE, measure_campaigns
 from sorl_data.records.details import CampaignFault
 from sorl_data.settings.health import HealthSettings
 from sorl_data.workspace import Workspace
@@ -27,8 +27,9 @@ _WORDING = {
     "cost": "costs per win are",
     "budget_use": "spend against budget is",
 }
-_LEVELS = (*_WORDING, "log_wins")
-_VALUE, _BUDGET_USE, _WINS = map(_LEVELS.index, ("value", "budget_use", "log_wins"))
+# The last two never fail. They explain changes in the others.
+_LEVELS = (*_WORDING, "log_wins", "loss_reporting")
+_VALUE, _PRICE, _, _BUDGET_USE, _WINS, _REPORTING = range(len(_LEVELS))
 # With one day, which is often a part of a day, there is no telling which level is the wrong one.
 _MIN_USUAL_DAYS = 2
 _CAMPAIGNS_NAMED = 3
@@ -156,8 +157,8 @@ def _usual_levels(levels: Floats, trusted: Flags, min_days: Floats) -> Floats:
 
 
 def _unexplained(change: Floats, overspent: Flags) -> Floats:
-    """(days, campaigns, levels but wins): how much of each change has no ordinary cause."""
-    own, wins = change[..., :_WINS], change[..., _WINS:]
+    """(days, campaigns, levels that can fail): how much of each change has no ordinary cause."""
+    own, wins = change[..., :_WINS], change[..., _WINS, None]
     # A move of the whole market is for the day's checks to judge. They do not look at budgets.
     market = _median(own.swapaxes(0, 1), np.zeros(1))[:, None]
     market[..., _BUDGET_USE] = 0
@@ -166,6 +167,7 @@ def _unexplained(change: Floats, overspent: Flags) -> Floats:
     # leaves the number of wins as it was.
     explained = np.maximum(np.sign(own) * wins, 0)
     explained[..., _VALUE] = 0
+    explained[..., _PRICE][np.abs(change[..., _REPORTING]) > MAX_REPORTING_CHANGE] = np.inf
     # To spend more of a budget is a fault only beyond the budget, and then nothing excuses it.
     rose = own[..., _BUDGET_USE] > 0
     explained[..., _BUDGET_USE][rose] = np.where(overspent, 0, np.inf)[rose]

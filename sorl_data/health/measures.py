@@ -18,6 +18,10 @@ from sorl_data.workspace import Workspace
 
 Rows = list[dict[str, Any]]
 
+# Mean prices are not compared across a larger change in `loss_reporting` (sql/health/levels.sql).
+# Chosen by hand: it is about what halving the reports on losses gives.
+MAX_REPORTING_CHANGE = 0.15
+
 
 @dataclass(frozen=True)
 class Measures:
@@ -32,7 +36,10 @@ class Measures:
 def measure_days(workspace: Workspace, builds: Mapping[date, Path]) -> dict[date, Measures]:
     settings = workspace.settings
     queries = {
-        "pairs": {"compared": settings.health.compared_days},
+        "pairs": {
+            "compared": settings.health.compared_days,
+            "max_reporting_change": MAX_REPORTING_CHANGE,
+        },
         "steps": {"steps": settings.steps_per_day},
         "tags": {},
         "fidelity": {},

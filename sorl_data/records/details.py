@@ -35,7 +35,7 @@ class CampaignFault(TypedDict):
     finding: str
     """What jumped on the last of them, such as "values are 100 times the usual"."""
     usual: dict[str, float]
-    """The logarithm of each usual level, for later nights whose days all have the jump."""
+    """Each usual level of sql/health/levels.sql, for later nights whose days all have the jump."""
     checked_through: str
     accepted_from: str | None
     """Its entry in `accept_campaigns` on that night."""

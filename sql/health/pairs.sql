@@ -32,7 +32,9 @@ SELECT
     ) AS typical_volume,
     -- The logarithm of the change, in the lower quartile, median and upper quartile of campaigns.
     quantile_cont(this.value - other.value, [0.25, 0.5, 0.75]) AS value,
-    quantile_cont(this.price - other.price, [0.25, 0.5, 0.75]) AS price,
+    quantile_cont(this.price - other.price, [0.25, 0.5, 0.75]) FILTER (
+        coalesce(abs(this.loss_reporting - other.loss_reporting), 0) <= $max_reporting_change
+    ) AS price,
     quantile_cont(this.cost - other.cost, [0.25, 0.5, 0.75]) AS cost
 FROM pairs
 JOIN levels AS other ON other.day = pairs.other_day

@@ -30,6 +30,7 @@ def levels(days, changed=(), campaigns=("c1",), **factors):
                 name: math.log(scale.get(name, 1)) + random.normal(0, 0.15)
                 for name in ("value", "price", "cost", "budget_use", "log_wins")
             }
+            row["loss_reporting"] = scale.get("loss_reporting", 0.0)
             overspent = row["budget_use"] > math.log(3)
             rows.append(row | {"day": day(number), "campaign_id": campaign, "overspent": overspent})
     return pl.DataFrame(rows)
@@ -55,6 +56,7 @@ def c1_on(days):
         ({"budget_use": 8, "log_wins": 8}, True),  # The budget was not kept to.
         ({"value": 2, "price": 0.5}, False),
         ({"budget_use": 0.05, "log_wins": 0.05}, False),  # It paused.
+        ({"price": 6, "loss_reporting": 0.5}, False),  # Lost auctions' prices are now reported.
         ({"cost": 5, "price": 5, "log_wins": 4}, False),  # Its budget was raised twentyfold.
     ],
 )

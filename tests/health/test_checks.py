@@ -4,7 +4,7 @@ from datetime import date
 import polars as pl
 import pytest
 
-from sorl_data.health import check_days, check_freshness
+from sorl_data.health import check_campaigns, check_days, check_freshness
 from sorl_data.ingest import ingest, ingest_inbox
 from sorl_data.market import PRESETS, FixedMultiplier, Market
 from sorl_data.replay.builder import build
@@ -148,6 +148,7 @@ def test_ipinyou_is_healthy_across_its_shift_and_its_last_day_has_only_begun(
     ingest(workspace, outside_data.glob("ipinyou/2997_*"), table=None)
     shift = pl.date_range(date(2014, 2, 5), date(2014, 2, 22), eager=True).to_list()
     assert failed(check_days(workspace, build(workspace, shift))) == {}
+    assert check_campaigns(workspace, build(workspace, shift)).faults == []
     end = [date(2014, 6, number) for number in range(1, 7)]
     health = check_days(workspace, build(workspace, end))
     assert [each for each in end if health[each].just_begun] == list(failed(health)) == end[-1:]
@@ -158,3 +159,26 @@ def test_auctionnet_is_healthy(workspace, outside_data):
     health = check_days(workspace, build(workspace))
     assert len(health) == 4
     assert failed(health) == {}
+    assert check_campaigns(workspace, build(workspace)).faults == []
+
+
+def test_an_exchange_is_healthy_whatever_it_reports_and_a_new_unit_is_still_seen(tmp_path):
+    def unpriced(where):
+        return lambda rows: rows.with_columns(market_price=pl.when(~where).then("market_price"))
+
+    small = {"campaigns": 4, "steps_per_day": 24, "impressions_per_step": 30}
+    market = Market(replace(PRESETS["exchange"], downstream_loss=0.3, **small), 0)
+    workspace = new_workspace(tmp_path / "ws")
+    deliver(workspace, HEALTHY[:3], unpriced(~pl.col("won")), market)
+    changes = [
+        lambda rows: rows,
+        unpriced(pl.lit(True)),
+        unpriced(pl.int_range(pl.len()) % 100 > 0),
+        scaled(100, "bid", "market_price", "cost", "floor"),
+    ]
+    for number, change in enumerate(changes, 4):
+        deliver(workspace, [day(number)], change, market)
+    ingest_inbox(workspace)
+    builds = build(workspace)
+    assert failed(check_days(workspace, builds)) == {day(7): {"price_drift"}}
+    assert check_campaigns(workspace, builds, [day(7)]).left_out.keys() <= {day(7)}
