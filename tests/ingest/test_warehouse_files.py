@@ -196,6 +196,14 @@ def test_options_settle_those_refusals(workspace):
     assert found["day"] == date(2013, 10, 21)
 
 
+@pytest.mark.parametrize("options", [{}, {"decimal": ","}])
+def test_a_workbooks_cells_are_read_as_they_are(workspace, options):
+    text = '"a",\\ b\nc\\'
+    sheet = [[*ROW, "user,id"], [NEW_YORK_CLOCK, 101, 0.07, 1.234, True, 0.25, text]]
+    found = first_rows(workspace, workbook_of(log=sheet), **options)
+    assert found == [ROW | {"bid": 1.234, "user_id": text}]
+
+
 def test_long_ids_keep_every_digit_and_a_policys_name_keeps_its_zero(workspace):
     long, random = 4873214862074861001, uuid.UUID(int=7)
     ids = {"impression_id": decimals(long, pa.decimal128(38, 9)), "policy_id": ["2.0"]}

@@ -61,6 +61,8 @@ class DelimitedReader:
         self.delimiter: str | None
         self.names, self.delimiter, self._header_lines = self._find_header(first, format, known)
         check_width(len(self.names))
+        if self._escapes:
+            self.names = self._escapes.restored(pl.Series(self.names, dtype=pl.String)).to_list()
         self._delimiter_bytes = self.delimiter.encode()
         ends = re.escape(self._delimiter_bytes) + rb"\n"
         # A quote opens a cell only at the cell's start; elsewhere it is an ordinary character.

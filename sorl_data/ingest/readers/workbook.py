@@ -1,6 +1,6 @@
 """Excel workbooks. One sheet is written out as CSV, and read like any other CSV file."""
 
-import csv
+import re
 import uuid
 import warnings
 from collections.abc import Collection, Iterator, Sequence
@@ -21,7 +21,8 @@ from sorl_data.ingest.sources import Source
 
 # Excel keeps 15 digits of a number.
 _FIRST_ROUNDED = 10**15
-_AS_WRITTEN = {"encoding": "utf-8", "delimiter": ",", "quoted": True, "backslash_escapes": False}
+# With escapes, a cell's line break does not end a line, so lines are the sheet's rows.
+_AS_WRITTEN = {"encoding": "utf-8", "delimiter": ",", "quoted": False, "backslash_escapes": True}
 
 
 class WorkbookReader(DelimitedReader):
@@ -32,14 +33,13 @@ class WorkbookReader(DelimitedReader):
     ) -> None:
         options = format.mapping
         path = scratch / f"sheet-{uuid.uuid4().hex}.csv"
-        with content.seekable(scratch) as stream, path.open("w", encoding="utf-8") as file:
+        with content.seekable(scratch) as stream, path.open("wb") as file:
             rows = _rows(stream, options.sheet, known)
             top = list(islice(rows, LINES_SEARCHED_FOR_HEADER))
             width = max(map(_filled_width, top), default=0)
-            csv.writer(file, lineterminator="\n").writerows(
-                [_text(cell, options.decimal) for cell in row[:width]] + [""] * (width - len(row))
-                for row in chain(top, rows)
-            )
+            for row in chain(top, rows):
+                cells = [_text(cell, options.decimal) for cell in row[:width]]
+                file.write(",".join(cells + [""] * (width - len(cells))).encode() + b"\n")
         as_csv = replace(format, mapping=options.model_copy(update=_AS_WRITTEN))
         super().__init__(Content(Source(path)), as_csv, known)
 
@@ -87,10 +87,11 @@ def _text(cell: Any, decimal: str | None) -> str:
     if isinstance(cell, date | time):
         return cell.isoformat()
     if type(cell) not in (int, float):
-        return "" if cell is None else " ".join(str(cell).splitlines())
+        return "" if cell is None else re.sub(r"[\\,\r\n]", r"\\\g<0>", str(cell))
+    mark = "\\," if decimal == "," else "."
     if abs(cell) >= _FIRST_ROUNDED:
-        return f"{cell:.14E}".replace(".", decimal or ".")
+        return f"{cell:.14E}".replace(".", mark)
     whole, _, fraction = repr(cell).removesuffix(".0").partition(".")
     # With a fourth decimal, 1.234 cannot be taken for thousands.
     fraction += "0" * (len(fraction) == 3 and fraction.isdigit())
-    return f"{whole}{decimal or '.'}{fraction}" if fraction else whole
+    return f"{whole}{mark}{fraction}" if fraction else whole
