@@ -70,7 +70,7 @@ def test_a_mapping_reaches_into_nested_objects(workspace):
         ('columns.price = "p"', "no column 'price'"),
         ('columns.cost.unit = "dollars"', "columns.cost.unit"),
         ('columns.won.unit = "cpm"', "won is not an amount"),
-        ('base = "openrtb"', "base must be one of"),
+        ('base = "criteo"', "base must be one of"),
         ('encoding = "klingon"', "not an encoding"),
         ("[", "not valid UTF-8 TOML"),
     ],

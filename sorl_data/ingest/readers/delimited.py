@@ -70,7 +70,9 @@ class DelimitedReader:
             rb'(?:[^"]++|(?<![^%b])"(?:[^"\n]++|"")*+"|(?<=[^%b])")*+' % (ends, ends)
         )
         self._across_lines = re.compile(rb'"(?:[^"]++|"")*+"(?=[%b])' % ends)
-        self._blank_rows = re.compile(rb'(?m)^(?:""|[ %b])++$' % re.escape(self._delimiter_bytes))
+        self._blank_rows = re.compile(
+            rb'(?m)^(?:""| *+)(?:%b(?:""| *+))++$' % re.escape(self._delimiter_bytes)
+        )
         self._escaped_quote = re.compile(rb'(?<![^%b])"[^"\n]*\\"[^"%b]' % (ends, ends))
 
     def batches(self, wanted: Mapping[str, str]) -> Iterator[Callable[[], Batch]]:
