@@ -80,23 +80,20 @@ class Days:
 
 
 class _Rewards:
-    """Turns the steps that are tried from a walk into transitions, with their rewards."""
+    """Turns the steps of a walk into transitions, with their rewards."""
 
     def __init__(self, replay: CurveReplay, rows: Ints, start: Walk, shaped: bool) -> None:
         self._replay, self._rows, self._shaped = replay, rows, shaped
         self.spread = np.minimum(_SPEND_SPREAD_OF_TRIALS / start.profiles.elasticity, 0.3)
         self._optimum = self._best(start) + TINY
 
-    def replayed(self, walk: Walk, log_multiplier: Floats) -> Floats:
-        multiplier = np.exp(log_multiplier)
-        return self._replay.step(self._rows, walk.step, multiplier, walk.state.money_left)
-
-    def attempt(self, walk: Walk, stats: Floats, behaviour: Floats) -> Transitions:
-        """The transitions that `stats` would make from `walk`."""
-        steps, after = walk.profiles.steps, walk.after(stats)
-        log_multiplier = np.log(stats[:, MULTIPLIER] + TINY)
+    def transitions(
+        self, walk: Walk, after: Walk, log_multiplier: Floats, behaviour: Floats
+    ) -> Transitions:
+        """From `walk` to `after`, by bidding `log_multiplier`."""
+        steps = walk.profiles.steps
         done = (after.step == steps) | (after.spent >= (1 - _SPENT_OUT) * walk.terms.budget)
-        hindsight = self._best(walk) if walk.step else self._optimum
+        hindsight = self._best(walk)
         if self._shaped:
             gained = self._best(after) - hindsight
         else:
@@ -119,18 +116,6 @@ class _Rewards:
             self.spread,
         )
 
-    def attempt_both_ways(self, walk: Walk, planned: Floats, distance: Floats) -> Transitions:
-        """In pairs of rows: `distance` above `planned`, and as far below it.
-
-        They may pass the action's limit. An actor that is stuck there could not otherwise learn.
-        """
-        above, below = (
-            self.attempt(walk, self.replayed(walk, tried), planned)
-            for tried in (planned + distance, planned - distance)
-        )
-        kept = np.flatnonzero(_usable(walk))
-        return Transitions.join([above, below]).take(np.ravel(kept[:, None] + [0, len(planned)]))
-
     def _best(self, walk: Walk) -> Floats:
         left = np.maximum(walk.terms.budget - walk.spent, 0)
         return self._replay.best_finish(self._rows, walk.step, left, walk.spent, walk.won)
@@ -150,31 +135,44 @@ def logged_transitions(days: Days, shaped: bool) -> Transitions:
     parts = []
     for step in range(episodes.steps):
         # A multiplier that the log does not show becomes 0, whose action is out of range.
-        stats = logged[:, step].copy()
-        stats[:, MULTIPLIER] = np.nan_to_num(stats[:, MULTIPLIER])
-        tried = rewards.attempt(walk, stats, np.log(behaviour[:, step] + TINY))
+        bid = np.log(np.nan_to_num(logged[:, step, MULTIPLIER]) + TINY)
+        after = walk.after_logged(logged[:, step])
+        tried = rewards.transitions(walk, after, bid, np.log(behaviour[:, step] + TINY))
         # What was won by another bidding rule says nothing of this one's multipliers.
         in_range = (np.abs(tried.action) <= ACTION_LIMIT) & (episodes.column("other_bidding") == 0)
         parts.append(tried.take(np.flatnonzero(_usable(walk) & in_range)))
-        walk = walk.after_logged(logged[:, step])
+        walk = after
     return Transitions.join(parts)
 
 
 def replayed_transitions(
     days: Days, actor: Network, count: int, shaped: bool, random: np.random.Generator
 ) -> Transitions:
-    """Plays `count` days near `actor`, trying several actions from every state on the way."""
+    """Plays `count` days near `actor`, trying several actions from every state on the way.
+
+    The tried actions come in pairs of rows, equally far above and below the actor's. They may pass
+    the action's limit: an actor that is stuck there could not otherwise learn.
+    """
     rows, profiles, terms = days.varied(count, random)
-    walk = Walk.start(terms, profiles)
+    # A day has a row for each tried action, and a last one for the action that it goes on with.
+    branches = 2 * len(_TRIALS) + 1
+    day = np.repeat(np.arange(count), branches)
+    taken, is_tried = day * branches + branches - 1, np.arange(len(day)) % branches < branches - 1
+    rows, walk = rows[day], Walk.start(terms.take(day), profiles.take(day))
     rewards = _Rewards(days.replay, rows, walk, shaped)
-    drift = np.zeros(count)
-    parts = []
-    for _ in range(walk.profiles.steps):
-        planned = log_multiplier_of(actor(walk.state.features)[:, 0], walk.state, walk.profiles)
-        distance = rewards.spread * np.abs(random.normal(size=count))
-        parts += [rewards.attempt_both_ways(walk, planned, trial * distance) for trial in _TRIALS]
-        drift = 0.9 * drift + random.normal(0, 0.25, count) * rewards.spread
-        walk = walk.after(rewards.replayed(walk, planned + drift))
+    both_ways = np.outer(_TRIALS, [1, -1]).ravel()
+    drift, parts = np.zeros(count), []
+    for step in range(walk.profiles.steps):
+        action = actor(walk.state.features[::branches])[day, 0]
+        planned = log_multiplier_of(action, walk.state, walk.profiles)
+        distance = np.abs(random.normal(size=count))
+        drift = 0.9 * drift + random.normal(0, 0.25, count)
+        shifts = np.column_stack([np.outer(distance, both_ways), drift]).ravel()
+        bid = planned + shifts * rewards.spread
+        after = walk.after(days.replay.step(rows, step, np.exp(bid), walk.state.money_left))
+        tried = rewards.transitions(walk, after, bid, planned)
+        parts.append(tried.take(np.flatnonzero(_usable(walk) & is_tried)))
+        walk = after.following(taken)
     return Transitions.join(parts)
 
 

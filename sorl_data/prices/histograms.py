@@ -19,8 +19,9 @@ _MAX_PILES, _MIN_PILE_SHARE, _MIN_PILE = 20, 0.002, 3
 _PILE_WIDTH = 0.05
 _QUANTILES = np.linspace(0.01, 0.99, 22)
 # A bin's mass is corrected by (seen + n) / (expected + n): first over the whole campaign, then by
-# segment, by band, and by both. These are the axes summed over, and n.
-_CORRECTIONS = (((0, 1), 3.0), ((1,), 8.0), ((0,), 8.0), ((), 12.0))
+# segment, by band, and by both. These are the axes summed over, and n. On one simulated exchange,
+# shading gained 0.1% less with a quarter of the last three, and no more with eight times them.
+_CORRECTIONS = (((0, 1), 3.0), ((1,), 30.0), ((0,), 30.0), ((), 50.0))
 # The regression counts as this many reports of each kind.
 _PRIOR_REPORTS = 5.0
 # A rival's bid is taken to lie within this distance, in logs, of the campaign's usual one.

@@ -1,8 +1,9 @@
 """The fitted curves of every campaign, and their stored form."""
 
+import json
 from dataclasses import dataclass
 from datetime import date
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import compress
 from pathlib import Path
 
@@ -62,10 +63,17 @@ class PriceModel:
 
     @classmethod
     def read(cls, folder: Path) -> "PriceModel":
+        """Reads a stored model. The same one comes back as the same object, with its draws."""
         about, files = read_artifact(folder)
-        return cls(
-            tuple(map(date.fromisoformat, about["days"])),
-            Segments(tuple(about["columns"]), tuple(map(tuple, about["levels"]))),
-            tuple(about["campaigns"]),
-            WinCurves(**unpack_arrays(files[_CURVES])),
-        )
+        return _unpacked(json.dumps(about), files[_CURVES])
+
+
+@lru_cache(maxsize=1)
+def _unpacked(manifest: str, curves: bytes) -> PriceModel:
+    about = json.loads(manifest)
+    return PriceModel(
+        tuple(map(date.fromisoformat, about["days"])),
+        Segments(tuple(about["columns"]), tuple(map(tuple, about["levels"]))),
+        tuple(about["campaigns"]),
+        WinCurves(**unpack_arrays(curves)),
+    )

@@ -2,10 +2,13 @@
 
 import hashlib
 from collections.abc import Iterator
-from typing import NamedTuple
+from datetime import date
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from sorl_data.core.arrays import Flags, Floats, Ints
 from sorl_data.core.shading import Segments
@@ -19,6 +22,18 @@ WINS_ONLY = pl.col("losses") == 0
 
 BOUND_COLUMNS = ("step", "value", "bid", "floor", "won", "priced", "first_price", "market_price")
 _OUTCOME_COLUMNS = ("arrival", "multiplier_to_win", "cost_if_won", "shown", "conversions")
+
+# A night replays each day several times, and drawing its prices is most of the cost of loading it.
+_MAX_REMEMBERED_PRICES = 16_000_000
+
+
+class _Drawn(dict[tuple[str, str], Floats]):
+    """One model's prices, by built day and campaign."""
+
+    size = 0
+
+
+_DRAWN: WeakKeyDictionary[PriceModel, _Drawn] = WeakKeyDictionary()
 
 
 class Auctions(NamedTuple):
@@ -67,14 +82,14 @@ def load_auctions(
             for name in ("market_price", "cost_if_won", "multiplier_to_win", "conversions")
         ),
     )
-    if prices and table.select(UNCERTAIN.any()).item():
-        wins_only = table.select(WINS_ONLY).to_numpy().ravel().repeat(table["auctions"].to_numpy())
-        bounds = Bounds.of(rows.with_columns(wins_only=wins_only), steps, prices.segments)
-        episodes = table.select("day", "campaign_id", UNCERTAIN).iter_rows()
-        for (day, campaign_id, uncertain), part in zip(episodes, parts_of(table), strict=True):
+    if prices:
+        rows = rows.with_columns(wins_only=_by_auction(table, WINS_ONLY))
+        episodes = table.select("folder", "day", "campaign_id", UNCERTAIN).iter_rows()
+        for (*episode, uncertain), part in zip(episodes, parts_of(table), strict=True):
             if uncertain:
-                _draw(auctions.take(part), bounds.take(part), prices, campaign_id, str(day))
-    max_bid = table["max_bid"].fill_null(np.inf).to_numpy().repeat(table["auctions"].to_numpy())
+                price = _drawn_prices(prices, rows[part], steps, *episode)
+                _fill_in(auctions.take(part), price, rows["priced"][part].to_numpy())
+    max_bid = _by_auction(table, pl.col("max_bid").fill_null(np.inf))
     auctions.multiplier_to_win[auctions.price > max_bid] = np.inf
     return auctions
 
@@ -85,16 +100,32 @@ def parts_of(table: pl.DataFrame) -> Iterator[slice]:
     return map(slice, [0, *ends], ends)
 
 
-def _draw(episode: Auctions, bounds: Bounds, model: PriceModel, campaign_id: str, day: str) -> None:
-    """Fills in one episode, in place. Each auction gets the same draw however it is batched."""
-    curves = (
-        model.curves_of(campaign_id) if model.knows(campaign_id) else model.borrowed_curves(bounds)
-    )
+def _by_auction(table: pl.DataFrame, column: pl.Expr) -> NDArray[Any]:
+    return table.select(column).to_numpy().ravel().repeat(table["auctions"].to_numpy())
+
+
+def _drawn_prices(
+    model: PriceModel, rows: pl.DataFrame, steps: int, folder: str, day: date, campaign_id: str
+) -> Floats:
+    """One episode's prices. Each auction gets the same draw however it is batched."""
+    remembered = _DRAWN.setdefault(model, _Drawn())
+    if (folder, campaign_id) in remembered:
+        return remembered[folder, campaign_id]
+    bounds, known = Bounds.of(rows, steps, model.segments), model.knows(campaign_id)
+    curves = model.curves_of(campaign_id) if known else model.borrowed_curves(bounds)
     key = f"{model.seed}|{day}|{campaign_id}".encode(errors="surrogatepass")
     random = np.random.default_rng(int.from_bytes(hashlib.sha256(key).digest()[:8]))
-    price = curves.draw(bounds, random.random((2, len(bounds.won)))[:, episode.arrival - 1])
-    drawn = ~bounds.priced | np.isinf(price)
+    price = curves.draw(bounds, random.random((2, len(rows)))[:, rows["arrival"].to_numpy() - 1])
+    # The refitted models of the gate share the allowance with the night's own.
+    if sum(each.size for each in _DRAWN.values()) + len(price) <= _MAX_REMEMBERED_PRICES:
+        remembered[folder, campaign_id] = price
+        remembered.size += len(price)
+    return price
+
+
+def _fill_in(episode: Auctions, price: Floats, priced: Flags) -> None:
+    drawn = ~priced | np.isinf(price)
     with np.errstate(divide="ignore", invalid="ignore"):
-        episode.price[drawn] = price[drawn]
-        episode.cost[drawn] = (price * episode.shown)[drawn]
-        episode.multiplier_to_win[drawn] = (price / episode.value)[drawn]
+        np.copyto(episode.price, price, where=drawn)
+        np.copyto(episode.cost, price * episode.shown, where=drawn)
+        np.copyto(episode.multiplier_to_win, price / episode.value, where=drawn)

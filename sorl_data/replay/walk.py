@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from sorl_data.core.arrays import Floats
+from sorl_data.core.arrays import Floats, Ints
 from sorl_data.core.history import MULTIPLIER, SPEND, VALUE_WON
 from sorl_data.core.memory import advance, empty_memory
 from sorl_data.core.profiles import Profiles
@@ -50,9 +51,23 @@ class Walk:
             won=self.won + stats[:, VALUE_WON],
         )
 
+    def following(self, rows: Ints) -> "Walk":
+        """Each row goes on from where another has got to. The two must be copies of one day."""
+        walk = replace(self, memory=self.memory[rows], spent=self.spent[rows], won=self.won[rows])
+        # The state is the costliest part of a step, and is already known.
+        vars(walk)["state"] = _rows_of(self.state, rows)
+        return walk
+
     def after_logged(self, stats: Floats) -> "Walk":
         """`after`, for a log. A step whose multiplier it does not show is taken at the anchor."""
         stats = stats.copy()
         unseen = np.isnan(stats[:, MULTIPLIER])
         stats[unseen, MULTIPLIER] = np.exp(self.state.anchor[unseen])
         return self.after(stats)
+
+
+def _rows_of(columns: Any, rows: Ints) -> Any:
+    """Of an array, or of each array in nested named tuples."""
+    if isinstance(columns, tuple):
+        return type(columns)(*(_rows_of(part, rows) for part in columns))
+    return columns[rows] if np.ndim(columns) else columns
