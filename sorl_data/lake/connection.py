@@ -5,6 +5,7 @@ import uuid
 import duckdb
 
 from sorl_data.lake.clock import define_clock
+from sorl_data.storage.files import make_folder
 from sorl_data.workspace import Workspace
 
 # DuckDB asks for at least 125 MB a thread, and by default starts one for every core.
@@ -13,7 +14,7 @@ _MEGABYTES_PER_THREAD = 150
 
 def connect(workspace: Workspace) -> duckdb.DuckDBPyConnection:
     """An in-memory database in the workspace's time zone, which downloads nothing."""
-    workspace.scratch.mkdir(exist_ok=True)
+    make_folder(workspace.scratch)
     megabytes = workspace.settings.memory_limit_mb
     connection = duckdb.connect(
         config={

@@ -52,7 +52,7 @@ def publish_to(
     With no `champion_id`, the folder says that the incumbent bids. A relative `folder` starts at
     the workspace.
     """
-    target = (workspace.root / Path(folder).expanduser()).resolve()
+    target = (workspace.root / local_path(folder, "The serving folder")).resolve()
     check_export_folder(workspace, target, KIND, INCUMBENT_KIND)
     catalog = Catalog(workspace)
     caps = Caps(**workspace.settings.serving.caps).to_manifest()

@@ -1,5 +1,9 @@
-"""How often the gate promotes a truly worse candidate, and how often it passes a better one."""
+"""How often the gate promotes a truly worse candidate, and how often it passes a better one.
 
+Better and worse are by money, in the live market.
+"""
+
+from dataclasses import replace
 from datetime import date
 from typing import NamedTuple
 
@@ -9,6 +13,7 @@ import polars as pl
 from sorl_data.core.arrays import Floats
 from sorl_data.core.network import Network
 from sorl_data.evaluate.gate import judge
+from sorl_data.evaluate.intervals import mean_share
 from sorl_data.evaluate.scores import score_policies
 from sorl_data.registry import Registry
 from sorl_data.replay.corrected import Response
@@ -67,7 +72,7 @@ class _Search:
         return None
 
     def _loss(self, actor: Network) -> float:
-        return 1 - self._fresh.share(self._model, actor) / self._rival_share
+        return 1 - self._fresh.share_by_money(replace(self._model, actor=actor)) / self._rival_share
 
 
 def gate(lab: Lab, candidates: int = 20) -> list[Finding]:
@@ -93,9 +98,8 @@ def gate(lab: Lab, candidates: int = 20) -> list[Finding]:
 def _rival(lab: Lab, policy_id: str, window: Window) -> tuple[_Field, float]:
     """A stored policy, and its true value with the window's profiles."""
     model = lab.profiled(policy_id, window)
-    return _Field([model.actor.as_network()], lab.response_of(policy_id)), lab.fresh.play(
-        model
-    ).share
+    field = _Field([model.actor.as_network()], lab.response_of(policy_id))
+    return field, lab.fresh.share_by_money(model)
 
 
 def _night(
@@ -127,11 +131,12 @@ def _night(
         _FLATTERED: passes(flattered, best),
     }
     worse["all"] = [passed for case in worse.values() for passed in case]
-    looks_better = [bool((own["share"] - best[0]["share"]).sum() > 0) for own in flattered]
+    looks_better = [mean_share(own) > mean_share(best[0]) for own in flattered]
     return {
         **{("Worse candidates promoted", case): passed for case, passed in worse.items()},
         ("Worse candidates that look better in the gate's replay", _FLATTERED): looks_better,
         # With the roles swapped, the rival is the truly better candidate.
         ("Better candidates promoted", "0.3% to 0.6% better"): passes(rival, slightly),
         ("Better candidates promoted", "1% to 1.25% better"): passes(rival, just),
+        ("Better candidates promoted", "1.5% to 5% better"): passes(rival, clearly),
     }

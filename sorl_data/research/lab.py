@@ -48,7 +48,7 @@ class Lab:
             label + scenario.model_dump_json() + settings.model_dump_json(exclude=_UNUSED_SETTINGS)
         )
         digest = hashlib.sha256(f"{version('sorl-data')}{inputs}".encode()).hexdigest()[:12]
-        root = parent.root / "experiments" / f"seed-{scenario.seed}-{digest}"
+        root = parent.experiments / f"seed-{scenario.seed}-{digest}"
         # Enough for `sorl sql` to read that workspace.
         toml = f'timezone = "{settings.timezone}"\nsteps_per_day = {settings.steps_per_day}\n'
         write_atomically(root / "sorl.toml", toml)

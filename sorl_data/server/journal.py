@@ -4,9 +4,7 @@ A server appends to one file an hour, and holds it open only while it writes. So
 memory, and ingest can take the file at any quiet moment: taking it again replaces the same rows.
 """
 
-import fcntl
 import json
-import os
 import threading
 import time
 import uuid
@@ -15,6 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from sorl_data.serving import Decision
+from sorl_data.storage.appending import append_lines, drop_half_line
 from sorl_data.storage.files import flush, make_folder
 
 
@@ -27,7 +26,7 @@ class Journal:
         make_folder(self._folder)
         for earlier in self._folder.glob("served-*.jsonl"):
             with suppress(FileNotFoundError, PermissionError):
-                _drop_half_line(earlier)
+                drop_half_line(earlier)  # That decision was never answered.
 
     def append(self, decisions: Iterable[Decision]) -> None:
         """Once this returns, the records survive the death of the process. All or none are kept."""
@@ -37,16 +36,7 @@ class Journal:
         hour = time.strftime("%Y%m%dT%H", time.gmtime())
         path = self._folder / f"served-{hour}-{self._server}.jsonl"
         with self._lock:
-            make_folder(self._folder)
-            with path.open("ab", buffering=0) as file:
-                fcntl.flock(file, fcntl.LOCK_EX)
-                size, left = file.seek(0, os.SEEK_END), memoryview(lines)
-                try:
-                    while left:
-                        left = left[file.write(left) :]
-                except OSError:
-                    file.truncate(size)
-                    raise
+            append_lines(path, lines)
             self._unsynced.add(path)
 
     def sync(self) -> None:
@@ -56,16 +46,3 @@ class Journal:
         for path in paths:
             with suppress(FileNotFoundError):
                 flush(path)
-
-
-def _drop_half_line(path: Path) -> None:
-    """A server killed in mid-write leaves one. That decision was never answered."""
-    with path.open("rb") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)  # Another replica may be writing it now.
-        file.seek(max(file.seek(0, os.SEEK_END) - 1, 0))
-        if file.read(1) not in (b"\n", b""):
-            file.seek(0)
-            status = path.stat()
-            os.truncate(path, sum(len(line) for line in file if line.endswith(b"\n")))
-            # Ingest takes files oldest first, and a later record of a step must stay the later.
-            os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))

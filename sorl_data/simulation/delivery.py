@@ -19,7 +19,7 @@ def deliver(workspace: Workspace, result: DayResult, config: MarketConfig) -> No
     """Conversions that are still to come wait outside the inbox until their day."""
     inbox, day = simulated_logs(workspace), result.day
     if config.conversion_delay:
-        waiting, happens_on = workspace.root / "later-conversions", pl.col("ts").dt.date()
+        waiting, happens_on = workspace.later_conversions, pl.col("ts").dt.date()
         with new_file(waiting / f"{day}.parquet") as staged:
             result.conversion_events.filter(happens_on > day).write_parquet(staged)
         due = pl.read_parquet(sorted(waiting.glob("2*.parquet")), glob=False).filter(

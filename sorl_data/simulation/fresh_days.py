@@ -59,20 +59,30 @@ class FreshDays:
         return np.array(watched.states)
 
     def play(self, model: Model, explore: bool = False) -> Outcome:
-        """`serve` for a model. In a two-stage market all campaign-days are played at once."""
+        """`serve` for a model."""
+        return self._outcome(self._played(model, explore))
+
+    def share(self, model: Model, actor: Actor) -> float:
+        """Of another actor, with the model's campaign profiles."""
+        return self.play(replace(model, actor=actor)).share
+
+    def share_by_money(self, model: Model) -> float:
+        """The model's share with campaign-days weighed as the gate weighs them, by their spend."""
+        money = [self.market.best_single_multiplier(day).spend for day in self._days]
+        shares = self._shares(self._played(model)[0])
+        return float(np.average(shares, weights=np.concatenate(money)))
+
+    def _played(self, model: Model, explore: bool = False) -> list[Floats]:
+        """In a two-stage market all campaign-days are played at once."""
         if self.market.config.exchanges:
-            return self.serve(_Watched(model), explore)
+            return self._served(_Watched(model), explore)
         bidder = actor_bidder(model.actor)
         if explore:
             bidder = exploring_bidder(model, np.random.default_rng(0))
         profiles = model.profiles.take(model.rows_of([name for _, name in self._episodes]))
         totals = self._live.play(bidder, profiles)
         sums = totals[:, [auction.CONVERSIONS, auction.REVENUE, auction.SPEND]].T
-        return self._outcome([self._live.score(totals), *sums])
-
-    def share(self, model: Model, actor: Actor) -> float:
-        """Of another actor, with the model's campaign profiles."""
-        return self.play(replace(model, actor=actor)).share
+        return [self._live.score(totals), *sums]
 
     @cached_property
     def _live(self) -> LiveEpisodes:

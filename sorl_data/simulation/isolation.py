@@ -21,7 +21,7 @@ _WEBHOOK_VARIABLE = "SORL_WEBHOOK_URL"
 
 
 def simulated_logs(workspace: Workspace) -> Path:
-    return workspace.inbox / "simulated"
+    return workspace.simulated_inbox
 
 
 def claim(workspace: Workspace, scenario: Scenario) -> Simulation:

@@ -111,8 +111,8 @@ def _serve(workspace: Workspace, simulation: Simulation, market: Market) -> date
 
 
 def _export(workspace: Workspace) -> Path:
-    publish_to(workspace, workspace.root / "exported", *Registry(workspace).live())
-    return workspace.root / "exported"
+    publish_to(workspace, workspace.simulation_export, *Registry(workspace).live())
+    return workspace.simulation_export
 
 
 def _served(workspace: Workspace, market: Market) -> Mapping[str, Bidder]:

@@ -12,8 +12,6 @@ from sorl_data.simulation.scenario import Scenario
 from sorl_data.storage.files import write_atomically
 from sorl_data.workspace import Workspace
 
-_FILE = "simulation.json"
-
 
 class SimulatedNight(BaseModel):
     """One night's verdict, and what its policies are truly worth."""
@@ -47,7 +45,7 @@ class Simulation(BaseModel):
 
     @classmethod
     def read(cls, workspace: Workspace) -> "Simulation | None":
-        path = workspace.root / _FILE
+        path = workspace.simulation_record
         try:
             return cls.model_validate_json(path.read_bytes()) if path.exists() else None
         except ValidationError:
@@ -56,7 +54,7 @@ class Simulation(BaseModel):
             ) from None
 
     def save(self, workspace: Workspace) -> None:
-        write_atomically(workspace.root / _FILE, self.model_dump_json(indent=2))
+        write_atomically(workspace.simulation_record, self.model_dump_json(indent=2))
 
     def converged(self, tolerance: float) -> bool:
         change = self.nights[-1].q_change if self.nights else None

@@ -62,6 +62,8 @@ class Layout:
 
     experiments = _Entry("experiments")
     simulation_record = _Entry("simulation.json")
+    later_conversions = _Entry("later-conversions")
+    """A simulation's conversions that have not happened yet."""
     simulation_export = _Entry("exported")
 
     scratch = _Entry("scratch")
