@@ -27,6 +27,8 @@ class Arithmetic:
     minimum: Callable[[Value, Value], Value]
     clip: Callable[[Value, Value, Value], Value]
     where: Callable[[Value, Value, Value], Value]
+    may_hold: Callable[[Value], bool]
+    """False if a condition holds in no row, so that work can be skipped. A graph says True."""
     pick: Callable[[Value, Value], Value]
     """From (entries, rows), each row's entry at that row's index."""
     look_up: Callable[[Floats, Value], Value]
@@ -72,6 +74,7 @@ ARRAYS = Arithmetic(
     minimum=np.minimum,
     clip=clip,
     where=np.where,
+    may_hold=lambda condition: bool(np.any(condition)),
     pick=_pick,
     look_up=_look_up,
     running_sum=_running_sum,
@@ -86,6 +89,7 @@ NUMBERS = Arithmetic(
     minimum=lambda a, b: a if a < b else b,
     clip=lambda value, low, high: low if value < low else high if value > high else value,
     where=lambda condition, a, b: a if condition else b,
+    may_hold=bool,
     pick=np.ndarray.item,
     look_up=_look_up,
     running_sum=np.add.accumulate,

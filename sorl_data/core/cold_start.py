@@ -2,11 +2,13 @@
 
 The first steps' values and prices give a guess at the multiplier. From there a controller spends
 the budget along the other campaigns' mean daily curve. It corrects the last multiplier, so it
-needs no units, and a bad start leaves no trace.
+needs no units, and a bad start leaves no trace. Once there are wins enough to fit the campaign's
+`own_curve`, and while that fits, its forecast sets the multiplier instead.
 
 The constants were chosen by hand on the simulated markets.
 """
 
+from sorl_data.core import own_curve
 from sorl_data.core.arithmetic import Arithmetic, Value
 from sorl_data.core.arrays import TINY
 from sorl_data.core.memory import Sums
@@ -23,6 +25,9 @@ _SURPRISING = 2.0
 _MAX_WIN_RATE, _MIN_COST_RATIO = 0.98, 0.02
 # Other campaigns that pay more than this share of their bids are at first price.
 _FIRST_PRICE_COST_RATIO = 0.8
+# The campaign's own curve takes over between these numbers of steps and of wins in a mean step,
+# and gives way between these misfits.
+_FITTED_STEPS, _WINS_PER_STEP, _MISFIT = (1.0, 3.0), (1.5, 3.0), (3.0, 6.0)
 
 _FORMAT_1_GAIN, _FORMAT_1_SEARCH_GAIN, _FORMAT_1_CUT = 0.25, 1.0, 0.7
 
@@ -78,6 +83,13 @@ def _along_curve(
     far_too_high = (win_rate > 0.5) & (pace > 3.0) & (errors > _SURPRISING)
     moved = ops.where(far_too_high, ops.minimum(moved, guess), moved)
 
+    ahead = own_curve.forecast(ops, day, step, profiles.spend_share, profiles.wave_variances)
+    by_forecast = (ops.log(money_left) - ahead.log_spend) / profiles.elasticity
+    wins_per_step = day["wins"] / ops.maximum(day["heard_share"] * profiles.steps, TINY)
+    say = _ramp(ops, ahead.steps, _FITTED_STEPS) * _ramp(ops, wins_per_step, _WINS_PER_STEP)
+    say = say * (1 - _ramp(ops, ahead.misfit, _MISFIT))
+    moved = moved + say * ops.clip(by_forecast - moved, -_MAX_CLIMB, _MAX_CLIMB)
+
     overbids = (win_rate > 0.5) & (last["spend"] < _MIN_COST_RATIO * last["winning_bids"])
     moved = ops.where(win_rate >= _MAX_WIN_RATE, ops.minimum(moved, previous), moved)
     moved = ops.where(overbids, ops.minimum(moved, previous), moved)
@@ -90,6 +102,10 @@ def _along_curve(
     searching = (may_search > 0) & (day["spend"] <= 0)
     higher = ops.minimum(previous + _MAX_CLIMB, ops.maximum(previous, highest_known))
     return ops.where(share > 0, moved, ops.where(searching, higher, previous))
+
+
+def _ramp(ops: Arithmetic, value: Value, ends: tuple[float, float]) -> Value:
+    return ops.clip((value - ends[0]) / (ends[1] - ends[0]), 0.0, 1.0)
 
 
 def _guess(

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sorl_data.core import spend_table
+from sorl_data.core import own_curve, spend_table
 from sorl_data.core.arithmetic import ARRAYS, Arithmetic, Value
 from sorl_data.core.arrays import TINY, Floats, clip
 from sorl_data.core.history import (
@@ -32,7 +32,7 @@ _RESOLVER_SHARE_OF_DAY = 1 / 6
 # All but the latest step that adds anything are as good as forgotten.
 _LATEST_FADING = 1e-3
 _NEVER_BID = 1e-290
-# A step that should spend more than this many usual ones counts no more than one that does.
+# A step that should spend more than this many usual ones counts ever less: it may have been capped.
 _MAX_EVIDENCE = 2.0
 
 COMPARED = (
@@ -105,6 +105,7 @@ _KEPT = (
     (
         *(*_OF_LEVELS, "valued_volume", "spend", "wins", "value_won", "winning_bids"),
         *("heard_share", "silent_share", "silent_expected", "unreported_spend", "unseen_steps"),
+        *own_curve.SUMS,
     ),
     (*_OF_LEVELS, "valued_volume", "spend"),
     (
@@ -223,9 +224,16 @@ def summands(
     part, table = spend_table.part_of_day(step, profiles.steps), profiles.step_response
     log_value = np.log(np.maximum(relative_value, TINY) / np.maximum(valued_volume, TINY))
     rescaled = spend_table.response(ops, table, part, distance + log_value)
-    evidence = _MAX_EVIDENCE / np.maximum(rescaled, _MAX_EVIDENCE)
+    evidence = (_MAX_EVIDENCE / np.maximum(rescaled, _MAX_EVIDENCE)) ** 2
     nothing = 0 * spend
-    return {
+    of_new_campaigns = dict.fromkeys(own_curve.SUMS, nothing)
+    if ops.may_hold(profiles.known < 1):
+        log_level = np.log(np.maximum(spend, TINY) / share) - profiles.elasticity * log_multiplier
+        paid_wins = stats[WINS] * (spend > 0) * (1 - profiles.known)
+        of_new_campaigns = own_curve.summands(
+            step, profiles.steps, log_level, paid_wins, stats[AUCTIONS]
+        )
+    return of_new_campaigns | {
         # Spend as a share of a usual day's, and what this multiplier would usually have spent in
         # an average step and in this one.
         "spend_share": spend_share,

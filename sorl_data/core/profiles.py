@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sorl_data.core.arrays import Floats, Ints, NamedArrays
+from sorl_data.core.own_curve import wave_variances
 from sorl_data.core.spend_table import power_law_table
 
 LOG_RANGE = 3.0
@@ -93,6 +94,8 @@ class Profiles(NamedTuple):
     """What a win usually costs."""
     bids_per_spend: Floats
     """The sum of a usual day's `multiplier × value` over its spend; 0 if only wins are logged."""
+    wave_variances: Floats
+    """(campaigns, 2): the prior of `own_curve`. Only the cold start's row is read."""
 
     @classmethod
     def from_arrays(cls, arrays: NamedArrays) -> "Profiles":
@@ -116,6 +119,7 @@ class Profiles(NamedTuple):
             "value_noise": _UNMEASURED_VALUE_NOISE * ones,
             "win_cost": fields["usual_spend"] * fields["known"] / 100,
             "bids_per_spend": 0 * ones,
+            "wave_variances": np.ones((len(ones), 2)),
         }
         return cls(**neutral | fields)
 
@@ -207,6 +211,7 @@ class Profiles(NamedTuple):
                 value_noise=_UNMEASURED_VALUE_NOISE * one,
                 win_cost=0 * one,
                 bids_per_spend=bids_per_spend * one,
+                wave_variances=wave_variances(self.spend_share, pooled(self.spend_share))[None],
             )
         )
 

@@ -28,7 +28,7 @@ _LEVELS = [
     for level in ("even_spend", "curve_spend", "volume", "price", "value")
 ]
 # A step may spend this many times its plan, and always enough for a thin campaign's few wins.
-_MAX_PACE, _MIN_WINS, _MIN_SHARE_OF_MONEY = 4.0, 10, 0.02
+_MAX_PACE, _MIN_WINS, _MIN_SHARE_OF_MONEY = 2.5, 10, 0.01
 
 
 class State(NamedTuple):
@@ -101,9 +101,10 @@ def read_state(
     lead = (curve_left - share_left) * started
     surprises = Surprises.of(ops, sums, profiles)
     solution = solve(ops, sums, step, money_left, lead, surprises, profiles)
-    cold = cold_start(ops, sums, step, money_left, lead, profiles)
-    solved = ops.where(profiles.known > 0, solution.log_multiplier, cold)
-    paced = ops.where(profiles.known > 0, even, cold)
+    solved, paced = solution.log_multiplier, even
+    if ops.may_hold(profiles.known < 1):
+        cold = cold_start(ops, sums, step, money_left, lead, profiles)
+        solved, paced = (ops.where(profiles.known > 0, own, cold) for own in (solved, paced))
     spend_ahead = ops.minimum(money_left, profiles.usual_spend * curve_left + spent * time_left)
     ceiling = _cpa_ceiling(ops, sums, cpa_target, spend_ahead, profiles)
     anchor = ops.clip(ops.minimum(paced, ceiling), lowest, highest)

@@ -176,6 +176,7 @@ GRAPH = Arithmetic(
     minimum=np.minimum,
     clip=ARRAYS.clip,
     where=where,
+    may_hold=lambda _: True,
     pick=_pick,
     look_up=_look_up,
     running_sum=_running_sum,

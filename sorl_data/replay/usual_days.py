@@ -341,6 +341,7 @@ def _usual(
         guarded=np.ones(len(log_best)),
         heard_chance=np.clip(heard / evidence, _MIN_HEARD_CHANCE, 1),
         value_noise=np.sqrt(means["value_variance"]),
+        wave_variances=np.ones((len(log_best), 2)),
         win_cost=usual_spend / means["wins"],
         bids_per_spend=sighted * auctions * np.exp(log_best + means["log_value"]) / usual_spend,
     )

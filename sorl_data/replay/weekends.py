@@ -15,7 +15,7 @@ from sorl_data.core.arrays import TINY, Flags, Floats
 # difference between weekends and weekdays unless it is beyond doubt.
 _DAY_VARIANCE, _WEEKEND_VARIANCE = 0.04, 0.04
 _PRIOR_DAYS = 2
-_BEYOND_DOUBT = 2.0
+_BEYOND_DOUBT = 3.0
 
 
 class Contrast(NamedTuple):
