@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from sorl_data import impact, lake
 from sorl_data.errors import SorlError
+from sorl_data.estimated_tables import create_estimated_tables
 from sorl_data.registry import Registry
 from sorl_data.replay.builder import build, empty_tables
 from sorl_data.resources import sql_text
@@ -21,8 +22,10 @@ __all__ = ["connect", "query"]
 
 Files = Mapping[str, str | Path]
 
-_NEEDS_BUILD = re.compile(r"\b(auctions|landscapes|episodes|transitions|pacing)\b", re.IGNORECASE)
-_VIEWS = ("landscapes", "performance", "rollup", "pacing")
+_NEEDS_BUILD = re.compile(
+    r"\b(auctions|landscapes|conversion_counts|episodes|transitions|pacing)\b", re.IGNORECASE
+)
+_VIEWS = ("episodes", "landscapes", "performance", "rollup", "pacing")
 _POLICIES = pa.schema(
     [(name, pa.string()) for name in ("policy_id", "status", "algorithm")]
     + [("day", pa.date32()), ("parent", pa.string())]
@@ -64,7 +67,7 @@ def connect(workspace: Workspace) -> duckdb.DuckDBPyConnection:
     connection = lake.connect(workspace)
     try:
         with plain_errors():
-            _open_tables(connection, workspace, derived=True)
+            _open_tables(connection, workspace, None)
     except BaseException:
         connection.close()
         raise
@@ -83,7 +86,7 @@ def running(
                 "The tables are read-only: give exactly one SELECT statement. "
                 "A PIVOT counts as one when it lists its values with IN."
             )
-        _open_tables(connection, workspace, derived=bool(_NEEDS_BUILD.search(sql)))
+        _open_tables(connection, workspace, sql)
         for name, path in (files or {}).items():
             _open_file(connection, workspace, name, local_path(path, "A file"))
         _shut_in(connection, workspace, output)
@@ -122,20 +125,23 @@ def _shut_in(
 
 
 def _open_tables(
-    connection: duckdb.DuckDBPyConnection, workspace: Workspace, derived: bool
+    connection: duckdb.DuckDBPyConnection, workspace: Workspace, sql: str | None
 ) -> None:
+    """Creates every table and view, with the work that the query `sql`, or any, needs."""
     snapshots = {table: lake.snapshot(workspace, table) for table in lake.TABLES}
-    folders = list(build(workspace, None, snapshots).values()) if derived else []
+    builds = build(workspace, None, snapshots) if sql is None or _NEEDS_BUILD.search(sql) else {}
     replayed = sorted((workspace.derived / "replayed").glob("*.parquet"))
     for table, empty in empty_tables(workspace).items():
-        files = [folder / f"{table}.parquet" for folder in folders]
+        files = [folder / f"{table}.parquet" for folder in builds.values()]
         files += replayed if files and table == "transitions" else []
-        (_parquet(connection, files) if files else connection.from_arrow(empty)).create_view(table)
+        rows = _parquet(connection, files) if files else connection.from_arrow(empty)
+        rows.create_view("built_episodes" if table == "episodes" else table)
     for snapshot in snapshots.values():
         lake.create_view(connection, snapshot)
     policies = pa.Table.from_pylist(Registry(workspace).rows(), _POLICIES)
     connection.from_arrow(policies).create_view("policies")
     connection.execute("SET VARIABLE steps_per_day = $1", [workspace.settings.steps_per_day])
+    create_estimated_tables(connection, workspace, snapshots["impressions"], builds, sql)
     for view in _VIEWS:
         connection.execute(sql_text(f"views/{view}"))
     impact.create_views(connection, workspace)

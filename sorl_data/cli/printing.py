@@ -5,7 +5,7 @@ import json
 import math
 import re
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import date, time
 from decimal import Decimal
 from typing import Any
@@ -56,6 +56,13 @@ def print_object(fields: Mapping[str, Any], output: Output) -> None:
         print(f"{readable(name):<{width}}  {readable(value)}")
 
 
+def print_figures(lines: Sequence[Mapping[str, str]], text: Collection[str] = ()) -> None:
+    """Prints a table of numbers that are already written out. The `text` columns go left."""
+    columns = list(lines[0])
+    aligns = ["<" if column in text else ">" for column in columns]
+    _print_table([list(line.values()) for line in lines], columns, aligns)
+
+
 def flatten(fields: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested fields under dotted names."""
     flat: dict[str, Any] = {}
@@ -80,10 +87,10 @@ def readable(value: Any) -> str:
     return _CONTROL_CHARACTERS.sub(lambda match: repr(match[0])[1:-1], str(value))
 
 
-def _print_table(rows: list[list[Any]], columns: Sequence[str]) -> None:
+def _print_table(rows: list[list[Any]], columns: Sequence[str], aligns: Sequence[str] = ()) -> None:
     lines = [[readable(cell) for cell in row] for row in [list(columns), *rows]]
     widths = [max(map(len, cells)) for cells in zip(*lines, strict=True)]
-    aligns = [
+    aligns = aligns or [
         ">" if any(isinstance(row[index], int | float | Decimal) for row in rows) else "<"
         for index in range(len(columns))
     ]

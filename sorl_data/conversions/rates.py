@@ -1,6 +1,6 @@
 """Learns each campaign's ratio of real to predicted conversions, and revenue per conversion."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
 
 import numpy as np
@@ -25,12 +25,28 @@ _MIN_REVENUE_VARIANCE = 0.01
 _MIN_CHANGE, _MIN_CHANGE_DEVIATIONS = 0.2, 4.0
 _MIN_DAYS_SINCE_CHANGE, _MIN_UNTIMED_DAYS_SINCE_CHANGE = 3, 14
 
+_CAMPAIGNS = pl.Schema(
+    {
+        "campaign_id": pl.String,
+        "tracked": pl.Boolean,
+        "predicted": pl.Float64,
+        "conversions": pl.Float64,
+        "still_to_come": pl.Float64,
+        "conversion_ratio": pl.Float64,
+        "conversion_ratio_error": pl.Float64,
+        "has_revenue": pl.Boolean,
+        "revenue_per_conversion": pl.Float64,
+        "revenue_per_conversion_error": pl.Float64,
+    }
+)
+_DAYS = pl.Schema({"campaign_id": pl.String, "day": pl.Date, "completeness": pl.Float64})
+
 
 @dataclass(frozen=True)
 class Rates:
-    campaigns: pl.DataFrame
+    campaigns: pl.DataFrame = field(default_factory=_CAMPAIGNS.to_frame)
     """A row per campaign, with the columns that docs/guides/terms.md gives `conversion_rates`."""
-    days: pl.DataFrame
+    days: pl.DataFrame = field(default_factory=_DAYS.to_frame)
     """`completeness` by `day` and `campaign_id`."""
 
 
@@ -40,6 +56,8 @@ def learn_rates(rows: pl.DataFrame, through: date | None = None) -> Rates:
     A campaign whose conversions are not tracked has the ratio 1, so its targets stay on predicted
     value. Where no campaign has revenue, that value is also taken for predicted revenue.
     """
+    if rows.is_empty():
+        return Rates()
     counts = Counts.of(rows, through)
     complete = completeness(counts)
     due = counts.predicted * complete
@@ -63,7 +81,8 @@ def learn_rates(rows: pl.DataFrame, through: date | None = None) -> Rates:
             "has_revenue": counts.revenue.sum(axis=1) > 0,
             "revenue_per_conversion": revenue,
             "revenue_per_conversion_error": revenue_error,
-        }
+        },
+        _CAMPAIGNS,
     ).fill_nan(None)
     days = campaigns.select("campaign_id").join(
         counts.days.to_frame(), how="cross", maintain_order="left_right"

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from sorl_data.core.arithmetic import ARRAYS
 from sorl_data.core.arrays import TINY, Floats, Ints, clip
-from sorl_data.core.memory import Sums
+from sorl_data.core.memory import spend_and_level
 from sorl_data.core.profiles import Profiles
 
 _WEEK = 7
@@ -19,10 +20,9 @@ def day_so_far(memory: Floats, step: int, profiles: Profiles) -> tuple[Floats, F
     A day whose auctions have so far been cheap or many has more to offer than usual. Giving it
     more money keeps the multiplier steady over the flight, which is what buys the most.
     """
-    day, inertia = Sums.of(memory.T).day, np.maximum(profiles.inertia, TINY)
-    level = (day["spend_share"] + inertia) / (day["curve_expected"] + inertia)
-    passing = clip(level, 1 / _MAX_LEVEL, _MAX_LEVEL) ** (_PASSING_LEVEL * profiles.known)
-    return day["spend"], profiles.spend_share_left[..., step] * passing
+    spent, log_level = spend_and_level(ARRAYS, memory.T, profiles)
+    passing = clip(np.exp(log_level), 1 / _MAX_LEVEL, _MAX_LEVEL) ** _PASSING_LEVEL
+    return spent, profiles.spend_share_left[..., step] * passing
 
 
 def plan_budget(

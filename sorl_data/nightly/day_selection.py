@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
 
+import polars as pl
+
 from sorl_data.errors import NotEnoughDataError
 from sorl_data.health import (
     CampaignHealth,
@@ -101,6 +103,17 @@ def check_logged_days(workspace: Workspace, logged: LoggedDays) -> CheckedDays:
     if checked.broken_days:
         logger.warning(f"days left out as broken: {', '.join(map(str, checked.broken_days))}.")
     return checked
+
+
+def healthy_catalog(workspace: Workspace) -> pl.DataFrame:
+    """The campaign-days that a night would now learn from. It may run while a night does."""
+    if not (logged := lake_days(workspace)):
+        raise NotEnoughDataError("The lake has no impressions. Run `sorl ingest` on your logs.")
+    days = _without_strays(logged, today(workspace.settings))
+    checked = check_logged_days(workspace, LoggedDays(days, [], None, scheduled=False))
+    if not checked.builds:
+        raise NotEnoughDataError(f"No recent day is healthy: {checked.why_broken}.")
+    return without(read_catalog(checked.builds), checked.campaigns.left_out)
 
 
 def _check(workspace: Workspace, found: LoggedDays) -> CheckedDays:

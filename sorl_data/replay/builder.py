@@ -19,6 +19,7 @@ from sorl_data.errors import SorlError
 from sorl_data.lake.layout import fingerprint, is_intact
 from sorl_data.progress import track
 from sorl_data.replay.catalog import located
+from sorl_data.replay.flights import plan_day
 from sorl_data.replay.optimum import Optimum, with_optima
 from sorl_data.resources import sql_text
 from sorl_data.storage.files import discard, new_folder, write_json
@@ -26,13 +27,17 @@ from sorl_data.storage.locks import build_lock
 from sorl_data.workspace import Workspace
 from sorl_data.zones import known_zone
 
-INPUT_TABLES = ("impressions", "campaigns", "decisions")
-DERIVED_TABLES = ("auctions", "episodes", "transitions")
+INPUT_TABLES = ("impressions", "campaigns", "decisions", "flights")
+DERIVED_TABLES = ("auctions", "episodes", "transitions", "conversion_counts")
 CHECKSUMS = "checksums.json"
 Snapshots = Mapping[str, lake.Snapshot]
 
 _STAGES = ("terms", "paid_wins", "auction_types", "auctions", "steps", "tags", "acted", "episodes")
-_QUERIES = {"auctions": "stored_auctions", "transitions": "transitions"}
+_QUERIES = {
+    "auctions": "stored_auctions",
+    "transitions": "transitions",
+    "conversion_counts": "conversion_counts",
+}
 _STAGE1_PROBE = 0.8
 
 
@@ -52,6 +57,7 @@ def day_folder(workspace: Workspace, snapshots: Snapshots, day: date) -> Path:
         settings.timezone,
         [sql_text(f"build/{name}") for name in (*_STAGES, *_QUERIES.values())],
         [snapshots[table].inputs(day) for table in INPUT_TABLES],
+        plan_day(workspace, snapshots, day).rows(),
     ]
     digest = hashlib.sha256(repr(inputs).encode()).hexdigest()[:16]
     return workspace.derived_days / f"{day}_{digest}"
@@ -77,7 +83,7 @@ def build_day(workspace: Workspace, day: date, snapshots: Snapshots) -> Path:
             try:
                 with lake.connect(workspace) as connection, new_folder(folder) as staged:
                     parameters = _parameters(workspace, day)
-                    _stage(connection, snapshots, parameters)
+                    _stage(workspace, connection, snapshots, parameters)
                     _write_tables(connection, parameters, staged)
                     # Checksums vouch for a build, so one from a damaged lake gets none.
                     if not damaged_inputs(snapshots, day):
@@ -109,7 +115,7 @@ def empty_tables(workspace: Workspace) -> dict[str, pa.Table]:
     parameters = _parameters(workspace, date(2000, 1, 1))
     nothing = {table: lake.Snapshot(table, None, {}) for table in INPUT_TABLES}
     with lake.connect(workspace) as connection:
-        _stage(connection, nothing, parameters)
+        _stage(workspace, connection, nothing, parameters)
         tables = {"episodes": _episodes(connection, parameters, Path()).to_arrow()}
         for table, query in _QUERIES.items():
             create = f"CREATE TEMP TABLE no_{table} AS {sql_text(f'build/{query}')}"
@@ -119,11 +125,15 @@ def empty_tables(workspace: Workspace) -> dict[str, pa.Table]:
 
 
 def _stage(
-    connection: duckdb.DuckDBPyConnection, snapshots: Snapshots, parameters: dict[str, Any]
+    workspace: Workspace,
+    connection: duckdb.DuckDBPyConnection,
+    snapshots: Snapshots,
+    parameters: dict[str, Any],
 ) -> None:
     for table in INPUT_TABLES:
         lake.create_view(connection, snapshots[table], days=[parameters["day"]])
     _create_logged_view(connection, snapshots["impressions"])
+    connection.register("planned", plan_day(workspace, snapshots, parameters["day"]).to_arrow())
     for name in _STAGES:
         _run(connection, sql_text(f"build/{name}"), parameters)
 
@@ -174,12 +184,18 @@ def _run(connection: duckdb.DuckDBPyConnection, query: str, parameters: dict[str
     connection.execute(query, {name: parameters[name] for name in used})
 
 
-def _parameters(workspace: Workspace, day: date) -> dict[str, Any]:
+def day_bounds(workspace: Workspace, day: date) -> tuple[int, int]:
+    """The Unix times at which the day starts and ends, in the workspace's time zone."""
     zone = known_zone(workspace.settings.timezone)
     start, end = (
-        int(datetime.combine(midnight, time(), zone).timestamp()) * 10**6
+        int(datetime.combine(midnight, time(), zone).timestamp())
         for midnight in (day, day + timedelta(days=1))
     )
+    return start, end
+
+
+def _parameters(workspace: Workspace, day: date) -> dict[str, Any]:
+    start, end = (seconds * 10**6 for seconds in day_bounds(workspace, day))
     return {
         "day": day,
         "day_start_us": start,

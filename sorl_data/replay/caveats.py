@@ -16,6 +16,27 @@ _CAVEATS = (
         "spent a thousandth of their budget or hundreds of times it: check its unit",
     ),
     (
+        pl.col("flight_overlaps"),
+        "are in a flight that overlaps another. Only the one delivered last counts",
+    ),
+    (
+        pl.col("flight_has_gaps") & pl.col("budget_is_planned"),
+        "are in a flight with earlier days that have no logs, which are taken to have spent evenly",
+    ),
+    (
+        pl.col("cpa_target").is_not_null() & ~pl.col("tracked") & pl.col("tracked").any(),
+        "have a target but no conversions, though other campaigns have some. Their targets are "
+        "held on predicted value: check their tracking",
+    ),
+    (
+        pl.col("roas_target").is_not_null() & ~pl.col("has_revenue") & pl.col("has_revenue").any(),
+        "have a ROAS target but no revenue, so the other campaigns' revenue per conversion is used",
+    ),
+    (
+        pl.col("roas_target").is_not_null() & ~pl.col("has_revenue").any(),
+        "have a ROAS target, and no revenue is logged, so `value` is taken to be predicted revenue",
+    ),
+    (
         WINS_ONLY,
         "log only their wins, so R* knows only the auctions that were won and R/R* flatters",
     ),

@@ -8,7 +8,7 @@ import polars as pl
 from sorl_data.core.arrays import Floats
 from sorl_data.core.terms import objective
 from sorl_data.prices.model import PriceModel
-from sorl_data.replay.auctions import Auctions, load_auctions, parts_of
+from sorl_data.replay.auctions import UNCERTAIN, Auctions, load_auctions, parts_of
 from sorl_data.replay.catalog import batch_tables
 
 
@@ -20,6 +20,12 @@ class Optimum(NamedTuple):
     attainable_value: float = 0.0
     """The score of the best single multiplier, which spends `optimal_spend`. At first price it
     pays the dearest auction's rate for all of them, and so falls well short of R*."""
+
+
+def outdated_optimum(prices: PriceModel | None) -> pl.Expr:
+    """Selects the episodes whose stored optimum, from the day's log alone, must be found again."""
+    retargeted = pl.col("cpa_target").ne_missing(pl.col("stated_cpa_target"))
+    return retargeted | UNCERTAIN if prices else retargeted
 
 
 def with_optima(

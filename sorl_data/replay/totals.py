@@ -3,26 +3,31 @@
 import logging
 import math
 from datetime import date
+from typing import Any
 
 import numpy as np
 import polars as pl
 
+from sorl_data.conversions.outcomes import outcomes
 from sorl_data.core.history import SPEND, VALUE_WON, WINS
 from sorl_data.errors import NotEnoughDataError, SorlError
 from sorl_data.prices.model import PriceModel
 from sorl_data.progress import track
-from sorl_data.replay.auctions import UNCERTAIN
-from sorl_data.replay.builder import build, lake_days
+from sorl_data.replay.builder import build, input_snapshots, lake_days
 from sorl_data.replay.catalog import batch_tables, read_catalog
 from sorl_data.replay.caveats import caveats
 from sorl_data.replay.exact import CONVERSIONS, ExactReplay
-from sorl_data.replay.optimum import with_optima
-from sorl_data.replay.playing import Played, actor_bidder, play, play_multipliers
+from sorl_data.replay.flights import plan_day
+from sorl_data.replay.optimum import outdated_optimum, with_optima
+from sorl_data.replay.playing import actor_bidder, play, play_multipliers
 from sorl_data.replay.price_fit import prices_if_needed
+from sorl_data.replay.targets import with_real_targets
 from sorl_data.serving import Policy
 from sorl_data.workspace import Workspace
 
 logger = logging.getLogger(__name__)
+
+_SUMMED = {"wins": WINS, "spend": SPEND, "value": VALUE_WON, "conversions": CONVERSIONS}
 
 
 def replay(
@@ -32,53 +37,61 @@ def replay(
     first_day: date | None = None,
     last_day: date | None = None,
 ) -> dict[str, float | None]:
-    """Totals for one multiplier held all day, or for a policy with exploration off."""
-    steps = workspace.settings.steps_per_day
-    if not isinstance(bidder, Policy) and not 0 <= bidder < math.inf:
-        raise SorlError(f"The multiplier must be finite and not negative, not {bidder}.")
-    if isinstance(bidder, Policy):
-        bidder.model.require_steps(steps)
-    catalog, prices = priced_episodes(workspace, campaign, first_day, last_day)
-    shading = bidder.model.shading if isinstance(bidder, Policy) else None
-    for caveat in caveats(catalog, prices):
-        logger.warning(caveat)
+    """Bids on the logged auctions again, and totals what would have been won.
 
-    totals = np.zeros(6)
-    for table in track(batch_tables(catalog), "Replaying"):
-        played = _play(ExactReplay.load(table, steps, prices, shading), bidder)
-        columns = map(played.total, (WINS, SPEND, VALUE_WON, CONVERSIONS))
-        totals += np.sum([*columns, played.score, played.covered_spend], axis=1)
-    wins, spend, value, conversions, score, covered = totals.tolist()
-    logged = catalog.select(pl.col(pl.Float64).sum()).row(0, named=True)
-    return {
+    Args:
+        workspace: The workspace with the logs.
+        bidder: One multiplier to hold all day, or a policy, which does not explore.
+        campaign: Only this campaign.
+        first_day, last_day: Only these days and those between.
+
+    Returns:
+        The fields that docs/reference/method.md lists, and the figures in money beside the
+        incumbent's that docs/guides/report.md lists for `outcomes`.
+
+    Raises:
+        SorlError: Nothing is logged there, or the multiplier is negative or not finite.
+    """
+    catalog, played = _replayed(workspace, bidder, campaign, first_day, last_day)
+    logged, won = (
+        table.select(pl.col(pl.Float64).sum()).row(0, named=True) for table in (catalog, played)
+    )
+    totals = {
         "episodes": len(catalog),
-        "wins": round(wins),
-        "spend": spend,
-        "value": value,
-        "conversions": conversions,
+        "wins": round(won["wins"]),
+        **{name: won[name] for name in ("spend", "value", "conversions")},
         "budget": logged["budget"],
-        "score": score,
+        "score": won["score"],
         "optimal_value": logged["optimal_value"],
-        "ratio": _share(score, logged["optimal_value"]),
-        "coverage": covered / spend if spend else 1.0,
+        "ratio": _share(won["score"], logged["optimal_value"]),
+        "coverage": won["covered_spend"] / won["spend"] if won["spend"] else 1.0,
         "fidelity": _share(logged["replayed_spend"], logged["spend"]),
         "value_fidelity": _share(logged["replayed_value"], logged["value"]),
     }
+    in_money, _ = outcomes(catalog, played, workspace.settings.gate.confidence)
+    return totals | {name: figure for name, figure in in_money.items() if name not in totals}
 
 
-def priced_episodes(
-    workspace: Workspace, campaign: str | None, first: date | None, last: date | None
-) -> tuple[pl.DataFrame, PriceModel | None]:
-    """The chosen episodes with their optima, and the price model that those needed, if any."""
-    steps = workspace.settings.steps_per_day
-    catalog = select_episodes(workspace, campaign, first or date.min, last or date.max)
-    prices = prices_if_needed(catalog, steps)
-    return with_optima(catalog, steps, prices, UNCERTAIN) if prices else catalog, prices
+def replay_by_campaign(
+    workspace: Workspace,
+    bidder: float | Policy,
+    campaign: str | None = None,
+    first_day: date | None = None,
+    last_day: date | None = None,
+) -> list[dict[str, Any]]:
+    """Does `replay`, with its arguments and errors, for each campaign.
+
+    Returns:
+        A row per campaign, the greatest spend first, with the columns of the SQL table `outcomes`.
+    """
+    catalog, played = _replayed(workspace, bidder, campaign, first_day, last_day)
+    return outcomes(catalog, played, workspace.settings.gate.confidence)[1].to_dicts()
 
 
 def select_episodes(
     workspace: Workspace, campaign: str | None, first: date, last: date
 ) -> pl.DataFrame:
+    """The catalog of those days, with targets on real conversions. R* is still the stored one."""
     logged = lake_days(workspace)
     if not logged:
         raise NotEnoughDataError("The lake has no impressions. Run `sorl ingest` on your logs.")
@@ -88,6 +101,11 @@ def select_episodes(
             f"No logged day is in that range. The lake has {logged[0]} to {logged[-1]}."
         )
     catalog = read_catalog(folders)
+    if catalog["conversions"].count() or catalog["revenue"].count():
+        # A few days have too few conversions to learn the rates from.
+        history = [day for day in logged if day <= last][-workspace.settings.learn.history_days :]
+        catalog = read_catalog(build(workspace, history) | folders)
+    catalog = with_real_targets(catalog).filter(pl.col("day") >= first)
     if campaign is not None:
         catalog = catalog.filter(campaign_id=campaign)
         if catalog.is_empty():
@@ -95,13 +113,60 @@ def select_episodes(
     return catalog
 
 
-def _play(exact: ExactReplay, bidder: float | Policy) -> Played:
-    count = len(exact.episodes)
-    if not isinstance(bidder, Policy):
-        return play_multipliers(exact, np.arange(count), np.full(count, float(bidder)))
-    model = bidder.model
-    rows = model.rows_of(exact.episodes.table["campaign_id"].to_list())
-    return play(exact, actor_bidder(model.actor), model.profiles.take(rows))
+def _replayed(
+    workspace: Workspace,
+    bidder: float | Policy,
+    campaign: str | None,
+    first_day: date | None,
+    last_day: date | None,
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The episodes with the terms that they were played under, and what the bidder won in each."""
+    steps = workspace.settings.steps_per_day
+    if not isinstance(bidder, Policy) and not 0 <= bidder < math.inf:
+        raise SorlError(f"The multiplier must be finite and not negative, not {bidder}.")
+    if isinstance(bidder, Policy):
+        bidder.model.require_steps(steps)
+    catalog = select_episodes(workspace, campaign, first_day or date.min, last_day or date.max)
+    prices = prices_if_needed(catalog, steps)
+    for caveat in caveats(catalog, prices):
+        logger.warning(caveat)
+
+    # A flight's budget depends on what the bidder spent before, so its days are played in turn.
+    in_flights = catalog["budget_is_planned"].any()
+    parts = catalog.partition_by("day") if in_flights else [catalog]
+    tables, snapshots = [], input_snapshots(workspace)
+    played: list[pl.DataFrame] = []
+    for table in track([table for part in parts for table in batch_tables(part)], "Replaying"):
+        if in_flights:
+            spent = pl.concat(played).select("day", "campaign_id", "spend") if played else None
+            plan = plan_day(workspace, snapshots, table["day"][0], spent)
+            planned = pl.col("campaign_id").replace_strict(
+                plan["campaign_id"], plan["budget"], default=None, return_dtype=pl.Float64
+            )
+            budget = pl.when("budget_is_planned").then(planned).otherwise("budget")
+            table = table.with_columns(budget=budget)
+        outdated = outdated_optimum(prices) | pl.col("budget_is_planned")
+        tables.append(with_optima(table, steps, prices, outdated))
+        played.append(_play(tables[-1], bidder, steps, prices))
+    return pl.concat(tables), pl.concat(played)
+
+
+def _play(
+    table: pl.DataFrame, bidder: float | Policy, steps: int, prices: PriceModel | None
+) -> pl.DataFrame:
+    if isinstance(bidder, Policy):
+        model = bidder.model
+        profiles = model.profiles.take(model.rows_of(table["campaign_id"].to_list()))
+        exact = ExactReplay.load(table, steps, prices, model.shading)
+        played = play(exact, actor_bidder(model.actor), profiles)
+    else:
+        exact, rows = ExactReplay.load(table, steps, prices), np.arange(len(table))
+        played = play_multipliers(exact, rows, np.full(len(table), float(bidder)))
+    return table.select("day", "campaign_id").with_columns(
+        **{name: played.total(column) for name, column in _SUMMED.items()},
+        score=played.score,
+        covered_spend=played.covered_spend,
+    )
 
 
 def _share(part: float, whole: float) -> float | None:

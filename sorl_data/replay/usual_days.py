@@ -30,6 +30,10 @@ _INERTIA_RANGE = (0.005, 1.0)
 _SCATTERS_ALIKE = 3.0
 _MIN_HEARD_CHANCE = 0.05
 _UNMEASURED_VALUE_VARIANCE = 2.0
+# The fields that a profile takes from its campaign's latest day, with their columns in a catalog.
+_TERMS = {"cpa_target": "stated_cpa_target"} | {
+    name: name for name in ("roas_target", "max_bid", "conversion_ratio", "revenue_per_conversion")
+}
 _SCALARS = (
     "log_best",
     "log_spend",
@@ -51,7 +55,7 @@ class DaySummaries:
     """Each episode as it would have gone at its best multiplier."""
 
     table: pl.DataFrame
-    """day, campaign_id, cpa_target and the scalars."""
+    """day, campaign_id, the terms and the scalars."""
     curves: Floats
     """(episodes, steps, 7): evidence; shares of spend, auctions and priced auctions; price; share
     of value; whether there were auctions. Each is multiplied by the evidence."""
@@ -99,7 +103,7 @@ class DaySummaries:
             offered[..., VALUE_OFFERED] / value_offered[:, None],
             volume > 0,
         ]
-        table = episodes.table.select("day", "campaign_id", "cpa_target").with_columns(
+        table = episodes.table.select("day", "campaign_id", **_TERMS).with_columns(
             log_best=log_best,
             best_score=episodes.terms.score(value, spend),
             overpays=overpays,
@@ -135,7 +139,7 @@ class DaySummaries:
         With `borrow_later_days`, for training only, a day with a short past uses the later days
         too, and a campaign's only day uses itself. A campaign with no day gets the cold start.
         """
-        weights, recency, cpa_target = self._weights(targets, borrow_later_days)
+        weights, recency, latest = self._weights(targets, borrow_later_days)
         known = np.flatnonzero(weights.sum(axis=1) > 0)
         if len(known) == 0:
             everyone = self.table.select(
@@ -151,7 +155,8 @@ class DaySummaries:
             (weights @ each.reshape(len(each), -1)).reshape(len(known), *each.shape[1:])
             for each in (self.curves, self.spend_tables)
         )
-        usual = _usual(means, curves, tables, cpa_target[known], self._inertia(weights))
+        terms = self.table[latest].select(list(_TERMS)).fill_null(0)
+        usual = _usual(means, curves, tables, terms, self._inertia(weights))
         usual = self._with_weekends(usual, weights, recency[known]).with_cold_start()
         rows = np.full(len(targets), len(known))
         rows[known] = np.arange(len(known))
@@ -226,8 +231,8 @@ class DaySummaries:
 
     def _weights(
         self, targets: pl.DataFrame, borrow_later_days: bool
-    ) -> tuple[csr_array, csr_array, Floats]:
-        """Two sets of weights, (targets, episodes), and each target's latest CPA target.
+    ) -> tuple[csr_array, csr_array, pl.Series]:
+        """Two sets of weights, (targets, episodes), and the latest episode of those that have any.
 
         The second set fades half as fast and ignores likeness, since weekends are few and unlike.
         """
@@ -254,10 +259,7 @@ class DaySummaries:
             csr_array((pairs[name].to_numpy(), places), shape=(len(targets), len(self.table)))
             for name in ("weight", "recency")
         )
-        latest = pairs.unique("target", keep="last")
-        cpa_target = np.zeros(len(targets))
-        cpa_target[latest["target"].to_numpy()] = latest["cpa_target"].fill_null(0).to_numpy()
-        return weights, recency, cpa_target
+        return weights, recency, pairs.unique("target", keep="last", maintain_order=True)["source"]
 
 
 def _likeness_to_latest() -> pl.Expr:
@@ -286,7 +288,7 @@ def _smooth(curves: Floats) -> Floats:
 
 
 def _usual(
-    means: dict[str, Floats], curves: Floats, tables: Floats, cpa_target: Floats, inertia: Floats
+    means: dict[str, Floats], curves: Floats, tables: Floats, terms: pl.DataFrame, inertia: Floats
 ) -> Profiles:
     """Profiles that are the same on every day of the week, from weighted means of summaries."""
     log_best, usual_spend, auctions = (
@@ -321,17 +323,13 @@ def _usual(
         elasticity_kink=(above - below) / 2,
         volume_elasticity=means["volume_slope"],
         cost_ratio=means["cost_ratio"],
-        cpa_target=cpa_target,
+        **{name: terms[name].to_numpy(writable=True) for name in _TERMS},
         spend_share=spend_share,
         spend_share_left=shares_left(spend_share),
         auction_share=auction_share,
         per_auction=sighted / auctions,
         per_price=priced / price,
         per_value=volume / value * np.exp(-means["log_value"])[:, None],
-        roas_target=np.zeros(len(log_best)),
-        max_bid=np.zeros(len(log_best)),
-        conversion_ratio=np.ones(len(log_best)),
-        revenue_per_conversion=np.ones(len(log_best)),
         weekly_spend=np.ones((len(log_best), 7)),
         weekend_levels=np.zeros((len(log_best), 4)),
         weekend_spend_share=spend_share,

@@ -18,9 +18,10 @@ from sorl_data.replay.catalog import batch_tables
 from sorl_data.replay.corrected import CorrectedReplay, Response, with_closing_steps
 from sorl_data.replay.curves import CurveReplay
 from sorl_data.replay.exact import ExactReplay
-from sorl_data.replay.optimum import with_optima
+from sorl_data.replay.optimum import outdated_optimum, with_optima
 from sorl_data.replay.price_fit import prices_if_needed, refitted_prices
 from sorl_data.replay.response import measure_response
+from sorl_data.replay.targets import with_real_targets
 from sorl_data.replay.usual_days import DaySummaries
 
 USABLE = (pl.col("attainable_value") > 0) & (pl.col("optimal_multiplier") > 0)
@@ -44,9 +45,11 @@ class Window:
         """Without a `response`, or `prices` that the logs need, those are fitted to `catalog`."""
         self.steps, self.shading = steps, shading
         self.prices = prices or prices_if_needed(catalog, steps)
+        catalog = with_real_targets(catalog, through=max(catalog["day"]))
+        catalog = with_optima(catalog, steps, self.prices, outdated_optimum(self.prices))
         if self.prices:
             # The model stands in for the prices of losses, but not for losses that were not logged.
-            catalog = with_optima(catalog, steps, self.prices, UNCERTAIN).with_columns(
+            catalog = catalog.with_columns(
                 censored=pl.when(UNCERTAIN).then(WINS_ONLY).otherwise("censored")
             )
         self.catalog = with_closing_steps(catalog.filter(USABLE), steps)

@@ -4,7 +4,8 @@ import base64
 import io
 import math
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
 
@@ -48,7 +49,7 @@ _STYLE: dict[Any, Any] = {
     "legend.frameon": False,
 }
 _TERMS = {
-    "validation": "Validation R/R*",
+    "validation": "Share of hindsight, in validation",
     "td": "Bellman error",
     **dict.fromkeys(("logsumexp_q", "push_down"), "CQL penalty: logsumexp Q"),
     **dict.fromkeys(("behaviour_q", "push_up"), "CQL penalty: behaviour Q"),
@@ -57,11 +58,18 @@ _TERMS = {
 }
 
 
+@contextmanager
+def styled() -> Iterator[None]:
+    """Gives what is drawn inside the block the report's look."""
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        # In an SVG the browser sets the text, in fonts of its own.
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield
+
+
 def draw(chart: Callable[..., None], *data: Any) -> str:
     """The chart as a data URL. Inside an img, no text from a log can act on the page."""
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
-        # The browser sets the text, in fonts of its own.
-        warnings.filterwarnings("ignore", "Glyph .* missing")
+    with styled():
         figure, svg = Figure(layout="constrained"), io.BytesIO()
         chart(figure, *data)
         figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Type")))
@@ -76,15 +84,26 @@ def gain(figure: Figure, gate: Record) -> None:
     _intervals(axes, rows, "+.2%")
     axes.axvline(0, color=_INK, linewidth=0.8)
     axes.xaxis.set_major_formatter(PercentFormatter(1))
-    axes.set_xlabel("Gain over the champion, as a share of the optimum")
+    axes.set_xlabel("Gain over the champion, in share of hindsight")
 
 
-def ratios(figure: Figure, gate: Record, logged: float | None) -> None:
-    rows = [(side.title(), gate[side]["ratio"], colour) for side, colour in _SIDES]
+def shares(figure: Figure, gate: Record, logged: float | None) -> None:
+    rows = [(side.title(), _share(gate[side]), colour) for side, colour in _SIDES]
     rows += [("As logged", {"mean": logged}, _MUTED)] if logged else []
     (axes,) = _panels(figure, _HALF, 0.7 + 0.38 * len(rows))
     _intervals(axes, rows, ".3f")
-    axes.set_xlabel("R/R*: value won over the best possible in hindsight")
+    axes.set_xlabel("Share of hindsight: value over the best single multiplier's")
+
+
+def calibration(figure: Figure, tenths: Sequence[Record]) -> None:
+    (axes,) = _panels(figure, _HALF, 2.6)
+    predicted, observed = ([tenth[name] for tenth in tenths] for name in ("predicted", "observed"))
+    highest = 1.08 * max(*predicted, *observed, 0.01)
+    axes.axline((0, 0), slope=1, color=_MUTED, linewidth=0.8)
+    axes.plot(predicted, observed, "o", color=CANDIDATE, clip_on=False)
+    axes.set(xlim=(0, highest), ylim=(0, highest), xlabel="Predicted win rate", ylabel="True")
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(PercentFormatter(1))
 
 
 def canary(figure: Figure, changes: Sequence[Record]) -> None:
@@ -114,13 +133,13 @@ def worst_campaigns(figure: Figure, gate: Record) -> None:
     gains, places = [campaign["gain"] for campaign in campaigns], range(len(campaigns))
     bars = axes.barh(places, gains, 0.6, color=[BAD if g < 0 else CANDIDATE for g in gains])
     axes.bar_label(bars, [f"{value:+.1%}" for value in gains], padding=3)
-    axes.set_yticks(places, [_label(campaign["campaign_id"]) for campaign in campaigns])
+    axes.set_yticks(places, [label(campaign["campaign_id"]) for campaign in campaigns])
     axes.axvline(0, color=_INK, linewidth=0.8)
     axes.margins(x=0.18)
     axes.grid(axis="y", visible=False)
     axes.xaxis.set_major_locator(MaxNLocator(5))
     axes.xaxis.set_major_formatter(PercentFormatter(1))
-    axes.set_xlabel("Gain, as a share of the campaign's optimum")
+    axes.set_xlabel("Gain, in the campaign's share of hindsight")
 
 
 def coverage(figure: Figure, gate: Record) -> None:
@@ -219,6 +238,12 @@ def nights(figure: Figure, tested: Sequence[Night]) -> None:
     axes.yaxis.set_major_formatter(PercentFormatter(1))
 
 
+def _share(policy: Record) -> Record:
+    """An older record's `ratio` is measured against R*, so its interval is not `share`'s."""
+    ratio: Record = policy["ratio"]
+    return ratio if math.isclose(ratio["mean"], policy["share"]) else {"mean": policy["share"]}
+
+
 def _panels(figure: Figure, width: float, height: float, count: int = 1) -> list[Axes]:
     figure.set_size_inches(width, height)
     return list(figure.subplots(1, count, squeeze=False)[0])
@@ -230,10 +255,10 @@ def _intervals(axes: Axes, rows: Sequence[tuple[str, Record, str]], spec: str) -
         if low is not None and high is not None:
             axes.plot([low, high], [place, place], color=colour, alpha=0.35, linewidth=5)
         axes.plot(mean, place, "o", color=colour)
-        label = axes.annotate(
+        text = axes.annotate(
             format(mean, spec), (mean, place), (0, 7), textcoords="offset points", ha="center"
         )
-        label.set_bbox({"facecolor": "white", "linewidth": 0, "pad": 0.5})
+        text.set_bbox({"facecolor": "white", "linewidth": 0, "pad": 0.5})
     axes.set_yticks(range(len(rows)), [name for name, _, _ in rows])
     axes.set_ylim(len(rows) - 0.5, -0.75)
     axes.margins(x=0.1)
@@ -241,7 +266,7 @@ def _intervals(axes: Axes, rows: Sequence[tuple[str, Record, str]], spec: str) -
     axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
 
 
-def _label(text: str) -> str:
+def label(text: str) -> str:
     """Short, and free of the control characters that XML cannot hold."""
     shown = "".join(letter if letter.isprintable() else "�" for letter in text)
     return shown if len(shown) <= _LONGEST_LABEL else f"{shown[:11]}…{shown[-12:]}"

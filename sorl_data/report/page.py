@@ -1,9 +1,13 @@
-"""A night as one HTML file that needs no network and runs no script."""
+"""A night as one HTML file that needs no network."""
 
+import base64
+import hashlib
 from datetime import date, datetime
+from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+from sorl_data.amounts import amount
 from sorl_data.errors import SorlError
 from sorl_data.records.nights import Night, read_nights
 from sorl_data.registry import Registry
@@ -13,6 +17,7 @@ from sorl_data.workspace import Workspace
 from sorl_data.zones import known_zone
 
 _EVENTS_SHOWN = 15
+_SHOWN_AS_RECORDED = ("incumbent", "shadow", "gate", "prices", "health", "days")
 
 
 def write_report(workspace: Workspace, night: Night | date | None = None) -> Path:
@@ -30,9 +35,15 @@ def write_report(workspace: Workspace, night: Night | date | None = None) -> Pat
     )
     environment.filters |= {
         "show": lambda value, spec: "–" if value is None else format(value, spec),
+        "amount": amount,
         "moment": lambda text: local_time(workspace, text),
     }
-    page = environment.get_template("report.html").render(_facts(workspace, night, earlier))
+    # The page's security policy lets this script run, by its hash, and no other.
+    script = files("sorl_data.report").joinpath("templates/campaigns.js").read_text("utf-8")
+    script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    page = environment.get_template("report.html").render(
+        _facts(workspace, night, earlier), script=script, script_hash=script_hash
+    )
     content, path = page.encode(errors="replace"), report_path(workspace, night)
     write_atomically(path, content)
     if all(other.finished_at <= night.finished_at for other in nights):
@@ -65,6 +76,7 @@ def _chosen(nights: list[Night], wanted: Night | date | None) -> Night:
 
 def _facts(workspace: Workspace, night: Night, earlier: list[Night]) -> dict[str, Any]:
     from sorl_data.report import charts
+    from sorl_data.report.money import money_facts
 
     details = night.details
     gate, seeds = details.get("gate"), [s for s in details.get("seeds") or [] if s["curve"]]
@@ -74,12 +86,16 @@ def _facts(workspace: Workspace, night: Night, earlier: list[Night]) -> dict[str
     tested = [n for n in [*earlier, night] if n.details.get("gate")]
     trial = details.get("rollout")
     headline, tone = _headline(night)
+    prices = details.get("prices")
+    # Before nights compared with the incumbent, this was measured against R*, another yardstick.
+    logged_share = details.get("logged_ratio") if "incumbent" in details else None
     drawings: dict[str, tuple[Any, ...]] = {
         "gain": (charts.gain, gate),
-        "ratios": (charts.ratios, gate, details.get("logged_ratio")),
+        "ratios": (charts.shares, gate, logged_share),
         "pacing": (charts.pacing, gate),
         "campaigns": (charts.worst_campaigns, gate),
         "coverage": (charts.coverage, gate),
+        "calibration": (charts.calibration, prices and prices["calibration"]),
         "q": (charts.q_values, details.get("q_curves")),
         "losses": (charts.losses, seeds),
         "volume": (charts.volume, data["volume"], details.get("days") or {}),
@@ -95,8 +111,10 @@ def _facts(workspace: Workspace, night: Night, earlier: list[Night]) -> dict[str
         "headline": headline,
         "tone": tone,
         "trial": trial,
+        "money": money_facts(workspace, night),
         "charts": {name: charts.draw(*parts) for name, parts in drawings.items() if parts[1]},
-        **{name: details.get(name) for name in ("gate", "health", "days", "logged_ratio")},
+        "logged_share": logged_share,
+        **{name: details.get(name) for name in _SHOWN_AS_RECORDED},
         **stored,
     }
 
@@ -104,17 +122,22 @@ def _facts(workspace: Workspace, night: Night, earlier: list[Night]) -> dict[str
 def _headline(night: Night) -> tuple[str, str]:
     """The most important thing that happened, and the page's colour for it."""
     trial = (night.details.get("rollout") or {}).get("verdict")
-    promoted = night.verdict == "promoted"
+    promoted, details = night.verdict == "promoted", night.details
+    canary = night.verdict == "canary"
     headlines = (
         (night.verdict == "failed", "The night failed", "alarm"),
         (trial == "rolled_back", "The canary is rolled back", "alarm"),
         (promoted and night.champion == night.candidate, "A new champion is promoted", "promoted"),
         (trial == "promoted", "The canary is the new champion", "promoted"),
-        (night.verdict == "canary", "The candidate starts as a canary", "canary"),
+        (canary and not night.champion, "A canary starts beside your own bidder", "canary"),
+        (canary, "The candidate starts as a canary", "canary"),
         (promoted and night.previous_champion, "The champion's profiles are renewed", "promoted"),
         (promoted, "A safe policy is the first champion", "promoted"),
         (own_faults(night), "The day's logs are broken, so nothing was trained", "alarm"),
+        ("refresh" in details, "The champion is kept, with fresh profiles", "calm"),
         (night.champion, "The champion is kept", "calm"),
+        ("shadow" in details, "Your own bidder stays, with a policy in shadow", "calm"),
+        ("incumbent" in details, "Your own bidder stays", "calm"),
         (True, "No policy was trained", "calm"),
     )
     return next((text, tone) for applies, text, tone in headlines if applies)

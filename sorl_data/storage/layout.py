@@ -47,6 +47,7 @@ class Layout:
     derived = _Entry("derived")
     derived_days = _Entry("derived/days")
     replayed = _Entry("derived/replayed")
+    day_spend = _Entry("derived/spend")
 
     registry = _Entry("registry")
     registry_history = _Entry("registry/history.jsonl")

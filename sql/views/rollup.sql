@@ -10,7 +10,10 @@ SELECT
     sum(revenue) AS revenue,
     sum(wins) / sum(auctions) AS win_rate,
     sum(spend) / nullif(sum(conversions), 0) AS cpa,
-    sum(revenue) / nullif(sum(spend), 0) AS roi
+    sum(revenue) / nullif(sum(spend), 0) AS roi,
+    sum(still_to_come) AS still_to_come,
+    sum(spend) / nullif(coalesce(sum(conversions), 0) + sum(still_to_come), 0) AS expected_cpa,
+    is_incomplete(sum(conversions), sum(still_to_come)) AS cpa_incomplete
 FROM performance
 GROUP BY ALL
 ORDER BY ALL;

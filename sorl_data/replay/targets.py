@@ -1,0 +1,38 @@
+"""Puts a catalog's CPA and ROAS targets in units of predicted value, by its real conversions."""
+
+from datetime import date
+from pathlib import Path
+
+import polars as pl
+
+from sorl_data.conversions.rates import learn_rates
+from sorl_data.core.targets import max_cost_per_value
+
+_EPISODE = ["day", "campaign_id"]
+
+
+def with_real_targets(catalog: pl.DataFrame, through: date | None = None) -> pl.DataFrame:
+    """Adds each campaign's conversion rates, and makes `cpa_target` the limit that they imply.
+
+    The advertiser's own target becomes `stated_cpa_target`. The rates are learned from the
+    catalog's own campaign-days, and from no conversion that came after the day `through`.
+    """
+    folders = catalog["folder"].unique().sort()
+    counts = pl.concat(
+        pl.read_parquet(Path(folder) / "conversion_counts.parquet", glob=False)
+        for folder in folders
+    )
+    rates = learn_rates(counts.join(catalog, on=_EPISODE, how="semi"), through)
+    added = rates.days.join(
+        rates.campaigns.drop("predicted", "conversions", "still_to_come"), on="campaign_id"
+    )
+    if "stated_cpa_target" not in catalog.columns:
+        catalog = catalog.with_columns(stated_cpa_target="cpa_target")
+    catalog = catalog.drop(set(added.columns) - set(_EPISODE), strict=False).join(
+        added, on=_EPISODE, how="left", maintain_order="left"
+    )
+    terms = catalog.select(
+        "stated_cpa_target", "roas_target", "conversion_ratio", "revenue_per_conversion"
+    )
+    limit = pl.Series(max_cost_per_value(*terms.fill_null(0).to_numpy().T))
+    return catalog.with_columns(cpa_target=limit.replace(0, None))

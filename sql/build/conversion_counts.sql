@@ -1,0 +1,14 @@
+-- One row per day, campaign and whole days from an auction to its first conversion. The delay is
+-- null for auctions that have not converted, and for conversions without a time.
+SELECT
+    day,
+    campaign_id,
+    CASE
+        WHEN conversions > 0 AND converted_at IS NOT NULL THEN greatest(converted_at::DATE - day, 0)
+    END AS delay_days,
+    coalesce(sum(value * coalesce(exposure, 1)) FILTER (won), 0) AS value,
+    sum(conversions) AS conversions,
+    sum(revenue) AS revenue
+FROM impressions
+GROUP BY ALL
+ORDER BY ALL
