@@ -16,6 +16,7 @@ from sorl_data.nightly.pricing import prices_record
 from sorl_data.nightly.trials import Trial, best_of, read_trials
 from sorl_data.records.details import Details
 from sorl_data.records.nights import Night
+from sorl_data.records.outcomes import store_outcomes
 from sorl_data.registry import Registry
 from sorl_data.registry.catalog import day_of
 from sorl_data.replay.caveats import caveats
@@ -68,6 +69,12 @@ class _Gate:
         details["test_ratios"] = {
             policy_id: mean_share(scores) for policy_id, scores in self._evaluation.scores.items()
         }
+        details["outcomes"] = store_outcomes(
+            self._folder,
+            self._evaluation.window.catalog,
+            self._evaluation.scores,
+            plan.settings.gate.confidence,
+        )
         details["caveats"][:0] = outcome.warnings
         if outcome.refresh:
             details["refresh"] = outcome.refresh

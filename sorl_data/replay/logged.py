@@ -6,7 +6,9 @@ from datetime import date
 import polars as pl
 
 from sorl_data.core.terms import Terms
-from sorl_data.replay.totals import priced_episodes
+from sorl_data.replay.optimum import outdated_optimum, with_optima
+from sorl_data.replay.price_fit import prices_if_needed
+from sorl_data.replay.totals import select_episodes
 from sorl_data.workspace import Workspace
 
 logger = logging.getLogger(__name__)
@@ -20,7 +22,10 @@ def logged_totals(
     workspace: Workspace, campaign: str | None, first_day: date | None, last_day: date | None
 ) -> dict[str, dict[str, float | None]]:
     """Totals by tag, over the campaign-days on which that tag bid in the most steps."""
-    catalog, _ = priced_episodes(workspace, campaign, first_day, last_day)
+    steps = workspace.settings.steps_per_day
+    catalog = select_episodes(workspace, campaign, first_day or date.min, last_day or date.max)
+    prices = prices_if_needed(catalog, steps)
+    catalog = with_optima(catalog, steps, prices, outdated_optimum(prices))
     by_tag = catalog.partition_by("policy_id", as_dict=True)
     return {str(tag): _totals(episodes) for (tag,), episodes in by_tag.items()}
 
