@@ -26,6 +26,7 @@ from sorl_data.workspace import Workspace
 
 Term = Literal["budget", "cpa_target", "roas_target"]
 
+_DAYS = 14
 _BUDGET_FACTORS = (0.25, 0.5, 0.8, 0.9, 1.1, 1.2, 1.5, 2, 3, 5, 10)
 _TARGET_FACTORS = (0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.1, 1.25, 1.5, 2)
 # The price model and the first stage's response are pooled, and this many campaigns are enough to
@@ -61,7 +62,7 @@ def forecast(
     campaign: str,
     term: Term = "budget",
     values: Sequence[float] | None = None,
-    days: int = 14,
+    days: int = _DAYS,
 ) -> Forecast:
     """Forecasts a campaign's day under other values of its budget or target.
 
@@ -87,6 +88,19 @@ def forecast(
         raise SorlError(f"The number of days and each {term} must be finite and above 0.")
     catalog = with_real_targets(healthy_catalog(workspace))
     window = _window(workspace, catalog, campaign)
+    return forecast_in(workspace, window, catalog, campaign, term, values, days)
+
+
+def forecast_in(
+    workspace: Workspace,
+    window: Window,
+    catalog: pl.DataFrame,
+    campaign: str,
+    term: Term,
+    values: Sequence[float] | None,
+    days: int = _DAYS,
+) -> Forecast:
+    """`forecast`, replaying in `window`, with the terms and conversion rates of `catalog`."""
     episodes = window.catalog.filter(campaign_id=campaign).tail(days)
     if episodes.is_empty():
         raise NotEnoughDataError(f"Campaign {campaign!r} could buy nothing on its latest days.")

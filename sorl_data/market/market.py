@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sorl_data.errors import SorlError
-from sorl_data.market.auction import Floats
+from sorl_data.market.auction import SPEND, VALUE_WON, Floats
 from sorl_data.market.bidders import Bidder, EvenPacer
 from sorl_data.market.config import PRESETS, MarketConfig
 from sorl_data.market.exchange import ExchangeWorld
@@ -165,6 +165,15 @@ class Market:
         if day not in self._best:
             self._best[day] = best_single_multiplier(self._world, day)
         return self._best[day]
+
+    def hold(
+        self, day: date, multipliers: Floats, budgets: Mapping[str, float]
+    ) -> tuple[Floats, Floats]:
+        """The spend and value of holding each multiplier all day. Each has a row per campaign."""
+        rows = range(len(self.campaign_ids))
+        auctions = self._world.auctions(day, rows, budget=_budgets_of(self.campaign_ids, budgets))
+        totals = np.array([auctions.hold(row, multipliers[row]) for row in rows])
+        return totals[..., SPEND], totals[..., VALUE_WON]
 
 
 def _checked(config: str | MarketConfig, seed: int) -> MarketConfig:

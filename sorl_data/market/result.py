@@ -72,8 +72,12 @@ class DayResult:
     @property
     def score(self) -> Floats:
         """The expected conversions, cut by the square of any overshoot of a CPA or ROAS target."""
-        max_cpa = self._truth.max_cpa if self._truth else self.cpa_target
-        return score(self.expected_conversions, self.spend, max_cpa)
+        return score(self.expected_conversions, self.spend, self.max_cpa)
+
+    @property
+    def max_cpa(self) -> Floats:
+        """The most that a true conversion may cost under both targets; NaN without either."""
+        return self._truth.max_cpa if self._truth else self.cpa_target
 
     @property
     def campaigns(self) -> pl.DataFrame:

@@ -4,7 +4,8 @@ SELECT
     day,
     campaign_id,
     CASE
-        WHEN conversions > 0 AND converted_at IS NOT NULL THEN greatest(converted_at::DATE - day, 0)
+        WHEN conversions > 0 AND converted_at IS NOT NULL
+            THEN greatest(local_time(converted_at)::DATE - day, 0)
     END AS delay_days,
     coalesce(sum(value * coalesce(exposure, 1)) FILTER (won), 0) AS value,
     sum(conversions) AS conversions,

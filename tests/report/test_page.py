@@ -1,9 +1,6 @@
 import base64
 import copy
-import os
 import re
-import shutil
-import subprocess
 from dataclasses import replace
 from datetime import UTC, date, datetime
 from itertools import pairwise
@@ -17,6 +14,7 @@ from sorl_data.nightly import Night, read_nights
 from sorl_data.report import charts, write_report
 from sorl_data.workspace import Workspace
 from tests.registry.policies import copy_of
+from tests.report.browser import seen_in_browser
 
 AWKWARD = '<script>alert(1)</script>"$\\frac{$ {{7*7}} 广告\x07'
 CHANGE = {"metric": "value", "mean": -0.1, "low": -0.2, "high": -0.01}
@@ -61,10 +59,13 @@ def test_the_verdict_comes_first_and_then_every_part(full_page, trained_workspac
     page = full_page.read_text()
     assert [title.strip() for title in re.findall(r"<h[12]>([^<]+)", page)] == [
         "The canary is rolled back",
+        "In money",
+        "Campaigns",
         "Canary on live traffic",
         "Candidate against champion",
         "Pacing",
         "Worst campaigns",
+        "Auctions and prices",
         "Q against the action",
         "Training",
         "Coverage",
@@ -80,7 +81,7 @@ def test_the_verdict_comes_first_and_then_every_part(full_page, trained_workspac
 
 def test_text_from_logs_stays_text_and_nothing_is_fetched(full_page):
     page = full_page.read_text()
-    assert "<script" not in page
+    assert page.count("<script") == 1
     assert "&lt;script&gt;" in page
     assert "{{7*7}}" in page
     assert all(link.startswith("data:") for link in re.findall(r'(?:src|href)="([^"]*)', page))
@@ -88,25 +89,28 @@ def test_text_from_logs_stays_text_and_nothing_is_fetched(full_page):
 
 
 def test_a_browser_draws_every_chart_on_a_narrow_screen(full_page, tmp_path):
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("there is no chromium on PATH")
-    probe = tmp_path / "probe.html"
-    probe.write_text(
-        f"""<iframe width="400" src="{full_page.as_uri()}" onload="
-        const page = this.contentDocument, drawn = [...page.images].filter(i => i.naturalWidth);
-        document.title = `${{drawn.length}} drawn, ${{page.scripts.length}} scripts, ` +
-            `overflow ${{page.documentElement.scrollWidth > 400}}`"></iframe>"""
-    )
-    flags = (
-        "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
-        "--disable-component-update --disable-sync --allow-file-access-from-files --dump-dom"
-    )
-    as_root = ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
-    command = [chromium, *flags.split(), *as_root, f"--user-data-dir={tmp_path / 'profile'}"]
-    seen = subprocess.run(
-        [*command, probe.as_uri()], capture_output=True, text=True, check=True, timeout=120
-    )
-    assert "<title>11 drawn, 0 scripts, overflow false</title>" in seen.stdout
+    script = """
+        const drawn = [...page.images].filter(image => image.naturalWidth);
+        return `${drawn.length} drawn, overflow ${page.documentElement.scrollWidth > 400}`;
+    """
+    assert seen_in_browser(full_page, tmp_path, script) == "12 drawn, overflow false"
+
+
+def test_an_older_record_is_shown_on_the_same_yardstick(workspace, trained_workspace):
+    (night,) = read_nights(trained_workspace)
+    newer = ("incumbent", "outcomes", "prices", "campaign_faults")
+    details = copy.deepcopy({key: part for key, part in night.details.items() if key not in newer})
+    details["logged_ratio"] = 0.654
+    for side in ("candidate", "champion"):
+        details["gate"][side] |= {
+            "ratio": {"mean": 0.705, "low": 0.7, "high": 0.71},
+            "share": 0.937,
+        }
+    page = write_report(workspace, replace(night, details=details)).read_text()
+    shown = page.split("</header>")[0] + "".join(drawings(page)[1].itertext())
+    assert shown.count("0.937") == 4
+    assert "0.705" not in shown
+    assert "0.654" not in shown
 
 
 @pytest.mark.parametrize(
