@@ -73,21 +73,16 @@ def find_jumps(
     accepted = [settings.accept_campaigns.get(name) for name in campaigns]
     outdated = np.array([[bool(since and day < since) for since in accepted] for day in days])
     is_accepted = np.array([since is not None for since in accepted])
-    trusted = ~np.isin(days, list(broken))[:, None] & ~outdated & (~overspent | is_accepted)
-    remembered = np.full(levels.shape[1:], np.nan)
-    columns = {name: column for column, name in enumerate(campaigns)}
-    for fault in earlier:
-        column = columns.get(fault["campaign_id"])
-        if column is not None and fault["accepted_from"] == _iso(accepted[column]):
-            trusted[:, column] &= [_was_found_sound(day, fault) for day in days]
-            remembered[column] = [fault["usual"].get(level, np.nan) for level in _LEVELS]
+    sound, remembered = _recall(earlier, days, campaigns, settings)
+    trusted = sound & ~outdated & (~overspent | is_accepted)
+    trusted[[day in broken for day in days]] = False
     usual = _usual_levels(levels, trusted, np.where(is_accepted, 1, _MIN_USUAL_DAYS))
     usual = np.where(np.isnan(usual), remembered, usual)
 
     change = levels - usual
     jumps = _unexplained(change, overspent) > math.log(settings.max_campaign_change)
-    jumps[np.isin(days, settings.accept_days)] = False
-    jumped = jumps.any(axis=2)
+    jumps[[day in settings.accept_days for day in days]] = False
+    jumped = np.asarray(jumps.any(axis=2))
     faults = []
     for column in np.flatnonzero((jumped & ~outdated).any(axis=0)):
         when = np.flatnonzero(jumped[:, column] & ~outdated[:, column])
@@ -144,8 +139,26 @@ def _as_arrays(rows: pl.DataFrame) -> tuple[Floats, Flags]:
     return levels, overspent
 
 
-def _was_found_sound(day: date, fault: CampaignFault) -> bool:
-    return day.isoformat() <= fault["checked_through"] and day.isoformat() not in fault["days"]
+def _recall(
+    earlier: Sequence[CampaignFault],
+    days: list[date],
+    campaigns: list[str],
+    settings: HealthSettings,
+) -> tuple[Flags, Floats]:
+    """Which (days, campaigns) the earlier faults cast no doubt on, and the levels that they keep.
+
+    A fault is forgotten once the campaign's entry in `accept_campaigns` has changed.
+    """
+    sound = np.ones((len(days), len(campaigns)), dtype=np.bool_)
+    usual = np.full((len(campaigns), len(_LEVELS)), np.nan)
+    faults, names = {fault["campaign_id"]: fault for fault in earlier}, list(map(str, days))
+    for column, campaign in enumerate(campaigns):
+        fault = faults.get(campaign)
+        if fault and fault["accepted_from"] == _iso(settings.accept_campaigns.get(campaign)):
+            last = fault["checked_through"]
+            sound[:, column] = [day <= last and day not in fault["days"] for day in names]
+            usual[column] = [fault["usual"].get(level, np.nan) for level in _LEVELS]
+    return sound, usual
 
 
 def _usual_levels(levels: Floats, trusted: Flags, min_days: Floats) -> Floats:
@@ -178,7 +191,7 @@ def _median(values: Floats, preferred: Floats) -> Floats:
     """Along the first axis, without NaN. Of two middle values, the one nearer to `preferred`."""
     ordered, count = np.sort(values, axis=0), (~np.isnan(values)).sum(axis=0)[None]
     low, high = (np.take_along_axis(ordered, n // 2, axis=0)[0] for n in (count - 1, count))
-    return np.where(np.abs(low - preferred) <= np.abs(high - preferred), low, high)
+    return np.asarray(np.where(np.abs(low - preferred) <= np.abs(high - preferred), low, high))
 
 
 def _finding(factors: Floats) -> str:

@@ -56,7 +56,7 @@ def measure_days(workspace: Workspace, builds: Mapping[date, Path]) -> dict[date
 def measure_campaigns(workspace: Workspace, builds: Mapping[date, Path]) -> pl.DataFrame:
     """The rows of sql/health/levels.sql, oldest first."""
     with _connect(workspace, builds) as connection:
-        return connection.sql("FROM levels ORDER BY day, campaign_id").pl()
+        return pl.DataFrame(connection.sql("FROM levels ORDER BY day, campaign_id").pl())
 
 
 @contextmanager

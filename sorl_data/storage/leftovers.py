@@ -16,7 +16,7 @@ _FILE_SECONDS, _SCRATCH_SECONDS = 60, 86_400
 
 def find_leftovers(layout: Layout) -> list[Path]:
     """The staging files and folders in a workspace that no process can still be writing."""
-    guarded = {
+    guarded: dict[Path, list[str]] = {
         layout.derived: [Lock.NIGHTLY, "build-*"],
         layout.nights: [Lock.NIGHTLY, "trial-*"],
         layout.lake: [Lock.INBOX, Lock.LAKE],

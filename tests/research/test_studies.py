@@ -119,11 +119,13 @@ def test_wider_noise_costs_more(home):
     assert rows["Loss with a good Q", "Gaussian", "σ 0.32"]["mean"] == pytest.approx(wide)
 
 
-def test_the_gate_study_counts_its_candidates(home):
+def test_the_gate_study_rejects_every_worse_candidate_and_not_every_better_one(home):
     rows = experiment(home, "gate", "--candidates", 3)
-    worse = "Worse candidates promoted"
     for night in ("first night", "last night"):
-        assert rows[worse, night, "all"]["out_of"] == 3
-        assert rows[worse, night, "1.5% to 5% worse"]["count"] == 0
-    # The first night here has five test episodes and no exploration: too little for a loss of 1%.
-    assert rows[worse, "last night", "all"]["count"] == 0
+        worse = rows["Worse candidates promoted", night, "all"]
+        assert (worse["count"], worse["out_of"]) == (0, 3)
+    # Five test episodes give margins of several percent, so most gains go unseen. How many should
+    # be seen is tested in tests/evaluate; this fails for a gate that passes nothing.
+    better = [row for key, row in rows.items() if key[0] == "Better candidates promoted"]
+    assert sum(row["out_of"] for row in better) == 6
+    assert sum(row["count"] for row in better) >= 1
