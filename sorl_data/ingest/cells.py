@@ -131,6 +131,12 @@ def is_numeric_id(column: Column, rule: ColumnRule) -> bool:
 def _text_cells(raw: pl.Series, column: Column, rule: ColumnRule, style: Conventions) -> Cells:
     text = _texts(as_text(raw), column)
     if column.name.startswith("x_"):  # The user's own, which may hold numbers.
+        # Only with a fraction is a grouped number certain: 10.100.200.250 may be an address.
+        mark, group = (",", ".") if style.decimal == "," else (".", ",")
+        groups = f"[{group} \u00a0\u202f]"
+        grouped = text.str.contains(rf"^[+-]?[1-9]\d{{0,2}}({groups}\d{{3}})+[{mark}]\d+$")
+        if grouped.any():
+            text = text.str.replace_all(groups, "").zip_with(grouped.fill_null(False), text)
         if style.decimal == ",":
             text = text.str.replace(r"^([+-]?\d+),(\d+)$", "$1.$2")
         return _cells(text, text)

@@ -1,5 +1,6 @@
 """A table while a transaction changes it."""
 
+import logging
 import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
@@ -12,6 +13,8 @@ from sorl_data.contracts import Contract, contract
 from sorl_data.ingest import staging
 from sorl_data.ingest.staging import Stage, read_stored
 from sorl_data.lake.transactions import DataFile, Transaction
+
+logger = logging.getLogger(__name__)
 
 # This many files of a day, of one order of size, are written again as one. So a row is rewritten
 # at most once for each power of ten, and a day has a few dozen small files at most.
@@ -102,7 +105,17 @@ class TableEdit:
             if column.since > self._format and rows[name].null_count() < rows.height:
                 self._format = column.since
         for name in self.table.context if self.table.context_type == "text" else ():
-            if self._kinds.get(name) != "text" and len(values := rows[name].drop_nulls().unique()):
-                self._kinds[name] = "number" if values.str.contains(_PLAIN_NUMBER).all() else "text"
+            self._note_kind(rows[name])
         if self.on_write:
             self.on_write(file, rows)
+
+    def _note_kind(self, cells: pl.Series) -> None:
+        kind = self._kinds.get(cells.name)
+        if kind == "text" or (values := cells.drop_nulls().unique()).is_empty():
+            return
+        words = values.filter(~values.str.contains(_PLAIN_NUMBER))
+        self._kinds[cells.name] = "text" if len(words) else "number"
+        if kind and len(words):
+            logger.warning(
+                f"{cells.name} has held numbers, and reads as text from now on: it holds {words[0][:60]!r}."
+            )

@@ -20,12 +20,18 @@ def test_context_is_text_or_number_and_null_in_rows_from_before(workspace):
     ]
 
 
-def test_a_column_of_numbers_becomes_text_with_nothing_lost(workspace):
+def test_a_column_of_numbers_becomes_text_with_nothing_lost(workspace, caplog):
     deliver(workspace, with_columns("x_slot", "1", "2.50"))
     assert column(workspace, "x_slot") == [1, 2.5]
     deliver(workspace, with_columns("x_slot", "top", first=2))
     deliver(workspace, with_columns("x_slot", "3", first=3))
     assert column(workspace, "x_slot") == ["1", "2.50", "top", "3"]
+    assert "reads as text from now on: it holds 'top'" in caplog.text
+
+
+def test_a_grouped_number_is_a_number_and_an_address_is_not(workspace):
+    deliver(workspace, with_columns("x_income,x_ip", '"1,250.75",10.100.200.250'))
+    assert column(workspace, "(x_income, x_ip)") == [(1250.75, "10.100.200.250")]
 
 
 def test_a_mapping_scales_a_context_column(workspace, tmp_path):

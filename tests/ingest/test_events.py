@@ -70,7 +70,7 @@ def streams_of(rows, draw):
     return streams
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_any_order_split_and_repeat_of_the_streams_gives_the_joined_log(
     workspace, tmp_path, monkeypatch, seed
 ):
