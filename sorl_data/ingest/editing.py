@@ -117,5 +117,6 @@ class TableEdit:
         self._kinds[cells.name] = "text" if len(words) else "number"
         if kind and len(words):
             logger.warning(
-                f"{cells.name} has held numbers, and reads as text from now on: it holds {words[0][:60]!r}."
+                f"{cells.name} has held numbers, and reads as text from now on: "
+                f"it holds {words[0][:60]!r}."
             )

@@ -55,6 +55,15 @@ class Snapshot:
         names = sorted(path.name for path in self.files_by_day.get(day, ()))
         return [*names, "conversions"] if self.counts_conversions else names
 
+    def without_events(self) -> "Snapshot":
+        """The same auctions without their notices and conversions, which is quicker to count."""
+        files = {
+            day: [path for path in paths if table_of(path) not in EVENT_TABLES]
+            for day, paths in self.files_by_day.items()
+        }
+        parts = {name: v for name, v in self.part_versions.items() if name not in EVENT_TABLES}
+        return replace(self, files_by_day=files, part_versions=parts)
+
     def part(self, table: str) -> "Snapshot":
         """The files of this snapshot that belong to one Delta table."""
         files = {

@@ -102,7 +102,7 @@ def _sources(workspace: Workspace, manifest: Mapping[str, Any]) -> list[dict[str
             for table, version in manifest["lake_versions"].items():
                 unwritten = lake.Snapshot(table, None, {})
                 seen = unwritten if version is None else lake.snapshot(workspace, table, version)
-                lake.create_view(connection, seen, days=days_used(manifest))
+                lake.create_view(connection, seen.without_events(), days=days_used(manifest))
                 for events in EVENT_TABLES if table == "impressions" else ():
                     lake.create_view(connection, seen.part(events), days=days_used(manifest))
             lake.create_view(connection, lake.snapshot(workspace, "ingests"))

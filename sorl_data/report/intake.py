@@ -29,7 +29,7 @@ def intake(
         with lake.connect(workspace) as connection:
             impressions = lake.snapshot(workspace, "impressions")
             days = sorted(d for d in impressions.files_by_day if d and d <= (last_day or d))
-            lake.create_view(connection, impressions, days=days[-_DAYS_SHOWN:])
+            lake.create_view(connection, impressions.without_events(), days=days[-_DAYS_SHOWN:])
             for table in ("ingests", "quarantine"):
                 lake.create_view(connection, lake.snapshot(workspace, table))
             return {

@@ -1,4 +1,4 @@
--- Auctions logged per day. Parquet's footers answer this, so no column is read.
+-- Auctions logged per day.
 SELECT day, count(*) AS auctions
 FROM impressions
 GROUP BY day

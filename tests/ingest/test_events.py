@@ -9,6 +9,7 @@ import pytest
 
 from sorl_data import lake
 from sorl_data.ingest import editing, ingest
+from sorl_data.report import status
 from tests.ingest.logs import column, deliver, log, query, row, write
 
 BIDS = "ts,campaign_id,impression_id,value,bid\n"
@@ -105,7 +106,9 @@ def test_an_event_waits_for_its_bid_and_then_changes_only_that_day(workspace):
 
     bids = "2026-03-02T23:59:59Z,c,a,0.1,1\n2026-03-03T10:00:00Z,c,b,0.1,1\n"
     deliver(workspace, BIDS + bids, table="bids")
-    assert lake.unmatched_events(workspace) == lake.UnmatchedEvents(wins=1, spend=2)
+    facts = status(workspace)
+    assert facts["unmatched_events"].items() >= {"wins": 1, "spend": 2}.items()
+    assert (facts["logged_days"], facts["last_day"]["auctions"]) == (2, 1)
     outcome = "(day, won, cost, conversions)"
     first, second = date(2026, 3, 2), date(2026, 3, 3)
     assert column(workspace, outcome) == [(first, True, 0.5, None), (second, False, 0, None)]
