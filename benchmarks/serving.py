@@ -19,9 +19,10 @@ import numpy as np
 import onnxruntime
 import polars as pl
 
+from sorl_data.core.features import FEATURES
 from sorl_data.serving import StepStats, load
 
-BATCH, ROUNDS, DAY = 4096, 15, date(2026, 3, 2)
+BATCH, ROUNDS, DAY = 4096, 8, date(2026, 3, 2)
 
 
 def microseconds(contenders):
@@ -45,8 +46,11 @@ def measure(policy, session, inputs, step, explore):
     budgets, histories = np.full(BATCH, budget), np.tile(stats, (BATCH, 1, 1))
     row = inputs | {"step": step, "explore": explore}
     feed = {name: np.array([value]) for name, value in row.items()}
-    state = np.array(policy.decide(campaign_id, DAY, budget, history).state)
-    linear, w1, b1, w2, b2, w3, b3 = policy.model.actor
+    state = np.zeros(len(FEATURES))
+    token = policy.decide(campaign_id, DAY, budget, history[:-1]).token
+    spent = sum(stats.spend for stats in history)
+    short = {"step": step, "spent": spent, "last_step": history[-1], "token": token}
+    linear, w1, b1, w2, b2, w3, b3 = policy.model.actor.as_network()
 
     def bare():
         return np.maximum(np.maximum(state @ w1 + b1, 0) @ w2 + b2, 0) @ w3 + b3 + state @ linear
@@ -55,6 +59,11 @@ def measure(policy, session, inputs, step, explore):
         {
             "bare": (bare, 1000, 1),
             "decide": (lambda: policy.decide(campaign_id, DAY, budget, history, explore), 100, 1),
+            "with a token": (
+                lambda: policy.decide(campaign_id, DAY, budget, explore=explore, **short),
+                100,
+                1,
+            ),
             "decide_many": (
                 lambda: policy.decide_many(ids, DAY, budgets, histories, explore),
                 1,
@@ -84,7 +93,7 @@ def main(folder):
     session = onnxruntime.InferenceSession(folder / "policy.onnx", options)
     cases = json.loads((folder / "test_vectors.json").read_bytes())["cases"]
     inputs = max((case["inputs"] for case in cases), key=lambda case: case["step"])
-    steps = [policy.steps_per_day * twelfths // 12 for twelfths in (1, 6, 10)]
+    steps = [policy.steps_per_day * twelfths // 12 for twelfths in (1, 10)]
     rows = [
         measure(policy, session, inputs, s, explore) for explore in (True, False) for s in steps
     ]

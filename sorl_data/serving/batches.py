@@ -21,7 +21,7 @@ from sorl_data.serving.caps import Caps, Choice, within
 from sorl_data.serving.decisions import Decisions
 from sorl_data.serving.flight import Flight, budget_today
 from sorl_data.serving.model import Model
-from sorl_data.serving.progress import Progress
+from sorl_data.serving.progress import Progress, memories
 from sorl_data.serving.tokens import Carried, Tokens
 
 # A batch is worked in parts whose intermediate arrays stay in the processor's cache.
@@ -71,7 +71,7 @@ class Batch:
         for (step, reported), positions in alike.items():
             at, own = np.array(positions), [progress[position] for position in positions]
             profiles = self._profiles(at)
-            memory = np.array([one.memory(profiles.single(row)) for row, one in enumerate(own)])
+            memory = memories(own, profiles)
             last, known = np.array([(one.last_multiplier, one.known_spend) for one in own]).T
             yield Group(at, step, reported, profiles, memory, last, known)
 

@@ -4,16 +4,22 @@ The forms are the whole history; the step and the spend so far, with the last st
 or the step and the spend alone.
 """
 
+from collections.abc import Callable, Sequence
 from datetime import date
+from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from sorl_data.core.arrays import Floats
-from sorl_data.core.history import MULTIPLIER, SPEND
-from sorl_data.core.memory import advance, catch_up, remember
+from sorl_data.core.history import MULTIPLIER, SPEND, StepStats
+from sorl_data.core.memory import MEMORY_SIZE, Sums, advance, catch_up, remember
 from sorl_data.core.profiles import Profiles
 from sorl_data.serving import requests
 from sorl_data.serving.errors import RequestError
 from sorl_data.serving.tokens import Carried, read_token
+
+_NO_STEP = np.full(len(StepStats._fields), np.nan)
 
 
 class Progress(NamedTuple):
@@ -50,20 +56,50 @@ class Progress(NamedTuple):
 
     def memory(self, profile: Profiles) -> Floats:
         """The memory of the reported steps, for one campaign's `profile`."""
-        history = self.history[: self.reported]
-        covered, memory = len(history), remember(history, profile)
-        carried = self.carried
-        if carried and carried.memory is not None and covered < carried.reported <= self.reported:
-            covered, memory = carried.reported, carried.memory
+        covered, memory = self.start(lambda: profile)
         if self.spent is None:
             return memory
-        if self.last_step is not None and covered < self.reported:
-            before = self.reported - 1
-            if covered < before:
-                earlier_spend = max(self.spent - self.last_step.item(SPEND), 0.0)
-                memory = catch_up(memory, before, earlier_spend, profile)
-            memory = advance(memory, self.last_step, profile, before)
-        return catch_up(memory, self.reported, self.spent, profile)
+        return _completed(memory, covered, self.reported, self.spent, self.to_add(covered), profile)
+
+    def start(self, profile: Callable[[], Profiles]) -> tuple[int, Floats]:
+        """How many steps the history or the token covers, whichever has more, and their memory."""
+        history, carried = self.history[: self.reported], self.carried
+        if (
+            carried
+            and carried.memory is not None
+            and len(history) < carried.reported <= self.reported
+        ):
+            return carried.reported, carried.memory
+        return len(history), remember(history, profile()) if len(history) else np.zeros(MEMORY_SIZE)
+
+    def to_add(self, covered: int) -> Floats:
+        """The last step if a memory of `covered` steps lacks it, else `_NO_STEP`."""
+        return _NO_STEP if self.last_step is None or covered == self.reported else self.last_step
+
+
+def memories(alike: Sequence[Progress], profiles: Profiles) -> Floats:
+    """`Progress.memory` of campaigns that have the same number of steps reported."""
+    starts = [one.start(partial(profiles.single, row)) for row, one in enumerate(alike)]
+    covered, memory = map(np.array, zip(*starts, strict=True))
+    last_steps = np.array(list(map(Progress.to_add, alike, covered)))
+    given = np.array([one.spent for one in alike], np.float64)
+    spent = np.where(np.isnan(given), Sums.of(memory.T).spent, given)
+    return _completed(memory, covered, alike[0].reported, spent, last_steps, profiles)
+
+
+def _completed(
+    memory: Floats, covered: Any, reported: int, spent: Any, last_step: Floats, profiles: Profiles
+) -> Floats:
+    """A memory of `covered` steps, brought up to `reported`. For one row, or for many."""
+    adds = np.isfinite(last_step[..., SPEND, None])
+    if adds.any():
+        before, earlier = reported - 1, memory
+        if (skips := np.asarray(covered < before)[..., None]).any():
+            earlier_spend = np.fmax(spent - last_step[..., SPEND], 0.0)
+            earlier = np.where(skips, catch_up(memory, before, earlier_spend, profiles), memory)
+        added = advance(earlier, np.where(adds, last_step, 0.0), profiles, before)
+        memory = np.where(adds, added, memory)
+    return catch_up(memory, reported, spent, profiles)
 
 
 def read_progress(

@@ -54,6 +54,7 @@ def test_a_batch_takes_each_campaign_in_its_own_form():
         {"history": history[:8]},
         short_form(history, 8, token),
         short_form(history, 10, token, lag=2),
+        short_form(history, 8, None),
         {"step": 8, "spent": 100.0},
         {"step": 8, "spent": 100.0, "budget": flight},
     ]
