@@ -130,7 +130,7 @@ def _open_tables(
     """Creates every table and view, with the work that the query `sql`, or any, needs."""
     snapshots = {table: lake.snapshot(workspace, table) for table in lake.TABLES}
     builds = build(workspace, None, snapshots) if sql is None or _NEEDS_BUILD.search(sql) else {}
-    replayed = sorted((workspace.derived / "replayed").glob("*.parquet"))
+    replayed = sorted(workspace.replayed.glob("*.parquet"))
     for table, empty in empty_tables(workspace).items():
         files = [folder / f"{table}.parquet" for folder in builds.values()]
         files += replayed if files and table == "transitions" else []

@@ -47,7 +47,7 @@ def write_report(workspace: Workspace, night: Night | date | None = None) -> Pat
     content, path = page.encode(errors="replace"), report_path(workspace, night)
     write_atomically(path, content)
     if all(other.finished_at <= night.finished_at for other in nights):
-        write_atomically(workspace.reports / "latest.html", content)
+        write_atomically(workspace.latest_report, content)
     return path
 
 

@@ -1,7 +1,10 @@
+from sorl_data.evaluate.scores import score_policies
 from sorl_data.ingest import ingest_inbox
+from sorl_data.learn.controllers import linear_actor
 from sorl_data.replay.builder import build
 from sorl_data.replay.catalog import read_catalog
 from sorl_data.replay.first_stage import rules_out_first_stage, volume_elasticity
+from sorl_data.replay.window import Window
 from tests.conftest import small_market
 from tests.nightly.logs import day, deliver, new_workspace
 
@@ -13,6 +16,10 @@ def test_a_pacers_log_rules_out_a_first_stage_once_it_is_long_enough(tmp_path):
     catalog = read_catalog(build(workspace))
     assert rules_out_first_stage(catalog)
     assert not rules_out_first_stage(catalog.head(4))
+    # So the gate takes no bid at its worst, though many lie above the logged ones.
+    scores = score_policies(Window.of(catalog, 24), [day(6)], {"own": linear_actor(resolver=1)})
+    assert scores["own"]["coverage"].mean() < 0.9
+    assert (scores["own"]["share"] - scores["own"]["covered_share"]).mean() < 0.0005
 
 
 def test_a_pacers_log_shows_the_first_stage_that_there_is(trained_workspace):
