@@ -132,9 +132,8 @@ class _Batch:
     def _take(self, delivery: Delivery) -> IngestResult:
         settings, ingest_id = self._workspace.settings, self._history.next_id
         plan = delivery.open(settings.timezone, self._writing.staging)
-        self._writing.before(
-            plan.table
-        )  # A table that has lost rows must not pass for holding them.
+        # Raises if the table has lost a commit, whose file must not pass for ingested.
+        self._writing.before(plan.table)
         # A file's checksum comes free with the parsing. It is worth a pass of its own beforehand
         # only when the size suggests a repeat.
         may_repeat = delivery.size is None or self._history.has_size(delivery.size)
@@ -220,9 +219,8 @@ class _Batch:
         if earlier is None or delivery.force:
             return None
         if delivery.cursor is None:
-            if not plan.reads_as(earlier.mapping) or self._history.was_overwritten(
-                earlier, delivery.name
-            ):
+            is_edited_back = self._history.was_overwritten(earlier, delivery.name)
+            if is_edited_back or not plan.reads_as(earlier.mapping):
                 return None
             # Clicks that found no impression may find it now.
             if plan.built_in and plan.built_in.outcome and earlier.quarantined:

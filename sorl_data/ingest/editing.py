@@ -54,15 +54,19 @@ class TableEdit:
 
     def write(self, rows: pl.DataFrame, day: date | None = None) -> None:
         """Adds rows, and any context columns that they bring. `files` has them after `flush`."""
-        prefix = self.table.context_prefix
-        if prefix and (
-            new := [n for n in rows.columns if n.startswith(prefix) and n not in self.table.columns]
-        ):
-            # To Delta and DuckDB, x_Age and x_age are one column. It keeps its first spelling.
-            spellings = {name.lower(): name for name in self.table.context}
-            rows = rows.rename({name: spellings.setdefault(name.lower(), name) for name in new})
-            self._stage.table = contract(self.table.name).with_context(spellings.values())
-        self._stage.add(rows, day)
+        self._stage.add(rows.rename(self.widen(rows.columns)), day)
+
+    def widen(self, names: Iterable[str]) -> dict[str, str]:
+        """Adds those of `names` that are new context columns. Returns how each is to be spelt."""
+        prefix, known = self.table.context_prefix, self.table.columns
+        new = [name for name in names if prefix and name.startswith(prefix) and name not in known]
+        if not new:
+            return {}
+        # To Delta and DuckDB, x_Age and x_age are one column. It keeps its first spelling.
+        spellings = {name.lower(): name for name in self.table.context}
+        renames = {name: spellings.setdefault(name.lower(), name) for name in new}
+        self._stage.table = contract(self.table.name).with_context(spellings.values())
+        return renames
 
     def flush(self) -> list[DataFile]:
         """Writes what is held, and returns the files written since the last flush."""

@@ -51,6 +51,8 @@ class Merge:
         self.spans: dict[date | None, tuple[datetime, datetime]] = {}
         """The first and the last `ts` delivered for each day."""
         edit.on_write = self._note_keys
+        if revisions:  # A context column may so far have come in corrections alone.
+            edit.widen(revisions.table.context)
 
     def add(self, rows: pl.DataFrame) -> None:
         """Stages rows that have their `ingest_id`, in the order of delivery."""

@@ -55,7 +55,7 @@ def write_stream_sample(folder: Path) -> None:
 
     def later(events: pl.DataFrame, mean_seconds: float) -> pl.DataFrame:
         seconds = pl.Series(random.exponential(mean_seconds, events.height).astype(np.int64))
-        return events.with_columns(ts=pl.col("ts") + pl.duration(seconds=seconds))
+        return events.with_columns(ts=pl.col("ts") + pl.duration(seconds=pl.lit(seconds)))
 
     wins = rows.filter("won")
     sent = pl.concat([wins, wins.filter(random.random(wins.height) < _SHARE_SENT_TWICE)])

@@ -22,7 +22,7 @@ from sorl_data.ingest import (
 )
 from sorl_data.upkeep import collect_garbage
 from sorl_data.workspace import Workspace
-from tests.ingest.logs import column, deliver, log, query, row, rows, write
+from tests.ingest.logs import HEADER, column, deliver, log, query, row, rows, write
 
 DAY = date(2026, 3, 2)
 
@@ -96,8 +96,9 @@ def test_a_few_corrections_rewrite_no_file_until_they_add_up(workspace, monkeypa
     monkeypatch.setattr(revising, "MAX_ROWS_ALWAYS_REWRITTEN", 10)
     deliver(workspace, log(*rows(50)))
     (whole,) = files(workspace)
-    deliver(workspace, log(row(3, conversions=1), row(4, conversions=1)))
-    result = deliver(workspace, log(row(3, conversions=2), row(4, conversions=1)))
+    with_geo = f"{HEADER},x_geo\n{row(4, conversions=1)},de\n"
+    deliver(workspace, f"{with_geo}{row(3, conversions=1)},\n")
+    result = deliver(workspace, f"{with_geo}{row(3, conversions=2)},\n")
     assert (result.duplicates, result.replaced) == (2, 1)
     assert whole in files(workspace)
     assert json.loads(workspace.format_file.read_text()) == {"format_version": 2}
@@ -108,6 +109,7 @@ def test_a_few_corrections_rewrite_no_file_until_they_add_up(workspace, monkeypa
     assert whole not in files(workspace)
     assert not files(workspace, "revisions")
     assert column(workspace, "conversions") == [0, 0, 0, 2, 1, 0, 0, 1, 1, 1, *[0] * 40]
+    assert column(workspace, "x_geo")[3:6] == [None, "de", None]
 
 
 def test_a_source_is_taken_once_for_each_cursor(workspace):
