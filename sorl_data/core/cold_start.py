@@ -14,8 +14,8 @@ from sorl_data.core.arrays import TINY
 from sorl_data.core.memory import Sums
 from sorl_data.core.profiles import COLD_LOG_MARGIN, Profiles
 
-# In logs: the most that the controller climbs in a step, and a guess that has no prices to go by.
-_MAX_CLIMB, _MAX_BLIND_CLIMB = 1.0, 2.5
+# In logs: the most that the controller climbs in a step, and leaps to a guess that it doubts.
+_MAX_CLIMB, _MAX_LEAP = 1.0, 2.5
 _LOG_BID_PER_PRICE = -0.5
 # A step's spend has this relative variance, and 2 / its wins more.
 _STEP_VARIANCE = 0.05
@@ -78,10 +78,12 @@ def _along_curve(
 
     win_rate = last["wins"] / ops.maximum(last["volume"], TINY)
     guess = _guess(ops, day, rate, previous, profiles)
-    far_too_low = day["spend"] < 0.1 * rate * day["heard_share"]
+    planned_so_far = rate * day["heard_share"]
+    far_too_low = day["spend"] < 0.1 * planned_so_far
     moved = ops.where(far_too_low, ops.maximum(previous + move, guess), previous + move)
-    far_too_high = (win_rate > 0.5) & (pace > 3.0) & (errors > _SURPRISING)
-    moved = ops.where(far_too_high, ops.minimum(moved, guess), moved)
+    far_too_high = (day["spend"] > 2 * planned_so_far) & (pace > 2) & (errors > _SURPRISING)
+    cut = ops.maximum(guess, previous - _MAX_LEAP)
+    moved = ops.where(far_too_high, ops.minimum(moved, cut), moved)
 
     ahead = own_curve.forecast(ops, day, step, profiles.spend_share, profiles.wave_variances)
     by_forecast = (ops.log(money_left) - ahead.log_spend) / profiles.elasticity
@@ -122,7 +124,7 @@ def _guess(
     by_budget = ops.log(ops.maximum(bids, TINY) / value)
     price = day["relative_price"] / ops.maximum(day["priced_volume"], TINY)
     by_price = ops.log(ops.maximum(price * day["volume"], TINY) / value) + _LOG_BID_PER_PRICE
-    guess = ops.minimum(by_budget, ops.where(price > 0, by_price, previous + _MAX_BLIND_CLIMB))
+    guess = ops.minimum(by_budget, ops.where(price > 0, by_price, previous + _MAX_LEAP))
     return ops.where(day["relative_value"] > 0, guess, previous)
 
 

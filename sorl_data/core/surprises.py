@@ -16,8 +16,9 @@ from sorl_data.core.profiles import Profiles
 # A mean value has jumped if, in logs, it is this far from the usual one and so many standard
 # errors more. The jump is followed in full from one ramp further on.
 _USUAL_VALUE_SHIFT, _VALUE_ERRORS, _VALUE_RAMP = 0.5, 3.5, 0.2
-# The scale is the recent steps', unless that is over so many standard errors from the last step's.
-_LAST_VALUE_ERRORS = 1.5
+# The scale is the recent steps', kept within so many standard errors of the last step's. From
+# the second number on, the recent steps begin to count as being from before the jump.
+_LAST_VALUE_ERRORS, _STALE_ERRORS = 1.5, 2.0
 # An outage has silenced this share of a usual day's spend, and so many standard errors more.
 _USUAL_SILENCE, _SILENCE_ERRORS, _SILENCE_RAMP = 0.002, 3.0, 0.005
 
@@ -42,7 +43,8 @@ class Surprises(NamedTuple):
             abs(scale) - _VALUE_ERRORS * error for scale, error in (day, recent, last)
         )
         beyond = ops.maximum(ops.maximum(by_day, by_recent), by_last) - _USUAL_VALUE_SHIFT
-        margin = _LAST_VALUE_ERRORS * last[1]
+        doubt = ops.clip(2 - abs(recent[0] - last[0]) / (_STALE_ERRORS * last[1] + TINY), 0.0, 1.0)
+        margin = _LAST_VALUE_ERRORS * last[1] * doubt
 
         natural = sums.day["silent_expected"]
         missed = ops.maximum(sums.day["silent_share"] - natural, 0.0)

@@ -46,7 +46,8 @@ def _register(name: str, summary: str, size: tuple[str, int, int, str] | None = 
         from sorl_data.simulation import choose_scenario
         from sorl_data.workspace import Workspace
 
-        measure = getattr(import_module(f"sorl_data.research.{name}"), name)
+        study_name = name.replace("-", "_")
+        measure = getattr(import_module(f"sorl_data.research.{study_name}"), study_name)
         opened, options = Workspace.open(workspace), {keyword: amount} if size else {}
         scenario = choose_scenario(opened, market, first_seed, warm_days, fresh_days)
         study = run_study(measure, opened, scenario, seeds, nights, **options)
@@ -122,6 +123,7 @@ def _print(rows: list[dict[str, Any]], output: Output) -> None:
 
 
 _register("iterations", "What each night adds: value, BuyCnt, ROI, CPA and ConBdg over USCB's.")
+_register("hard-days", "What a policy keeps when values jump, after an outage, and on day one.")
 _register("reporting", "What a restart, late spend, a raised budget and a pause cost a bidder.")
 _register(
     "ablation",
