@@ -157,54 +157,23 @@ class DaySummaries:
         )
         terms = self.table[latest].select(list(_TERMS)).fill_null(0)
         usual = _usual(means, curves, tables, terms, self._inertia(weights))
-        usual = self._with_weekends(usual, weights, recency[known]).with_cold_start()
+        usual = weekends.with_weekends(usual, self._each_day(), weights, recency[known])
         rows = np.full(len(targets), len(known))
         rows[known] = np.arange(len(known))
-        return usual.take(rows)
+        return usual.with_cold_start().take(rows)
 
-    def _with_weekends(self, usual: Profiles, weights: csr_array, recency: csr_array) -> Profiles:
-        """Parts profiles of all days, which were averaged with `weights`, by the kind of day."""
-        weekend = (self.table["day"].dt.weekday() > SATURDAY).to_numpy()
-        on_weekends = (weights @ weekend.astype(np.float64))[:, None]
+    def _each_day(self) -> weekends.EachDay:
         evidence, spend, volume, priced, price, *_ = np.moveaxis(self.curves, -1, 0)
-        columns = self.table["log_spend", "log_best", "auctions", "log_value"].to_numpy()
-        log_spend, log_best, auctions, log_value = columns.T
+        columns = self.table["log_best", "log_spend", "auctions", "log_value"].to_numpy()
+        log_best, log_spend, auctions, log_value = columns.T
         log_price = np.log((price.sum(axis=1) + TINY) / (priced.sum(axis=1) + TINY))
-        logs = np.column_stack([log_spend, np.log(auctions), log_price, log_value])
-        # Spend is compared at one multiplier, to which each profile's own slope moves its days.
-        pairs = recency.tocoo()
-        paired = logs[pairs.col]
-        paired[:, 0] -= usual.elasticity[pairs.row] * log_best[pairs.col]
-        by_pair = csr_array((pairs.data, (pairs.row, np.arange(pairs.nnz))))
-        levels = weekends.level_differences(by_pair, weekend[pairs.col], paired)
-
-        def parted(mean: Floats, each_day: Floats) -> list[Floats]:
-            difference = weekends.curve_difference(recency, weekend, _smooth(each_day / evidence))
-            # Smoothing must not open an hour in which the campaign never has auctions.
-            curves = [
-                np.clip(mean + side * difference, 0.05 * mean, 20 * mean)
-                for side in (-on_weekends, 1 - on_weekends)
-            ]
-            return [curve / (curve.sum(axis=1, keepdims=True) + TINY) for curve in curves]
-
-        spend_share, weekend_spend_share = parted(usual.spend_share, spend)
-        auction_share, weekend_auction_share = parted(usual.auction_share, volume)
-        weekday_spend, weekday_auctions, weekday_price, weekday_value = np.exp(
-            -on_weekends * levels
-        ).T
-        weekly = np.exp(levels[:, :1] * (np.arange(7) >= SATURDAY))
-        return usual._replace(
-            usual_spend=usual.usual_spend * weekday_spend,
-            spend_share=spend_share,
-            spend_share_left=shares_left(spend_share),
-            auction_share=auction_share,
-            per_auction=usual.per_auction / weekday_auctions,
-            per_price=usual.per_price / weekday_price[:, None],
-            per_value=usual.per_value / weekday_value[:, None],
-            weekly_spend=weekly / weekly.mean(axis=1, keepdims=True),
-            weekend_levels=levels,
-            weekend_spend_share=weekend_spend_share,
-            weekend_auction_share=weekend_auction_share,
+        return weekends.EachDay(
+            # Polars counts Monday as 1.
+            weekend=(self.table["day"].dt.weekday() - 1 >= SATURDAY).to_numpy(),
+            log_multiplier=log_best,
+            log_levels=np.column_stack([log_spend, np.log(auctions), log_price, log_value]),
+            spend_share=_smooth(spend / evidence),
+            auction_share=_smooth(volume / evidence),
         )
 
     def _inertia(self, weights: csr_array) -> Floats:
@@ -291,12 +260,8 @@ def _usual(
     means: dict[str, Floats], curves: Floats, tables: Floats, terms: pl.DataFrame, inertia: Floats
 ) -> Profiles:
     """Profiles that are the same on every day of the week, from weighted means of summaries."""
-    log_best, usual_spend, auctions = (
-        means["log_best"],
-        np.exp(means["log_spend"]),
-        means["auctions"],
-    )
-    steps = curves.shape[1]
+    log_best, auctions = means["log_best"], means["auctions"]
+    usual_spend, steps = np.exp(means["log_spend"]), curves.shape[1]
     # A step that never had an auction lies outside the campaign's hours; smoothing stops there.
     is_open = (curves[..., 2] > 0)[..., None]
     smooth = _smooth(curves * is_open) * is_open

@@ -10,12 +10,68 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from sorl_data.core.arrays import TINY, Flags, Floats
+from sorl_data.core.profiles import SATURDAY, Profiles, shares_left
 
 # Of a level in logs: its variance between days until they show their own, and that of the
 # difference between weekends and weekdays unless it is beyond doubt.
 _DAY_VARIANCE, _WEEKEND_VARIANCE = 0.04, 0.04
 _PRIOR_DAYS = 2
 _BEYOND_DOUBT = 3.0
+
+
+class EachDay(NamedTuple):
+    """Each episode as it would have gone at its best multiplier."""
+
+    weekend: Flags
+    log_multiplier: Floats
+    log_levels: Floats
+    """(episodes, 4): spend, auctions, mean price and mean value."""
+    spend_share: Floats
+    auction_share: Floats
+
+
+def with_weekends(
+    usual: Profiles, days: EachDay, weights: csr_array, recency: csr_array
+) -> Profiles:
+    """Splits profiles that are means over all days into a weekday's and a weekend's.
+
+    `weights`, (profiles, episodes), are those of the means. The two kinds of day are compared
+    with `recency` instead.
+    """
+    on_weekends = (weights @ days.weekend.astype(np.float64))[:, None]
+    # Spend is compared at one multiplier, to which each profile's own slope moves its days.
+    pairs = recency.tocoo()
+    paired = days.log_levels[pairs.col]
+    paired[:, 0] -= usual.elasticity[pairs.row] * days.log_multiplier[pairs.col]
+    by_pair = csr_array((pairs.data, (pairs.row, np.arange(pairs.nnz))))
+    levels = level_differences(by_pair, days.weekend[pairs.col], paired)
+
+    def split(mean: Floats, each_day: Floats) -> list[Floats]:
+        difference = curve_difference(recency, days.weekend, each_day)
+        # The bounds keep a curve positive, and keep closed the hours that never have auctions.
+        curves = [
+            np.clip(mean + side * difference, 0.05 * mean, 20 * mean)
+            for side in (-on_weekends, 1 - on_weekends)
+        ]
+        return [curve / (curve.sum(axis=1, keepdims=True) + TINY) for curve in curves]
+
+    spend_share, weekend_spend_share = split(usual.spend_share, days.spend_share)
+    auction_share, weekend_auction_share = split(usual.auction_share, days.auction_share)
+    spend, auctions, price, value = np.exp(-on_weekends * levels).T
+    weekly = np.exp(levels[:, :1] * (np.arange(7) >= SATURDAY))
+    return usual._replace(
+        usual_spend=usual.usual_spend * spend,
+        spend_share=spend_share,
+        spend_share_left=shares_left(spend_share),
+        auction_share=auction_share,
+        per_auction=usual.per_auction / auctions,
+        per_price=usual.per_price / price[:, None],
+        per_value=usual.per_value / value[:, None],
+        weekly_spend=weekly / weekly.mean(axis=1, keepdims=True),
+        weekend_levels=levels,
+        weekend_spend_share=weekend_spend_share,
+        weekend_auction_share=weekend_auction_share,
+    )
 
 
 class Contrast(NamedTuple):
