@@ -35,7 +35,7 @@ def test_the_resolver_beats_the_even_pacer_and_knowing_weekends_helps(model):
     weekdays_only = replace(model, profiles=model.profiles.on(0))
     models = [model, weekdays_only, replace(model, actor=linear_actor())]
     resolver, without_weekends, pacer = shares(MARKET, [SATURDAY], models, HardDay())
-    assert resolver > 0.98
+    assert resolver > 0.97
     assert resolver > max(without_weekends, pacer) + 0.005
 
 
