@@ -68,6 +68,8 @@ def study_exchange(
         raise SorlError(
             'This study varies an open exchange. Start the file with preset = "exchange".'
         )
+    if scenario.market.roas_campaigns or scenario.market.capped_campaigns:
+        raise SorlError("The peer re-solver knows neither ROAS targets nor caps. Leave them out.")
     real = _read_prices(price_files)
     findings = []
     for name in dict.fromkeys(conditions):

@@ -69,7 +69,7 @@ class _Campaign:
         usual = np.nanmedian((log["bid"] / log["value"]).to_numpy())
         self._log_multipliers = np.log(usual) + _LOG_MULTIPLIERS
 
-        spend = np.empty((2 * steps, len(_LOG_MULTIPLIERS)))
+        spend: Floats = np.empty((2 * steps, len(_LOG_MULTIPLIERS)))
         for column, multiplier in enumerate(np.exp(self._log_multipliers)):
             bid = self.bids(multiplier, value, first)
             cost = (bid >= price) * np.where(first, bid, price)

@@ -103,7 +103,9 @@ def test_first_price_journeys_give_shaded_bids(workspace, tmp_path):
     table, world = simulated_table(4000, censored=False), reference("B")
     # A win's price is reported more readily than a loss's.
     unreported = np.random.default_rng(1).random(len(table)) > 0.2 + 0.3 * table["won"].to_numpy()
-    prices = pa.array(table["market_price"].to_numpy(), mask=unreported)
+    # The unreported wins repeat their bid as the price, as some logs do.
+    prices = np.where(unreported, table["bid"], table["market_price"])
+    prices = pa.array(prices, mask=unreported & ~table["won"].to_numpy())
     table = table.set_column(table.column_names.index("market_price"), "market_price", prices)
     deliver(workspace, table.append_column("auction_type", [["first_price"] * len(table)]))
     fitted = impact.refresh(workspace)["prices"]["rounds"]
