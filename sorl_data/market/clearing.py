@@ -149,7 +149,9 @@ class ExchangeAuctions:
                 "cost": np.where(first, bid, price) * won,
                 "conversions": (lots.conversions[at] * won).astype(np.int64),
                 "revenue": lots.revenue[at] * won,
-                "policy_id": pl.Series(policy_ids, dtype=pl.String).gather(step * campaigns + campaign),
+                "policy_id": pl.Series(policy_ids, dtype=pl.String).gather(
+                    step * campaigns + campaign
+                ),
                 "auction_type": pl.Series(_TYPES).gather(first.astype(np.intp)),
                 "floor": self._floor[at],
                 "x_exchange": pl.Series(self._names).gather(self._exchange[at]),
