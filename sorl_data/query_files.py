@@ -50,13 +50,21 @@ def _outside_the_tables(workspace: Workspace, target: str | Path) -> Path:
 
 
 def _make_views_lasting(connection: duckdb.DuckDBPyConnection) -> None:
-    """Rids the views of what ends with this process: Arrow tables, and variables."""
+    """Rids the views and macros of what ends with this process: Arrow tables, and variables."""
 
     def constant(call: re.Match[str]) -> str:
         value = "SELECT getvariable($1)::VARCHAR, typeof(getvariable($1))"
         ((text, kind),) = connection.execute(value, [call[1]]).fetchall()
         return "NULL" if text is None else f"CAST({literal(text)} AS {kind})"
 
+    macros = (
+        "SELECT function_name, parameters, function_type = 'table_macro', macro_definition "
+        "FROM duckdb_functions() WHERE NOT internal AND macro_definition LIKE '%getvariable%'"
+    )
+    for name, parameters, is_table, body in connection.sql(macros).fetchall():
+        head = f"{identifier(name)}({', '.join(map(identifier, parameters))})"
+        lasting = "TABLE " * is_table + _VARIABLE.sub(constant, body)
+        connection.execute(f"CREATE OR REPLACE MACRO {head} AS {lasting}")
     views = "SELECT view_name, sql FROM duckdb_views() WHERE NOT internal ORDER BY view_oid"
     for name, definition in connection.sql(views).fetchall():
         view = identifier(name)
