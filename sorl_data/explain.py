@@ -105,7 +105,7 @@ def explain(
 def _decisions(workspace: Workspace, campaign: str, day: date) -> dict[int, dict[str, Any]]:
     with lake.connect(workspace) as connection:
         lake.create_view(connection, lake.snapshot(workspace, "decisions"), days=[day])
-        rows = connection.execute("FROM decisions WHERE campaign_id = ?", [campaign]).pl()
+        rows = connection.sql("FROM decisions WHERE campaign_id = ?", params=[campaign]).pl()
     return {row["step"]: row for row in rows.to_dicts()}
 
 

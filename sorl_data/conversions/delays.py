@@ -39,28 +39,23 @@ def _from_delays(counts: Counts) -> Floats:
 
     pooled = came.sum(axis=0) / (within.sum(axis=0) + 1)
     own = (came + _POOL_CONVERSIONS * pooled) / (within + _POOL_CONVERSIONS)
-    arrived = _arrived(own)
-    # The campaigns have too few of the longest delays to show a decay each.
-    decay = _decay(_arrived(pooled[None])[0])
-    last_gain = (arrived[:, -1] - arrived[:, -2]) if longest else np.zeros(len(own))
-    beyond = np.arange(1, MAX_DELAY_DAYS - longest + 1)
-    arrived = np.hstack([arrived, 1 + last_gain[:, None] * (decay**beyond).cumsum()])
+    not_last = np.hstack([1 - own[:, 1:], np.ones((len(own), 1))])
+    arrived = _with_tail(not_last[:, ::-1].cumprod(axis=1)[:, ::-1])
     return np.asarray(arrived[:, np.maximum(age, 0)] / arrived[:, -1:] * (age >= 0))
 
 
-def _arrived(came_last: Floats) -> Floats:
-    """The conversions within each delay, over those within the longest."""
-    earlier = np.hstack([1 - came_last[:, 1:], np.ones((len(came_last), 1))])
-    return earlier[:, ::-1].cumprod(axis=1)[:, ::-1]
+def _with_tail(arrived: Floats) -> Floats:
+    """Carries the conversions within each delay on to `MAX_DELAY_DAYS`, by a geometric decay.
 
-
-def _decay(arrived: Floats) -> float:
-    """The ratio of one day's new conversions to the day before's, over the longer delays."""
-    # The auction's own day is on average half over, so it says nothing about the decay.
-    gains = np.diff(arrived)
-    span = max(len(gains) // 3, 1)
-    earlier, later = gains[-2 * span : -span].sum(), gains[-span:].sum()
-    return float(min((later / max(earlier, TINY)) ** (1 / span), _MAX_TAIL_DECAY))
+    The decay is fitted to all the delays, since the longest ones rest on a few conversions.
+    """
+    # This leaves out the auction's own day, which is on average half over.
+    gains, delay = np.diff(arrived), np.arange(MAX_DELAY_DAYS)
+    seen = gains.shape[1]
+    decay = gains[:, 1:].sum(axis=1) / (gains[:, :-1].sum(axis=1) + TINY)
+    shape = np.minimum(decay, _MAX_TAIL_DECAY)[:, None] ** delay
+    scale = gains.sum(axis=1) / (shape[:, :seen].sum(axis=1) + TINY)
+    return np.hstack([arrived, 1 + scale[:, None] * shape[:, seen:].cumsum(axis=1)])
 
 
 def _from_shortfall(counts: Counts) -> Floats:

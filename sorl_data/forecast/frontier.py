@@ -26,7 +26,7 @@ class Frontier:
     def of(cls, window: Window, episodes: pl.DataFrame) -> "Frontier":
         parts = []
         for replay in window.replays(episodes):
-            knots = replay.best_multipliers[:, None] * np.exp(_SHIFTS)
+            knots = replay.best_multipliers()[:, None] * np.exp(_SHIFTS)
             parts.append(replay.curves(knots).sum(axis=1, dtype=np.float64))
         # Each starts from nothing, so that a tiny budget buys its part of the cheapest auctions.
         days = np.maximum.accumulate(np.concatenate(parts), axis=1) * (_KNOTS > 0)[:, None]

@@ -27,7 +27,7 @@ from sorl_data.workspace import Workspace
 Term = Literal["budget", "cpa_target", "roas_target"]
 
 _DAYS = 14
-_BUDGET_FACTORS = (0.25, 0.5, 0.8, 0.9, 1.1, 1.2, 1.5, 2, 3, 5, 10)
+_BUDGET_FACTORS = (0.25, 0.5, 0.8, 0.9, 1.1, 1.2, 1.5, 2, 3, 5)
 _TARGET_FACTORS = (0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.1, 1.25, 1.5, 2)
 # The price model and the first stage's response are pooled, and this many campaigns are enough to
 # lend one what it lacks. Like the spans below, which are in logs of the multiplier, chosen by hand.

@@ -24,4 +24,9 @@ def money_facts(workspace: Workspace, night: Night) -> dict[str, Any] | None:
         return None
     table = read_outcomes(workspace, night)
     campaigns = [] if table is None else table.filter(policy_id=shown[0]["policy_id"]).to_dicts()
-    return {"confidence": record["confidence"], "totals": shown[:2], "campaigns": campaigns}
+    return {
+        "confidence": record["confidence"],
+        "totals": shown[:2],
+        "campaigns": campaigns,
+        "targets": sum(bool(row["cpa_target"] or row["roas_target"]) for row in campaigns),
+    }

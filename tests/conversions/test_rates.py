@@ -34,7 +34,7 @@ def ratios_of(rows, through=None):
 
 @pytest.mark.parametrize(("days", "timed"), [(21, True), (5, True), (21, False)])
 def test_conversions_still_to_come_do_not_lower_the_ratio(days, timed):
-    rows = made_up([0.7, 1.3] * 2, per_day=3000, days=days, timed=timed)
+    rows = made_up([0.7, 1.3] * 2, per_day=60_000 / days, days=days, timed=timed)
     assert rows["conversions"].sum() / rows["value"].sum() < 0.92
     assert ratios_of(rows) == pytest.approx([0.7, 1.3] * 2, rel=0.03)
 
@@ -46,6 +46,14 @@ def test_each_campaign_has_its_own_delays():
         [0.99, 0.094], abs=0.02
     )
     assert rates.campaigns["conversion_ratio"].to_list() == pytest.approx([1, 1], rel=0.03)
+
+
+def test_one_very_late_conversion_does_not_make_every_day_incomplete():
+    rows = made_up([1] * 4, per_day=12)
+    straggler = rows.filter(day=LAST - timedelta(20)).head(1)
+    straggler = straggler.with_columns(delay_days=pl.lit(20, pl.Int64), value=0.0, conversions=1.0)
+    days = learn_rates(pl.concat([rows, straggler])).days
+    assert days.filter(day=LAST - timedelta(15))["completeness"].min() > 0.95
 
 
 def test_prompt_conversions_without_times_are_complete():
