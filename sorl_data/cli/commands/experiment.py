@@ -99,6 +99,33 @@ def exchange(
     _show(study, output, figure or opened.reports / "exchange.png")
 
 
+@experiment_app.command()
+def handover(
+    seeds: SeedsOption = 5,
+    first_seed: FirstSeedOption = 0,
+    market: Annotated[
+        str, typer.Option(help="A TOML file of changes to the exchange.")
+    ] = "exchange",
+    warm_days: Annotated[
+        int, typer.Option(min=3, max=35, help="Days of the incumbent's logs.")
+    ] = 21,
+    fresh_days: Annotated[int, typer.Option(min=1, help="Days on which values are measured.")] = 7,
+    figure: FigureOption = None,
+    output: OutputOption = Output.table,
+    workspace: WorkspaceOption = None,
+) -> None:
+    """What a first night's handover costs against a strong incumbent, on logs with no prices."""
+    from sorl_data.research.handover import study_handover
+    from sorl_data.simulation import choose_scenario
+    from sorl_data.workspace import Workspace
+
+    opened = Workspace.open(workspace)
+    scenario = choose_scenario(opened, market, first_seed, warm_days, fresh_days)
+    _show(
+        study_handover(opened, scenario, seeds), output, figure or opened.reports / "handover.png"
+    )
+
+
 def _show(study: "Study", output: Output, figure: Path) -> None:
     _print(study.rows(), output)
     study.draw(figure)
