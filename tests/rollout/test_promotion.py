@@ -98,13 +98,14 @@ def test_a_resumed_night_ends_as_it_did_and_undoes_no_rollback(
 
     registry.rollback("bad")
     assert decide(workspace, folder).verdict == "kept"
-    assert registry.live() == (weak, None, 0)
+    champion, canary, _ = registry.live()
+    assert (registry.standing().networks_of(champion), canary) == (weak, None)
 
 
 def add_weak_champion(workspace, trained):
-    """It is held to its lowest multipliers, and a retrained policy gets limits of its own."""
+    """Its actor bids too low, which no refresh of its profiles can mend."""
     model = Registry(trained).policy("latest").model
-    profiles = model.profiles._replace(log_highest=model.profiles.log_lowest)
-    weak = add_policy(workspace, trained, "weak", model=replace(model, profiles=profiles))
+    actor = model.actor._replace(bias_3=model.actor.bias_3 - 0.6)
+    weak = add_policy(workspace, trained, "weak", model=replace(model, actor=actor))
     Registry(workspace).promote(weak, "to be beaten")
     return weak
