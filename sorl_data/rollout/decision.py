@@ -82,7 +82,7 @@ def settle_first_night(
         if starts_at_once(workspace, safe.incumbent):
             hand_over(workspace, safe.policy_id, safe.incumbent, _SAFE_REASON)
         if chosen is safe:
-            reason = f"It is the first safe policy. No candidate replaces it: {reason}"
+            reason = f"It is the best safe policy. No candidate replaces it: {reason}"
             barred = hand_over(workspace, safe.policy_id, safe.incumbent, _SAFE_REASON)
         else:
             reason = f"Against the safe policy, {reason}"
@@ -90,7 +90,7 @@ def settle_first_night(
         champion, canary, share = registry.live()
 
     if champion == safe.policy_id and canary != chosen.policy_id and chosen is not safe:
-        chosen, reason, barred = safe, f"It is the first safe policy. {reason}, but {barred}", None
+        chosen, reason, barred = safe, f"It is the best safe policy. {reason}, but {barred}", None
     verdict = "promoted" if champion == chosen.policy_id else "kept"
     if canary == chosen.policy_id:
         verdict, reason = "canary", f"It takes {share:.0%} of campaigns. {reason}"
