@@ -109,7 +109,7 @@ def _profiles(model: Model, campaign_id: Traced, day_of_week: Value) -> Profiles
     place = row + where(day_of_week >= SATURDAY, rows, 0)
     return Profiles._make(
         gather(column[:rows], row)
-        if np.array_equal(*np.split(column, 2))
+        if np.array_equal(column[:rows], column[rows:])
         else gather(column, place)
         for column in model.by_kind_of_day
     )

@@ -168,3 +168,8 @@ def test_bad_input_is_named(change, message):
 def test_a_batch_of_mismatched_columns_is_refused(arguments):
     with pytest.raises(RequestError):
         POLICY.decide_many(*arguments)
+
+
+def test_an_empty_batch_is_empty():
+    assert list(POLICY.decide_many([], DAY, [], [])) == []
+    assert list(POLICY.decide_many([], DAY, [], step=3, spent=[], max_change=0.1)) == []
