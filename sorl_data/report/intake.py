@@ -9,6 +9,7 @@ import duckdb
 
 from sorl_data import lake
 from sorl_data.errors import SorlError
+from sorl_data.records.details import CheckRecord
 from sorl_data.records.nights import Night
 from sorl_data.resources import sql_text
 from sorl_data.workspace import Workspace
@@ -63,7 +64,7 @@ def files_not_taken(night: Night) -> list[dict[str, Any]]:
     ]
 
 
-def own_faults(night: Night) -> list[dict[str, Any]]:
+def own_faults(night: Night) -> list[CheckRecord]:
     """The failed checks of the night's own day. An earlier day's raised their alarm back then."""
     checks = night.details.get("health") or []
     return [check for check in checks if not check["passed"] and check["day"] == night.day]
