@@ -11,6 +11,7 @@ import numpy as np
 
 from sorl_data.core.arrays import Floats, Ints
 from sorl_data.core.profiles import Profiles
+from sorl_data.core.targets import max_cost_per_value
 from sorl_data.core.terms import Terms
 from sorl_data.errors import SorlError
 from sorl_data.market import Market, auction
@@ -67,7 +68,14 @@ class LiveEpisodes(NamedTuple):
 
     def play(self, bidder: playing.Bidder, profiles: Profiles) -> Floats:
         """Each whole day's sums."""
-        walk = Walk.start(self.terms, profiles.on(self.weekday))
+        # As in serving, a target on real conversions is bid for by the campaign's learned ratio.
+        target = max_cost_per_value(
+            self.terms.cpa_target,
+            profiles.roas_target,
+            profiles.conversion_ratio,
+            profiles.revenue_per_conversion,
+        )
+        walk = Walk.start(self.terms._replace(cpa_target=target), profiles.on(self.weekday))
         rivals = np.zeros_like(self.conditions.rival_budget)
         totals = np.zeros((len(rivals), auction.SUMS))
         for step in range(profiles.steps):

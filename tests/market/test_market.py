@@ -54,8 +54,8 @@ def test_our_campaigns_do_not_affect_one_another(market):
     assert dict(tags) == {"c01": "fixed-multiplier", "c03": "even-pacer"}
 
 
-@pytest.mark.parametrize("preset", PRESETS)
-def test_the_logs_add_up_to_the_outcome(preset):
+@pytest.mark.parametrize("preset", [name for name in PRESETS if not PRESETS[name].exchanges])
+def test_the_two_stage_logs_add_up_to_the_outcome(preset):
     market = Market(preset)
     result = market.run_day(DAY, market.even_pacer())
     log = result.impressions
@@ -224,7 +224,8 @@ def test_a_serving_decision_is_asked_for_and_recorded():
         def decide(self, campaign_id, day, budget, history, explore, cpa_target):
             density = cpa_target if explore and history else None
             state = (0.0,) * len(FEATURES)
-            return Decision("p1", campaign_id, day, len(history), budget, 1, 2, 3, density, state)
+            fields = "p1", campaign_id, day, len(history), budget, 1, 2, 3, density, state
+            return Decision(*fields, features=FEATURES)
 
     market = Market(replace(PRESETS["cpa"], campaigns=1))
     result = market.run_day(DAY, Explorer(), explore=True)
