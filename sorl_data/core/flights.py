@@ -10,7 +10,7 @@ from sorl_data.core.profiles import Profiles
 _WEEK = 7
 # Part of a day's market level lasts, so it lifts the later days as well. This power of it is taken
 # to be the day's own. Chosen by hand in the simulated exchange, as was the limit.
-_PASSING_LEVEL = 0.7
+_PASSING_LEVEL = 0.5
 _MAX_LEVEL = 4.0
 
 
