@@ -40,7 +40,9 @@ class WinCurves(NamedTuple):
     by_block: Floats
     """The log price level at each time of day."""
     slope: Floats
-    """Of the log-odds in the log bid, beyond the knots."""
+    """Of the log-odds in the log bid, at one price level. It holds beyond the knots."""
+    sharpness: Floats
+    """`odds` mixes cheap and dear hours and days. At one price level it is this much steeper."""
     log_slope_sd: Floats
     downstream_loss: Floats
     """By segment."""
@@ -56,7 +58,9 @@ class WinCurves(NamedTuple):
         cells = self.cells(bounds)
         odds = self._odds_at(bounds.log_bid, cells) - self._usual_shift(bounds, cells)
         enters = bounds.log_bid >= log_of(bounds.floor)
-        return np.asarray(expit(odds) * (1 - self.downstream_loss[bounds.segment]) * enters)
+        return np.asarray(
+            expit(odds / self.sharpness) * (1 - self.downstream_loss[bounds.segment]) * enters
+        )
 
     def draw(self, bounds: Bounds, uniform: Floats) -> Floats:
         """A price for each auction of one day, which agrees with what the log shows of it.
@@ -113,11 +117,12 @@ class WinCurves(NamedTuple):
         knot = np.minimum(position.astype(np.int64), KNOTS - 2)
         low, high = (self.odds.take(cells * KNOTS + knot + side) for side in (0, 1))
         beyond = log_price - np.clip(log_price, knots[0], knots[-1])
-        return np.asarray(low + (position - knot) * (high - low) + self.slope * beyond)
+        inside = low + (position - knot) * (high - low)
+        return np.asarray(self.sharpness * inside + self.slope * beyond)
 
     def _price_at(self, odds: Floats, cells: Ints) -> Floats:
         """The inverse of `_odds_at`."""
-        table = self.odds.reshape(-1, KNOTS).astype(np.float64)
+        table = self.sharpness * self.odds.reshape(-1, KNOTS).astype(np.float64)
         inside = np.clip(odds, table[cells, 0], table[cells, -1])
         # With the cells' curves stacked one above another, one search serves them all.
         lift = (np.ptp(table) + 1) * np.arange(len(table))

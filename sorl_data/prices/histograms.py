@@ -22,6 +22,8 @@ _QUANTILES = np.linspace(0.01, 0.99, 22)
 # segment, by band, and by both. These are the axes summed over, and n. On one simulated exchange,
 # shading gained 0.1% less with a quarter of the last three, and no more with eight times them.
 _CORRECTIONS = (((0, 1), 3.0), ((1,), 30.0), ((0,), 30.0), ((), 50.0))
+# A logistic curve whose centre varies with variance v is about sqrt(1 + 0.346 v) times flatter.
+_FLATTENING = 0.346
 # The regression counts as this many reports of each kind.
 _PRIOR_REPORTS = 5.0
 # A rival's bid is taken to lie within this distance, in logs, of the campaign's usual one.
@@ -61,12 +63,15 @@ def _curves(regression: Regression, campaign: int, part: slice, rival: Floats) -
     level = np.mean(regression.location[part] - explained)
     location = level + by_segment[:, None] + elasticity * relative_value(centres, usual)
 
+    spread = np.var(regression.location[part] - location.ravel()[cells])
+    sharpness = np.sqrt(1 + _FLATTENING * slope**2 * spread)
+
     prices = _knots(bounds, rival, float(level))
     shape = (segments, BANDS, KNOTS + 1)
     bins = cells * shape[2] + prices.searchsorted(rival)
     counted = weight * _report_weights(bounds) * (not wins_only)
     counts = np.bincount(bins, counted, np.prod(shape)).reshape(shape)
-    mass = _corrected(_smooth_mass(prices, location, slope), counts)
+    mass = _corrected(_smooth_mass(prices, location, slope / sharpness), counts)
     # The last segment is for any auction whose own is not known, so it mixes them all.
     sizes = np.bincount(cells, minlength=segments * BANDS).reshape(segments, BANDS, 1) + 1e-6
     mass[-1] = (mass * sizes).sum(axis=0) / sizes.sum(axis=0)
@@ -79,6 +84,7 @@ def _curves(regression: Regression, campaign: int, part: slice, rival: Floats) -
         value_elasticity=elasticity,
         by_block=by_block - by_block[bounds.block].mean(),
         slope=slope,
+        sharpness=sharpness,
         log_slope_sd=regression.log_slope_sd[campaign],
         downstream_loss=regression.downstream_loss[campaign],
         priced_auctions=np.asarray(bounds.priced.sum(), np.float64),

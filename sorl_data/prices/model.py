@@ -49,9 +49,10 @@ class PriceModel:
         typical = WinCurves._make(np.median(part, axis=0) for part in self.curves)
         bids = bounds.log_bid[bounds.log_bid > log_of(np.zeros(1))]
         distance = np.linspace(-4, 4, KNOTS)
+        odds = typical.slope / typical.sharpness * distance
         return typical._replace(
             prices=np.exp((np.median(bids) if len(bids) else 0.0) + distance),
-            odds=np.broadcast_to(typical.slope * distance, typical.odds.shape).astype(np.float32),
+            odds=np.broadcast_to(odds, typical.odds.shape).astype(np.float32),
             band_log_value=np.full(BANDS, np.median(log_of(bounds.value))),
         )
 

@@ -86,11 +86,25 @@ def test_a_market_without_a_first_stage_gets_next_to_no_correction(tmp_path):
 def test_a_log_without_losing_prices_is_not_read_as_if_nothing_lay_above_its_bids(tmp_path):
     market = steady_market(shortlist=1000, log_losing_prices=False)
     window = window_of(tmp_path, market, scaled(market, LOGGED))
+    assert (window.catalog["unpriced_losses"] == window.catalog["losses"]).all()
+    assert abs(error(window, market, 1.2 * LOGGED)) < 0.1
+    window.prices = None
+    assert error(window, market, 1.2 * LOGGED) < -0.25
+
+
+def test_nor_is_a_log_of_wins_alone(tmp_path):
+    market, workspace = (
+        steady_market(shortlist=1000),
+        workspace_with(tmp_path, "steps_per_day = 24"),
+    )
+    days = [market.run_day(day, scaled(market, LOGGED)) for day in DAYS]
+    deliver(workspace, "impressions", pl.concat(day.impressions for day in days).filter("won"))
+    deliver(workspace, "campaigns", pl.concat(day.campaigns for day in days))
+    window = Window(catalog_of(workspace), 24)
     assert window.catalog["censored"].all()
-    truth = error(window, market, 1.2 * LOGGED)
+    assert abs(error(window, market, 1.2 * LOGGED)) < 0.1
     as_if_complete = Window(window.catalog.with_columns(censored=False), 24)
     assert error(as_if_complete, market, 1.2 * LOGGED) < -0.25
-    assert abs(truth) < 0.1
 
 
 def test_value_above_the_logged_bids_is_covered_only_at_its_worst(tmp_path):
