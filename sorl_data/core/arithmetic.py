@@ -2,7 +2,8 @@
 
 With `ARRAYS` a value has an entry for each row. With `NUMBERS` it is a plain float, since on one
 row a numpy call costs twenty times its arithmetic. With a third, the export records the formulas
-as an ONNX graph. So a formula may use operators and these functions, and never `if` on a value.
+as an ONNX graph. So a formula may use operators and these functions, and may branch on a value only
+through `may_hold`.
 """
 
 import math

@@ -94,7 +94,7 @@ class Sums(NamedTuple):
             "unseen_steps": skipped,
             "steps_done": skipped,
         }
-        return self._make(
+        return Sums._make(
             {name: old + added[name] if name in added else old for name, old in span.items()}
             for span in self
         )

@@ -87,7 +87,7 @@ def forecast(
         fitted[term] = (upper[term, _TERMS] - explained) / upper[term, term]
 
     terms = _terms(pooled.shape[-1])
-    waves = sum(ops.for_every_row(terms[term]) * fitted[term] for term in range(1, _TERMS))
+    waves: Value = sum(ops.for_every_row(terms[term]) * fitted[term] for term in range(1, _TERMS))
     ahead = ops.for_every_row(np.arange(terms.shape[1], dtype=np.float64)) >= step
     rest = (pooled.T * ahead * np.exp(clip(waves, -10.0, 10.0))).sum(axis=0)
     steps = sums["fitted_steps"]

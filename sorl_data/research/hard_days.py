@@ -19,12 +19,15 @@ from sorl_data.core.history import (
 from sorl_data.core.profiles import Profiles
 from sorl_data.core.terms import Terms
 from sorl_data.errors import SorlError
+from sorl_data.evaluate.safety import no_exploration
 from sorl_data.learn.controllers import linear_actor
 from sorl_data.market import LiveDay, Market
 from sorl_data.replay.walk import Walk
 from sorl_data.research.lab import Lab
 from sorl_data.research.study import TRUE_SHARE, Finding
 from sorl_data.serving.model import Model
+from sorl_data.simulation.isolation import throwaway
+from sorl_data.simulation.profiling import logged_window
 
 
 @dataclass(frozen=True)
@@ -57,72 +60,86 @@ HARD_DAYS = {
 }
 
 
-def hard_days(lab: Lab) -> list[Finding]:
-    """Plays the last night's champion, and the re-solver with its profiles, on each hard day."""
-    champion = lab.model(lab.nights[-1].champion)
-    if champion.shading:
+def hard_days(lab: Lab, champion: int = 0) -> list[Finding]:
+    """Plays the re-solver, with profiles from the warm days, on each hard day.
+
+    With `champion`, it runs the lab's nights instead, and plays the last one's champion too.
+    """
+    market, resolver = lab.fresh.market, linear_actor(resolver=1)
+    if lab.workspace.settings.bidding.shading:
         raise SorlError("This study bids multiplier × value. Turn bidding.shading off for it.")
-    models = {"champion": champion, "re-solver": replace(champion, actor=linear_actor(resolver=1))}
+    if champion:
+        trained = lab.model(lab.nights[-1].champion or lab.safe)
+        models = {"champion": trained, "re-solver": replace(trained, actor=resolver)}
+    else:
+        with throwaway(lab.workspace) as empty:
+            window = logged_window(empty, lab.scenario, market, market.even_pacer())
+            campaigns, profiles = window.latest_profiles()
+        calm = no_exploration(lab.workspace.settings.exploration)
+        models = {"re-solver": Model(resolver, resolver, resolver, calm, campaigns, profiles)}
     days = lab.scenario.unlogged_days()
     return [
         Finding(TRUE_SHARE, name, case, share)
         for case, hard in HARD_DAYS.items()
-        for name, share in zip(
-            models, shares(lab.fresh.market, days, list(models.values()), hard), strict=True
-        )
+        for name, share in zip(models, shares(market, days, [*models.values()], hard), strict=True)
     ]
 
 
 def shares(market: Market, days: list[date], models: list[Model], hard: HardDay) -> list[float]:
     """Each model's score over the best single multiplier's, as a mean over campaign-days."""
-    found = []
-    for day in days:
-        budgets = None
-        if hard.price_scale != 1:
-            # Dearer prices are played as the usual ones in a larger unit of money.
-            budget = market.start_day(day).budget / hard.price_scale
-            budgets = dict(zip(market.campaign_ids, budget.tolist(), strict=True))
-        best = market.best_single_multiplier(day, budgets).score
-        scores = [_play(market.start_day(day, budgets=budgets), model, hard) for model in models]
-        found.append((np.array(scores) + TINY) / (best + TINY))
-    return [float(share) for share in np.hstack(found).mean(axis=1)]
+
+    def budgets(day: date) -> dict[str, float] | None:
+        """Dearer prices are played as the usual ones, in a larger unit of money."""
+        if hard.price_scale == 1:
+            return None
+        budget = market.start_day(day).budget / hard.price_scale
+        return dict(zip(market.campaign_ids, budget.tolist(), strict=True))
+
+    best = np.concatenate([market.best_single_multiplier(day, budgets(day)).score for day in days])
+    scores = [
+        _play([market.start_day(day, budgets=budgets(day)) for day in days], model, hard)
+        for model in models
+    ]
+    return [float(np.mean((score + TINY) / (best + TINY))) for score in scores]
 
 
-def _play(live: LiveDay, model: Model, hard: HardDay) -> Floats:
-    steps, count = model.profiles.steps, len(live.campaign_ids)
-    if hard.new_campaigns:
-        # Each campaign starts from what the others show, and nothing of its own.
-        known = np.arange(len(model.campaigns))
-        others = [
-            model.profiles.take(known[known != row]) for row in model.rows_of(live.campaign_ids)
-        ]
-        profiles = reduce(
-            Profiles.join, (one.with_cold_start().take(slice(-1, None)) for one in others)
-        )
-    else:
-        profiles = model.profiles.take(model.rows_of(live.campaign_ids))
-    target = np.nan_to_num(live.cpa_target) * hard.price_scale
-    walk = Walk.start(
-        Terms(live.budget * hard.price_scale, target), profiles.on(live.day.weekday())
-    )
+def _profiles(model: Model, campaigns: tuple[str, ...], as_new: bool) -> Profiles:
+    """A row for each campaign. As a new one, it has what the others show and nothing of its own."""
+    rows, known = model.rows_of(campaigns), np.arange(len(model.campaigns))
+    if not as_new:
+        return model.profiles.take(rows)
+    cold = (model.profiles.take(known[known != row]).with_cold_start() for row in rows)
+    return reduce(Profiles.join, (one.take(slice(-1, None)) for one in cold))
+
+
+def _play(days: list[LiveDay], model: Model, hard: HardDay) -> Floats:
+    """Each campaign-day's score. The policy sees values and money in the hard day's units."""
+    steps, money = model.profiles.steps, hard.price_scale
+    profiles = _profiles(model, days[0].campaign_ids, hard.new_campaigns)
+    budget = np.concatenate([live.budget for live in days]) * money
+    target = np.nan_to_num(np.concatenate([live.cpa_target for live in days])) * money
+    by_day = reduce(Profiles.join, (profiles.on(live.day.weekday()) for live in days))
+    walk = Walk.start(Terms(budget, target), by_day)
     for step in range(steps):
         scale = hard.value_scale if step >= hard.rescaled_from * steps else 1.0
         walk = replace(walk, terms=walk.terms._replace(cpa_target=target / scale))
         multiplier = np.exp(model.plan(walk.state, walk.profiles))
-        stats = np.zeros((count, len(StepStats._fields)))
+        stats = np.zeros((len(budget), len(StepStats._fields)))
         stats[:, MEAN_PRICE] = np.nan
         if not hard.outage[0] <= step / steps < hard.outage[1]:
             allowed = walk.state.max_spend if hard.keeps_to_max_spend else walk.state.money_left
-            in_market = multiplier * scale / hard.price_scale
-            stats = _through(live, step, in_market, allowed / hard.price_scale)
+            orders = (np.split(each / money, len(days)) for each in (multiplier * scale, allowed))
+            stats = np.concatenate(
+                [_through(step, *one) for one in zip(days, *orders, strict=True)]
+            )
         stats[:, MULTIPLIER] = multiplier
         stats[:, [VALUE_OFFERED, VALUE_WON]] *= scale
-        stats[:, [SPEND, MEAN_PRICE]] *= hard.price_scale
+        stats[:, [SPEND, MEAN_PRICE]] *= money
         walk = walk.after(stats)
-    return live.score
+    return np.concatenate([live.score for live in days])
 
 
-def _through(live: LiveDay, step: int, multiplier: Floats, allowed: Floats) -> Floats:
+def _through(step: int, live: LiveDay, multiplier: Floats, allowed: Floats) -> Floats:
     """Bids on the market's auctions up to the end of `step`, and reports them as one step."""
     held_back = np.maximum(live.money_left - allowed, 0)
     live.money_left -= held_back
@@ -130,8 +147,6 @@ def _through(live: LiveDay, step: int, multiplier: Floats, allowed: Floats) -> F
     live.money_left += held_back
     stats = played.sum(axis=0)
     priced = played[..., AUCTIONS] * np.isfinite(played[..., MEAN_PRICE])
-    with np.errstate(invalid="ignore"):
-        stats[:, MEAN_PRICE] = np.nansum(priced * played[..., MEAN_PRICE], axis=0) / priced.sum(
-            axis=0
-        )
+    prices, count = np.nansum(priced * played[..., MEAN_PRICE], axis=0), priced.sum(axis=0)
+    stats[:, MEAN_PRICE] = np.where(count > 0, prices / np.maximum(count, 1), np.nan)
     return np.asarray(stats)

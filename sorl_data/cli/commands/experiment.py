@@ -150,7 +150,11 @@ def _print(rows: list[dict[str, Any]], output: Output) -> None:
 
 
 _register("iterations", "What each night adds: value, BuyCnt, ROI, CPA and ConBdg over USCB's.")
-_register("hard-days", "What a policy keeps when values jump, after an outage, and on day one.")
+_register(
+    "hard-days",
+    "What a policy keeps when values jump, after an outage, and on day one.",
+    ("champion", 0, 0, "With 1, run the nights and play their champion beside the re-solver."),
+)
 _register("reporting", "What a restart, late spend, a raised budget and a pause cost a bidder.")
 _register(
     "ablation",
