@@ -106,7 +106,7 @@ def test_training_in_the_market_meets_the_live_auction(lab):
 
 
 def test_iboo_finds_wide_gaps_mostly_ranked_rightly(home):
-    rows = experiment(home, "iboo", "--policies", 10)
+    rows = experiment(home, "iboo")
     assert rows[TRUE_SHARE, "", "DDPG, market"]["mean"] > 0.8
     measure = "Pairs of policies ranked wrongly, by their true gap"
     assert rows[measure, "corrected replay", "over 1%"]["mean"] < 0.25

@@ -89,6 +89,7 @@ def test_it_frees_what_it_can_where_nothing_can_be_written(used, trained_workspa
     _, between = revise_a_day(used, 7.0, MANY)
     unused = add_policy(used, trained_workspace, "unused", passed=False, lake_versions=between)
     revise_a_day(used, 8.0, MANY)
+    revise_a_day(used, 9.0, MANY)  # No policy points at the files that this replaces.
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     logging.disable()  # pytest captures messages in a file.
     resource.setrlimit(resource.RLIMIT_FSIZE, (0, limits[1]))
