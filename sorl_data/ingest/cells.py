@@ -13,6 +13,9 @@ from sorl_data.ingest.readers.base import any_match
 from sorl_data.ingest.results import RefusedError
 
 _TEXT_NULLS = ["", "null", "NULL", "\\N", "NaN", "nan", "None", "<NA>", "NA", "N/A", "n/a", "#N/A"]
+NA = "NA"
+"""In a user's own column it is kept, since it may be North America. Among numbers it is empty."""
+_CONTEXT_NULLS = [text for text in _TEXT_NULLS if text != NA]
 _NULLS = [*_TEXT_NULLS, "Na", "na", "Null", "none", "NaT", "-", "–", "—"]
 _BOOLEANS = dict.fromkeys(["true", "t", "yes", "y", "1", "1.0", "1,0"], True) | dict.fromkeys(
     ["false", "f", "no", "n", "0", "0.0", "0,0"], False
@@ -166,7 +169,8 @@ def _texts(text: pl.Series, column: Column) -> pl.Series:
     if column.required:
         return _without(text, (text == "") | (text == "\\N"))
     may_have_nulls = (text.str.len_bytes() <= max(map(len, _TEXT_NULLS))).any()
-    return _without(text, text.is_in(_TEXT_NULLS)) if may_have_nulls else text
+    nulls = _CONTEXT_NULLS if column.name.startswith("x_") else _TEXT_NULLS
+    return _without(text, text.is_in(nulls)) if may_have_nulls else text
 
 
 def _timestamps(raw: pl.Series, rule: ColumnRule, style: Conventions) -> Cells:

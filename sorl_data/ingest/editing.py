@@ -11,6 +11,7 @@ import polars as pl
 
 from sorl_data.contracts import Contract, contract
 from sorl_data.ingest import staging
+from sorl_data.ingest.cells import NA
 from sorl_data.ingest.staging import Stage, read_stored
 from sorl_data.lake.transactions import DataFile, Transaction
 
@@ -115,7 +116,7 @@ class TableEdit:
 
     def _note_kind(self, cells: pl.Series) -> None:
         kind = self._kinds.get(cells.name)
-        if kind == "text" or (values := cells.drop_nulls().unique()).is_empty():
+        if kind == "text" or (values := cells.filter(cells != NA).unique()).is_empty():
             return
         words = values.filter(~values.str.contains(_PLAIN_NUMBER))
         self._kinds[cells.name] = "text" if len(words) else "number"

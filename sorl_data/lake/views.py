@@ -41,7 +41,7 @@ def create_view(
     wanted = snapshot.files_by_day.keys() if days is None else set(days)
     rows = _joined(snapshot, wanted) if snapshot.part_versions else _stored(snapshot, wanted)
     columns = ", ".join(
-        f"{identifier(name)}::{column.sql_type} AS {identifier(name)}"
+        f"{_read(name, snapshot)}::{column.sql_type} AS {identifier(name)}"
         for name, column in snapshot.contract.columns.items()
     )
     view = identifier(snapshot.table)
@@ -61,6 +61,12 @@ def unmatched_events(workspace: Workspace) -> UnmatchedEvents:
             create_view(connection, events, days=None if events.table == "wins" else [None])
         (counts,) = connection.sql(sql_text("views/unmatched_events")).fetchall()
     return UnmatchedEvents(*counts)
+
+
+def _read(name: str, snapshot: Snapshot) -> str:
+    """A context column is stored as text. In one that holds numbers, NA means empty."""
+    holds_numbers = snapshot.kinds.get(name) == "number"
+    return f"nullif({identifier(name)}, 'NA')" if holds_numbers else identifier(name)
 
 
 def _joined(impressions: Snapshot, days: Collection[date | None]) -> str:

@@ -29,6 +29,12 @@ def test_a_column_of_numbers_becomes_text_with_nothing_lost(workspace, caplog):
     assert "reads as text from now on: it holds 'top'" in caplog.text
 
 
+def test_na_is_a_region_among_words_and_empty_among_numbers(workspace):
+    deliver(workspace, with_columns("x_region,x_age", "NA,NA"))
+    deliver(workspace, with_columns("x_region,x_age", "EMEA,31", "NULL,NA", first=1))
+    assert column(workspace, "(x_region, x_age)") == [("NA", None), ("EMEA", 31), (None, None)]
+
+
 def test_a_grouped_number_is_a_number_and_an_address_is_not(workspace):
     deliver(workspace, with_columns("x_income,x_ip", '"1,250.75",10.100.200.250'))
     assert column(workspace, "(x_income, x_ip)") == [(1250.75, "10.100.200.250")]
