@@ -354,7 +354,7 @@ def _with_conventions(plan: ReadingPlan) -> ReadingPlan:
         raw, column = plan.raw(batch, name), plan.contract.columns[name]
         if column.type == "timestamp" and raw.dtype.is_numeric():
             raw = as_text(raw)
-        if raw.dtype != pl.String or rule.format or rule.origin or raw.is_empty():
+        if raw.dtype != pl.String or rule.format or rule.origin or raw.null_count() == len(raw):
             continue
         sample = raw.gather_every(raw.len() // _SAMPLE_ROWS + 1) if len(raw) > _SAMPLE_ROWS else raw
         if column.type == "number":

@@ -1,5 +1,9 @@
 """The user's own columns."""
 
+import json
+
+import pytest
+
 from tests.ingest.logs import HEADER, column, deliver, log, query, row, write
 
 
@@ -53,3 +57,20 @@ def test_context_added_to_rows_without_ids_does_not_double_them(workspace):
     assert query(workspace, "SELECT x_geo, auction_type FROM impressions") == [
         ("de", "first_price")
     ]
+
+
+@pytest.mark.parametrize(
+    ("usual", "last", "stored"),
+    [
+        ({"x_geo": "de"}, {"x_geo": "fr"}, ("fr", 2)),
+        ({}, {"x_geo": "fr"}, ("fr", 2)),
+        ({"x_geo": None}, {"x_geo": "fr"}, ("fr", 2)),
+        ({"x_geo": "de"}, {"cost": 1.5}, (None, 1.5)),
+    ],
+)
+def test_a_json_key_or_type_may_first_show_on_the_last_line(workspace, usual, last, stored):
+    cells = {"ts": "2026-03-02", "campaign_id": 7, "value": 1, "bid": 2, "won": True, "cost": 2}
+    lines = [json.dumps(cells | extra) for extra in [usual] * 100 + [last]]
+    deliver(workspace, "\n".join(lines) + "\n", "log.jsonl")
+    found = column(workspace, "(x_geo, cost)")
+    assert (len(found), found[-1]) == (101, stored)

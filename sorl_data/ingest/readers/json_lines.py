@@ -8,7 +8,7 @@ import json
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -29,6 +29,8 @@ MAX_NESTING = 32
 # close the string and be followed by punctuation.
 _BETWEEN_OBJECTS = re.compile(rb'\}(?=[ \t]*\{[ \t]*"[^\s,:\]}"])')
 _BYTES_BETWEEN_OBJECTS = 64
+# Chosen by hand: enough to show the keys and types of most logs, and quick to parse in Python.
+_FIRST_OBJECTS = 32
 _ARROW_TYPES = {"number": pa.float64(), "integer": pa.float64(), "boolean": pa.bool_()}
 
 
@@ -42,17 +44,27 @@ class JsonLinesReader:
         self._encoding = encoding
         self.notes: list[str] = []
         # A last line with no line end comes as a block of its own, and is part of the sample.
-        first = islice(blocks(content, encoding, _one_to_a_line), 2 if content.is_small else 1)
-        self._sample = [r for block in first for _, r in _objects(block) if isinstance(r, dict)]
+        first = list(
+            islice(blocks(content, encoding, _one_to_a_line), 2 if content.is_small else 1)
+        )
+        objects = (row for block in first for _, row in _objects(block) if isinstance(row, dict))
+        sample = list(islice(objects, _FIRST_OBJECTS))
+        self._types = _types_of(sample)
+        # If Arrow finds the other lines shaped like these, they have no other keys to show.
+        has_arrays = any(map(nested.enters_array, paths))
+        self._tables = {} if has_arrays else _tables_of(first, self._types)
+        if not self._tables:
+            sample += objects
+            self._types = _types_of(sample)
         names: dict[str, str] = {}
-        for row_names in dict.fromkeys(tuple(_flat(row)) for row in self._sample):
+        for row_names in dict.fromkeys(tuple(_flat(row)) for row in sample):
             for name in row_names:
                 names.setdefault(name_key(name), name)
             check_width(len(names))
         self._plain_keys = set(names)
         for path in filter(self._enters_array, paths):
             steps, repeated = nested.steps_of(path), nested.repeated_steps([path])
-            rows = ((row, at) for row in self._sample for at in nested.elements(row, repeated))
+            rows = ((row, at) for row in sample for at in nested.elements(row, repeated))
             if any(nested.value_at(row, steps, at) is not None for row, at in rows):
                 names.setdefault(name_key(path), path)
         self.names = list(names.values())
@@ -61,23 +73,20 @@ class JsonLinesReader:
         shape = self._shape(wanted)
         in_arrays = list(filter(self._enters_array, wanted))
         for block in blocks(self._content, self._encoding, _one_to_a_line):
-            yield partial(_parse, block, wanted, in_arrays, shape)
+            if shape is not None and (table := self._tables.get(block.first_line)):
+                table = _in_shape(table, shape)
+                yield partial(batch_of, table, block.first_line, wanted, partial(_records, block))
+            else:
+                yield partial(_parse, block, wanted, in_arrays, shape)
 
     def _enters_array(self, name: str) -> bool:
         return name_key(name) not in self._plain_keys and nested.enters_array(name)
 
-    @cached_property
-    def _sample_types(self) -> dict[str, pa.DataType] | None:
-        try:
-            return {field.name: field.type for field in pa.array(self._sample).type}
-        except (pa.ArrowException, OverflowError, TypeError):
-            return None
-
     def _shape(self, wanted: Mapping[str, str]) -> pa.Schema | None:
         """The schema of the first lines, if they have one that gives each wanted cell plainly."""
-        if self._sample_types is None:
+        if self._types is None:
             return None
-        fields = dict(self._sample_types)
+        fields = dict(self._types)
         plain = {name: type for name, type in wanted.items() if not self._enters_array(name)}
         for name, type in plain.items():
             seen = fields.get(name, pa.null())
@@ -105,10 +114,34 @@ def _one_to_a_line(chunks: Iterator[bytes]) -> Iterator[bytes]:
     yield held
 
 
-def _parse(
-    block: Block, wanted: Mapping[str, str], in_arrays: Sequence[str], shape: pa.Schema | None
-) -> Batch:
-    if shape is not None and block.text.count(b"\n{") + block.text.startswith(b"{") == block.lines:
+def _types_of(objects: list[dict[str, Any]]) -> dict[str, pa.DataType] | None:
+    try:
+        return {field.name: field.type for field in pa.array(objects).type}
+    except (pa.ArrowException, OverflowError, TypeError):
+        return None
+
+
+def _tables_of(first: Sequence[Block], types: dict[str, pa.DataType] | None) -> dict[int, pa.Table]:
+    """Each block as a table, by its first line. Empty unless all their lines have those types."""
+    tables = {block.first_line: types and _table(block, pa.schema(types)) for block in first}
+    return tables if all(tables.values()) else {}
+
+
+def _in_shape(table: pa.Table, shape: pa.Schema) -> pa.Table:
+    """The table as if it had been parsed with `shape`, which adds keys and widens numbers."""
+    present = set(table.column_names)
+    columns = [
+        table[field.name].cast(field.type, safe=False)
+        if field.name in present
+        else pa.nulls(table.num_rows, field.type)
+        for field in shape
+    ]
+    return pa.Table.from_arrays(columns, schema=shape)
+
+
+def _table(block: Block, shape: pa.Schema) -> pa.Table | None:
+    """The block as Arrow reads it, or None unless each line is one object of that shape."""
+    if block.text.count(b"\n{") + block.text.startswith(b"{") == block.lines:
         with suppress(pa.ArrowException):
             table = arrow_json.read_json(
                 pa.BufferReader(block.text),
@@ -117,7 +150,15 @@ def _parse(
             )
             table.validate(full=True)
             if table.num_rows == block.lines:
-                return batch_of(table, block.first_line, wanted, partial(_records, block))
+                return table
+    return None
+
+
+def _parse(
+    block: Block, wanted: Mapping[str, str], in_arrays: Sequence[str], shape: pa.Schema | None
+) -> Batch:
+    if shape is not None and (table := _table(block, shape)):
+        return batch_of(table, block.first_line, wanted, partial(_records, block))
     return _parse_by_line(block, list(wanted), in_arrays)
 
 
