@@ -160,7 +160,9 @@ class _Batch:
             self._store.add(table, rows)
         self._rows += faults.rows_read
         self._history.add(delivery, plan, faults.rows_read, faults.bad_rows)
-        self._accepted.append(_Accepted(len(self._results), ingest_id, earlier))
+        # A cursor says nothing of content: taken again by force, it may well bring more rows.
+        same_content = earlier if delivery.cursor is None else None
+        self._accepted.append(_Accepted(len(self._results), ingest_id, same_content))
         return IngestResult(
             delivery.name,
             plan.table,

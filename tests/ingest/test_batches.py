@@ -132,6 +132,12 @@ def test_a_source_is_taken_once_for_each_cursor(workspace):
         take([{"ts": 1}], 12)
 
 
+def test_a_cursor_that_is_forced_may_bring_more_rows(workspace):
+    ingest_rows(workspace, frame(row(0)), source="query", cursor="10h")
+    again = ingest_rows(workspace, frame(row(0), row(1)), source="query", cursor="10h", force=True)
+    assert (again.status, again.rows_stored, again.duplicates) == ("ingested", 1, 1)
+
+
 def test_a_source_that_fails_midway_leaves_nothing_and_keeps_its_own_error(workspace):
     def batches():
         yield frame(row(0))
