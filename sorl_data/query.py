@@ -25,6 +25,7 @@ Files = Mapping[str, str | Path]
 _NEEDS_BUILD = re.compile(
     r"\b(auctions|landscapes|conversion_counts|episodes|transitions|pacing)\b", re.IGNORECASE
 )
+_COLUMN_NAMES = re.compile(r'"column_names":\[[^\]]*\]|"alias":"\w*"')
 _VIEWS = ("episodes", "landscapes", "performance", "rollup", "pacing")
 _POLICIES = pa.schema(
     [(name, pa.string()) for name in ("policy_id", "status", "algorithm")]
@@ -129,7 +130,7 @@ def _open_tables(
 ) -> None:
     """Creates every table and view, with the work that the query `sql`, or any, needs."""
     snapshots = {table: lake.snapshot(workspace, table) for table in lake.TABLES}
-    builds = build(workspace, None, snapshots) if sql is None or _NEEDS_BUILD.search(sql) else {}
+    builds = build(workspace, None, snapshots) if _needs_build(connection, sql) else {}
     replayed = sorted(workspace.replayed.glob("*.parquet"))
     for table, empty in empty_tables(workspace).items():
         files = [folder / f"{table}.parquet" for folder in builds.values()]
@@ -145,6 +146,15 @@ def _open_tables(
     for view in _VIEWS:
         connection.execute(sql_text(f"views/{view}"))
     impact.create_views(connection, workspace)
+
+
+def _needs_build(connection: duckdb.DuckDBPyConnection, sql: str | None) -> bool:
+    """Whether the query may read a derived table. `auctions` is also a column of other views."""
+    if sql is None:
+        return True
+    ((tree,),) = connection.execute("SELECT json_serialize_sql($1::VARCHAR)", [sql]).fetchall()
+    is_parsed = tree.startswith('{"error":false')
+    return bool(_NEEDS_BUILD.search(_COLUMN_NAMES.sub("", tree) if is_parsed else sql))
 
 
 def _parquet(connection: duckdb.DuckDBPyConnection, files: list[Path]) -> duckdb.DuckDBPyRelation:

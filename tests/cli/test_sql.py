@@ -37,6 +37,13 @@ def test_the_views_give_spend_win_rate_cpa_roi_and_pacing(workspace):
     assert noon.to_pylist() == [{"spent_share": pytest.approx(0.1), "time_share": 0.5}]
 
 
+def test_the_column_auctions_builds_nothing_and_the_table_does(workspace):
+    deliver(workspace, "impressions", [auction(1, 1, 4, 10, "007")])
+    assert query(workspace, "SELECT auctions FROM by_day").to_pylist() == [{"auctions": 1}]
+    assert not any(workspace.derived.rglob("*.parquet"))
+    assert query(workspace, "SELECT auctions.step FROM auctions").num_rows == 1
+
+
 @pytest.mark.parametrize(
     "statement",
     [
