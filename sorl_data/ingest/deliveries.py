@@ -62,7 +62,9 @@ class FileDelivery(Delivery):
         self._signature = signature(request.path)
         self.size = self._signature[0]
         self._content = Content(request.source)
-        return plan_for(self._content, request.formats, request.table, zone, scratch)
+        return plan_for(
+            self._content, request.formats, request.table, zone, scratch, request.is_from_inbox
+        )
 
     def checksum(self, plan: ReadingPlan) -> str:
         return plan.checksum(self._content)

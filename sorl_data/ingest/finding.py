@@ -48,6 +48,8 @@ class Request:
     formats: Sequence[Format]
     max_bad_share: float | None = None
     force: bool = False
+    is_from_inbox: bool = False
+    """Then `table` is only the name of a folder."""
 
     @property
     def path(self) -> Path:

@@ -70,7 +70,8 @@ def ingest_inbox(workspace: Workspace) -> list[IngestResult]:
                 path = source.path
                 if _state(path) == present[path] and not _is_open_for_writing(path):
                     offered.append(path)
-                    yield FileDelivery(Request(source, _table_of(workspace, path), formats))
+                    table = _table_of(workspace, path)
+                    yield FileDelivery(Request(source, table, formats, is_from_inbox=True))
 
         taken: dict[Path, IngestResult] = {}
         for batch in in_batches(workspace, read_ahead(workspace, settled())):

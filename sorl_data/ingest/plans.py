@@ -169,14 +169,23 @@ class ReadingPlan:
 
 
 def plan_for(
-    content: Content, formats: Sequence[Format], table: str | None, zone: str, scratch: Path
+    content: Content,
+    formats: Sequence[Format],
+    table: str | None,
+    zone: str,
+    scratch: Path,
+    is_folder_name: bool = False,
 ) -> ReadingPlan:
-    """How to read a file. With no `table`, it goes to the one that its columns fit best."""
+    """How to read a file. With no `table`, it goes to the one that its columns fit best.
+
+    If `table` is only a folder's name, whole impressions go to `impressions` even from a folder
+    that is named like an event stream.
+    """
 
     def open_as(format: Format) -> Reader:
         return open_reader(content, format, format.known_names, scratch, zone)
 
-    return _with_conventions(_choose(open_as, content.path, formats, table, zone))
+    return _with_conventions(_choose(open_as, content.path, formats, table, zone, is_folder_name))
 
 
 def plan_with(
@@ -203,6 +212,7 @@ def _choose(
     formats: Sequence[Format],
     table: str | None,
     zone: str,
+    is_folder_name: bool = False,
 ) -> ReadingPlan:
     plans: list[ReadingPlan] = []
     refusals = []
@@ -221,6 +231,8 @@ def _choose(
     plans = [plan for plan in plans if plan.format.name or plan.table not in claimed]
     if not plans:
         raise refusals[0]
+    if is_folder_name and table in _STREAMS and _holds_whole_rows(plans, table):
+        table = "impressions"
     allowed = [plan for plan in plans if table in (None, plan.table)]
     if not allowed:
         raise RefusedError(
@@ -247,6 +259,16 @@ def _choose(
             plan, _kept(plan.format, plan.contract) | plan.format.mapping.columns
         )
     return plan
+
+
+def _holds_whole_rows(plans: Sequence[ReadingPlan], stream: str) -> bool:
+    """Whether the file has all that an impression needs, and no mapping reads it as `stream`.
+
+    Taken for bids, such rows would lose their costs. Taken for conversions, each would be one.
+    """
+    fitting = [plan for plan in plans if not plan.missing]
+    is_mapped = any(plan.format.mapping.table == stream for plan in fitting)
+    return not is_mapped and any(plan.table == "impressions" for plan in fitting)
 
 
 def _is_claimed(plan: ReadingPlan) -> bool:

@@ -44,6 +44,14 @@ def test_a_subfolder_names_the_table_and_a_stray_id_column_does_not(workspace):
     assert [result.status for result in ingest_inbox(workspace)] == ["refused", "refused"]
 
 
+def test_whole_rows_stay_impressions_in_a_folder_named_like_a_stream(workspace):
+    for number, folder in enumerate(("bids", "wins", "conversions")):
+        write(workspace.inbox / folder / f"{folder}.csv", log(row(number)))
+    write(workspace.inbox / "wins" / "notice.csv", "impression_id,ts,cost\nx,2026-03-02,1\n")
+    assert outcomes(workspace).pop("notice.csv") == ("wins", "ingested")
+    assert column(workspace, "(cost, conversions)") == [(0.25, 0)] * 3
+
+
 def test_the_oldest_file_goes_first_and_a_changed_one_is_read_again(workspace):
     write(workspace.inbox / "a.csv", log(row(conversions=1)))
     os.utime(write(workspace.inbox / "z.csv", log(row())), (1e9, 1e9))
