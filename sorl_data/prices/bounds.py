@@ -66,6 +66,16 @@ class Bounds(NamedTuple):
         return np.isfinite(self.price)
 
     @property
+    def free(self) -> Flags:
+        """The price is 0 and there is no floor, so no rival bid, and the price has no logarithm."""
+        return self.high <= -UNBOUNDED
+
+    @property
+    def exact(self) -> Flags:
+        """The best rival's bid is known, and not only bounded."""
+        return (self.high - self.low < 1) & ~self.free
+
+    @property
     def lost_downstream(self) -> Flags:
         """The bid beat the reported price, and still lost."""
         return ~self.won & (self.log_bid > log_of(self.price) + POINT)

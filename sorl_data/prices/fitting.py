@@ -22,7 +22,6 @@ _MIN_EXPLAINED, _MIN_DEVIATIONS = 0.003, 5.0
 # Each refitted model's slopes are off by this many of their deviations. The four have a sample
 # variance of 1.
 _SLOPE_ERRORS = (-1.15, -0.42, 0.42, 1.15)
-REFITS = len(_SLOPE_ERRORS)
 
 
 def fit_price_model(auctions: pl.DataFrame, steps: int) -> PriceModel:

@@ -1,4 +1,4 @@
-"""Bends the regression's smooth curve to the reported prices, piles and all.
+"""Corrects the regression's smooth curve to the reported prices, which pile up on round numbers.
 
 Reports are selective: they depend on the exchange and on whether the bid won. So each reported
 price stands for the unreported ones of the same kind, and only a kind with no reports at all is
@@ -28,16 +28,19 @@ _FLATTENING = 0.346
 _PRIOR_REPORTS = 5.0
 # A rival's bid is taken to lie within this distance, in logs, of the campaign's usual one.
 _MAX_DISTANCE = 7.0
+# A price of 0 counts as one among the cheapest 1%, at these log-odds. Any lower, and the smooth
+# curve would have too little mass there for the corrections to scale up.
+_FREE_ODDS = -5.0
 
 
 def win_curves(regression: Regression, random: np.random.Generator) -> list[WinCurves]:
     """Each campaign's curves."""
     sample = regression.sample
     odds = draw_odds(regression.odds(), random.random(len(sample.campaign)))
+    odds = np.where(sample.bounds.free, _FREE_ODDS, odds)
     distance = np.clip(odds / regression.slope_by_row, -_MAX_DISTANCE, _MAX_DISTANCE)
     rival = np.exp(regression.location + distance)
-    exact = sample.bounds.high - sample.bounds.low < 1
-    rival = np.where(exact, sample.bounds.price, rival)
+    rival = np.where(sample.bounds.exact, sample.bounds.price, rival)
     return [
         _curves(regression, campaign, part, rival[part])
         for campaign, part in enumerate(sample.parts)
@@ -94,7 +97,7 @@ def _curves(regression: Regression, campaign: int, part: slice, rival: Floats) -
 
 def _knots(bounds: Bounds, rival: Floats, level: float) -> Floats:
     """The piles, quantiles of all prices and of those that were won, and an even grid."""
-    reported = bounds.price[bounds.high - bounds.low < 1]
+    reported = bounds.price[bounds.exact]
     repeated, times = np.unique(reported, return_counts=True)
     largest = np.argsort(-times, kind="stable")[:_MAX_PILES]
     piles = repeated[largest[times[largest] >= max(_MIN_PILE, _MIN_PILE_SHARE * len(reported))]]

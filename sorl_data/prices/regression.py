@@ -151,8 +151,8 @@ class Regression:
         bounds, odds = self.sample.bounds, self.odds()
         # A known price, given on which side of the bid it fell. At the floor it is only a bound.
         distance = np.clip(odds.high - odds.bid, -_MAX_DISTANCE, _MAX_DISTANCE)
-        below, exact = expit(odds.bid + distance), bounds.high - bounds.low < 1
-        counted = bounds.priced & (np.abs(odds.bid) < _MAX_DISTANCE)
+        below, exact = expit(odds.bid + distance), bounds.exact
+        counted = bounds.priced & ~bounds.free & (np.abs(odds.bid) < _MAX_DISTANCE)
         score = counted * np.where(exact, 1 + distance * (1 - 2 * below), distance * (1 - below))
         information = counted * (exact + (1 + exact) * below * (1 - below) * distance**2)
         # Whether the bid won, against a draw that knew nothing of the price.

@@ -66,6 +66,23 @@ def test_drawn_prices_give_the_true_wins_at_other_bids_however_reports_are_chose
         assert (scale * bid >= price).sum() == pytest.approx(truth, rel=0.05)
 
 
+@pytest.mark.filterwarnings("error")
+def test_auctions_that_cost_nothing_leave_the_other_prices_as_they_are():
+    free = pl.int_range(pl.len()) % 10 == 0
+    price = pl.when(free).then(0.0).otherwise("true_price")
+    rows = auctions(10_000).with_columns(
+        true_price=price,
+        market_price=pl.when("priced").then(price).otherwise(np.nan),
+        won=pl.col("won") | free,
+    )
+    model = fit_price_model(rows, STEPS)
+    assert model.curves.slope[0] == pytest.approx(3.0, rel=0.15)
+    drawn, bid = drawn_prices(model, rows), rows["bid"].to_numpy()
+    for scale in (0.7, 1.4):
+        truth = (scale * rows["bid"] >= rows["true_price"]).sum()
+        assert (scale * bid >= drawn).sum() == pytest.approx(truth, rel=0.03)
+
+
 def test_losses_downstream_are_a_chance_at_every_bid():
     rows = auctions(downstream=0.15, reported=(0.6, 0.3))
     model = fit_price_model(rows, STEPS)
