@@ -115,6 +115,8 @@ class Evaluation:
             return None
         about = {name: manifest[name] for name in ("seed", "settings", "response", "safety")}
         about |= {"gate": None, "validation_share": None}
+        # The networks keep the settings that trained them, and the shading follows tonight's.
+        about["settings"] = about["settings"] | self._plan.settings.model_dump(include={"bidding"})
         about["networks_from"] = self._registry.standing().networks_of(champion)
         return self._register(model, manifest["algorithm"], champion, scored, about)
 

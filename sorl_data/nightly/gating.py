@@ -136,6 +136,10 @@ class _Gate:
 
     def _may_refresh(self, champion: str, refreshed: Scored, served: Scored) -> bool:
         """Compares them on the test days that the champion's own profiles have not seen."""
+        # Shading is worth more than the limit, so this check would never let it be turned off.
+        shades = Registry(self._workspace).policy(champion).model.shading is not None
+        if shades and not self._plan.settings.bidding.shading:
+            return True
         unseen = pl.col("day") > day_of(champion)
         new, old = refreshed.scores.filter(unseen), served.scores.filter(unseen)
         if new.is_empty():

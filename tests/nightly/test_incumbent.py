@@ -13,7 +13,7 @@ from sorl_data.cli.commands.replay import replay
 from sorl_data.errors import SorlError
 from sorl_data.evaluate.incumbent import LoggedBidder
 from sorl_data.ingest import ingest_inbox
-from sorl_data.market import FixedMultiplier
+from sorl_data.market import PRESETS, FixedMultiplier, Market
 from sorl_data.nightly import read_nights, run_night
 from sorl_data.registry import Registry, export
 from sorl_data.replay.builder import build
@@ -23,9 +23,10 @@ from sorl_data.replay.window import Window
 from sorl_data.report import status
 from sorl_data.rollout.decision import Contender, settle_first_night
 from sorl_data.rollout.shadow import compare_shadow
+from sorl_data.workspace import Workspace
 from tests.conftest import small_market
 from tests.nightly.faults import Unreported
-from tests.nightly.logs import copy_of, day, deliver, new_workspace, outcome, with_settings
+from tests.nightly.logs import TINY, copy_of, day, deliver, new_workspace, outcome, with_settings
 from tests.registry.policies import add_policy
 
 TAGS = '[incumbent]\ntags = ["pid-*"]\n'
@@ -176,6 +177,22 @@ def test_a_champion_that_stays_gets_new_profiles_once_and_can_be_rolled_back(tra
     registry.rollback("bad profiles")
     next(workspace.nights.glob(f"{day(6)}_*/night.json")).unlink()
     assert run_night(workspace, stages=Unreported).champion == before.policy_id
+
+
+def test_a_champion_stops_shading_when_the_setting_is_turned_off(tmp_path):
+    # No candidate is trained, so only the refresh can change the champion.
+    settings = TINY.replace("min_episodes = 4", "min_episodes = 400")
+    workspace = new_workspace(tmp_path / "ws", settings + "[bidding]\nshading = true")
+    size = {"campaigns": 3, "steps_per_day": 24, "impressions_per_step": 200}
+    market = Market(replace(PRESETS["exchange"], first_price_share=1.0, **size), 0)
+    run_night(deliver(workspace, list(map(day, range(1, 6))), market=market), stages=Unreported)
+    assert Registry(workspace).policy("champion").model.shading
+
+    workspace.settings_file.write_text(settings)
+    run_night(deliver(Workspace.open(workspace.root), [day(6)], market=market), stages=Unreported)
+    champion = Registry(workspace).policy("champion")
+    assert champion.model.shading is None
+    assert champion.manifest["settings"]["bidding"] == {"shading": False}
 
 
 def test_a_champion_is_scored_with_the_profiles_that_it_holds(trained):
