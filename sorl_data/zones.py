@@ -6,7 +6,7 @@ asks them to convert between UTC and a local time.
 """
 
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, time
+from datetime import UTC, datetime
 from functools import cache
 from importlib.resources import files
 from typing import TYPE_CHECKING
@@ -37,11 +37,6 @@ def known_zone(name: str) -> ZoneInfo:
 @cache
 def zone_names() -> frozenset[str]:
     return frozenset(files("tzdata").joinpath("zones").read_text(encoding="utf-8").split())
-
-
-def day_start(day: date, zone: str) -> datetime:
-    """The first instant of a local day, in UTC."""
-    return datetime.combine(day, time(), known_zone(zone)).astimezone(UTC)
 
 
 @dataclass(frozen=True)

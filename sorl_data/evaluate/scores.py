@@ -45,16 +45,16 @@ def score_policies(
     days: list[date],
     policies: Mapping[str, Actor | Stored],
     trained_with: Response | None = None,
-    yardstick: Window | None = None,
+    reference: Window | None = None,
 ) -> dict[str, pl.DataFrame]:
     """A row per episode for each policy. No profile knows the day it is used on, or a later one.
 
     A bare actor reads its profiles with the correction it was `trained_with`, as it will in
     serving. The replay uses the window's own, which may know better. A stored policy shades as it
-    does in serving. Shares are of the optima of `yardstick`, by default `window`. Where prices are
+    does in serving. Shares are of the optima of `reference`, by default `window`. Where prices are
     unknown, `share_draws` has the share under each refitted price model.
     """
-    return score_episodes(window, window.on(days), policies, trained_with, yardstick)
+    return score_episodes(window, window.on(days), policies, trained_with, reference)
 
 
 def score_episodes(
@@ -62,10 +62,10 @@ def score_episodes(
     episodes: pl.DataFrame,
     policies: Mapping[str, Actor | Stored],
     trained_with: Response | None = None,
-    yardstick: Window | None = None,
+    reference: Window | None = None,
 ) -> dict[str, pl.DataFrame]:
     """`score_policies` on rows of the window's catalog, whose `budget` may have been changed."""
-    optima = (yardstick or window).optima(episodes)
+    optima = (reference or window).optima(episodes)
     refitted, scores = window.refitted_prices, {}
     for shading, names in _by_shading(policies, window).items():
         own = window.with_shading(shading)

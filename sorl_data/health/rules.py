@@ -22,10 +22,10 @@ def volume(pairs: Rows, settings: HealthSettings) -> Outcome:
         return _NOT_COMPARED
     total = median(pair["total_volume"] for pair in pairs)
     finding = f"it has {total:.0%} of the usual number of auctions"
-    least = settings.min_volume
-    if most([max(pair["total_volume"], pair["typical_volume"]) < least for pair in pairs]):
+    limit = settings.min_volume
+    if majority([max(pair["total_volume"], pair["typical_volume"]) < limit for pair in pairs]):
         return False, finding
-    if least and most([_lost_campaigns(pair) for pair in pairs]):
+    if limit and majority([_lost_campaigns(pair) for pair in pairs]):
         usual = median(pair["other_campaigns"] for pair in pairs)
         return False, f"{pairs[0]['campaigns']:,} campaigns have logs, and usually {usual:,.0f} do"
     return True, finding
@@ -65,7 +65,7 @@ def drift(pairs: Rows, measures: dict[str, str], max_change: float) -> Outcome:
             (2, 2 * limit, " in a quarter of the campaigns"),
         ):
             changes = [quartile[index] for quartile in quartiles]
-            broken = any(most([way * change > reach for change in changes]) for way in (1, -1))
+            broken = any(majority([way * change > reach for change in changes]) for way in (1, -1))
             factor = float(f"{round(math.exp(median(changes)), 12):.3g}")
             outcomes.append((not broken, f"{name} are {factor:,g} times the usual{where}"))
     return min(outcomes, key=lambda outcome: outcome[0], default=_NOT_COMPARED)
@@ -78,7 +78,7 @@ def policy_tags(unknown: Rows, on_other_days: list[Rows], settings: HealthSettin
     share, *others = (sum(tag["share"] for tag in tags) for tags in (unknown, *on_other_days))
     limit = settings.max_unknown
     names = ", ".join(repr(tag["policy_id"][:80]) for tag in unknown[:3])
-    return not (share > limit and most([other <= limit for other in others])), (
+    return not (share > limit and majority([other <= limit for other in others])), (
         f"{share:.0%} of the campaigns ran under a tag that is new and not in the registry "
         f"({names}); if it is yours, add it to known_policies under [health]"
     )
@@ -96,7 +96,7 @@ def fidelity(found: dict[str, Any], settings: HealthSettings) -> Outcome:
     return passed, finding + ("" if passed else ", so bid, market_price, won and cost disagree")
 
 
-def most(votes: Sequence[bool]) -> bool:
+def majority(votes: Sequence[bool]) -> bool:
     return sum(votes) > len(votes) / 2
 
 

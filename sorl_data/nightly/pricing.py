@@ -66,7 +66,7 @@ def _shading_gain(window: Window, plan: NightPlan, actor: Actor) -> dict[str, fl
     if (shading := shading_of(window.prices)) is None:
         return None
     plain, shaded = (
-        score_policies(each, plan.test, {"": actor}, yardstick=window)[""]
+        score_policies(each, plan.test, {"": actor}, reference=window)[""]
         for each in (window, window.with_shading(shading))
     )
     return paired_gain(shaded, plain, plan.settings.gate.confidence)._asdict()

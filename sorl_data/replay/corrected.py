@@ -4,7 +4,8 @@
   by (multiplier / logged multiplier) to a measured power: see `response`.
 - A log of wins alone shows nothing above its bids. Spend goes on rising there as
   it did just below them, and the extra value is bought between the two multipliers.
-- A campaign that ran out of money logs nothing more. Its last steps, mirrored, stand in.
+- A campaign that ran out of money logs nothing more, so its earlier steps are replayed in reverse
+  order. If its log ends at step 30, then step 31 has the auctions of step 29, and 32 those of 28.
 
 With none of the three in the log, this is the exact replay.
 """
@@ -187,6 +188,6 @@ def _source_steps(table: pl.DataFrame, steps: int) -> Ints:
     last = table["last_seen_step"].to_numpy()[:, None]
     closing = table["closing_step"].to_numpy()[:, None]
     ran_dry = (table["end_reason"] == "budget_spent").to_numpy()[:, None]
-    # The last logged step was itself cut short, so the mirror starts before it.
-    mirrored = np.maximum(last - 1 - (step - last - 1) % np.maximum(last, 1), 0)
-    return np.where(ran_dry & (step > last) & (step <= closing), mirrored, step).astype(np.int64)
+    # The last logged step was itself cut short, so the reversed steps start before it.
+    earlier = np.maximum(last - 1 - (step - last - 1) % np.maximum(last, 1), 0)
+    return np.where(ran_dry & (step > last) & (step <= closing), earlier, step).astype(np.int64)

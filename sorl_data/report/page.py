@@ -87,7 +87,7 @@ def _facts(workspace: Workspace, night: Night, earlier: list[Night]) -> dict[str
     trial = details.get("rollout")
     headline, tone = _headline(night)
     prices = details.get("prices")
-    # Before nights compared with the incumbent, this was measured against R*, another yardstick.
+    # Before nights compared with the incumbent, this was a share of R*, and so is not comparable.
     logged_share = details.get("logged_ratio") if "incumbent" in details else None
     drawings: dict[str, tuple[Any, ...]] = {
         "gain": (charts.gain, gate),
