@@ -44,6 +44,14 @@ def train(root: str, plan: Planned, trials: list[str], wait_for: list[Any]) -> l
     return _spread(workspace, tasks.train, calls, wait_for)
 
 
+def train_in_order(root: str, plan: Planned, trials: list[str], wait_for: list[Any]) -> list[Any]:
+    """Runs trials of which each starts from the ones before it."""
+    finished: list[Any] = []
+    for trial in trials:
+        finished += train(root, plan, [trial], finished[-1:] or wait_for)
+    return finished
+
+
 def _spread(
     workspace: Workspace, task: Task[..., Any], calls: list[dict[str, Any]], wait_for: list[Any]
 ) -> list[Any]:

@@ -38,7 +38,7 @@ def run_tasks(run: Run) -> Night:
             run.plan = plan = tasks.plan(root, checked, run.had_champion, wait_for=[run.review])
             if plan.trains:
                 prices = tasks.fit_prices(root, plan)
-                safe = tasks.train_in_order(root, plan, plan.safe_trials, wait_for=[prices])
+                safe = cluster.train_in_order(root, plan, plan.safe_trials, wait_for=[prices])
                 seeds = cluster.train(root, plan, plan.seed_trials, wait_for=[prices, *safe])
                 run.gated = tasks.gate(root, plan, wait_for=safe + seeds)
         with run.side_part("The impact model"):

@@ -103,16 +103,6 @@ def train(workspace: str, plan: Planned, trial: str) -> list[TrialRecord]:
     return _stages(workspace).train(plan.folder, [trial])
 
 
-def train_in_order(
-    workspace: str, plan: Planned, trials: list[str], wait_for: list[Any]
-) -> list[Any]:
-    """Runs trials of which each starts from the ones before it."""
-    finished: list[Any] = []
-    for trial in trials:
-        finished.append(train(workspace, plan, trial, wait_for=finished[-1:] or wait_for))
-    return finished
-
-
 @task(name="gate", **_OPTIONS)
 def gate(workspace: str, plan: Planned) -> Night:
     return _stages(workspace).decide(plan.folder)

@@ -13,7 +13,6 @@ import polars as pl
 
 from sorl_data import lake
 from sorl_data.conversions.rates import MIN_COMPLETENESS, Rates, learn_rates
-from sorl_data.nightly.plan import PRICES
 from sorl_data.prices.model import PriceModel
 from sorl_data.records.nights import read_nights
 from sorl_data.records.outcomes import read_outcomes
@@ -83,6 +82,8 @@ def _outcomes(workspace: Workspace) -> pl.DataFrame:
 
 def _win_rates(workspace: Workspace) -> pl.DataFrame:
     """From the last night's price model."""
+    from sorl_data.nightly.plan import PRICES
+
     for night in reversed(read_nights(workspace)):
         record = night.details.get("outcomes")
         if record and (folder := workspace.nights / record["folder"] / PRICES).exists():

@@ -1,7 +1,6 @@
 """Estimates how much of each day's conversions has come in so far."""
 
 import numpy as np
-from scipy.optimize import isotonic_regression
 
 from sorl_data.conversions.counts import MAX_DELAY_DAYS, Counts
 from sorl_data.core.arrays import TINY, Floats
@@ -64,6 +63,9 @@ def _from_shortfall(counts: Counts) -> Floats:
     Rows that are delivered again bring the older days up to date. A shortfall that chance could
     explain is ignored.
     """
+    # Imported here, since every query loads this module and few need SciPy.
+    from scipy.optimize import isotonic_regression
+
     complete = np.ones(len(counts.days))
     for short in range(1, min(len(complete) * 2 // 3, _MAX_SHORT_DAYS) + 1):
         old_conversions = counts.conversions[:, short:].sum(axis=1)

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from scipy.special import ndtri, stdtrit
 
 from sorl_data.conversions.rates import MIN_COMPLETENESS
 
@@ -58,6 +57,9 @@ def outcomes(
 
 def _summed(rows: pl.DataFrame, confidence: float) -> pl.DataFrame:
     """A row for each `group`."""
+    # Imported here, since every query loads this module and few need SciPy.
+    from scipy.special import ndtri, stdtrit
+
     sums = ("spend", "expected", "earned", "earning_spend")
     daily = rows.group_by("group", "day").agg(
         pl.col(f"{side}{name}").sum() for side in _SIDES for name in sums

@@ -5,8 +5,6 @@ from datetime import date
 
 import numpy as np
 import polars as pl
-from scipy.optimize import minimize
-from scipy.special import gammaln
 
 from sorl_data.conversions.counts import Counts
 from sorl_data.conversions.delays import completeness
@@ -117,6 +115,9 @@ def _since_last_change(counts: Counts, due: Floats) -> Flags:
 
 def _shrunk_ratios(conversions: Floats, due: Floats) -> tuple[Floats, Floats]:
     """Posterior means and their relative errors, under a gamma prior fitted to all campaigns."""
+    # Imported here, since every query loads this module and few need SciPy.
+    from scipy.optimize import minimize
+    from scipy.special import gammaln
 
     def negative_log_likelihood(logs: Floats) -> float:
         mean, weight = np.exp(logs)

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 import polars as pl
-from scipy.special import expit
 
 from sorl_data.core.arrays import TINY, Flags, Floats, Ints
 from sorl_data.core.shading import Segments
@@ -91,6 +90,11 @@ class Odds(NamedTuple):
     def less(self, shift: Floats) -> "Odds":
         """The same with prices higher by `shift`, which is in log-odds."""
         return Odds(self.low - shift, self.high - shift, self.bid - shift)
+
+
+def expit(odds: Floats) -> Floats:
+    """The chance for these log-odds. Loading SciPy for it would slow every query."""
+    return np.asarray(1 / (1 + np.exp(np.minimum(-odds, 700.0))))
 
 
 def log_of(amounts: Floats) -> Floats:

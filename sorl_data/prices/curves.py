@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import expit
 
 from sorl_data.core.arrays import TINY, Floats, Ints
 from sorl_data.prices.bounds import (
@@ -13,6 +12,7 @@ from sorl_data.prices.bounds import (
     Bounds,
     Odds,
     draw_odds,
+    expit,
     level_score,
     log_of,
     outbid_chance,

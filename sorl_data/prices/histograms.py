@@ -6,10 +6,9 @@ left to the regression.
 """
 
 import numpy as np
-from scipy.special import expit
 
 from sorl_data.core.arrays import TINY, Floats
-from sorl_data.prices.bounds import POINT, Bounds, draw_odds, log_of
+from sorl_data.prices.bounds import POINT, Bounds, draw_odds, expit, log_of
 from sorl_data.prices.curves import BANDS, KNOTS, WinCurves
 from sorl_data.prices.regression import Regression, relative_value
 

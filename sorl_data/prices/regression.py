@@ -11,10 +11,9 @@ bid would show a slope that is too flat, or even negative.
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit
 
 from sorl_data.core.arrays import TINY, Floats, Ints
-from sorl_data.prices.bounds import BLOCKS, Bounds, Odds, level_score, log_of
+from sorl_data.prices.bounds import BLOCKS, Bounds, Odds, expit, level_score, log_of
 
 
 class Prior(NamedTuple):

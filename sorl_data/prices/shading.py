@@ -1,9 +1,9 @@
 """Fills the tables of shaded bids from a price model."""
 
 import numpy as np
-from scipy.special import expit
 
 from sorl_data.core.shading import Shading, ShadingTable
+from sorl_data.prices.bounds import expit
 from sorl_data.prices.curves import WinCurves
 from sorl_data.prices.model import PriceModel
 

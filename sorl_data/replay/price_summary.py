@@ -4,10 +4,9 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from scipy.special import expit
 
 from sorl_data.core.arrays import TINY
-from sorl_data.prices.bounds import Bounds
+from sorl_data.prices.bounds import Bounds, expit
 from sorl_data.prices.curves import WinCurves
 from sorl_data.prices.model import MEASURED_SLOPE_SD, PriceModel
 from sorl_data.replay.price_fit import sample_auctions
