@@ -20,7 +20,7 @@ _CONFIG = MarketConfig(
     budget_share=(0.08, 0.16),
 )
 _SEED = 0
-_DAYS = [date(2026, 3, 2) + timedelta(number) for number in range(14)]
+_DAYS = [date(2026, 3, 2) + timedelta(number) for number in range(24)]
 _NAMES = ("007", "bookshop", "car-hire", "garden-tools", "meal-kits", "trail-shoes")
 
 

@@ -38,7 +38,7 @@ def test_the_sample_is_small_and_its_rounded_numbers_agree():
 
     days = log.group_by("day", "campaign_id").agg(pl.sum("cost", "won"))
     days = days.join(read(SAMPLE / "campaigns.csv"), on=["day", "campaign_id"])
-    assert days.height == 6 * 14
+    assert days.height == 6 * 24
     assert "007" in days["campaign_id"]
     assert (days["cost"] <= days["budget"]).all()
     assert days["won"].min() >= 200
