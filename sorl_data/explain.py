@@ -136,7 +136,7 @@ def _parts(
 
     last = history[-1, MULTIPLIER] if len(history) else 0.0
     capped = NUMBERS.clip(math.exp(planned), *caps.bounds(last, NUMBERS))
-    sent = recorded.get("multiplier", capped)
+    sent = float(recorded["multiplier"]) if "multiplier" in recorded else capped
     before_draw = recorded.get("planned_multiplier") or sent
     # With the same state, a plan can differ only by a cap, which may have come with the request.
     if _is_recorded_state(recorded, model.features, model.shown(state.features)):

@@ -71,7 +71,7 @@ def _summed(rows: pl.DataFrame, confidence: float) -> pl.DataFrame:
         .join(_rate_errors(rows), on="group")
         .join(_as_reported(rows), on="group")
     )
-    t_quantile = pl.Series(stdtrit(np.maximum(summed["days"] - 1, 1).to_numpy(), confidence))
+    t_quantile = pl.Series(stdtrit(np.maximum(summed["days"].to_numpy() - 1, 1), confidence))
     columns = [pl.col("group", "days", "budget")]
     for name, (_, _, blurred) in METRICS.items():
         level, incumbent = pl.col(name), pl.col(f"incumbent_{name}")

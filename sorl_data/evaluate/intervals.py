@@ -106,7 +106,7 @@ def _variance_within_campaigns(rows: pl.DataFrame, mean: float) -> tuple[float, 
 def _variance_between_days(rows: pl.DataFrame, mean: float) -> tuple[float, float]:
     """The mean's variance with each day as one observation, and its degrees of freedom."""
     day = rows["day"].rank("dense").to_numpy().astype(np.int64) - 1
-    weight = np.bincount(day, rows["weight"].to_numpy())
+    weight = np.bincount(day, rows["weight"].to_numpy()).astype(np.float64)
     means = np.bincount(day, (rows["weight"] * rows["x"]).to_numpy()) / weight
     variance = float(_squared_influence(weight, means - mean, weight).sum())
     return variance, max(1 / float(weight @ weight) - 1, 1.0)

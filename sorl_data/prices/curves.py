@@ -106,7 +106,7 @@ class WinCurves(NamedTuple):
                 1 / (1 + information * variance),
             )
             wanted = evidence @ kept / (information @ kept + _DAY_SD**-2)
-            day += np.clip(wanted - day, -_MAX_LEVEL_STEP, _MAX_LEVEL_STEP)
+            day += float(np.clip(wanted - day, -_MAX_LEVEL_STEP, _MAX_LEVEL_STEP))
             own = kept * variance * (evidence - information * wanted)
             stretches += np.clip(own - stretches, -_MAX_LEVEL_STEP, _MAX_LEVEL_STEP)
         return day + stretches

@@ -72,7 +72,7 @@ def _curves(regression: Regression, campaign: int, part: slice, rival: Floats) -
     shape = (segments, BANDS, KNOTS + 1)
     bins = cells * shape[2] + prices.searchsorted(rival)
     counted = weight * _report_weights(bounds) * (not wins_only)
-    counts = np.bincount(bins, counted, np.prod(shape)).reshape(shape)
+    counts = np.bincount(bins, counted, np.prod(shape)).reshape(shape).astype(np.float64)
     mass = _corrected(_smooth_mass(prices, location, slope / sharpness), counts)
     # The last segment is for any auction whose own is not known, so it mixes them all.
     sizes = np.bincount(cells, minlength=segments * BANDS).reshape(segments, BANDS, 1) + 1e-6
@@ -115,7 +115,7 @@ def _report_weights(bounds: Bounds) -> Floats:
     prior = np.minimum(rows - reports, _PRIOR_REPORTS)
     each = rows / (reports + prior + TINY)
     unreported = each * prior / (rows - reports + TINY)
-    return np.where(bounds.priced, each[kind], unreported[kind]) * bounds.priced.mean()
+    return np.asarray(np.where(bounds.priced, each[kind], unreported[kind]) * bounds.priced.mean())
 
 
 def _smooth_mass(prices: Floats, location: Floats, slope: float) -> Floats:

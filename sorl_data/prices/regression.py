@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sorl_data.core.arrays import TINY, Floats, Ints
+from sorl_data.core.arrays import TINY, Flags, Floats, Ints
 from sorl_data.prices.bounds import BLOCKS, Bounds, Odds, expit, level_score, log_of
 
 
@@ -115,7 +115,7 @@ class Regression:
 
     @property
     def slope_by_row(self) -> Floats:
-        return np.exp(self.log_slope)[self.sample.campaign]
+        return np.asarray(np.exp(self.log_slope)[self.sample.campaign])
 
     @property
     def downstream_loss_by_row(self) -> Floats:
@@ -134,7 +134,7 @@ class Regression:
         by_row = level_score(self.sample.bounds, self.odds(), self.downstream_loss_by_row)
         leverage = self.slope_by_row * covariate
         score, information = (
-            np.bincount(place, self.weight * part, effects.size).reshape(effects.shape)
+            _sums_into(effects, place, self.weight * part)
             for part in (by_row[0] * leverage, by_row[1] * leverage**2)
         )
         if isinstance(prior, Prior):
@@ -167,23 +167,28 @@ class Regression:
         bounds = self.sample.bounds
         place = self.sample.campaign * self.sample.segments + bounds.segment
 
-        def count(rows: Floats) -> Floats:
-            return np.bincount(place, rows, self.by_segment.size).reshape(self.by_segment.shape)
+        def count(rows: Flags) -> Floats:
+            return _sums_into(self.by_segment, place, rows.astype(np.float64))
 
         # Only a loss whose price is reported can be seen to be one, so wins are thinned alike.
-        reported = count(1.0 * (~bounds.won & bounds.priced)) / (count(1.0 * ~bounds.won) + TINY)
-        lost = count(1.0 * bounds.lost_downstream)
-        trials = lost + count(1.0 * bounds.won) * reported
+        reported = count(~bounds.won & bounds.priced) / (count(~bounds.won) + TINY)
+        lost = count(bounds.lost_downstream)
+        trials = lost + count(bounds.won) * reported
         pooled = lost.sum(axis=0) / (trials.sum(axis=0) + TINY)
         own = (lost + _DOWNSTREAM_PRIOR_WINS * pooled) / (trials + _DOWNSTREAM_PRIOR_WINS)
         return np.asarray(np.minimum(own, _MAX_DOWNSTREAM_LOSS))
 
-    def _sums(self, values: Floats) -> Floats:
+    def _sums(self, values: Floats | Flags) -> Floats:
         return np.asarray(np.bincount(self.sample.campaign, self.weight * values), np.float64)
 
 
 def relative_value(log_value: Floats, usual: Floats | float) -> Floats:
     return np.asarray(np.clip(log_value - usual, -_MAX_VALUE_DISTANCE, _MAX_VALUE_DISTANCE))
+
+
+def _sums_into(like: Floats, place: Ints, values: Floats) -> Floats:
+    """The sum of `values` at each flat `place` of an array shaped as `like`."""
+    return np.asarray(np.bincount(place, values, like.size), np.float64).reshape(like.shape)
 
 
 def _pooled(

@@ -31,4 +31,6 @@ def _table(curves: WinCurves) -> ShadingTable:
     worth = np.exp(low + step * (np.arange(_POINTS) + 0.5))
     surplus = (worth[:, None] - curves.prices) * chance[:, :, None, :]
     choice = np.maximum.accumulate(surplus.argmax(axis=3), axis=2).astype(np.uint8)
-    return ShadingTable(curves.value_edges, low, step, curves.prices, choice)
+    return ShadingTable(
+        curves.value_edges, np.asarray(low), np.asarray(step), curves.prices, choice
+    )

@@ -70,18 +70,15 @@ def load_auctions(
     """
     context = {*segments.columns, *(prices.segments.columns if prices else ())}
     rows = read_auctions(table, [*BOUND_COLUMNS, *_OUTCOME_COLUMNS, *context])
-    auctions = Auctions(
-        *(rows[name].cast(pl.Int64).to_numpy(writable=True) for name in ("step", "arrival")),
-        *(
-            rows[name].to_numpy(writable=True)
-            for name in ("value", "shown", "first_price", "floor")
-        ),
-        segments_of(rows, segments).copy(),
-        *(
-            rows[name].fill_null(np.inf).to_numpy(writable=True)
-            for name in ("market_price", "cost_if_won", "multiplier_to_win", "conversions")
-        ),
+    columns = rows.select(
+        pl.col("step", "arrival").cast(pl.Int64),
+        pl.col("value", "shown", "first_price", "floor", "conversions"),
+        pl.col("multiplier_to_win").fill_null(np.inf),
+        price=pl.col("market_price").fill_null(np.inf),
+        cost=pl.col("cost_if_won").fill_null(np.inf),
+        segment=segments_of(rows, segments),
     )
+    auctions = Auctions._make(columns[name].to_numpy(writable=True) for name in Auctions._fields)
     if prices:
         rows = rows.with_columns(wins_only=_by_auction(table, WINS_ONLY))
         episodes = table.select("folder", "day", "campaign_id", UNCERTAIN).iter_rows()

@@ -173,7 +173,7 @@ def _episodes(
     connection: duckdb.DuckDBPyConnection, parameters: dict[str, Any], folder: Path
 ) -> pl.DataFrame:
     """With R* as the log alone shows it, from the auctions that are stored in `folder`."""
-    episodes = connection.sql("FROM episodes ORDER BY campaign_id").pl()
+    episodes: pl.DataFrame = connection.sql("FROM episodes ORDER BY campaign_id").pl()
     optima = with_optima(located(episodes, folder), parameters["steps"])
     return episodes.hstack(optima.select(Optimum._fields))
 

@@ -98,7 +98,7 @@ class ExactReplay:
             self.episodes.column("optimal_multiplier").copy(),
             np.arange(self.episodes.steps),
         )
-        for row in np.flatnonzero(self.shaded):
+        for row in np.flatnonzero(self.shaded).tolist():
             spend = self.curves(row, steps, best[row] * np.exp(_SHADED_SHIFTS))[
                 ..., landscapes.SPEND
             ]

@@ -81,7 +81,7 @@ def _spend_on(workspace: Workspace, impressions: lake.Snapshot, day: date) -> pl
             return stored.select(list(_SPEND))
     with lake.connect(workspace) as connection, new_file(path) as staged:
         lake.create_view(connection, impressions, days=[day])
-        spend = connection.sql(query).pl()
+        spend: pl.DataFrame = connection.sql(query).pl()
         spend.with_columns(inputs=pl.lit(digest)).write_parquet(staged)
     return spend
 

@@ -26,7 +26,7 @@ from sorl_data.simulation import Scenario
 from sorl_data.workspace import Workspace
 
 _BIASES = (0.7, 1.3)
-_CHANGES = {"conversion_delay": 2.0, "cpa_campaigns": 0.34, "roas_campaigns": 0.34}
+_CHANGES: dict[str, Any] = {"conversion_delay": 2.0, "cpa_campaigns": 0.34, "roas_campaigns": 0.34}
 _MIN_CONVERSIONS = (100, 400)
 _TOLERANCE = 0.1
 _BUDGET_FACTORS = (0.8, 1.2)

@@ -51,7 +51,7 @@ def _register(name: str, summary: str, size: tuple[str, int, int, str] | None = 
         opened, options = Workspace.open(workspace), {keyword: amount} if size else {}
         scenario = choose_scenario(opened, market, first_seed, warm_days, fresh_days)
         study = run_study(measure, opened, scenario, seeds, nights, **options)
-        _show(study, output, figure or opened.reports / f"{name}.png")
+        show_study(study, output, figure or opened.reports / f"{name}.png")
 
     if size is None:
         whole = signature(command)
@@ -96,7 +96,7 @@ def exchange(
     scenario = choose_scenario(opened, market, first_seed, warm_days, fresh_days)
     files = [local_path(path, "A price file") for path in prices or ()]
     study = study_exchange(opened, scenario, condition or (), seeds, nights, files)
-    _show(study, output, figure or opened.reports / "exchange.png")
+    show_study(study, output, figure or opened.reports / "exchange.png")
 
 
 @experiment_app.command()
@@ -121,12 +121,12 @@ def handover(
 
     opened = Workspace.open(workspace)
     scenario = choose_scenario(opened, market, first_seed, warm_days, fresh_days)
-    _show(
+    show_study(
         study_handover(opened, scenario, seeds), output, figure or opened.reports / "handover.png"
     )
 
 
-def _show(study: "Study", output: Output, figure: Path) -> None:
+def show_study(study: "Study", output: Output, figure: Path) -> None:
     _print(study.rows(), output)
     study.draw(figure)
     say("low and high bound a 95% interval; least and most are the extremes over seeds.")

@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from sorl_data.cli.app import Output, OutputOption, WorkspaceOption, experiment_app
-from sorl_data.cli.commands.experiment import FirstSeedOption, SeedsOption, _show
+from sorl_data.cli.commands.experiment import FirstSeedOption, SeedsOption, show_study
 from sorl_data.cli.commands.simulate import FigureOption
 
 
@@ -31,4 +31,4 @@ def terms(
     opened = Workspace.open(workspace)
     scenario = choose_scenario(opened, market, first_seed, warm_days, flight_days)
     study = study_terms(opened, scenario, seeds, train)
-    _show(study, output, figure or opened.reports / "terms.png")
+    show_study(study, output, figure or opened.reports / "terms.png")
