@@ -65,6 +65,9 @@ class _Gate:
             actor = fittest.networks["actor"]
             details["prices"] = prices_record(self._evaluation.window, plan, actor)
         outcome = self._first_night() if self._safe else self._later_night()
+        # The record is timed now. After a rollback between the verdict and that time, later nights
+        # would find a champion that the history does not explain, and refuse to run.
+        night = Night(plan.day.isoformat(), *outcome.verdict, details)
         details["incumbent"] = outcome.incumbent
         details["test_ratios"] = {
             policy_id: mean_share(scores) for policy_id, scores in self._evaluation.scores.items()
@@ -82,7 +85,7 @@ class _Gate:
             details["shadow"] = shadow
         for caveat in details["caveats"]:
             logger.warning(caveat)
-        return Night(plan.day.isoformat(), *outcome.verdict, details)
+        return night
 
     def _first_night(self) -> Outcome:
         """There is no champion, so the best safe policy is the candidate's rival."""

@@ -1,6 +1,7 @@
 """First nights against a bidder that is hard to beat, and the nights that refresh a champion."""
 
 import json
+import time
 from dataclasses import replace
 
 import numpy as np
@@ -14,7 +15,7 @@ from sorl_data.errors import SorlError
 from sorl_data.evaluate.incumbent import LoggedBidder
 from sorl_data.ingest import ingest_inbox
 from sorl_data.market import PRESETS, FixedMultiplier, Market
-from sorl_data.nightly import read_nights, run_night
+from sorl_data.nightly import gating, read_nights, run_night
 from sorl_data.registry import Registry, export
 from sorl_data.replay.builder import build
 from sorl_data.replay.catalog import read_catalog
@@ -193,6 +194,21 @@ def test_a_champion_stops_shading_when_the_setting_is_turned_off(tmp_path):
     champion = Registry(workspace).policy("champion")
     assert champion.model.shading is None
     assert champion.manifest["settings"]["bidding"] == {"shading": False}
+
+
+def test_a_rollback_just_after_the_verdict_is_not_taken_for_a_lost_history(
+    ingested, tmp_path, monkeypatch
+):
+    workspace, store_outcomes = copy_of(ingested, tmp_path / "ws"), gating.store_outcomes
+
+    def roll_back_meanwhile(*arguments):
+        Registry(workspace).rollback("by hand", to="incumbent")
+        time.sleep(1)  # Events are timed to the second.
+        return store_outcomes(*arguments)
+
+    monkeypatch.setattr(gating, "store_outcomes", roll_back_meanwhile)
+    assert run_night(workspace, stages=Unreported).champion
+    assert run_night(workspace, stages=Unreported).verdict == "unchanged"
 
 
 def test_a_champion_is_scored_with_the_profiles_that_it_holds(trained):
