@@ -14,7 +14,7 @@ from sorl_data.cli.commands.replay import replay
 from sorl_data.errors import SorlError
 from sorl_data.evaluate.incumbent import LoggedBidder
 from sorl_data.ingest import ingest_inbox
-from sorl_data.market import PRESETS, FixedMultiplier, Market
+from sorl_data.market import FixedMultiplier
 from sorl_data.nightly import gating, read_nights, run_night
 from sorl_data.registry import Registry, export
 from sorl_data.replay.builder import build
@@ -24,11 +24,11 @@ from sorl_data.replay.window import Window
 from sorl_data.report import status
 from sorl_data.rollout.decision import Contender, settle_first_night
 from sorl_data.rollout.shadow import compare_shadow
-from sorl_data.workspace import Workspace
 from tests.conftest import small_market
 from tests.nightly.faults import Unreported
-from tests.nightly.logs import TINY, copy_of, day, deliver, new_workspace, outcome, with_settings
+from tests.nightly.logs import copy_of, day, deliver, new_workspace, outcome, with_settings
 from tests.registry.policies import add_policy
+from tests.serving.models import random_shading
 
 TAGS = '[incumbent]\ntags = ["pid-*"]\n'
 CANARY = "[rollout]\ncanary_share = 0.3\n"
@@ -180,18 +180,17 @@ def test_a_champion_that_stays_gets_new_profiles_once_and_can_be_rolled_back(tra
     assert run_night(workspace, stages=Unreported).champion == before.policy_id
 
 
-def test_a_champion_stops_shading_when_the_setting_is_turned_off(tmp_path):
+def test_a_champion_stops_shading_when_the_setting_is_off_whatever_that_loses(trained, monkeypatch):
+    monkeypatch.setattr(gating, "_MAX_REFRESH_LOSS", -1.0)
     # No candidate is trained, so only the refresh can change the champion.
-    settings = TINY.replace("min_episodes = 4", "min_episodes = 400")
-    workspace = new_workspace(tmp_path / "ws", settings + "[bidding]\nshading = true")
-    size = {"campaigns": 3, "steps_per_day": 24, "impressions_per_step": 200}
-    market = Market(replace(PRESETS["exchange"], first_price_share=1.0, **size), 0)
-    run_night(deliver(workspace, list(map(day, range(1, 6))), market=market), stages=Unreported)
-    assert Registry(workspace).policy("champion").model.shading
-
-    workspace.settings_file.write_text(settings)
-    run_night(deliver(Workspace.open(workspace.root), [day(6)], market=market), stages=Unreported)
-    champion = Registry(workspace).policy("champion")
+    settings = trained.settings_file.read_text().replace("min_episodes = 4", "min_episodes = 400")
+    trained.settings_file.write_text(settings)
+    workspace, registry = with_settings(trained, ""), Registry(trained)
+    model = replace(registry.policy("champion").model, shading=random_shading())
+    about = {"model": model, "settings": {"bidding": {"shading": True}}}
+    registry.promote(add_policy(workspace, workspace, "shaded", day(5), **about), "it passed")
+    run_night(deliver(workspace, [day(6)]), stages=Unreported)
+    champion = registry.policy("champion")
     assert champion.model.shading is None
     assert champion.manifest["settings"]["bidding"] == {"shading": False}
 
