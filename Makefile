@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo dist test lint
+.PHONY: install demo dist quick test lint
 
 install: $(INSTALLED)
 
@@ -16,6 +16,13 @@ demo: $(INSTALLED)
 
 dist:
 	$(PYTHON) -m pip wheel --quiet --no-deps --wheel-dir dist . ./packaging/serving
+
+QUICK := contracts conversions core prices release storage evaluate/test_gate.py \
+	ingest/test_warehouse_files.py replay/test_build.py rollout/test_comparison.py \
+	serving/test_bids.py serving/test_caps.py serving/test_policy.py serving/test_progress.py
+
+quick: $(INSTALLED)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(addprefix tests/,$(QUICK))
 
 test: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
