@@ -17,6 +17,7 @@ from sorl_data.core.state import ACTION_LIMIT
 from sorl_data.learn.experience import Days, Transitions, logged_transitions
 from sorl_data.replay.curves import CurveReplay
 
+# Chosen by hand. The horizon is about five steps, and the ridge only keeps the system solvable.
 _FOLDS = 6
 _DISCOUNT = 0.8
 _RIDGE = 1e-5

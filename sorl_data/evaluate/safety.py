@@ -15,6 +15,7 @@ from sorl_data.replay.playing import Bidder, actor_bidder, play
 from sorl_data.serving.model import Model
 from sorl_data.settings.exploration import ExplorationSettings
 
+# These constants were chosen by hand on the simulated markets.
 # From bold to timid. A smaller σ teaches too little, so after it the window narrows instead.
 _SIGMAS_AND_WINDOWS = (
     *((sigma, 1.0) for sigma in (0.16, 0.12, 0.09, 0.07, 0.055, 0.04, 0.03, 0.02)),

@@ -26,10 +26,12 @@ from sorl_data.replay.curves import CurveReplay
 from sorl_data.replay.walk import Walk
 
 _SPENT_OUT = 1e-3
+# The rest were chosen by hand on the simulated markets. Spreads and errors are deviations in logs.
 _BUDGET_SPREAD = 0.3
 _PROFILE_ERROR = 0.25
 _RESTLESS_INERTIA = 0.03
 _SPEND_SPREAD_OF_TRIALS = 0.35
+# Each pair of tried actions lies this share of the drawn distance from the actor's.
 _TRIALS = (1.0, 0.4)
 _LOGGED_TRUST = 3.0
 

@@ -13,6 +13,7 @@ from sorl_data.core.state import ACTION_LIMIT
 from sorl_data.learn.networks import Net, frozen_copy, q_of
 from sorl_data.settings.learn import LearnSettings
 
+# Chosen by hand: the share of the learning rate at which the cosine ends.
 _FINAL_RATE = 0.05
 
 

@@ -22,6 +22,7 @@ from sorl_data.replay.window import Window
 from sorl_data.settings.learn import LearnSettings
 
 CONTROLLERS = {"pacer": fit_even_pacer, "pid": fit_pid, "resolver": resolver}
+# Chosen by hand on the simulated market; `critic_of` says why it is steep.
 _FIRST_CURVATURE = 3.0
 
 

@@ -110,7 +110,8 @@ class Evaluation:
         """Stores the champion's networks with tonight's statistics, unless it has those already."""
         policy = self._registry.policy(champion)
         manifest = policy.manifest
-        model = with_statistics(policy.model, self.window, Response(**manifest["response"]))
+        window = self._window_of(policy.model)
+        model = with_statistics(policy.model, window, Response(**manifest["response"]))
         if model.to_artifact() == policy.model.to_artifact():
             return None
         about = {name: manifest[name] for name in ("seed", "settings", "response", "safety")}
@@ -127,13 +128,17 @@ class Evaluation:
     def as_refreshed(self, policy_id: str) -> Stored:
         """A policy's networks with, on each day, the profiles of the night before."""
         policy = self._registry.policy(policy_id)
-        model = replace(policy.model, shading=self.window.shading)
+        model = replace(policy.model, shading=self._window_of(policy.model).shading)
         return Stored(model, date.max, Response(**policy.manifest["response"]))
 
     def q_curves(self, policy_id: str) -> Any:
         """The report's chart of a policy's critic, which decides nothing."""
         model = self._registry.policy(policy_id).model
         return q_curves(model, self._recent, self._recent_profiles)
+
+    def _window_of(self, model: Model) -> Window:
+        """Where its refresh comes from: shading starts only with a gated candidate."""
+        return self.window if model.shading else self.window.with_shading(None)
 
     def _on_recent_days(self, policy: Actor | Stored) -> tuple[Network, Profiles]:
         if isinstance(policy, Stored):

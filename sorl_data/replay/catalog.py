@@ -6,6 +6,7 @@ from pathlib import Path
 
 import polars as pl
 
+# A batch of this size takes a few hundred megabytes to replay.
 _BATCH_AUCTIONS = 1_000_000
 _BATCH_EPISODES = 300
 

@@ -30,10 +30,12 @@ from sorl_data.replay.exact import COVERED_VALUE, ExactReplay, step_stats
 REACH = 0.7
 """No correction is carried further than this, in logs, from the logged multiplier."""
 
-_BELOW = 0.3
-_ANY_SPAN = 10.0
+# `REACH` and these were chosen by hand on the simulated markets.
+# Above a log of wins, spend rises as it did over this span below its bids, and at most this fast.
+_BELOW, _STEEPEST_CENSORED = 0.3, 4.0
 _ENOUGH_EXPLORED_STEPS = 500
-_STEEPEST_CENSORED = 4.0
+# Wider than any policy's range, in logs.
+_ANY_SPAN = 10.0
 
 
 @dataclass(frozen=True)

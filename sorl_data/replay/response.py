@@ -19,6 +19,7 @@ from sorl_data.replay.exact import ExactReplay
 from sorl_data.replay.first_stage import rules_out_first_stage
 
 _QUANTITIES = ("volume", "spend", "value")
+# These were chosen by hand on the simulated markets. The priors and the range are of elasticities.
 _PRIOR_SD, _PRIOR_SD_WITH_STAGE1 = 0.7, 0.15
 _BASELINE_STEPS = 3
 _MIN_STEPS = 30

@@ -28,6 +28,7 @@ USABLE = (pl.col("attainable_value") > 0) & (pl.col("optimal_multiplier") > 0)
 """An episode in which money could buy nothing says nothing about a policy."""
 
 
+# Chosen by hand: responses whose elasticities differ by less than this share their profiles.
 _SAME_RESPONSE = 0.1
 
 

@@ -195,6 +195,15 @@ def test_a_champion_stops_shading_when_the_setting_is_off_whatever_that_loses(tr
     assert champion.manifest["settings"]["bidding"] == {"shading": False}
 
 
+def test_a_refresh_never_starts_shading(trained):
+    settings = trained.settings_file.read_text().replace("min_episodes = 4", "min_episodes = 400")
+    trained.settings_file.write_text(settings)
+    workspace = with_settings(trained, "[bidding]\nshading = true")
+    night = run_night(deliver(workspace, [day(6)]), stages=Unreported)
+    assert night.champion == night.details["refresh"]["policy_id"]
+    assert Registry(workspace).policy("champion").model.shading is None
+
+
 def test_a_rollback_just_after_the_verdict_is_not_taken_for_a_lost_history(
     ingested, tmp_path, monkeypatch
 ):

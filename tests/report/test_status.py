@@ -50,7 +50,8 @@ def test_the_morning_after_a_bad_night(workspace, trained_workspace, sorl):
 
 def test_a_schedule_that_has_stopped_is_noticed(workspace, trained_workspace):
     (night,) = read_nights(trained_workspace)
-    replace(night, finished_at="2020-01-01T00:00:00+00:00").save(workspace.nights / "2020")
+    kept = replace(night, verdict="kept", champion=None, candidate=None, details={})
+    replace(kept, finished_at="2020-01-01T00:00:00+00:00").save(workspace.nights / "2020")
     assert "No night has been recorded for" in status(workspace)["attention"][0]
 
 
