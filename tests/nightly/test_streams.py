@@ -12,15 +12,17 @@ from sorl_data.query import query
 from sorl_data.registry import describe
 from sorl_data.upkeep import collect_garbage, examine
 from tests.conftest import small_market
+from tests.nightly.faults import Unreported
 from tests.nightly.logs import day, new_workspace, outcome
 
 
-def test_a_night_on_the_streams_promotes_what_one_on_the_joined_log_does(
-    undisturbed, tmp_path, monkeypatch
-):
+def test_a_night_on_the_streams_promotes_what_one_on_the_joined_log_does(tmp_path, monkeypatch):
     market, workspace = small_market(), new_workspace(tmp_path / "streams")
     results = [market.run_day(day(number), market.even_pacer()) for number in range(1, 6)]
-    log = pl.concat(result.impressions for result in results)
+    # Each conversion event is one conversion, and the joined log says when it came.
+    log = pl.concat(result.impressions for result in results).with_columns(
+        pl.col("conversions").clip(upper_bound=1)
+    )
     events = log.with_columns(pl.col("ts") + pl.duration(seconds=90))
     known = ["ts", "campaign_id", "impression_id"]
     streams = {
@@ -32,8 +34,13 @@ def test_a_night_on_the_streams_promotes_what_one_on_the_joined_log_does(
     }
     for table, rows in streams.items():
         rows.write_parquet(workspace.inbox / table / "part.parquet", mkdir=True)
-    assert run_night(workspace).verdict == "promoted"
-    assert outcome(workspace) == outcome(undisturbed)
+    joined = new_workspace(tmp_path / "joined")
+    converted_at = pl.when(pl.col("conversions") > 0).then(events["ts"])
+    log.with_columns(converted_at=converted_at).write_parquet(joined.inbox / "log.parquet")
+    streams["campaigns"].write_parquet(joined.inbox / "campaigns.parquet")
+    for each in (workspace, joined):
+        assert run_night(each, stages=Unreported).verdict == "promoted"
+    assert outcome(workspace) == outcome(joined)
 
     # Lineage outlives the compaction of the events that the policy saw, and gc.
     sources = describe(workspace)["sources"]
