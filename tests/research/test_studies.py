@@ -9,7 +9,7 @@ from sorl_data.research.study import TRUE_SHARE, Finding, Study, run_study
 from sorl_data.settings.learn import Algorithm
 from sorl_data.simulation import Scenario
 from sorl_data.simulation.live import LiveEpisodes
-from tests.simulation.tiny import shared_lab, sorl_json
+from tests.simulation.tiny import MARKET, shared_lab, sorl_json
 
 
 @pytest.fixture(scope="module")
@@ -24,9 +24,9 @@ def lab(tmp_path_factory):
 
 def experiment(home, name, *options):
     """The study's rows by (measure, series, case), from the same market as `lab`."""
-    arguments = ["experiment", name, *options, "-w", home.root, "--seeds", 1]
+    arguments = ["experiment", name, "-w", home.root, "--seeds", 1]
     arguments += ["--first-seed", 3, "--nights", 2, "--warm-days", 4, "--fresh-days", 4]
-    arguments += ["--market", home.root.parent / "market.toml"]
+    arguments += ["--market", home.root.parent / "market.toml", *options]
     rows = sorl_json(*arguments)
     assert (home.reports / f"{name}.png").read_bytes().startswith(b"\x89PNG")
     return {(r["measure"], r["series"], r["case"]): r for r in rows}
@@ -106,7 +106,10 @@ def test_training_in_the_market_meets_the_live_auction(lab):
 
 
 def test_iboo_finds_wide_gaps_mostly_ranked_rightly(home):
-    rows = experiment(home, "iboo")
+    # Two tiny nights explore too little to correct the replay, and stage 1's columns do at once.
+    market = home.root.parent / "with-stage-1.toml"
+    market.write_text(MARKET + "log_prerank = true\n")
+    rows = experiment(home, "iboo", "--market", market, "--warm-days", 5, "--nights", 1)
     assert rows[TRUE_SHARE, "", "DDPG, market"]["mean"] > 0.8
     measure = "Pairs of policies ranked wrongly, by their true gap"
     assert rows[measure, "corrected replay", "over 1%"]["mean"] < 0.25
