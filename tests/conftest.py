@@ -10,6 +10,7 @@ import pytest
 from hypothesis import settings
 
 from sorl_data.workspace import Workspace
+from tests import buckets
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -39,6 +40,23 @@ def sorl(workspace):
 
     run.json = lambda *arguments: json.loads(run(*arguments, "--output", "json").stdout)
     return run
+
+
+@pytest.fixture(scope="session")
+def s3_endpoint():
+    with buckets.s3_server() as endpoint:
+        yield endpoint
+
+
+@pytest.fixture
+def bucket(s3_endpoint, tmp_path, monkeypatch):
+    """The URL of an empty bucket, which this process and its children can reach."""
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    for name, value in buckets.environment(s3_endpoint).items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setenv("SORL_CACHE", str(tmp_path / "cache"))
+    return buckets.new_bucket(s3_endpoint)
 
 
 @pytest.fixture(scope="session")
