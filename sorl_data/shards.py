@@ -1,0 +1,62 @@
+"""Runs the shards of a job: in this process, or on a cluster where a flow has connected one.
+
+The data alone decides how a job is cut, and results come back in order. So nothing that is
+computed depends on how many workers there are.
+"""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+from sorl_data.progress import track
+
+Shard = TypeVar("Shard")
+Result = TypeVar("Result")
+Cluster = Callable[[Callable[[Any], Any], Sequence[Any]], Iterator[Any]]
+"""Like `map`, with each call made by a worker."""
+
+_cluster: ContextVar[Cluster | None] = ContextVar("cluster", default=None)
+
+
+def spread(
+    work: Callable[[Shard], Result], shards: Sequence[Shard], label: str, threads: int = 1
+) -> Iterator[Result]:
+    """Yields `work(shard)` for each shard, in order. Without a cluster, `threads` run at a time.
+
+    On a cluster, `work`, the shards and the results are pickled, and the workspace and any `Path`
+    in it become the receiver's own. A worker may die, so a shard must be safe to run again.
+    """
+    cluster = _cluster.get()
+    results = cluster(work, shards) if cluster else in_threads(work, shards, threads)
+    for _ in track(shards, label):
+        yield next(results)
+
+
+@contextmanager
+def spreading_over(cluster: Cluster) -> Iterator[None]:
+    """Sends the shards of every `spread` in the block to `cluster`."""
+    token = _cluster.set(cluster)
+    try:
+        yield
+    finally:
+        _cluster.reset(token)
+
+
+def in_threads(
+    work: Callable[[Shard], Result], items: Iterable[Shard], threads: int
+) -> Iterator[Result]:
+    """Like `map`, with at most `threads` results worked out ahead of the one that is asked for."""
+    if threads <= 1:
+        yield from map(work, items)
+        return
+    with ThreadPoolExecutor(threads) as pool:
+        pending: deque[Future[Result]] = deque()
+        for item in items:
+            pending.append(pool.submit(work, item))
+            if len(pending) > threads or pending[0].done():
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
