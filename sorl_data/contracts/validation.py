@@ -1,6 +1,6 @@
-"""The pandera schema of a contract, and the rows that fail it."""
+"""Holds typed rows to a contract, and says what is wrong with those that fail it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import UTC, date, datetime
 from functools import lru_cache
 
@@ -22,40 +22,32 @@ DTYPES: dict[str, pl.DataType] = {
 FIRST_YEAR, LAST_YEAR = 1971, 2099
 # The server's limit: a campaign that it would refuse cannot be served.
 _MAX_CAMPAIGN_ID_LENGTH = 256
-# pandera takes milliseconds a call, which is most of what a file of this many rows costs.
-_MIN_ROWS_FOR_PANDERA = 10_000
-
-
-@lru_cache(maxsize=16)
-def pandera_schema(contract: Contract) -> pandera.DataFrameSchema:
-    """Holds the columns that a file supplies, once typed, to the contract."""
-    all_hold = _all_hold(contract)
-    return pandera.DataFrameSchema(
-        {
-            column.name: pandera.Column(DTYPES[column.type], nullable=not column.required)
-            for column in contract.inputs
-        },
-        # One check for all conditions: each costs pandera a pass of its own.
-        checks=pandera.Check(lambda data: data.lazyframe.select(all_hold), name="contract"),
-        name=contract.name,
-    )
 
 
 def faults(contract: Contract, rows: pl.DataFrame) -> pl.Series | None:
     """What is wrong with each row, null for a good one; None if all are good."""
-    types = rows.schema
-    is_typed = all(types.get(column.name) == DTYPES[column.type] for column in contract.inputs)
-    # Bad rows are not left to pandera, whose report on a batch of them takes gigabytes.
-    if is_typed and not rows.select(_all_hold(contract).all()).item():
-        return rows.select(_first_fault(contract)).to_series()
-    if not is_typed or rows.height >= _MIN_ROWS_FOR_PANDERA:
-        pandera_schema(contract).validate(rows, lazy=True)
-    return None
+    _check_types(contract, tuple(rows.schema.items()))
+    # Values are not left to pandera. It takes twice as long over a good batch, and its report on
+    # a bad one takes gigabytes.
+    if rows.select(_all_hold(contract)).item():
+        return None
+    return rows.select(_first_fault(contract)).to_series()
+
+
+@lru_cache(maxsize=16)
+def _check_types(contract: Contract, types: tuple[tuple[str, pl.DataType], ...]) -> None:
+    columns = {column.name: pandera.Column(DTYPES[column.type]) for column in contract.inputs}
+    schema = pandera.DataFrameSchema(columns, name=contract.name)
+    schema.validate(pl.DataFrame(schema=types), lazy=True)
 
 
 @lru_cache(maxsize=16)
 def _all_hold(contract: Contract) -> pl.Expr:
-    return pl.all_horizontal(holds for _, holds in _conditions(contract)).fill_null(True)
+    def cells(name: str) -> pl.Expr:
+        # Campaigns are few, and searching their text is the slowest of the checks.
+        return pl.col(name).unique() if name == "campaign_id" else pl.col(name)
+
+    return pl.all_horizontal(holds.all() for _, holds in _conditions(contract, cells))
 
 
 def _first_fault(contract: Contract) -> pl.Expr:
@@ -64,16 +56,17 @@ def _first_fault(contract: Contract) -> pl.Expr:
     )
 
 
-def _conditions(contract: Contract) -> Iterator[tuple[str, pl.Expr]]:
+def _conditions(
+    contract: Contract, cells: Callable[[str], pl.Expr] = pl.col
+) -> Iterator[tuple[str, pl.Expr]]:
     for column in contract.inputs:
-        for fault, holds in _column_conditions(column):
+        for fault, holds in _column_conditions(column, cells(column.name)):
             yield f"{column.name} {fault}", holds
     for fault, condition in contract.rules.items():
         yield fault, pl.sql_expr(condition)
 
 
-def _column_conditions(column: Column) -> Iterator[tuple[str, pl.Expr]]:
-    cell = pl.col(column.name)
+def _column_conditions(column: Column, cell: pl.Expr) -> Iterator[tuple[str, pl.Expr]]:
     if column.required:
         yield "is empty", cell.is_not_null()
     if column.name == "campaign_id":

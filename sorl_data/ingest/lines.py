@@ -35,6 +35,12 @@ class Block:
         )
 
 
+def count_byte(text: bytes, byte: int) -> int:
+    codes = np.frombuffer(text, np.uint8)
+    starts = range(0, len(text), _SLICE_BYTES)
+    return sum(int(np.count_nonzero(codes[at : at + _SLICE_BYTES] == byte)) for at in starts)
+
+
 def blocks(content: Content, encoding: str, rewrite: Rewrite = iter) -> Iterator[Block]:
     """`rewrite` can change the UTF-8 text before it is cut into lines."""
     line, rest = 1, b""

@@ -1,9 +1,11 @@
 """CSV, TSV and the like.
 
 Arrow types the columns that are written plainly, which is quick. Any other column, and any block
-with a cell that Arrow cannot read, comes as text for `cells` to read.
+with a cell that Arrow cannot read, comes as text for `cells` to read. After the first block, one
+with no quote and no ragged row goes to Polars, which is twice as quick but would hide those faults.
 """
 
+import codecs
 import csv
 import re
 from collections import Counter
@@ -19,7 +21,7 @@ from numpy.typing import NDArray
 from pyarrow import csv as arrow_csv
 
 from sorl_data.ingest.content import Content
-from sorl_data.ingest.lines import MAX_LINE_BYTES, Block, blocks
+from sorl_data.ingest.lines import MAX_LINE_BYTES, Block, blocks, count_byte
 from sorl_data.ingest.mappings import Format
 from sorl_data.ingest.names import name_key
 from sorl_data.ingest.readers.base import Batch, check_width
@@ -57,6 +59,7 @@ class DelimitedReader:
         if first is None or not first.text.strip():
             raise RefusedError("It is empty.")
         self._first: _Table | None = None
+        self._ends_in_empty_cells = False
         self.notes: list[str] = []
         self.delimiter: str | None
         self.names, self.delimiter, self._header_lines = self._find_header(first, format, known)
@@ -203,6 +206,8 @@ class DelimitedReader:
     def _parse(
         self, block: Block, long_cells: list[tuple[int, int]], types: dict[str, pa.DataType]
     ) -> Batch:
+        if (plain := self._read_plain(block, types)) is not None:
+            return self._batch(block, long_cells, plain, {})
         try:
             columns, widths = self._read(block, long_cells, types)
         except pa.ArrowInvalid:
@@ -213,7 +218,7 @@ class DelimitedReader:
         self,
         block: Block,
         long_cells: list[tuple[int, int]],
-        columns: Mapping[str, pa.ChunkedArray],
+        columns: Mapping[str, pa.ChunkedArray | pl.Series],
         widths: Mapping[int, int],
     ) -> Batch:
         if max(map(len, columns.values())) + len(widths) == block.lines:
@@ -263,6 +268,38 @@ class DelimitedReader:
             f"Line {held.first_line} has an unclosed quote, which would swallow the rows after "
             f"it.{advice}"
         )
+
+    def _read_plain(
+        self, block: Block, types: dict[str, pa.DataType]
+    ) -> dict[str, pl.Series] | None:
+        """The block's columns, if each line is a row of bare cells that are all of their types."""
+        text, last = block.text, len(self.names) - 1
+        if len(self._delimiter_bytes) > 1 or b'"' in text or text.startswith(codecs.BOM_UTF8):
+            return None
+        positions = {name: self.names.index(name) for name in types}
+        numbers = {positions[name] for name, type in types.items() if type == pa.float64()}
+        if self._ends_in_empty_cells or count_byte(text, self._delimiter_bytes[0]) != (
+            last * block.lines
+        ):
+            return None
+        try:
+            table = pl.read_csv(
+                text,
+                has_header=False,
+                separator=self._delimiter_bytes.decode(),
+                quote_char=None,
+                schema={str(n): pl.Float64 if n in numbers else pl.String for n in range(last + 1)},
+                columns=sorted({*positions.values(), last}),
+            )
+        except (pl.exceptions.PolarsError, OSError):  # It takes text that starts with x^ for zlib.
+            return None
+        # Polars pads a short row with nulls. With no row short, the count above leaves none long.
+        if table.height != block.lines:
+            return None
+        if table[str(last)].has_nulls():
+            self._ends_in_empty_cells = True
+            return None
+        return {name: table[str(position)] for name, position in positions.items()}
 
     def _read(
         self, block: Block, long_cells: list[tuple[int, int]], types: dict[str, pa.DataType]
