@@ -5,7 +5,7 @@ computed depends on how many workers there are.
 """
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -23,7 +23,7 @@ _cluster: ContextVar[Cluster | None] = ContextVar("cluster", default=None)
 
 def spread(
     work: Callable[[Shard], Result], shards: Sequence[Shard], label: str, threads: int = 1
-) -> Iterator[Result]:
+) -> Generator[Result, None, None]:
     """Yields `work(shard)` for each shard, in order. Without a cluster, `threads` run at a time.
 
     On a cluster, `work`, the shards and the results are pickled, and the workspace and any `Path`
@@ -52,7 +52,8 @@ def in_threads(
     if threads <= 1:
         yield from map(work, items)
         return
-    with ThreadPoolExecutor(threads) as pool:
+    pool = ThreadPoolExecutor(threads)
+    try:
         pending: deque[Future[Result]] = deque()
         for item in items:
             pending.append(pool.submit(work, item))
@@ -60,3 +61,5 @@ def in_threads(
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -29,7 +29,7 @@ def faults(contract: Contract, rows: pl.DataFrame) -> pl.Series | None:
     _check_types(contract, tuple(rows.schema.items()))
     # Values are not left to pandera. It takes twice as long over a good batch, and its report on
     # a bad one takes gigabytes.
-    if rows.select(_all_hold(contract)).item():
+    if rows.lazy().select(_all_hold(contract)).collect(engine="in-memory").item():
         return None
     return rows.select(_first_fault(contract)).to_series()
 

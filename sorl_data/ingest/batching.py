@@ -5,36 +5,36 @@ and then join a batch, which is merged and committed once. Each delivery is stil
 and ends as it would have in a transaction of its own.
 """
 
-import logging
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
-from time import monotonic
 
 import duckdb
 import polars as pl
 
 from sorl_data.contracts import AUCTION_TABLES
 from sorl_data.errors import RetryableError
+from sorl_data.ingest.checking import Checked, TooManyBadRowsError, check
+from sorl_data.ingest.checking_ahead import checked_ahead
 from sorl_data.ingest.deliveries import Delivery
 from sorl_data.ingest.history import Earlier, History
 from sorl_data.ingest.merging import Merged
-from sorl_data.ingest.plans import ReadingPlan
-from sorl_data.ingest.quarantine import Faults
-from sorl_data.ingest.reshaping import reshaped
+from sorl_data.ingest.plans import Reading
 from sorl_data.ingest.results import IngestResult, RefusedError
 from sorl_data.ingest.storing import Store
 from sorl_data.lake.transactions import Transaction, transaction
+from sorl_data.storage.files import temporary_folder
 from sorl_data.workspace import Workspace
 
-logger = logging.getLogger(__name__)
-
-# All chosen by hand. The first two bound what a crash makes one read again, and how long another
-# writer waits. A delivery with more rows than the third is staged as it is read, so it goes alone.
+# Both chosen by hand. They bound what a crash makes one read again, and how long another writer
+# waits. Files that are being checked side by side join their batch even if it passes the second.
 MAX_DELIVERIES_PER_BATCH = 1000
-_MAX_ROWS_PER_BATCH = 10_000_000
-MAX_ROWS_HELD = 1_000_000
-_SECONDS_BETWEEN_LINES = 10
+_MAX_ROWS_PER_BATCH = 50_000_000
+# Chosen by hand: the most files, and so workers, that one ingest keeps busy.
+_LOOK_AHEAD = 100
 # Tables whose rows are added up. Of several notices for one bid, only one counts anyway.
 _COUNTED = (*AUCTION_TABLES, "conversions")
 
@@ -43,15 +43,15 @@ def in_batches(
     workspace: Workspace, deliveries: Iterable[Delivery]
 ) -> Iterator[list[IngestResult]]:
     """Takes the deliveries in order, and yields the results of each batch once it is committed."""
-    waiting = iter(deliveries)
-    delivery = next(waiting, None)
-    while delivery is not None:
-        first = delivery.name
+    rest = iter(deliveries)
+    waiting = deque(islice(rest, _LOOK_AHEAD))
+    while waiting:
+        first = waiting[0].name
         try:
             with transaction(workspace) as writing:
                 batch = _Batch(writing)
-                while delivery is not None and batch.offer(delivery):
-                    delivery = next(waiting, None)
+                while waiting and batch.take_from(waiting):
+                    waiting.extend(islice(rest, _LOOK_AHEAD - len(waiting)))
                 results = batch.commit()
         except (OSError, duckdb.IOException, pl.exceptions.ComputeError) as error:
             # Polars reports a full disk in the same way as its other failures.
@@ -88,20 +88,26 @@ class _Batch:
         self._rows = 0
         self._is_closed = False
 
-    def offer(self, delivery: Delivery) -> bool:
-        """Accepts or refuses the delivery. Returns False if it must wait for the next batch."""
-        is_full = (
-            len(self._results) >= MAX_DELIVERIES_PER_BATCH or self._rows >= _MAX_ROWS_PER_BATCH
-        )
-        if is_full or self._is_closed:
+    def take_from(self, waiting: deque[Delivery]) -> bool:
+        """Accepts or refuses some of the first deliveries. False if the rest must wait."""
+        room = MAX_DELIVERIES_PER_BATCH - len(self._results)
+        if self._is_closed or not room or self._rows >= _MAX_ROWS_PER_BATCH:
             return False
-        try:
-            result = self._take(delivery)
-        except _MustGoFirstError:
-            return False
-        except RefusedError as refusal:
-            result = IngestResult(delivery.name, delivery.table, "refused", message=str(refusal))
-        self._results.append(result)
+        with closing(checked_ahead(self._writing, list(waiting)[:room], self._history)) as checks:
+            for checked in checks:
+                delivery = waiting[0]
+                try:
+                    result = self._take(delivery, checked)
+                except _MustGoFirstError:
+                    return False
+                except RefusedError as error:
+                    result = IngestResult(
+                        delivery.name, delivery.table, "refused", message=str(error)
+                    )
+                self._results.append(result)
+                waiting.popleft()
+                if self._is_closed:
+                    break
         return True
 
     def commit(self) -> list[IngestResult]:
@@ -129,48 +135,52 @@ class _Batch:
         self._store.commit(self._history.new_rows())
         return self._results
 
-    def _take(self, delivery: Delivery) -> IngestResult:
-        settings, ingest_id = self._workspace.settings, self._history.next_id
-        plan = delivery.open(settings.timezone, self._writing.staging)
-        # Raises if the table has lost a commit, whose file must not pass for ingested.
-        self._writing.before(plan.table)
-        # A file's checksum comes free with the parsing. It is worth a pass of its own beforehand
-        # only when the size suggests a repeat.
-        may_repeat = delivery.size is None or self._history.has_size(delivery.size)
-        if may_repeat and (repeat := self._repeat(delivery, plan)):
+    def _take(self, delivery: Delivery, checked: Checked | None) -> IngestResult:
+        if checked:
+            return self._accept(delivery, checked)
+        with temporary_folder(self._writing.staging) as folder:
+            plan = delivery.open(self._workspace.settings.timezone, folder)
+
+            def repeat() -> IngestResult | None:
+                return self._repeat(delivery, plan.reading, delivery.checksum(plan))
+
+            # A file's checksum comes free with the parsing. It is worth a pass of its own
+            # beforehand only when the size suggests a repeat.
+            may_repeat = delivery.size is None or self._history.has_size(delivery.size)
+            if may_repeat and (result := repeat()):
+                return result
+            if plan.built_in and plan.built_in.outcome:
+                self._go_alone()  # It reads the impressions that the lake holds.
+            try:
+                checked = check(self._workspace, delivery, plan, self._history.next_id, folder)
+            except TooManyBadRowsError:
+                if result := repeat():
+                    return result
+                raise
+            return self._accept(delivery, checked)
+
+    def _accept(self, delivery: Delivery, checked: Checked) -> IngestResult:
+        table, ingest_id = checked.reading.table, self._history.next_id
+        if repeat := self._repeat(delivery, checked.reading, checked.checksum):
             return repeat
-        if plan.built_in and plan.built_in.outcome:
-            self._go_alone()  # It reads the impressions that the lake holds.
-        share = delivery.max_bad_share
-        faults = Faults(settings.ingest.max_bad_share if share is None else share)
-        held: list[tuple[str, pl.DataFrame]] = []
-        for table, rows in self._checked(delivery, plan, faults):
-            held.append((table, rows.with_columns(ingest_id=pl.lit(ingest_id, pl.Int64))))
-            if faults.rows_read > MAX_ROWS_HELD:
-                self._go_alone()
-                while held:
-                    self._store.add(*held.pop(0))
-        if repeat := self._repeat(delivery, plan):
-            return repeat
-        if earlier := self._history.last_with(delivery.checksum(plan), plan.table):
+        if earlier := self._history.last_with(checked.checksum, table):
             self._go_alone()  # Its merge may show that it must not be committed.
         delivery.check_unchanged()
 
-        for table, rows in held:
-            self._store.add(table, rows)
-        self._rows += faults.rows_read
-        self._history.add(delivery, plan, faults.rows_read, faults.bad_rows)
+        self._store.add(checked, ingest_id)
+        self._rows += checked.rows_read
+        self._history.add(delivery, checked)
         # A cursor says nothing of content: taken again by force, it may well bring more rows.
         same_content = earlier if delivery.cursor is None else None
         self._accepted.append(_Accepted(len(self._results), ingest_id, same_content))
         return IngestResult(
             delivery.name,
-            plan.table,
+            table,
             "ingested",
-            rows_read=faults.rows_read,
-            quarantined=faults.bad_rows,
+            rows_read=checked.rows_read,
+            quarantined=checked.quarantined,
             ingest_id=ingest_id,
-            message=" ".join(plan.notes + faults.notes()),
+            message=" ".join(checked.notes),
         )
 
     def _go_alone(self) -> None:
@@ -178,56 +188,21 @@ class _Batch:
             raise _MustGoFirstError
         self._is_closed = True
 
-    def _checked(
-        self, delivery: Delivery, plan: ReadingPlan, faults: Faults
-    ) -> Iterator[tuple[str, pl.DataFrame]]:
-        """The delivery's rows, each frame with the table that it is for."""
-        bad: list[pl.DataFrame] = []
-
-        def good_rows() -> Iterator[pl.DataFrame]:
-            last_line = monotonic()
-            for rows in delivery.rows(plan):
-                faults.count(rows)
-                bad.append(rows.bad)
-                if monotonic() - last_line >= _SECONDS_BETWEEN_LINES:
-                    logger.info(f"Reading {Path(delivery.name).name!r}: {faults.rows_read:,} rows")
-                    last_line = monotonic()
-                yield rows.good
-            if (refusal := faults.refusal()) and not self._repeat(delivery, plan):
-                raise RefusedError(refusal)
-
-        def quarantined() -> Iterator[tuple[str, pl.DataFrame]]:
-            while bad:
-                if (rows := bad.pop(0)).height:
-                    source = {"table_name": pl.lit(plan.table), "file": pl.lit(delivery.name)}
-                    yield "quarantine", rows.with_columns(**source)
-
-        if plan.built_in:
-            scratch = self._writing.staging
-            for table, rows in reshaped(self._workspace, plan.built_in, good_rows(), scratch):
-                faults.count_bad(rows.bad)
-                bad.append(rows.bad)
-                yield table, rows.good
-                yield from quarantined()
-        else:
-            for good in good_rows():
-                yield plan.table, good
-                yield from quarantined()
-        yield from quarantined()
-
-    def _repeat(self, delivery: Delivery, plan: ReadingPlan) -> IngestResult | None:
+    def _repeat(self, delivery: Delivery, reading: Reading, checksum: str) -> IngestResult | None:
         """An old delivery made again must not undo the corrections that came after it."""
-        earlier = self._history.last_with(delivery.checksum(plan), plan.table)
+        # Raises if the table has lost a commit, whose file must not pass for ingested.
+        self._writing.before(reading.table)
+        earlier = self._history.last_with(checksum, reading.table)
         if earlier is None or delivery.force:
             return None
         if delivery.cursor is None:
             is_edited_back = self._history.was_overwritten(earlier, delivery.name)
-            if is_edited_back or not plan.reads_as(earlier.mapping):
+            if is_edited_back or not reading.is_as(earlier.mapping):
                 return None
             # Clicks that found no impression may find it now.
-            if plan.built_in and plan.built_in.outcome and earlier.quarantined:
+            if reading.is_outcome and earlier.quarantined:
                 return None
-        return _unchanged(delivery.name, plan.table, earlier)
+        return _unchanged(delivery.name, reading.table, earlier)
 
 
 def _not_again(

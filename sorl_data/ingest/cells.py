@@ -20,6 +20,7 @@ _NULLS = [*_TEXT_NULLS, "Na", "na", "Null", "none", "NaT", "-", "–", "—"]
 _BOOLEANS = dict.fromkeys(["true", "t", "yes", "y", "1", "1.0", "1,0"], True) | dict.fromkeys(
     ["false", "f", "no", "n", "0", "0.0", "0,0"], False
 )
+_PLAIN_BOOLEANS = [("true", "false"), ("1", "0"), ("True", "False"), ("TRUE", "FALSE")]
 WHOLE_WITH_ZEROS = r"^(-?(?:0|[1-9]\d*))\.0+$"
 # A float holds every whole number below these. Above them, different ids become one.
 _MAX_EXACT_FLOAT, _MAX_EXACT_FLOAT32 = 2**53, 2**24
@@ -194,7 +195,7 @@ def _timestamps(raw: pl.Series, rule: ColumnRule, style: Conventions) -> Cells:
 
 def _booleans(text: pl.Series) -> Cells:
     first = (text.head(1).to_list() or [None])[0]
-    yes, no = ("1", "0") if first in ("1", "0") else ("true", "false")
+    yes, no = next((pair for pair in _PLAIN_BOOLEANS if first in pair), _PLAIN_BOOLEANS[0])
     is_yes = text == yes
     return _mended(_without(is_yes, ~is_yes & (text != no)), text, _flags)
 

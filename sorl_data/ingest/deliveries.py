@@ -66,6 +66,13 @@ class FileDelivery(Delivery):
             self._content, request.formats, request.table, zone, scratch, request.is_from_inbox
         )
 
+    def pin(self) -> int:
+        """Notes the state that `check_unchanged` compares with, unless it has. Returns the size."""
+        if self.size is None:
+            self._signature = signature(self.path)
+            self.size = self._signature[0]
+        return self.size
+
     def checksum(self, plan: ReadingPlan) -> str:
         return plan.checksum(self._content)
 

@@ -3,11 +3,12 @@
 import logging
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
 from datetime import date
 from pathlib import Path
 
 import polars as pl
+from pyarrow import parquet
 
 from sorl_data.contracts import Contract, contract
 from sorl_data.ingest import staging
@@ -34,7 +35,6 @@ class TableEdit:
         """The rows of each file of each day."""
         for day, paths in before.files_by_day.items():
             self.files[day] = {path: before.rows[path] for path in paths}
-        self.on_write: Callable[[DataFile, pl.DataFrame], None] | None = None
         stored = contract(table).with_context(before.stored_columns)
         self._stage = Stage(writing.staging, stored, f"{table}-{ingest_id:06d}", self._note)
         self._kinds = dict(before.kinds)
@@ -55,7 +55,15 @@ class TableEdit:
 
     def write(self, rows: pl.DataFrame, day: date | None = None) -> None:
         """Adds rows, and any context columns that they bring. `files` has them after `flush`."""
-        self._stage.add(rows.rename(self.widen(rows.columns)), day)
+        self._stage.write(rows.rename(self.widen(rows.columns)), day)
+
+    def adopt(self, file: DataFile) -> None:
+        """Adds a file that is staged elsewhere: as it is, unless it spells a column differently."""
+        spellings = self.widen(parquet.read_schema(file.path).names)
+        if all(old == new for old, new in spellings.items()):
+            self._stage.adopt(file)
+        else:
+            self.write(pl.read_parquet(file.path.read_bytes()), file.day)
 
     def widen(self, names: Iterable[str]) -> dict[str, str]:
         """Adds those of `names` that are new context columns. Returns how each is to be spelt."""
@@ -89,7 +97,7 @@ class TableEdit:
             alike = [
                 path
                 for path, rows in self.files[day].items()
-                if int(math.log10(rows)) == size and path not in leave
+                if int(math.log10(rows)) == size and rows < staging.LARGE_ROWS and path not in leave
             ]
             if len(alike) >= FILES_PER_COMPACTION:
                 for path in alike:
@@ -104,15 +112,20 @@ class TableEdit:
         if added or removed:
             self._writing.change(self.table, added, removed, self._kinds, self._format)
 
-    def _note(self, file: DataFile, rows: pl.DataFrame) -> None:
+    def _note(self, file: DataFile) -> None:
         self.files[file.day][file.path] = file.rows
-        for name, column in self.table.columns.items():
-            if column.since > self._format and rows[name].null_count() < rows.height:
-                self._format = column.since
-        for name in self.table.context if self.table.context_type == "text" else ():
-            self._note_kind(rows[name])
-        if self.on_write:
-            self.on_write(file, rows)
+        columns = self.table.columns
+        later = [name for name, column in columns.items() if column.since > self._format]
+        texts = self.table.context if self.table.context_type == "text" else []
+        if not later and not texts:
+            return
+        wanted = pl.selectors.by_name(*{*later, *texts}, require_all=False)
+        scan = pl.scan_parquet(file.path, glob=False, hive_partitioning=False)
+        for cells in scan.select(wanted).collect():
+            if cells.null_count() < file.rows:
+                self._format = max(self._format, columns[cells.name].since)
+            if cells.name in texts:
+                self._note_kind(cells)
 
     def _note_kind(self, cells: pl.Series) -> None:
         kind = self._kinds.get(cells.name)

@@ -7,8 +7,8 @@ from typing import Any
 import polars as pl
 
 from sorl_data.contracts import contract
+from sorl_data.ingest.checking import Checked
 from sorl_data.ingest.deliveries import Delivery
-from sorl_data.ingest.plans import ReadingPlan
 from sorl_data.ingest.results import IngestResult
 from sorl_data.ingest.staging import read_stored, stored_schema
 from sorl_data.lake import Snapshot
@@ -53,20 +53,20 @@ class History:
         """Whether this path has held other content since: then the file was edited back."""
         return bool(self._last_id_of.get(file, 0) > earlier.ingest_id)
 
-    def add(self, delivery: Delivery, plan: ReadingPlan, rows_read: int, quarantined: int) -> None:
+    def add(self, delivery: Delivery, checked: Checked) -> None:
         """Records a delivery under `next_id`. `complete` adds what its merge shows."""
-        checksum = delivery.checksum(plan)
-        self._new[self.next_id] = self._new_with[checksum, plan.table] = {
+        checksum, reading = checked.checksum, checked.reading
+        self._new[self.next_id] = self._new_with[checksum, reading.table] = {
             "ingest_id": self.next_id,
             "file": delivery.name,
             "cursor": delivery.cursor,
-            "table_name": plan.table,
+            "table_name": reading.table,
             "size": delivery.size,
             "checksum": checksum,
-            "format": plan.format.name,
-            "mapping": plan.as_json(),
-            "rows_read": rows_read,
-            "quarantined": quarantined,
+            "format": reading.format,
+            "mapping": reading.mapping,
+            "rows_read": checked.rows_read,
+            "quarantined": checked.quarantined,
         }
         self._sizes.add(delivery.size)
         self._last_id_of[delivery.name] = self.next_id

@@ -17,8 +17,7 @@ from sorl_data import lake
 from sorl_data.contracts.validation import DTYPES
 from sorl_data.errors import SorlError
 from sorl_data.ingest.editing import TableEdit
-from sorl_data.ingest.merging import by_day
-from sorl_data.ingest.staging import lies_apart
+from sorl_data.ingest.staging import by_day, lies_apart
 from sorl_data.resources import sql_text
 from sorl_data.workspace import Workspace
 from sorl_data.zones import known_zone, local_days
@@ -64,7 +63,7 @@ class Linker:
             rows = self._with_links(before, links)
             if not rows.select(_LINK).equals(before.select(_LINK)):
                 self._events.drop(day, [path])
-                for new_day, part in by_day(rows, self._events, self._zone):
+                for new_day, part in by_day(rows, self._events.table, self._zone):
                     self._events.write(part, new_day)
         self._events.flush()
 

@@ -107,6 +107,10 @@ class Format:
     matches: dict[Any, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
     """Saves matching the same column names again for each of a folder's files."""
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker gets it without `matches`, which hold open files."""
+        return Format, (self.name, self.mapping, self.built_in, self.tables)
+
     @cached_property
     def known_names(self) -> frozenset[str]:
         """The names, by `name_key`, that mark a line as the header."""

@@ -7,7 +7,6 @@ bucket at a time, and only the files that lose a row are written again.
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import date, datetime
 from pathlib import Path
@@ -16,17 +15,18 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from sorl_data.contracts import AUCTION_TABLES
+from sorl_data.ingest.collisions import colliding
 from sorl_data.ingest.editing import TableEdit
 from sorl_data.ingest.matching import Identity
 from sorl_data.ingest.revising import DayRevisions
-from sorl_data.ingest.staging import lies_apart, read_stored
+from sorl_data.ingest.staging import by_day, lies_apart, read_stored, span
+from sorl_data.ingest.twins import note_ids
 from sorl_data.lake.transactions import DataFile, Transaction
 from sorl_data.storage.files import make_folder, temporary_folder
-from sorl_data.zones import local_days
 
-# Both chosen by hand, so that an ingest of any size stays under 1 GB.
+# Chosen by hand, so that an ingest of any size stays under 1 GB.
 ROWS_PER_BUCKET = 1_000_000
-HASHES_SORTED_AT_ONCE = 30_000_000
 
 
 @dataclass
@@ -50,25 +50,20 @@ class Merge:
         self._delivered: dict[date | None, Counter[int]] = defaultdict(Counter)
         self.spans: dict[date | None, tuple[datetime, datetime]] = {}
         """The first and the last `ts` delivered for each day."""
-        edit.on_write = self._note_keys
         if revisions:  # A context column may so far have come in corrections alone.
             edit.widen(revisions.table.context)
 
     def add(self, rows: pl.DataFrame) -> None:
         """Stages rows that have their `ingest_id`, in the order of delivery."""
-        for day, part in by_day(rows, self._edit, self._settings.timezone):
-            self._delivered[day].update(dict(part["ingest_id"].value_counts().iter_rows()))
-            if "ts" in part:
-                times = [*self.spans.get(day, ()), *span(part)]
-                self.spans[day] = min(times), max(times)
+        for day, part in by_day(rows, self._edit.table, self._settings.timezone):
             self._edit.write(part, day)
 
     def finish(self) -> dict[int, Merged]:
-        """Settles every repeat, and returns what became of each ingest's rows."""
+        """Settles every staged repeat, and returns what became of each ingest's rows."""
         staged: dict[date | None, list[Path]] = defaultdict(list)
         for file in self._edit.flush():
             staged[file.day].append(file.path)
-        self._edit.on_write = None
+            self._note_staged(file)
         merged: dict[int, Merged] = defaultdict(Merged)
         for day, new in staged.items():
             old = [p for p in self._edit.files[day] if p not in new and self._meets(p, day)]
@@ -90,22 +85,31 @@ class Merge:
                     counts.days.add(day)
         return merged
 
-    def _note_keys(self, file: DataFile, rows: pl.DataFrame) -> None:
-        self._write_hashes(file.path, rows)
+    def _note_staged(self, file: DataFile) -> None:
+        keys = self._hashed_keys(file.path)
+        self._delivered[file.day].update(dict(keys["ingest_id"].value_counts().iter_rows()))
+        if "ts" in keys:
+            times = [*self.spans.get(file.day, ()), *span(keys)]
+            self.spans[file.day] = min(times), max(times)
+        if self._edit.table.name in AUCTION_TABLES:
+            note_ids(file.path, keys, self._folder)
 
     def _meets(self, path: Path, day: date | None) -> bool:
         """Hashes the stored file's keys, unless its times lie apart from those delivered."""
         if day in self.spans and lies_apart(path, *self.spans[day]):
             return False
-        identity = Identity(self._edit.table)
-        keys = read_stored(path, self._edit.table, identity.key)
-        self._write_hashes(
-            path, self._edit.read(path) if identity.needs_more_than_key(keys) else keys
-        )
+        self._hashed_keys(path)
         return True
 
-    def _write_hashes(self, path: Path, rows: pl.DataFrame) -> None:
-        Identity(self._edit.table).hashes(rows).to_numpy().tofile(self._hashes_path(path))
+    def _hashed_keys(self, path: Path) -> pl.DataFrame:
+        """The file's keys, with `ingest_id` and any `ts`. Their hashes go to `_hashes_path`."""
+        table = self._edit.table
+        identity = Identity(table)
+        wanted = {*identity.key, "ingest_id", "ts"}
+        keys = read_stored(path, table, [name for name in table.columns if name in wanted])
+        rows = self._edit.read(path) if identity.needs_more_than_key(keys) else keys
+        identity.hashes(rows).to_numpy().tofile(self._hashes_path(path))
+        return keys
 
     def _hashes_path(self, path: Path) -> Path:
         return self._folder / f"{path.stem}.hashes"
@@ -154,7 +158,7 @@ class _Settling:
 
     def _buckets(self, hashes: list[Path], without_id: bool) -> list[Path]:
         """Writes the rows that may be repeats to folders, with rows of equal hash in the same."""
-        suspects = _colliding(hashes)
+        suspects = colliding(hashes)
         count = math.ceil(sum(int(np.count_nonzero(mask)) for mask in suspects) / ROWS_PER_BUCKET)
         buckets: set[Path] = set()
         for index, (path, mask) in enumerate(zip(self._paths, suspects, strict=True)):
@@ -208,56 +212,3 @@ class _Settling:
         """The rows to drop from a file, which is then written again."""
         rows = self._edit.files[self._day][path]
         return self._dropped.setdefault(path, np.zeros(rows, np.bool_))
-
-
-def by_day(
-    rows: pl.DataFrame, edit: TableEdit, zone: str
-) -> Iterator[tuple[date | None, pl.DataFrame]]:
-    """Splits rows by their `day`, or else by the day of their `ts`."""
-    if rows.is_empty():
-        return
-    if not edit.table.by_day:
-        yield None, rows
-        return
-    if "day" not in rows:
-        first, last = local_days(pl.Series(span(rows)), zone)
-        if first == last:
-            yield first, rows
-            return
-        rows = rows.with_columns(day=local_days(rows["ts"], zone))
-    for (day,), part in rows.partition_by("day", as_dict=True).items():
-        yield day, part
-
-
-def span(rows: pl.DataFrame) -> tuple[datetime, datetime]:
-    """The first and the last `ts`."""
-    first, last = rows.select(first=pl.col("ts").min(), last=pl.col("ts").max()).row(0)
-    return first, last
-
-
-def _colliding(files: list[Path]) -> list[NDArray[np.bool_]]:
-    """For each file of hashes, those that occur more than once in all the files."""
-    masks = [np.zeros(file.stat().st_size // 8, np.bool_) for file in files]
-    passes = math.ceil(sum(map(len, masks)) / HASHES_SORTED_AT_ONCE)
-
-    def shares(number: int) -> Iterator[tuple[NDArray[np.uint64], NDArray[np.intp] | slice]]:
-        for file in files:
-            hashes = np.fromfile(file, np.uint64)
-            where = (
-                np.flatnonzero(hashes % np.uint64(passes) == number) if passes > 1 else slice(None)
-            )
-            yield hashes[where], where
-
-    for number in range(passes):
-        ordered = np.concatenate([hashes for hashes, _ in shares(number)])
-        ordered.sort()
-        repeated = ordered[1:][ordered[1:] == ordered[:-1]]
-        if repeated.size:
-            for mask, (hashes, where) in zip(masks, shares(number), strict=True):
-                # Sorted first, the look-ups walk through memory in order.
-                order = np.argsort(hashes)
-                nearest = np.searchsorted(repeated[:-1], hashes[order])
-                found = np.empty(hashes.size, np.bool_)
-                found[order] = repeated[nearest] == hashes[order]
-                mask[where] = found
-    return masks

@@ -41,6 +41,39 @@ _AS_NAMED = ColumnRule()
 
 
 @dataclass(frozen=True)
+class Reading:
+    """What the lake needs to know of a plan once its file has been read."""
+
+    table: str
+    format: str | None
+    mapping: str
+    """The plan's `as_json`."""
+    is_outcome: bool
+    """Whether its rows are outcomes, to be joined with the impressions that the lake holds."""
+    names: frozenset[str]
+    """The file's columns."""
+    later_columns: frozenset[str]
+    """Those that are read under their own names, and that the first format could not store."""
+
+    def is_as(self, recorded: str) -> bool:
+        """Whether it stores the same values as the plan whose `mapping` was recorded.
+
+        Columns that the recording release could not yet store make no difference.
+        """
+
+        def in_file(text: str) -> Any:
+            # A plan for JSON lists every column of the contract, which grows between releases.
+            plan = json.loads(text)
+            rules = plan["columns"].items()
+            return plan | {"columns": {n: r for n, r in rules if r["from"][0] in self.names}}
+
+        then, now = in_file(recorded), in_file(self.mapping)
+        for name in (now["columns"].keys() - then["columns"].keys()) & self.later_columns:
+            del now["columns"][name]
+        return bool(then == now)
+
+
+@dataclass(frozen=True)
 class ReadingPlan:
     reader: Reader
     format: Format
@@ -126,24 +159,19 @@ class ReadingPlan:
             hashlib.sha256(repr([checksum, *beyond]).encode()).hexdigest() if beyond else checksum
         )
 
-    def reads_as(self, recorded: str) -> bool:
-        """Whether this plan stores the same values as the one that `as_json` recorded.
-
-        Columns that the recording release could not yet store make no difference.
-        """
-
-        def in_file(text: str) -> Any:
-            # A plan for JSON lists every column of the contract, which grows between releases.
-            plan = json.loads(text)
-            rules = plan["columns"].items()
-            return plan | {"columns": {n: r for n, r in rules if r["from"][0] in self.reader.names}}
-
-        then, now = in_file(recorded), in_file(self.as_json())
-        for name in now["columns"].keys() - then["columns"].keys():
-            is_own_name = list(map(name_key, self.rules[name].source)) == [name_key(name)]
-            if self.contract.columns[name].since > 1 and is_own_name:
-                del now["columns"][name]
-        return bool(then == now)
+    @property
+    def reading(self) -> Reading:
+        later = (
+            name
+            for name, rule in self.rules.items()
+            if self.contract.columns[name].since > 1
+            and list(map(name_key, rule.source)) == [name_key(name)]
+        )
+        is_outcome = bool(self.built_in and self.built_in.outcome)
+        names = frozenset(self.reader.names)
+        return Reading(
+            self.table, self.format.name, self.as_json(), is_outcome, names, frozenset(later)
+        )
 
     def raw(self, batch: Batch, name: str) -> pl.Series:
         first, *others = (batch.cells[source] for source in self.rules[name].source)

@@ -19,7 +19,7 @@ from sorl_data.workspace import Workspace
 
 # All chosen by hand: larger files gain little, and a run holds at most 640,000 rows.
 _FILES_PER_RUN = 64
-_MAX_BYTES = 512 << 10
+MAX_SMALL_BYTES = 512 << 10
 _MAX_ROWS = 10_000
 
 
@@ -37,7 +37,7 @@ def _read(run: list[FileDelivery], zone: str, scratch: Path) -> None:
     alike: dict[object, list[tuple[FileDelivery, ReadingPlan, list[Batch]]]] = defaultdict(list)
     for file in run:
         with suppress(RefusedError, OSError):
-            if file.path.stat().st_size <= _MAX_BYTES:
+            if file.pin() <= MAX_SMALL_BYTES:
                 plan = file.open(zone, scratch)
                 batches = _all_if_small(plan)
                 types = {tuple((n, cells.dtype) for n, cells in b.cells.items()) for b in batches}

@@ -1,9 +1,6 @@
 """Sorts a file's rows into the good, typed, and the bad, each with its reason."""
 
-import os
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import islice, pairwise
 
@@ -15,8 +12,10 @@ from sorl_data.contracts.validation import DTYPES, faults
 from sorl_data.ingest.cells import as_text, read_cells
 from sorl_data.ingest.plans import ReadingPlan
 from sorl_data.ingest.readers.base import Batch
+from sorl_data.shards import in_threads
 
-_THREADS = min(os.cpu_count() or 1, 4)
+# One thread reads and checksums a file about as fast as this many parse it.
+_MAX_THREADS = 4
 _BAD_ROWS = {"line": pl.Int64, "reason": pl.String, "record": pl.String}
 _NO_BAD_ROWS = pl.DataFrame(schema=_BAD_ROWS)
 _BLANK = r'^[\s,;|\x01"]*$'
@@ -49,14 +48,7 @@ def checked_rows(plan: ReadingPlan) -> Iterator[Rows]:
 
     parses = plan.reader.batches(plan.wanted)
     yield from map(work, islice(parses, 1))  # A small file needs no threads.
-    with ThreadPoolExecutor(_THREADS) as pool:
-        pending: deque[Future[Rows]] = deque()
-        for parse in parses:
-            pending.append(pool.submit(work, parse))
-            if len(pending) > _THREADS or pending[0].done():
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+    yield from in_threads(work, parses, min(pl.thread_pool_size(), _MAX_THREADS))
 
 
 def checked_together(plan: ReadingPlan, batches: Sequence[Batch]) -> list[Rows | None]:

@@ -1,7 +1,8 @@
 """The lake's data files: written a day to a file with few rows in memory, and read back."""
 
+import shutil
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import date, datetime
 from itertools import count
@@ -16,11 +17,13 @@ from sorl_data.contracts.validation import DTYPES
 from sorl_data.errors import SorlError
 from sorl_data.lake.layout import fingerprint, is_intact
 from sorl_data.lake.transactions import DataFile
-from sorl_data.storage.files import rename
+from sorl_data.zones import local_days
 
 # Both chosen by hand, so that an ingest of any size stays under 1 GB.
 ROWS_PER_FILE = 1_000_000
-_BYTES_HELD = 400 << 20
+_BYTES_HELD = 200 << 20
+# Chosen by hand. This many rows, several megabytes, are worth a data file of their own.
+LARGE_ROWS = 250_000
 
 
 class Stage:
@@ -31,7 +34,7 @@ class Stage:
         folder: Path,
         table: Contract,
         prefix: str,
-        on_write: Callable[[DataFile, pl.DataFrame], None] = lambda file, rows: None,
+        on_write: Callable[[DataFile], None] = lambda file: None,
     ) -> None:
         self.table = table
         """It may gain context columns while rows are held."""
@@ -42,7 +45,7 @@ class Stage:
         self._bytes_held: dict[date | None, float] = defaultdict(float)
         self._written: list[DataFile] = []
 
-    def add(self, rows: pl.DataFrame, day: date | None = None) -> None:
+    def write(self, rows: pl.DataFrame, day: date | None = None) -> None:
         if rows.is_empty():
             return
         self._held[day].append(conformed(rows, self.table))
@@ -51,25 +54,58 @@ class Stage:
             pl.String()
         )
         if sum(part.height for part in self._held[day]) >= ROWS_PER_FILE:
-            self._write(day)
+            self._write_held(day)
         while sum(self._bytes_held.values()) > _BYTES_HELD:
-            self._write(max(self._bytes_held, key=lambda day: self._bytes_held[day]))
+            self._write_held(max(self._bytes_held, key=lambda day: self._bytes_held[day]))
+
+    def adopt(self, file: DataFile) -> None:
+        """Takes over a file that another `Stage` wrote."""
+        self._place(file, file.path.stem.rpartition("-")[2])
 
     def flush(self) -> list[DataFile]:
         """Writes what is held, and returns the files written since the last flush."""
         for day in list(self._held):
-            self._write(day)
+            self._write_held(day)
         written, self._written = self._written, []
         return written
 
-    def _write(self, day: date | None) -> None:
+    def _write_held(self, day: date | None) -> None:
         rows = conformed(pl.concat(self._held.pop(day), how="diagonal"), self.table)
         del self._bytes_held[day]
         unnamed = self._folder / "unnamed"
         rows.write_parquet(unnamed, compression="snappy")
-        path = rename(unnamed, self._folder / f"{next(self._names)}-{fingerprint(unnamed)}.parquet")
-        self._written.append(DataFile(path, day, rows.height))
-        self._on_write(self._written[-1], rows)
+        self._place(DataFile(unnamed, day, rows.height), fingerprint(unnamed))
+
+    def _place(self, file: DataFile, digest: str) -> None:
+        path = self._folder / f"{next(self._names)}-{digest}.parquet"
+        shutil.move(file.path, path)  # The workspace's scratch folder may be on another disk.
+        self._written.append(DataFile(path, file.day, file.rows))
+        self._on_write(self._written[-1])
+
+
+def by_day(
+    rows: pl.DataFrame, table: Contract, zone: str
+) -> Iterator[tuple[date | None, pl.DataFrame]]:
+    """Splits rows by their `day`, or else by the day of their `ts`."""
+    if rows.is_empty():
+        return
+    if not table.by_day:
+        yield None, rows
+        return
+    if "day" not in rows:
+        first, last = local_days(pl.Series(span(rows)), zone)
+        if first == last:
+            yield first, rows
+            return
+        rows = rows.with_columns(day=local_days(rows["ts"], zone))
+    for (day,), part in rows.partition_by("day", as_dict=True).items():
+        yield day, part
+
+
+def span(rows: pl.DataFrame) -> tuple[datetime, datetime]:
+    """The first and the last `ts`."""
+    first, last = rows.select(first=pl.col("ts").min(), last=pl.col("ts").max()).row(0)
+    return first, last
 
 
 def stored_schema(table: Contract) -> dict[str, pl.DataType]:

@@ -7,6 +7,7 @@ from itertools import groupby
 import polars as pl
 
 from sorl_data.contracts import AUCTION_TABLES, EVENT_TABLES, contract
+from sorl_data.ingest.checking import Checked
 from sorl_data.ingest.editing import TableEdit
 from sorl_data.ingest.linking import Linker
 from sorl_data.ingest.merging import Merge, Merged
@@ -14,6 +15,7 @@ from sorl_data.ingest.revising import DayRevisions
 from sorl_data.ingest.staging import Stage
 from sorl_data.ingest.twins import twins
 from sorl_data.lake.transactions import Transaction
+from sorl_data.storage.files import delete
 
 # The rows of small deliveries are staged together, since each call to Polars has a fixed cost.
 _ROWS_STAGED_AT_ONCE = 250_000
@@ -30,12 +32,22 @@ class Store:
         self._held: dict[str, list[pl.DataFrame]] = defaultdict(list)
         self._rows_held = 0
 
-    def add(self, table: str, rows: pl.DataFrame) -> None:
-        """Takes rows that have their `ingest_id`, in the order of delivery."""
-        self._held[table].append(rows)
-        self._rows_held += rows.height
-        if self._rows_held >= _ROWS_STAGED_AT_ONCE:
+    def add(self, checked: Checked, ingest_id: int) -> None:
+        """Takes a delivery's rows and files, in the order of delivery."""
+        numbered = pl.lit(ingest_id, pl.Int64).alias("ingest_id")
+        for table, rows in checked.frames:
+            self._held[table].append(rows.with_columns(numbered))
+            self._rows_held += rows.height
+        if self._rows_held >= _ROWS_STAGED_AT_ONCE or checked.files:
             self._stage_held()
+        for table, file in checked.files:
+            target = self._target(table)
+            if checked.ingest_id == ingest_id:
+                target.adopt(file)
+            else:
+                rows = pl.read_parquet(file.path.read_bytes())
+                target.write(rows.with_columns(numbered), file.day)
+                delete(file.path)
 
     def merge(self) -> dict[str, dict[int, Merged]]:
         """Merges all that was added. Returns what became of each ingest's rows in each table."""
@@ -56,8 +68,8 @@ class Store:
             for day, span in self._merges[table].spans.items()
             if day
         ]
-        found = [rows for day, span in spans if (rows := twins(self._auctions, day, *span)).height]
-        if not found:
+        near = (twins(self._auctions, day, *span, self._writing.staging) for day, span in spans)
+        if not (found := [rows for rows in near if rows.height]):
             return {}
         parts = pl.concat(found).partition_by("ingest_id", as_dict=True)
         return {ingest_id: rows["impression_id"] for (ingest_id,), rows in parts.items()}
@@ -95,18 +107,23 @@ class Store:
         self._rows_held = 0
 
     def _stage(self, table: str, rows: pl.DataFrame) -> None:
-        if table == "quarantine":
-            self._edit(table).write(rows)
-        elif table in EVENT_TABLES:
+        target = self._target(table)
+        if table in self._merges:
+            self._merges[table].add(rows)
+        else:
+            target.write(rows)
+
+    def _target(self, table: str) -> TableEdit | Stage:
+        """Where the table's delivered rows are staged."""
+        if table in EVENT_TABLES:
             if table not in self._unplaced:
                 folder = self._writing.staging
                 self._unplaced[table] = Stage(folder, contract(table), f"unplaced-{table}")
-            self._unplaced[table].add(rows)
-        else:
-            if table not in self._merges:
-                revisions = self._edit("revisions") if table == "impressions" else None
-                self._merges[table] = Merge(self._writing, self._edit(table), revisions)
-            self._merges[table].add(rows)
+            return self._unplaced[table]
+        if table != "quarantine" and table not in self._merges:
+            revisions = self._edit("revisions") if table == "impressions" else None
+            self._merges[table] = Merge(self._writing, self._edit(table), revisions)
+        return self._edit(table)
 
     def _relink(self, table: str) -> None:
         delivered = [name for name in AUCTION_TABLES if name in self._merges]

@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from datetime import date, datetime, timedelta
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 
+from sorl_data.ingest.collisions import repeated
 from sorl_data.ingest.editing import TableEdit
 from sorl_data.ingest.staging import lies_apart
 
@@ -14,33 +16,47 @@ from sorl_data.ingest.staging import lies_apart
 _MARGIN = timedelta(minutes=5)
 _MAX_IDS_COMPARED = 100_000
 _ID = ["campaign_id", "impression_id"]
+_HASH = pl.struct(_ID).hash()
+_HAS_ID = pl.col("impression_id").is_not_null()
+
+
+def note_ids(path: Path, keys: pl.DataFrame, folder: Path) -> None:
+    """Spares `twins` from reading a staged file, whose keys are at hand."""
+    keys.select(_HASH.filter(_HAS_ID)).to_series().to_numpy().tofile(folder / f"{path.stem}.ids")
 
 
 def twins(
-    auctions: Sequence[TableEdit], day: date, first: datetime, last: datetime
+    auctions: Sequence[TableEdit], day: date, first: datetime, last: datetime, folder: Path
 ) -> pl.DataFrame:
     """Rows near those of `day` from `first` to `last` whose id came before with another time.
 
     Each has its `ingest_id` and `impression_id`. At most 100,000 ids are looked into.
     """
     start, end = first - _MARGIN, last + _MARGIN
-    scans = [
-        pl.scan_parquet(path, glob=False, hive_partitioning=False)
-        .filter(pl.col("ts").is_between(start, end), pl.col("impression_id").is_not_null())
-        .select(*_ID, "ts", "ingest_id", "line", day=near, hash=pl.struct(_ID).hash())
+    scans = {
+        path: pl.scan_parquet(path, glob=False, hive_partitioning=False)
+        .filter(pl.col("ts").is_between(start, end), _HAS_ID)
+        .select(*_ID, "ts", "ingest_id", "line", day=near, hash=_HASH)
         for edit in auctions
         for near in (day - timedelta(1), day, day + timedelta(1))
         for path in edit.files.get(near, ())
         if not lies_apart(path, start, end)
-    ]
-    parts = [scan.select("hash").collect()["hash"].to_numpy() for scan in scans]
-    hashes = np.concatenate([np.empty(0, np.uint64), *parts])
-    hashes.sort()
-    repeated = np.unique(hashes[1:][hashes[1:] == hashes[:-1]])[:_MAX_IDS_COMPARED]
-    if not repeated.size:
+    }
+    of_day = {path for edit in auctions for path in edit.files.get(day, ())}
+    hashes = []
+    for path, scan in scans.items():
+        file = folder / f"{path.stem}.ids"
+        if not (path in of_day and file.exists()):
+            file = file.with_suffix(".near")
+            scan.select("hash").collect()["hash"].to_numpy().tofile(file)
+        hashes.append(file)
+    found = [np.unique(part)[:_MAX_IDS_COMPARED] for part in repeated(hashes)]
+    suspects = np.concatenate([np.empty(0, np.uint64), *found])[:_MAX_IDS_COMPARED]
+    if not suspects.size:
         return pl.DataFrame()
-    suspect = pl.col("hash").is_in(pl.Series(repeated).implode())
-    rows = pl.concat(scan.filter(suspect).collect() for scan in scans).sort("ingest_id", "line")
+    suspect = pl.col("hash").is_in(pl.Series(suspects).implode())
+    rows = pl.concat(scan.filter(suspect).collect() for scan in scans.values())
+    rows = rows.sort("ingest_id", "line")
     rows = rows.unique([*_ID, "ts"], keep="first", maintain_order=True)
     gap = (pl.col("ts") - pl.col("ts").first().over(_ID)).abs()
     is_twin = ~pl.struct(*_ID, "day").is_first_distinct() | gap.is_between(

@@ -31,7 +31,8 @@ class Settings(Section):
     steps_per_day: int = Field(96, ge=2, le=1440)
     """How many times a day a policy sets its multiplier."""
     memory_limit_mb: int = Field(600, ge=200)
-    """What DuckDB may hold in memory before it spills to disk. It uses a core for each 150 MB."""
+    """What DuckDB may hold in memory before it spills to disk. It uses a core for each 150 MB.
+    Ingest checks one large file at a time for each 300 MB."""
 
     ingest: IngestSettings = IngestSettings()
     health: HealthSettings = HealthSettings()

@@ -3,6 +3,7 @@
 import json
 import random
 from datetime import date
+from threading import current_thread, main_thread
 
 import duckdb
 import polars as pl
@@ -13,12 +14,14 @@ from sorl_data import lake
 from sorl_data.errors import SorlError
 from sorl_data.ingest import (
     batching,
+    checking_ahead,
     editing,
     ingest,
     ingest_rows,
     last_cursor,
     reading_ahead,
     revising,
+    staging,
 )
 from sorl_data.upkeep import collect_garbage
 from sorl_data.workspace import Workspace
@@ -67,10 +70,43 @@ def test_a_batch_ends_as_its_files_would_one_by_one(tmp_path, monkeypatch):
     ]
 
 
+@pytest.mark.parametrize("large_rows", [5, 1000], ids=["own files", "shared files"])
+def test_files_checked_side_by_side_end_as_they_would_one_by_one(tmp_path, monkeypatch, large_rows):
+    contents = [
+        log(*rows(12), row(ts="2026-03-03T00:00:00Z"), row(40, bid=-1)),
+        f"{HEADER},x_Geo\n" + "".join(f"{row(n, conversions=1)},de\n" for n in range(8, 17)),
+        log(*rows(6), *["bad"] * 6),
+        f"{HEADER},x_geo\n" + "".join(f"{row(n)},7\n" for n in range(15, 26)),
+        log(*rows(5), row(30, impression_id="i1")),
+        "day,campaign_id,budget\n" + "".join(f"2026-03-0{n},007,{n}\n" for n in range(1, 8)),
+    ]
+    paths = [write(tmp_path / f"{n}.csv", text) for n, text in enumerate([*contents, contents[0]])]
+    options = {"table": None, "max_bad_share": 0.2}
+    in_turn, ahead = Workspace.open(tmp_path / "in turn"), Workspace.open(tmp_path / "ahead")
+    expected = [result for path in paths for result in ingest(in_turn, path, **options)]
+
+    monkeypatch.setattr(reading_ahead, "MAX_SMALL_BYTES", 0)
+    monkeypatch.setattr(staging, "LARGE_ROWS", large_rows)
+    monkeypatch.setattr(pl, "thread_pool_size", lambda: 2)
+    threads, check = set(), checking_ahead.check
+    monkeypatch.setattr(
+        checking_ahead, "check", lambda *given: threads.add(current_thread()) or check(*given)
+    )
+    assert ingest(ahead, paths, **options) == expected
+    assert len(threads - {main_thread()}) == 2
+    assert [result.status[0] for result in expected] == list("iiriiiu")
+    assert "stored twice" in expected[4].message
+    assert lake.snapshot(ahead, "ingests").version == 1
+    tables = ["FROM impressions", "FROM campaigns", "FROM quarantine"]
+    for table in [*tables, "SELECT * EXCLUDE ingested_at FROM ingests"]:
+        assert query(ahead, f"{table} ORDER BY ALL") == query(in_turn, f"{table} ORDER BY ALL")
+    assert ahead.format_file.read_text() == in_turn.format_file.read_text()
+
+
 def test_a_large_file_that_is_refused_leaves_nothing_and_harms_no_other(
     workspace, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(batching, "MAX_ROWS_HELD", 5)
+    monkeypatch.setattr(staging, "LARGE_ROWS", 5)
     for number, lines in enumerate([[row(20)], [*rows(10), "bad"], [row(21)], rows(8)]):
         write(tmp_path / f"logs/{number}.csv", log(*lines))
     assert [result.rows_stored for result in ingest(workspace, tmp_path / "logs")] == [1, 0, 1, 8]

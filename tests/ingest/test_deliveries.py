@@ -7,7 +7,7 @@ from datetime import UTC, date, datetime, timedelta
 import pytest
 
 from sorl_data import lake
-from sorl_data.ingest import editing, ingest, merging, revising, staging
+from sorl_data.ingest import collisions, editing, ingest, merging, revising, staging
 from tests.ingest.logs import (
     BUDGETS,
     column,
@@ -104,7 +104,7 @@ def test_matching_rows_without_ids_can_be_turned_off(workspace):
 def test_any_deliveries_leave_the_last_row_of_each_key(workspace, monkeypatch, seed):
     monkeypatch.setattr(staging, "ROWS_PER_FILE", 15)
     monkeypatch.setattr(merging, "ROWS_PER_BUCKET", 20)
-    monkeypatch.setattr(merging, "HASHES_SORTED_AT_ONCE", 25)
+    monkeypatch.setattr(collisions, "HASHES_SORTED_AT_ONCE", 25)
     monkeypatch.setattr(editing, "FILES_PER_COMPACTION", 2)
     monkeypatch.setattr(revising, "MAX_ROWS_ALWAYS_REWRITTEN", 0)
     draw, expected = random.Random(seed), {}

@@ -179,6 +179,13 @@ def small_blocks(monkeypatch):
 
 
 @pytest.mark.usefixtures("small_blocks")
+def test_a_short_row_and_a_long_one_do_not_hide_each_other(workspace):
+    ragged = [row(20).rpartition(",")[0], row(21) + ",1"]
+    result = deliver(workspace, log(*rows(6), *ragged, *rows(20)[6:]), max_bad_share=0.5)
+    assert (result.rows_stored, column(workspace, "line", "quarantine")) == (20, [8, 9])
+
+
+@pytest.mark.usefixtures("small_blocks")
 def test_bad_rows_go_to_quarantine_with_their_line_and_reason(workspace):
     bad = {
         "value is not a number: 'abc'": row(value="abc"),
