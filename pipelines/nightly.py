@@ -26,7 +26,7 @@ def nightly(workspace: str, day: date | None = None, scheduled: bool = False) ->
 
 def run_tasks(run: Run) -> Night:
     """`wait_for` draws an edge in Prefect's graph where a stage hands over through files."""
-    root = str(run.stages.workspace.root)
+    root = run.stages.workspace.location
     with run:
         ingests = tasks.ingest_inbox(root) if run.ingests is None else run.ingests
         run.note_ingests(ingests)

@@ -29,7 +29,7 @@ def notify(workspace: Workspace, event: str, message: str, **fields: Any) -> boo
         "message": message,
         # Chat tools show this one, and would read a log's <!channel> as markup.
         "text": html.escape(f"sorl {event}: {message}", quote=False),
-        "workspace": str(workspace.root),
+        "workspace": workspace.location,
         "at": datetime.now(UTC).isoformat(timespec="seconds"),
     }
 

@@ -15,6 +15,7 @@ from sorl_data.estimated_tables import create_estimated_tables
 from sorl_data.registry import Registry
 from sorl_data.replay.builder import build, empty_tables
 from sorl_data.resources import sql_text
+from sorl_data.storage.cache import fetch
 from sorl_data.storage.locations import local_path
 from sorl_data.workspace import Workspace
 
@@ -158,5 +159,5 @@ def _needs_build(connection: duckdb.DuckDBPyConnection, sql: str | None) -> bool
 
 
 def _parquet(connection: duckdb.DuckDBPyConnection, files: list[Path]) -> duckdb.DuckDBPyRelation:
-    paths = [glob.escape(str(file)) for file in files]
+    paths = [glob.escape(str(file)) for file in fetch(files)]
     return connection.read_parquet(paths, hive_partitioning=False, union_by_name=True)

@@ -28,6 +28,7 @@ def write_parquet(
 
 def write_database(workspace: Workspace, target: str | Path) -> Path:
     """Writes a DuckDB file with the views of `connect`. The large tables stay where they are."""
+    workspace.require_folder("A file of views")
     path = _outside_the_tables(workspace, target)
     if path.exists() and not _is_our_database(path):
         raise SorlError(f"{path} exists, and `sorl views` did not write it. Name another file.")

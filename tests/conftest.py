@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+import uuid
 from dataclasses import replace
 from datetime import date, timedelta
 from pathlib import Path
@@ -57,6 +58,17 @@ def bucket(s3_endpoint, tmp_path, monkeypatch):
         monkeypatch.setenv(name, value)
     monkeypatch.setenv("SORL_CACHE", str(tmp_path / "cache"))
     return buckets.new_bucket(s3_endpoint)
+
+
+@pytest.fixture
+def new_machine(bucket, tmp_path, monkeypatch):
+    """Opens a workspace in the bucket with an empty cache, as another process would."""
+
+    def opened(location=f"{bucket}/ws"):
+        monkeypatch.setenv("SORL_CACHE", str(tmp_path / f"cache-{uuid.uuid4().hex}"))
+        return Workspace.open(location)
+
+    return opened
 
 
 @pytest.fixture(scope="session")

@@ -4,7 +4,6 @@ import os
 from datetime import date, datetime
 from enum import StrEnum
 from importlib.metadata import version
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -17,11 +16,12 @@ class Output(StrEnum):
 
 
 WorkspaceOption = Annotated[
-    Path | None,
+    str | None,
     typer.Option(
         "--workspace",
         "-w",
-        help="The workspace folder. Default: $SORL_WORKSPACE, else ./sorl-workspace.",
+        metavar="PATH",
+        help="The workspace's folder or URL. Default: $SORL_WORKSPACE, else ./sorl-workspace.",
     ),
 ]
 OutputOption = Annotated[Output, typer.Option("--output", "-o", help="How to print the data.")]
@@ -67,4 +67,4 @@ def root(
 ) -> None:
     """Retrain auto-bidding policies from impression logs, every night."""
     if workspace is not None:
-        os.environ["SORL_WORKSPACE"] = str(workspace)
+        os.environ["SORL_WORKSPACE"] = workspace

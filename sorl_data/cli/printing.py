@@ -11,6 +11,7 @@ from decimal import Decimal
 from typing import Any
 
 from sorl_data.cli.app import Output
+from sorl_data.errors import shown
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
@@ -18,7 +19,7 @@ _CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 def say(message: str) -> None:
     """Prints a remark on standard error, which leaves standard output to data."""
-    print(message, file=sys.stderr, flush=True)
+    print(shown(message), file=sys.stderr, flush=True)
 
 
 def print_rows(
@@ -84,7 +85,7 @@ def readable(value: Any) -> str:
         return f"{value:,.2f}" if 1e4 <= abs(value) < 1e15 else f"{value:.6g}"
     if isinstance(value, list):
         return ", ".join(map(readable, value))
-    return _CONTROL_CHARACTERS.sub(lambda match: repr(match[0])[1:-1], str(value))
+    return _CONTROL_CHARACTERS.sub(lambda match: repr(match[0])[1:-1], shown(value))
 
 
 def _print_table(rows: list[list[Any]], columns: Sequence[str], aligns: Sequence[str] = ()) -> None:
@@ -118,4 +119,4 @@ def _plain(value: Any) -> Any:
         return float(value) if math.isfinite(value) else None
     if isinstance(value, date | time):
         return value.isoformat()
-    return value if value is None or isinstance(value, int | str) else str(value)
+    return value if value is None or isinstance(value, int | str) else shown(value)

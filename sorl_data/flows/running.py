@@ -51,7 +51,7 @@ def run_flow(name: str, workspace: Workspace, **parameters: Any) -> Any:
         _ended_tasks.clear()
         send_log_to_prefect()
         try:
-            return load_flow(name)(workspace=str(workspace.root), **parameters)
+            return load_flow(name)(workspace=workspace.location, **parameters)
         finally:
             _flush_records(wait=own_server is not None)
 

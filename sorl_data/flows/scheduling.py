@@ -3,13 +3,14 @@
 import asyncio
 import hashlib
 import logging
+import os
 import re
 import signal
 from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
-from sorl_data.errors import RetryableError, SorlError
+from sorl_data.errors import LockHeldError, SorlError
 from sorl_data.flows.running import load_flow
 from sorl_data.flows.server import connected, set_prefect_defaults
 from sorl_data.storage.locks import Lock
@@ -46,8 +47,10 @@ def schedule(
     with ExitStack() as stack, suppress(KeyboardInterrupt):
         try:
             stack.enter_context(workspace.lock(Lock.SCHEDULE, wait_seconds=1))
-        except RetryableError:
-            raise SorlError(f"Another `sorl schedule` is running on {workspace.root}.") from None
+        except LockHeldError:
+            raise SorlError(
+                f"Another `sorl schedule` is running on {workspace.location}."
+            ) from None
         stack.callback(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM))
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         address = stack.enter_context(connected(workspace, port))
@@ -61,7 +64,7 @@ def schedule(
             load_flow("nightly"),
             name,
             schedule=Cron(cron, timezone=timezone),
-            parameters={"workspace": str(workspace.root), "scheduled": True},
+            parameters={"workspace": workspace.location, "scheduled": True},
             paused=False,
         )
         logger.info(
@@ -109,7 +112,7 @@ def was_missed(workspace: Workspace, cron: str, timezone: str, moment: datetime)
 
 def deployment_name(workspace: Workspace) -> str:
     """The folder's name with a hash of its path, so that workspaces can share a server."""
-    digest = hashlib.sha256(bytes(workspace.root)).hexdigest()[:6]
+    digest = hashlib.sha256(os.fsencode(workspace.location)).hexdigest()[:6]
     return f"{re.sub(r'[^A-Za-z0-9_-]', '-', workspace.root.name)}-{digest}"
 
 

@@ -134,10 +134,7 @@ def _require_answer(workspace: Workspace, own_address: str | None) -> None:
 
 
 def _of_schedule(workspace: Workspace) -> str | None:
-    try:
-        with workspace.lock(Lock.SCHEDULE, wait_seconds=0):
-            return None
-    except RetryableError:
-        with suppress(FileNotFoundError):
-            return f"{(workspace.prefect_home / 'address').read_text()}/api"
+    with suppress(FileNotFoundError):
+        address = (workspace.prefect_home / "address").read_text()
+        return None if workspace.is_free(Lock.SCHEDULE) else f"{address}/api"
     return None

@@ -19,6 +19,7 @@ from sorl_data.errors import SorlError
 from sorl_data.ingest.editing import TableEdit
 from sorl_data.ingest.staging import by_day, lies_apart
 from sorl_data.resources import sql_text
+from sorl_data.storage.cache import fetch
 from sorl_data.workspace import Workspace
 from sorl_data.zones import known_zone, local_days
 
@@ -124,4 +125,4 @@ class Linker:
 
 
 def _escaped(paths: Iterable[Path]) -> list[str]:
-    return [glob.escape(str(path)) for path in paths]
+    return [glob.escape(str(path)) for path in fetch(paths)]

@@ -150,6 +150,8 @@ def formats_to_try(
     plain = _format(None, [defaults, options])
     if settings.format is None:
         return [plain]
+    if workspace.bucket and settings.format not in (*built_in_formats(), *_built_in_mappings()):
+        workspace.bucket.copy_down(settings.format)
     return [*_load(settings.format, workspace.root, defaults, options), plain]
 
 

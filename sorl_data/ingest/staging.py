@@ -17,6 +17,7 @@ from sorl_data.contracts.validation import DTYPES
 from sorl_data.errors import SorlError
 from sorl_data.lake.layout import fingerprint, is_intact
 from sorl_data.lake.transactions import DataFile
+from sorl_data.storage.cache import fetched
 from sorl_data.zones import local_days
 
 # Both chosen by hand, so that an ingest of any size stays under 1 GB.
@@ -142,7 +143,7 @@ def conformed(rows: pl.DataFrame, table: Contract) -> pl.DataFrame:
 def lies_apart(path: Path, first: datetime, last: datetime) -> bool:
     """Whether the file's footer shows that it has no `ts` from `first` to `last`."""
     with suppress(OSError, pa.ArrowException):  # Damage is reported when the file is read.
-        footer = parquet.read_metadata(path)
+        footer = parquet.read_metadata(fetched(path))
         column = footer.schema.names.index("ts")
         groups = map(footer.row_group, range(footer.num_row_groups))
         spans = [group.column(column).statistics for group in groups]

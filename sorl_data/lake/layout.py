@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from sorl_data.errors import SorlError
+from sorl_data.storage.cache import fetched
 
 FORMAT_VERSION = 1
 NO_DAY = "__HIVE_DEFAULT_PARTITION__"
@@ -30,12 +31,15 @@ def table_of(path: Path) -> str:
 
 def fingerprint(path: Path) -> str:
     """Ends the name of a data file, so that damage to the file can be told."""
-    with path.open("rb") as file:
+    with fetched(path).open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:20]
 
 
 def is_intact(path: Path) -> bool:
-    return path.is_file() and path.stem.endswith(fingerprint(path))
+    try:
+        return path.is_file() and path.stem.endswith(fingerprint(path))
+    except FileNotFoundError:
+        return False
 
 
 def read_record(path: Path) -> dict[str, Any] | None:

@@ -79,6 +79,7 @@ def snapshot(workspace: Workspace, table: str, version: int | None = None) -> Sn
 
     A version of `impressions` fixes the versions of its parts, so one number names the joined rows.
     """
+    workspace.refresh(max_age=1)
     whole = stored_snapshot(workspace, table, version)
     for name, part_version in whole.part_versions.items():
         whole = _with_part(whole, stored_snapshot(workspace, name, part_version))

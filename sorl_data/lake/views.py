@@ -12,6 +12,7 @@ from sorl_data.errors import SorlError
 from sorl_data.lake.connection import connect, identifier, literal
 from sorl_data.lake.snapshots import Snapshot, snapshot
 from sorl_data.resources import sql_text
+from sorl_data.storage.cache import fetch
 from sorl_data.workspace import Workspace
 
 # Hive partitioning would give the day too, but takes columns from folders above the workspace.
@@ -96,12 +97,8 @@ def _stored(
     nulls = [f"NULL::{c.sql_type} AS {identifier(name)}" for name, c in table.columns.items()]
     nulls += [f"NULL AS {name}" for name in more]
     empty = f"SELECT {', '.join(nulls)} LIMIT 0"
-    paths = [
-        literal(glob.escape(str(path)))
-        for day, files in snapshot.files_by_day.items()
-        if day in days
-        for path in files
-    ]
+    files = (path for day, paths in snapshot.files_by_day.items() if day in days for path in paths)
+    paths = [literal(glob.escape(str(path))) for path in fetch(files)]
     if not paths:
         return empty
     columns = ["*", *([_DAY] if table.by_day else [])]

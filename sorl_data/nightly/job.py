@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from datetime import date, timedelta
 
-from sorl_data.errors import NotEnoughDataError, RetryableError
+from sorl_data.errors import LockHeldError, NotEnoughDataError
 from sorl_data.nightly.run import Run, was_refused
 from sorl_data.nightly.stages import Stages
 from sorl_data.records.details import IngestRecord
@@ -111,11 +111,8 @@ def only_night(workspace: Workspace, scheduled: bool = False) -> Iterator[None]:
     with ExitStack() as stack:
         try:
             stack.enter_context(workspace.lock(Lock.NIGHTLY, patience))
-        except RetryableError:
-            raise RetryableError(
-                f"Another night, or `sorl gc`, is running on {workspace.root} and holds the "
-                "nightly lock. Try again when it ends."
-            ) from None
+        except LockHeldError as error:
+            raise LockHeldError(f"Another night, or `sorl gc`, is running. {error}") from None
         yield
 
 

@@ -150,6 +150,7 @@ def plan_training(
     if (folder / RECORD).exists():
         return Skipped("unchanged", "nothing is new since the last run, so nothing was trained")
     plan.save(folder)
+    workspace.commit()
     stored = NightPlan.read(folder)
     return Planned(folder, stored.safe_trials, stored.seed_trials)
 

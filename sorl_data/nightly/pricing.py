@@ -41,6 +41,7 @@ def fit_night_prices(workspace: Workspace, folder: Path) -> Path | None:
         return None
     with new_folder(stored) as staged:
         model.save(staged)
+    workspace.commit()
     return stored
 
 

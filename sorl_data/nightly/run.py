@@ -9,7 +9,7 @@ from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
 
-from sorl_data.errors import NotEnoughDataError, SorlError
+from sorl_data.errors import NotEnoughDataError, SorlError, shown
 from sorl_data.nightly.stages import Stages
 from sorl_data.notify import notify
 from sorl_data.records.details import CheckRecord, Details, IngestRecord
@@ -257,4 +257,4 @@ def _is_being_served(result: IngestRecord) -> bool:
 
 def _describe(error: Exception) -> str:
     expected = isinstance(error, SorlError | OSError)
-    return str(error) if expected else f"{type(error).__name__}: {error}"
+    return shown(error if expected else f"{type(error).__name__}: {error}")

@@ -57,10 +57,13 @@ def read_nights(workspace: Workspace) -> list[Night]:
     Raises:
         SorlError: A record is damaged.
     """
+    workspace.refresh(max_age=1)
     nights = _recorded(workspace)
-    if (workspace.running_night / RECORD).exists():
-        with suppress(SorlError, FileNotFoundError), workspace.lock(Lock.NIGHTLY, wait_seconds=0):
-            nights.append(Night.read(workspace.running_night))
+    with suppress(SorlError, FileNotFoundError):
+        begun = Night.read(workspace.running_night)
+        # Read again, since a night that was running may have ended in between.
+        if workspace.is_free(Lock.NIGHTLY) and Night.read(workspace.running_night) == begun:
+            nights.append(begun)
     return nights
 
 
@@ -105,6 +108,7 @@ def end_run(workspace: Workspace, night: Night | None, folder: Path | None = Non
     if night:
         night.save(folder or workspace.nights / re.sub(r"[-:]|\+.*", "", night.finished_at))
     discard(workspace.running_night)
+    workspace.commit()
 
 
 def _recorded(workspace: Workspace) -> list[Night]:

@@ -8,6 +8,7 @@ import polars as pl
 from sorl_data.conversions.outcomes import outcomes
 from sorl_data.records.details import OutcomesRecord
 from sorl_data.records.nights import Night
+from sorl_data.storage.cache import fetched
 from sorl_data.storage.files import new_file
 from sorl_data.workspace import Workspace
 
@@ -32,6 +33,6 @@ def read_outcomes(workspace: Workspace, night: Night) -> pl.DataFrame | None:
     if not (record := night.details.get("outcomes")):
         return None
     try:
-        return pl.read_parquet(workspace.nights / record["folder"] / _FILE, glob=False)
+        return pl.read_parquet(fetched(workspace.nights / record["folder"] / _FILE), glob=False)
     except (FileNotFoundError, pl.exceptions.PolarsError):
         return None

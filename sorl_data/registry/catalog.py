@@ -23,6 +23,7 @@ class Catalog(Versions):
 
     def history(self) -> list[Event]:
         """What changed, when and why, oldest first."""
+        self._workspace.refresh(max_age=1)
         path = self._workspace.registry_history
         return self._unless_lost(read_history(path), path, self._workspace.policies)
 

@@ -52,6 +52,7 @@ class ImpactModels(Versions):
             self._record(model_id, "promoted", "hand")
 
     def _ledger(self) -> list[dict[str, Any]]:
+        self._workspace.refresh(max_age=1)
         path = self._workspace.impact_ledger
         try:
             ledger = json.loads(path.read_bytes())

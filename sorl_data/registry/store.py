@@ -213,7 +213,9 @@ class Registry(Catalog):
     ) -> Event:
         self._workspace.require_format(2)
         event = {"event": kind, "policy_id": policy_id, "by": by, "reason": reason}
-        return append_event(self._workspace.registry_history, event | fields)
+        recorded = append_event(self._workspace.registry_history, event | fields)
+        self._workspace.commit()  # Before any bidder or webhook hears of it.
+        return recorded
 
 
 def _warn_of_same_networks(standing: Standing, restored: str) -> None:

@@ -16,6 +16,7 @@ from sorl_data.core.arrays import Floats
 from sorl_data.core.flights import plan_budget
 from sorl_data.errors import SorlError
 from sorl_data.resources import sql_text
+from sorl_data.storage.cache import fetch, fetched
 from sorl_data.storage.files import new_file
 from sorl_data.workspace import Workspace
 
@@ -76,7 +77,7 @@ def _spend_on(workspace: Workspace, impressions: lake.Snapshot, day: date) -> pl
     query, path = sql_text("build/day_spend"), workspace.day_spend / f"{day}.parquet"
     digest = hashlib.sha256(repr([query, impressions.inputs(day)]).encode()).hexdigest()
     with suppress(FileNotFoundError, pl.exceptions.PolarsError):
-        stored = pl.read_parquet(path, glob=False)
+        stored = pl.read_parquet(fetched(path), glob=False)
         if stored["inputs"].first() == digest:
             return stored.select(list(_SPEND))
     with lake.connect(workspace) as connection, new_file(path) as staged:
@@ -90,7 +91,8 @@ def _spend_on(workspace: Workspace, impressions: lake.Snapshot, day: date) -> pl
 def _flights(*files: Path) -> pl.DataFrame:
     """The flights that count. A file of the lake never changes, so its name stands for it."""
     try:
-        rows = pl.concat((pl.read_parquet(file, glob=False) for file in files), how="diagonal")
+        parts = [pl.read_parquet(file, glob=False) for file in fetch(files)]
+        rows = pl.concat(parts, how="diagonal")
     except (OSError, pl.exceptions.PolarsError) as error:
         raise SorlError(f"A file of the table flights is damaged: {error}") from None
     delivery = pl.coalesce("revised_by", "ingest_id")

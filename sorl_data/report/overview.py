@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from typing import Any
 
-from sorl_data.errors import SorlError
+from sorl_data.errors import SorlError, shown
 from sorl_data.records.nights import Night, read_nights
 from sorl_data.registry import Registry
 from sorl_data.registry.integrity import damaged_live_policies, require_whole_history
@@ -40,7 +40,7 @@ def status(workspace: Workspace) -> dict[str, Any]:
     except SorlError as error:
         live, damage = dict.fromkeys(("champion", "canary", "shadow")), [str(error)]
     return {
-        "workspace": str(workspace.root),
+        "workspace": workspace.location,
         "incumbent": next(
             (n.details["incumbent"] for n in nights[::-1] if "incumbent" in n.details), None
         ),
@@ -60,7 +60,7 @@ def status(workspace: Workspace) -> dict[str, Any]:
         "arrivals": data["arrivals"],
         "quarantined": data["quarantined"],
         "unmatched_events": data["unmatched_events"],
-        "report": str(report) if report and report.exists() else None,
+        "report": shown(report) if report and report.exists() else None,
     }
 
 

@@ -48,6 +48,7 @@ def write_report(workspace: Workspace, night: Night | date | None = None) -> Pat
     write_atomically(path, content)
     if all(other.finished_at <= night.finished_at for other in nights):
         write_atomically(workspace.latest_report, content)
+    workspace.commit()
     return path
 
 

@@ -18,6 +18,7 @@ import numpy as np
 from sorl_data.core.arrays import NamedArrays
 from sorl_data.errors import SorlError
 from sorl_data.serving.errors import ArtifactError
+from sorl_data.storage.cache import fetch
 from sorl_data.storage.files import STAGING_PREFIX, delete, rename, write_atomically, write_json
 
 MANIFEST = "manifest.json"
@@ -80,6 +81,8 @@ def read_artifact(folder: Path) -> Artifact:
     def read() -> Artifact:
         manifest = read_manifest(folder)
         entries = manifest["files"].items()
+        if isinstance(folder, Path):
+            fetch(folder / Path(entry["path"]).name for _, entry in entries)
         return Artifact(manifest, {name: _read_file(folder, entry) for name, entry in entries})
 
     return read_steadily(folder, read)

@@ -34,6 +34,7 @@ def choose_scenario(
     Raises:
         SorlError: The market is unknown, or a number is out of range.
     """
+    workspace.require_folder("A simulation")
     simulation = Simulation.read(workspace)
     base = simulation.scenario if simulation else Scenario()
     config = _read_market(market) if isinstance(market, str | Path) else market or base.market

@@ -61,6 +61,7 @@ def run_nights(
     workspace: Workspace, nights: int, scenario: Scenario, fresh: FreshDays, tolerance: float
 ) -> Simulation:
     """`simulate`, in the market of `fresh`."""
+    workspace.require_folder("A simulation")
     if scenario.market.steps_per_day != workspace.settings.steps_per_day:
         raise SorlError("The market and the workspace must have the same steps_per_day.")
     with workspace.lock(Lock.SIMULATION, wait_seconds=0), sealed(workspace) as workspace:

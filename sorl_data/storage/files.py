@@ -24,12 +24,13 @@ def write_json(target: Path, content: Any) -> None:
 
 
 @contextmanager
-def new_file(target: Path) -> Iterator[Path]:
+def new_file(target: Path, durable: bool = True) -> Iterator[Path]:
     """Yields a path for a library to write, which replaces `target` if the block succeeds."""
     staged = _staging_path(target)
     try:
         yield staged
-        flush(staged)
+        if durable:
+            flush(staged)
         staged.replace(target)
     finally:
         staged.unlink(missing_ok=True)

@@ -27,6 +27,8 @@ class Layout:
 
     format_file = _Entry("workspace.json")
     settings_file = _Entry("sorl.toml")
+    moved_to = _Entry("moved-to.txt")
+    """Closes a workspace that has been moved, and says where it is now."""
     locks = _Entry("locks")
     prefect_home = _Entry("prefect")
 

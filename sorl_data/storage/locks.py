@@ -7,7 +7,7 @@ from enum import StrEnum
 
 from filelock import FileLock, Timeout
 
-from sorl_data.errors import RetryableError
+from sorl_data.errors import LockHeldError
 from sorl_data.storage.layout import Layout
 
 
@@ -23,6 +23,14 @@ class Lock(StrEnum):
     IMPACT = "impact"
     REGISTRY = "registry"
     EXPORT = "export"
+
+
+def is_leased(name: str) -> bool:
+    """Whether, in a bucket, the lock shuts out other machines too.
+
+    The others guard a machine's own files, or work that may be done twice: the first commit stands.
+    """
+    return name != Lock.PREFECT and name in set(Lock)
 
 
 def build_lock(day: date) -> str:
@@ -42,7 +50,7 @@ def hold(layout: Layout, name: str, wait_seconds: float) -> Iterator[None]:
     try:
         lock.acquire(timeout=wait_seconds)
     except Timeout:
-        raise RetryableError(
+        raise LockHeldError(
             f"Another process holds the {name} lock of {layout.root}. Try again when it ends."
         ) from None
     try:
@@ -57,6 +65,6 @@ def are_free(layout: Layout, pattern: str) -> bool:
         for path in layout.locks.glob(f"{pattern}.lock"):
             with hold(layout, path.stem, wait_seconds=0):
                 pass
-    except RetryableError:
+    except LockHeldError:
         return False
     return True

@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from sorl_data.storage.cache import is_cached
 from sorl_data.storage.files import discard, write_atomically
 from sorl_data.storage.layout import Layout
 
@@ -15,6 +16,9 @@ RESERVE_BYTES = 16 * 2**20
 @contextmanager
 def spare_room(layout: Layout) -> Iterator[None]:
     """Frees the reserve for the block if the disk is nearly full, and refills it once it fits."""
+    if is_cached(layout.root):
+        yield
+        return
     if free_bytes(layout) < RESERVE_BYTES:
         discard(layout.reserve)
     try:

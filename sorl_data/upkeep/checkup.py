@@ -3,11 +3,13 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from sorl_data.errors import shown
 from sorl_data.nightly.plan import PLAN, NightPlan
 from sorl_data.records.nights import RECORD, Night
 from sorl_data.serving.artifact import read_artifact
 from sorl_data.storage.leftovers import find_leftovers
 from sorl_data.storage.reserve import free_bytes
+from sorl_data.upkeep.bucket_checks import check_bucket
 from sorl_data.upkeep.data_checks import check_derived, check_lake
 from sorl_data.upkeep.model_checks import check_impact, check_registry, check_serving
 from sorl_data.upkeep.remarks import READ_ERRORS, Remark, State, fault_of
@@ -48,6 +50,8 @@ def examine(workspace: Workspace) -> list[Finding]:
         "nights": (_check_nights, "every plan, training run and record can be read"),
         "disk": (_check_disk, "there is room"),
     }
+    if workspace.bucket:
+        areas["bucket"] = (check_bucket, "every object that the commit log names is there")
     findings = []
     for area, (check, all_well) in areas.items():
         remarks: list[Remark] = []
@@ -55,7 +59,10 @@ def examine(workspace: Workspace) -> list[Finding]:
             remarks.extend(check(workspace))
         except READ_ERRORS as error:
             remarks.append(("problem", str(error), "Mend this, and run `sorl doctor` again."))
-        findings += [Finding(area, *remark) for remark in remarks or [("ok", all_well, "")]]
+        findings += [
+            Finding(area, state, shown(finding), shown(advice))
+            for state, finding, advice in remarks or [("ok", all_well, "")]
+        ]
     return findings
 
 

@@ -13,6 +13,7 @@ from sorl_data.lake.layout import fingerprint, is_intact
 from sorl_data.lake.snapshots import open_delta, stored_snapshot
 from sorl_data.progress import track
 from sorl_data.replay.builder import CHECKSUMS
+from sorl_data.storage.cache import fetched
 from sorl_data.upkeep.remarks import RESTORE, Remark, fault_of
 from sorl_data.workspace import Workspace
 
@@ -49,6 +50,7 @@ def check_lake(workspace: Workspace) -> Iterator[Remark]:
             if not is_intact(path):
                 fate = "fails its checksum" if path.exists() else "is missing"
                 yield "problem", f"{path} {fate}.", _LAKE_ADVICE
+            workspace.evict([path])
 
 
 def check_derived(workspace: Workspace) -> Iterator[Remark]:
@@ -65,6 +67,7 @@ def check_derived(workspace: Workspace) -> Iterator[Remark]:
         if fault_of(_verify, path):
             fate = "is damaged" if path.exists() else "is missing"
             yield "problem", f"{path} {fate}.", "Delete its folder, which is rebuilt."
+        workspace.evict([path])
 
 
 def logged_actions(table: Path, kind: str) -> Iterator[dict[str, Any]]:
@@ -88,7 +91,7 @@ def _verify(path: Path) -> None:
     if path.name == CHECKSUMS:
         json.loads(path.read_bytes())
         return
-    with pq.ParquetFile(path, page_checksum_verification=True) as file:
+    with pq.ParquetFile(fetched(path), page_checksum_verification=True) as file:
         file.scan_contents()
     # A changed number still reads well, but a build records its checksums.
     checksums = path.with_name(CHECKSUMS)

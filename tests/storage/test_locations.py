@@ -24,7 +24,6 @@ def with_serving_folder(workspace, url):
 @pytest.mark.parametrize(
     "use",
     [
-        lambda _, url: Workspace.open(url),
         ingest,
         lambda workspace, url: list(preview(workspace, url)),
         export,

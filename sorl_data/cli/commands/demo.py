@@ -14,7 +14,7 @@ def demo(output: OutputOption = Output.table, workspace: WorkspaceOption = None)
     print_night(run_demo(opened), output)
     if output is Output.table:
         sorl = "sorl" if workspace is None else f"sorl -w {shlex.quote(str(workspace))}"
-        print(f"\nThe workspace is {opened.root}. Try next:")
+        print(f"\nThe workspace is {opened.location}. Try next:")
         for command in (
             "policies list",
             'sql "FROM by_campaign"',

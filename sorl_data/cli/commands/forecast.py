@@ -46,6 +46,7 @@ def forecast(
     found = forecast(opened, campaign, term, lists[term] or None, days)
     path = figure or opened.reports / "forecast.png"
     found.draw(path)
+    opened.commit()
     if output is Output.table:
         print_figures([_line(row, term) for row in found.rows])
     else:

@@ -36,7 +36,10 @@ def regret(
     names = tuple(dict.fromkeys(choice.value for choice in environment or ())) or ("A", "B")
     if "D" in names:
         raise typer.BadParameter("D is for fitting logs. Choose A, B or C.")
-    figure = figure or Workspace.open(workspace).reports / "regret.png"
+    if figure is None:
+        opened = Workspace.open(workspace)
+        opened.require_folder("An experiment")
+        figure = opened.reports / "regret.png"
     widths = Widths(theta_radius, carry_over_width, truncation, block)
     study = study_regret(names, seeds, customers, widths, theory)
     print_rows(study.rows(), output)

@@ -7,5 +7,5 @@ def init(workspace: WorkspaceOption = None) -> None:
     from sorl_data.workspace import Workspace
 
     opened = Workspace.open(workspace)
-    path = opened.settings_file
+    path = opened.place_of(opened.settings_file)
     print(f"Wrote {path}" if opened.write_settings_template() else f"Kept the existing {path}")

@@ -21,7 +21,10 @@ def report(
     from sorl_data.report import write_report
     from sorl_data.workspace import Workspace
 
-    path = write_report(Workspace.open(workspace), day_of(day))
-    print(path)
+    opened = Workspace.open(workspace)
+    if show:
+        opened.require_folder("--open")
+    path = write_report(opened, day_of(day))
+    print(opened.place_of(path))
     if show:
         webbrowser.open(path.as_uri())

@@ -1,0 +1,144 @@
+"""A workspace in a bucket, with every step taken on a machine that has nothing."""
+
+import json
+import tarfile
+from pathlib import Path
+
+import pytest
+from deltalake import DeltaTable
+
+from sorl_data.errors import LockHeldError, SorlError
+from sorl_data.ingest import ingest
+from sorl_data.nightly import read_nights, run_night
+from sorl_data.nightly.stages import Stages
+from sorl_data.query import query
+from sorl_data.registry import Registry, export
+from sorl_data.report import status
+from sorl_data.server.registry_source import RegistrySource
+from sorl_data.serving import load
+from sorl_data.storage import objects
+from sorl_data.storage.bucket import LeaseLostError
+from sorl_data.storage.cache import is_placeholder
+from sorl_data.storage.locations import locate
+from sorl_data.upkeep import collect_garbage, examine, move
+from sorl_data.workspace import Workspace
+from tests.formats import contents as formats
+from tests.nightly.logs import copy_of, day, deliver, outcome
+from tests.storage.test_commits import expire_leases
+
+
+@pytest.fixture
+def url(bucket):
+    return locate(f"{bucket}/ws", "The workspace")
+
+
+def amiss(workspace):
+    return [each.finding for each in examine(workspace) if each.state != "ok"]
+
+
+def downloaded(workspace):
+    """The names of the large files that this machine has fetched or written."""
+    files = workspace.bucket.state.files
+    large = [name for name, file in files.items() if file.packed is None]
+    return [name for name in large if not is_placeholder(workspace.root / name)]
+
+
+def test_nights_end_as_on_disk_though_the_first_is_frozen_and_taken_over(
+    ingested, trained, new_machine, url, tmp_path
+):
+    move(copy_of(ingested, tmp_path / "moved"), str(url))
+
+    class Frozen(Stages):
+        def decide(self, folder):
+            with pytest.raises(LockHeldError, match="Another night"):
+                run_night(new_machine())
+            expire_leases(self.workspace)
+            assert "did not finish" in read_nights(new_machine())[-1].reason
+            run_night(new_machine())
+            return super().decide(folder)
+
+    with pytest.raises(LeaseLostError):
+        run_night(new_machine(), stages=Frozen)
+    assert outcome(new_machine()) == outcome(trained)
+
+    deliver(trained, [day(6)])
+    for file in trained.inbox.glob(f"*-{day(6)}.parquet"):
+        objects.write(url / "inbox" / file.name, file)
+        ingest(new_machine(), file, None)
+    assert run_night(new_machine()).verdict == run_night(trained).verdict
+    assert outcome(new_machine()) == outcome(trained)
+
+    rows = "SELECT count(*), sum(auctions) FROM episodes"
+    assert query(new_machine(), rows) == query(trained, rows)
+    table = DeltaTable(str(url / "lake/impressions"), storage_options={"allow_http": "true"})
+    assert table.to_pyarrow_table().num_rows == query(trained, "FROM impressions").num_rows
+    assert b"<html" in objects.read(url / "reports/latest.html")
+    assert amiss(new_machine()) == []
+    records = json.dumps([vars(night) for night in read_nights(new_machine())])
+    assert "sorl-cache" not in records + json.dumps(status(new_machine()), default=str)
+
+
+def test_an_export_a_rollback_and_a_server_fetch_only_policies(trained, new_machine, url, tmp_path):
+    move(trained, str(url))
+    serving, exporting, rolling = new_machine(), new_machine(), new_machine()
+    source = RegistrySource(serving)
+    first = source.champion().policy_id
+    assert export(exporting, tmp_path / "out") == load(tmp_path / "out").policy_id == first
+    other = next(name for name in Registry(rolling).statuses() if name != first)
+    Registry(new_machine()).promote(other, "by hand")
+    serving.refresh()
+    assert source.champion().policy_id == other
+    Registry(rolling).rollback("it overspends")
+    serving.refresh()
+    assert source.champion().policy_id == first
+    for workspace in (serving, exporting, rolling):
+        assert {name.split("/")[0] for name in downloaded(workspace)} == {"registry"}
+
+
+def test_doctor_and_gc_cover_the_bucket(trained, new_machine, url):
+    files = move(trained, str(url)).bucket.state.files
+    orphan, commit = url / "_store/files/left.npz", url / "lake/campaigns/_delta_log"
+    objects.write(orphan, b"left by a killed commit")
+    derived = next(name for name in files if name.endswith("transitions.parquet"))
+    objects.delete(url / files[derived].key)
+    objects.delete(url / "reports/latest.html")
+    found = " ".join(amiss(new_machine()))
+    assert f"The object of {url / derived} is missing" in found
+    assert "Other tools do not see 1 files" in found
+
+    objects.write(commit / f"{9:020d}.json", b"{}")
+    with pytest.raises(SorlError, match="lacks some of the lake's commits"):
+        collect_garbage(new_machine())
+    objects.delete(commit / f"{9:020d}.json")
+    assert [each.kind for each in collect_garbage(new_machine())] == ["damaged derived data"]
+    assert objects.stat(orphan), "it may belong to a commit that is under way"
+    trials = [url / file.key for name, file in files.items() if "/trials/" in name and file.key]
+    collect_garbage(new_machine(), keep_days=0)
+    assert trials
+    assert not any(map(objects.stat, [orphan, *trials]))
+    assert amiss(new_machine()) == []
+
+
+def test_a_format_1_workspace_moves_to_a_bucket_and_back_whole(new_machine, url, tmp_path):
+    with tarfile.open(Path(formats.__file__).with_name("format-1.tar.xz")) as archive:
+        archive.extractall(tmp_path, filter="data")
+    source = Workspace.open(tmp_path / "workspace")
+    (source.inbox / "waiting.csv").write_text("not taken yet")
+
+    def files_of(root):
+        paths = (path for path in root.rglob("*") if path.is_file() and path.parent.name != "locks")
+        return {path.relative_to(root): path.read_bytes() for path in paths}
+
+    before = files_of(source.root)
+    move(source, str(url))
+    with pytest.raises(SorlError, match=f"has moved to {url}"):
+        Workspace.open(source.root)
+    source.moved_to.unlink()
+    move(source, str(url))  # As after a move that was killed at its last step.
+    with pytest.raises(SorlError, match="holds another workspace"):
+        move(Workspace.open(tmp_path / "other"), str(url))
+    assert Registry(new_machine()).statuses() == Registry(source).statuses()
+
+    assert files_of(move(new_machine(), tmp_path / "back").root) == before
+    with pytest.raises(SorlError, match="has moved to"):
+        new_machine()
