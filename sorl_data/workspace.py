@@ -54,11 +54,7 @@ class Workspace(Layout):
         layout = Layout(root)
         if bucket:
             bucket.copy_down(layout.settings_file.name, layout.moved_to.name)
-        if layout.moved_to.exists():
-            raise SorlError(
-                f"The workspace {root} has moved to {layout.moved_to.read_text().strip()}. To use "
-                f"what is left here as a workspace of its own, delete {layout.moved_to}."
-            )
+        _require_not_moved(layout)
         if not bucket and not layout.format_file.exists():
             write_json(layout.format_file, {"format_version": 1})
         _checked_format(layout.format_file)
@@ -116,6 +112,7 @@ class Workspace(Layout):
         """
         remote = self.bucket and self.bucket.hold(name, is_leased(name), wait_seconds)
         with hold(self, name, wait_seconds), remote or nullcontext():
+            _require_not_moved(self)
             yield
 
     def is_free(self, name: str) -> bool:
@@ -162,6 +159,14 @@ def _reach(location: str | Path) -> "tuple[Path, Bucket | None]":
             "Give the bucket's URL, or bring the workspace here with `sorl move`."
         )
     return place, None
+
+
+def _require_not_moved(layout: Layout) -> None:
+    if layout.moved_to.exists():
+        raise SorlError(
+            f"The workspace {layout.root} has moved to {layout.moved_to.read_text().strip()}. To "
+            f"use what is left here as a workspace of its own, delete {layout.moved_to}."
+        )
 
 
 def _checked_format(marker: Path) -> int:

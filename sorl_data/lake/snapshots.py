@@ -35,7 +35,7 @@ class Snapshot:
     kinds: Mapping[str, str] = field(default_factory=dict, repr=False)
     """`number` or `text`, for each context column that is stored as text and has a value."""
     rows: Mapping[Path, int] = field(default_factory=dict, repr=False)
-    """How many rows each of the table's own files has."""
+    """How many rows each file has."""
     part_versions: Mapping[str, int] = field(default_factory=dict, repr=False)
     """For `impressions`, the version of each part that has been written."""
 
@@ -177,6 +177,7 @@ def _with_part(whole: Snapshot, part: Snapshot) -> Snapshot:
         },
         stored_columns=tuple(dict.fromkeys(whole.stored_columns + part.stored_columns)),
         kinds={**whole.kinds, **part.kinds, **texts},
+        rows={**whole.rows, **part.rows},
     )
 
 

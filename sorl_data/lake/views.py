@@ -1,8 +1,10 @@
 """A snapshot as a DuckDB view. A view takes no bound parameters, so its text is assembled here."""
 
 import glob
+import json
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from datetime import date
 
 import duckdb
@@ -13,6 +15,7 @@ from sorl_data.lake.connection import connect, identifier, literal
 from sorl_data.lake.snapshots import Snapshot, snapshot
 from sorl_data.resources import sql_text
 from sorl_data.storage.cache import fetch
+from sorl_data.storage.files import write_json
 from sorl_data.workspace import Workspace
 
 # Hive partitioning would give the day too, but takes columns from folders above the workspace.
@@ -59,9 +62,41 @@ def unmatched_events(workspace: Workspace) -> UnmatchedEvents:
         return UnmatchedEvents()
     with connect(workspace) as connection:
         for events in snapshots:
-            create_view(connection, events, days=None if events.table == "wins" else [None])
+            create_view(connection, events, days=[None])
         (counts,) = connection.sql(sql_text("views/unmatched_events")).fetchall()
-    return UnmatchedEvents(*counts)
+        wins = snapshots[EVENT_TABLES.index("wins")]
+        return UnmatchedEvents(*counts, _ambiguous_wins(workspace, connection, wins))
+
+
+def auctions_by_day(
+    connection: duckdb.DuckDBPyConnection, whole: Snapshot, days: Collection[date]
+) -> dict[date, int]:
+    """How many rows `impressions` has on each of `days`. Delta's log says, for most days."""
+    parts = [whole.part(table).files_by_day for table in ("impressions", "bids")]
+    counts = {day: [sum(whole.rows[path] for path in part[day]) for part in parts] for day in days}
+    # A bid that was also delivered as a whole row counts once.
+    create_view(connection, whole.without_events(), [day for day in days if all(counts[day])])
+    joined = dict(connection.sql("SELECT day, count(*) FROM impressions GROUP BY day").fetchall())
+    return {day: joined.get(day, sum(counts[day])) for day in sorted(days) if any(counts[day])}
+
+
+def _ambiguous_wins(
+    workspace: Workspace, connection: duckdb.DuckDBPyConnection, wins: Snapshot
+) -> int:
+    """Each file's count is kept, so that it is read once and not every night."""
+    known: dict[str, int] = {}
+    with suppress(FileNotFoundError, ValueError):
+        known = json.loads(workspace.ambiguous_wins.read_bytes())
+    counts = {path.name: known.get(path.name, 0) for path in wins.rows}
+    for path in fetch(path for path in wins.rows if path.name not in known):
+        create_view(connection, replace(wins, files_by_day={None: [path]}))
+        ((counts[path.name],),) = connection.sql(
+            "SELECT count(*) FROM wins WHERE ambiguous"
+        ).fetchall()
+    if counts != known:
+        with suppress(OSError):
+            write_json(workspace.ambiguous_wins, counts)
+    return sum(counts.values())
 
 
 def _read(name: str, snapshot: Snapshot) -> str:

@@ -9,6 +9,7 @@ import duckdb
 
 from sorl_data import lake
 from sorl_data.errors import SorlError
+from sorl_data.lake.views import auctions_by_day
 from sorl_data.records.details import CheckRecord
 from sorl_data.records.nights import Night
 from sorl_data.resources import sql_text
@@ -30,12 +31,12 @@ def intake(
         with lake.connect(workspace) as connection:
             impressions = lake.snapshot(workspace, "impressions")
             days = sorted(d for d in impressions.files_by_day if d and d <= (last_day or d))
-            lake.create_view(connection, impressions.without_events(), days=days[-_DAYS_SHOWN:])
+            volume = auctions_by_day(connection, impressions, days[-_DAYS_SHOWN:])
             for table in ("ingests", "quarantine"):
                 lake.create_view(connection, lake.snapshot(workspace, table))
             return {
                 "logged_days": len(days),
-                "volume": _rows(connection, "volume", {}),
+                "volume": [{"day": day, "auctions": count} for day, count in volume.items()],
                 "arrivals": _rows(connection, "arrivals", moments),
                 "quarantined": _rows(connection, "quarantined", moments),
                 "unmatched_events": asdict(lake.unmatched_events(workspace)),

@@ -15,8 +15,8 @@ import uuid
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import astuple
+from io import BufferedReader
 from pathlib import Path
-from typing import BinaryIO
 
 from sorl_data.errors import CACHES, SorlError
 from sorl_data.storage.files import discard, make_folder, new_file
@@ -90,8 +90,8 @@ def is_placeholder(path: Path) -> bool:
     return False
 
 
-def checksum(file: BinaryIO) -> str:
-    return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+def checksum(file: BufferedReader) -> str:
+    return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _fetch_one(path: Path) -> None:

@@ -121,6 +121,8 @@ class CommitLog:
 
     def append(self, entry: Entry) -> bool:
         """Adds the entry, unless another writer has added one that we have not read."""
+        if self.state.number == 0:
+            self._require_conditional_writes()
         if not objects.create(self._url(self.state.number + 1), _packed(entry)):
             return False
         self.state.apply(entry)
@@ -135,6 +137,15 @@ class CommitLog:
         return min(
             wanted - {found.url for found in objects.list_objects(self._entries)}, default=None
         )
+
+    def _require_conditional_writes(self) -> None:
+        """Some stores that speak S3 ignore the condition, and would let two writers both win."""
+        probe = self._entries.parent / "probe"
+        if all(objects.create(probe, uuid.uuid4().bytes) for _ in range(2)):
+            raise SorlError(
+                f"The store of {probe.parent.parent} ignores conditional writes (If-None-Match), "
+                "so it cannot hold a workspace."
+            )
 
     def _url(self, number: int) -> Url:
         return self._entries / f"{number:012d}.json.gz"

@@ -49,6 +49,7 @@ class Layout:
     derived = _Entry("derived")
     derived_days = _Entry("derived/days")
     replayed = _Entry("derived/replayed")
+    ambiguous_wins = _Entry("derived/ambiguous-wins.json")
     day_spend = _Entry("derived/spend")
 
     registry = _Entry("registry")

@@ -51,6 +51,14 @@ def move(workspace: Workspace, to: str | Path) -> Workspace:
             _download(workspace, target.resolve())
         moved = Workspace.open(str(target))
         workspace.write_own_file(workspace.moved_to, f"{moved.location}\n".encode())
+    serving = workspace.settings.serving.folder
+    place = locate(serving, "The serving folder") if serving else None
+    if isinstance(place, Path) and place.is_absolute() and moved.bucket:
+        logger.warning(f"[serving] folder is still {place}, which only this machine has.")
+    elif isinstance(place, Path) and not place.is_absolute():
+        logger.warning(
+            f"The serving folder has moved too. Point bidders at {moved.location}/{place}."
+        )
     return moved
 
 
@@ -63,19 +71,12 @@ def _upload(source: Workspace, target: Workspace) -> None:
             raise SorlError(f"{url} holds another workspace. Name an empty prefix.")
         if settings.exists() and _content(settings) != _content(source.settings_file):
             raise SorlError(f"{url} has other settings in its sorl.toml. Name an empty prefix.")
-        own = [
-            (Path(folder) / name).relative_to(source.root).as_posix()
-            for top in source.root.iterdir()
-            if _is_owners(source, top.name)
-            for folder, _, names in (
-                os.walk(top) if top.is_dir() else [(source.root, [], [top.name])]
-            )
-            for name in names
-        ]
+        tops = [path for path in source.root.iterdir() if _is_owners(source, path.name)]
+        own = [path for top in tops for path in (top, *top.rglob("*")) if path.is_file()]
         # Oldest first, which is the order in which the inbox's files are taken.
-        own.sort(key=lambda name: (source.root / name).stat().st_mtime_ns)
-        for name in track(own, "Copying the inbox and the settings"):
-            objects.write(url / name, source.root / name)
+        own.sort(key=lambda path: path.stat().st_mtime_ns)
+        for path in track(own, "Copying the inbox and the settings"):
+            objects.write(url / path.relative_to(source.root).as_posix(), path)
         if not held:
             logger.info("Copying the lake, the registry and the nights")
             with target.bucket.replica.borrowing(source.root):

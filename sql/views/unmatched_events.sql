@@ -1,4 +1,4 @@
--- The events that wait for their bid, and the wins that several campaigns could claim.
+-- The events that wait for their bid.
 WITH waiting_wins AS (
     SELECT arg_min(cost, ts) AS cost FROM wins WHERE day IS NULL GROUP BY impression_id, campaign_id
 )
@@ -10,5 +10,4 @@ SELECT
         SELECT count(DISTINCT (impression_id, coalesce(conversion_id, epoch_us(ts)::VARCHAR)))
         FROM conversions WHERE day IS NULL
     ) AS conversions,
-    (SELECT coalesce(sum(cost), 0) FROM waiting_wins) AS spend,
-    (SELECT count(*) FROM wins WHERE ambiguous) AS ambiguous_wins
+    (SELECT coalesce(sum(cost), 0) FROM waiting_wins) AS spend
