@@ -116,8 +116,8 @@ def refresh_impact(
 
 
 @task(name="publish", **_OPTIONS)
-def publish(workspace: str) -> Path | None:
-    return _stages(workspace).publish()
+def publish(workspace: str) -> None:
+    _stages(workspace).publish()
 
 
 @task(name="report", **_OPTIONS)

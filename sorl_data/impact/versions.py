@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from sorl_data.errors import SorlError
-from sorl_data.registry.export_folders import check_export_folder
+from sorl_data.registry.bucket_exports import write_to_bucket
+from sorl_data.registry.export_folders import check_export_folder, export_folder
 from sorl_data.registry.impact_models import ImpactModels
-from sorl_data.serving.artifact import read_artifact, write_artifact
+from sorl_data.serving.artifact import Artifact, read_artifact, write_artifact
 from sorl_data.serving.impact import KIND
-from sorl_data.storage.locations import local_path
+from sorl_data.storage.locations import Url
 from sorl_data.workspace import Workspace
 
 logger = logging.getLogger(__name__)
@@ -48,7 +49,7 @@ def promote(workspace: Workspace, model_id: str) -> None:
 
 def export(workspace: Workspace, to: str | Path, model_id: str | None = None) -> str:
     """Writes a model, by default the current one, for `serving.load_impact`. Returns its id."""
-    target = local_path(to, "The export's folder").resolve()
+    target = export_folder(to)
     registry = ImpactModels(workspace)
     model_id = model_id or registry.champion()
     if model_id is None:
@@ -61,5 +62,8 @@ def export(workspace: Workspace, to: str | Path, model_id: str | None = None) ->
                 f"{model_id} keeps its {name} of {manifest[name]:g}; sorl.toml has changed."
             )
     del manifest["sha256"]
-    write_artifact(target, manifest, files)
+    if isinstance(target, Url):
+        write_to_bucket(target, Artifact(manifest, files), workspace.commit)
+    else:
+        write_artifact(target, manifest, files)
     return model_id

@@ -9,14 +9,14 @@ from pathlib import Path
 import pyarrow as pa
 
 from sorl_data.ingest.compression import DAMAGE, compression_of, decompressed
-from sorl_data.ingest.results import RefusedError
+from sorl_data.ingest.results import UNREADABLE, RefusedError
 from sorl_data.ingest.sources import Source
 
 # The first block is small, so that a wrong file is refused at once.
 FIRST_BLOCK_BYTES = 1 << 20
 BLOCK_BYTES = 24 << 20
 # An archive of nothing is at most its header, with a file name in it.
-_MAX_EMPTY_BYTES = 512
+MAX_EMPTY_BYTES = 512
 
 _UNSUPPORTED = {
     "an Excel workbook in the old xls format, or one with a password": rb"\xd0\xcf\x11\xe0",
@@ -84,7 +84,7 @@ class Content:
                     yield chunk
                     size = BLOCK_BYTES if len(chunk) == size else size
         except DAMAGE as error:
-            if self.compression:
+            if self.compression and not getattr(error, "errno", None):
                 raise RefusedError(
                     f"The {self.compression} archive is truncated or damaged ({error})."
                 ) from None
@@ -95,11 +95,11 @@ class Content:
 def is_empty(source: Source) -> bool:
     """Whether the file holds nothing but white space, compressed or not."""
     try:
-        is_small = source.path.is_file() and source.path.stat().st_size <= _MAX_EMPTY_BYTES
+        is_small = source.path.is_file() and source.path.stat().st_size <= MAX_EMPTY_BYTES
         return is_small and not any(chunk.strip() for chunk in Content(source).chunks())
     except (OSError, UnicodeError, RefusedError):  # It is refused in its turn.
         return False
 
 
 def _unreadable(error: Exception) -> RefusedError:
-    return RefusedError(f"It cannot be read: {getattr(error, 'strerror', None) or error}.")
+    return RefusedError(f"{UNREADABLE}: {getattr(error, 'strerror', None) or error}.")

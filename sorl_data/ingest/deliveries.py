@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -10,6 +9,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from sorl_data.ingest.content import Content
+from sorl_data.ingest.downloads import downloaded
 from sorl_data.ingest.finding import Request, signature
 from sorl_data.ingest.mappings import Format
 from sorl_data.ingest.plans import ReadingPlan, plan_for, plan_with
@@ -29,6 +29,8 @@ class Delivery(ABC):
     """A file's bytes on disk, once it is open."""
     cursor: str | None = None
     """Which part of its source it is, if that is not a file."""
+    stamp: str | None = None
+    """See `Request.stamp`."""
 
     @abstractmethod
     def open(self, zone: str, scratch: Path) -> ReadingPlan:
@@ -48,7 +50,9 @@ class Delivery(ABC):
 class FileDelivery(Delivery):
     def __init__(self, request: Request) -> None:
         self._request = request
-        self.name = os.fsencode(request.path).decode(errors="replace")
+        self.name = request.source.name
+        self.stamp = request.stamp
+        self.size = request.source.stored.size if request.source.stored else None
         self.table = request.table
         self.max_bad_share, self.force = request.max_bad_share, request.force
         self.path = request.path
@@ -59,9 +63,12 @@ class FileDelivery(Delivery):
         if self.read_ahead:
             return self.read_ahead[0]
         request = self._request
-        self._signature = signature(request.path)
-        self.size = self._signature[0]
-        self._content = Content(request.source)
+        if request.source.url:
+            self._content = downloaded(request.source, scratch)
+        else:
+            self._signature = signature(request.path)
+            self.size = self._signature[0]
+            self._content = Content(request.source)
         return plan_for(
             self._content, request.formats, request.table, zone, scratch, request.is_from_inbox
         )
@@ -80,7 +87,7 @@ class FileDelivery(Delivery):
         return self.read_ahead[1] if self.read_ahead else checked_rows(plan)
 
     def check_unchanged(self) -> None:
-        if signature(self.path) != self._signature:
+        if not self._request.source.url and signature(self.path) != self._signature:
             raise RefusedError("It changed while it was being read. Ingest it once it is whole.")
 
 

@@ -1,6 +1,8 @@
-"""Finds the files that a user means by some paths, folders and globs."""
+"""Finds the files that a user means by some paths, URLs, folders and globs."""
 
 import glob
+import hashlib
+import json
 import logging
 import os
 import re
@@ -11,12 +13,14 @@ from typing import Any
 
 from sorl_data.contracts import DELIVERED_TABLES
 from sorl_data.errors import SorlError
+from sorl_data.ingest.bucket_sources import outline_of
 from sorl_data.ingest.content import is_empty
 from sorl_data.ingest.mappings import Format, formats_to_try
 from sorl_data.ingest.results import RefusedError
 from sorl_data.ingest.sources import Source
 from sorl_data.ingest.table_folders import PARTITION_FOLDER, TableFolders
-from sorl_data.storage.locations import local_path
+from sorl_data.storage.files import make_folder
+from sorl_data.storage.locations import Url, locate
 from sorl_data.workspace import Workspace
 
 logger = logging.getLogger(__name__)
@@ -55,6 +59,19 @@ class Request:
     def path(self) -> Path:
         return self.source.path
 
+    @property
+    def stamp(self) -> str | None:
+        """For an object in a bucket: equal if it is unchanged, and asked for in the same way."""
+        source = self.source
+        if not source.stored or source.refusal:
+            return None
+        mappings = [format.mapping.model_dump() for format in self.formats]
+        asked = [source.stored.etag, self.table, mappings, dict(source.partitions)]
+        digest = hashlib.sha256(json.dumps(asked, default=str).encode())
+        if source.live_rows is not None:
+            digest.update(source.live_rows.to_numpy(zero_copy_only=False))
+        return digest.hexdigest()
+
     def allowed_share(self, workspace: Workspace) -> float:
         share = self.max_bad_share
         return workspace.settings.ingest.max_bad_share if share is None else share
@@ -79,14 +96,14 @@ def requested(
     sources: list[Source] = []
     leftovers: list[Source] = []
     for given in [paths] if isinstance(paths, str | Path) else paths:
-        path = Path(os.path.normpath(local_path(given, "A source").absolute()))
-        if not path.exists():
-            found = _matching(path, folders) or [Source(path)]
-        elif path.is_dir():
-            found = _filled(_walk(path, folders)) or [Source(path)]
+        place = locate(given, "A source")
+        if isinstance(place, Url):
+            with outline_of(place) as outline:
+                found, is_leftover = _at(outline.folder / place.key, TableFolders(outline.folder))
+                found = list(map(outline.in_bucket, found))
         else:
-            found = folders.sources_of(path) or [Source(path, refusal=_NOT_CURRENT)]
-        if _is_leftover(path, found):
+            found, is_leftover = _at(Path(os.path.normpath(place.absolute())), folders)
+        if is_leftover:
             leftovers += found
         else:
             sources += (source for source in found if not (source.refusal and source in sources))
@@ -95,8 +112,12 @@ def requested(
     return formats, outcomes_last(sources or leftovers, formats)
 
 
-def sources_under(workspace: Workspace, folder: Path) -> list[Source]:
-    """The logs in a folder and its subfolders."""
+def sources_under(workspace: Workspace, folder: Path | Url) -> list[Source]:
+    """The logs in one of the workspace's folders and its subfolders."""
+    if isinstance(folder, Url):
+        with outline_of(folder, is_inbox=True) as outline:
+            top = make_folder(outline.folder / folder.key)
+            return list(map(outline.in_bucket, _filled(_walk(top, TableFolders(top.parent)))))
     return _filled(_walk(folder, TableFolders(workspace.root)))
 
 
@@ -124,6 +145,17 @@ def signature(path: Path) -> list[int]:
     return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
 
 
+def _at(path: Path, folders: TableFolders) -> tuple[list[Source], bool]:
+    """The sources that a path means, and whether it is only a writer's leftover."""
+    if not path.exists():
+        found = _matching(path, folders) or [Source(path)]
+    elif path.is_dir():
+        found = _filled(_walk(path, folders)) or [Source(path)]
+    else:
+        found = folders.sources_of(path) or [Source(path, refusal=_NOT_CURRENT)]
+    return found, _is_leftover(path, found)
+
+
 def _walk(folder: Path, folders: TableFolders) -> Iterator[Source]:
     """In the order of their names, with hour-2 before hour-10."""
     if (table := folders.table_at(folder)) is not None:
@@ -131,7 +163,7 @@ def _walk(folder: Path, folders: TableFolders) -> Iterator[Source]:
         return
     try:
         entries = sorted(folder.iterdir(), key=_natural_order)
-    except OSError as error:
+    except (PermissionError, FileNotFoundError) as error:
         logger.warning(f"The folder {folder} cannot be read: {error.strerror}.")
         return
     for path in entries:

@@ -60,6 +60,7 @@ class History:
             "ingest_id": self.next_id,
             "file": delivery.name,
             "cursor": delivery.cursor,
+            "stamp": delivery.stamp,
             "table_name": reading.table,
             "size": delivery.size,
             "checksum": checksum,

@@ -5,6 +5,7 @@ import hashlib
 import json
 import signal
 import time
+import zlib
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
@@ -19,11 +20,13 @@ from sorl_data.ingest.deliveries import FileDelivery
 from sorl_data.ingest.finding import Request, outcomes_last, signature, sources_under
 from sorl_data.ingest.mappings import formats_to_try
 from sorl_data.ingest.reading_ahead import read_ahead
-from sorl_data.ingest.results import IngestResult
+from sorl_data.ingest.results import UNREADABLE, IngestResult
+from sorl_data.ingest.sources import Source
 from sorl_data.lake.layout import FORMAT_VERSION, read_record
 from sorl_data.lake.transactions import transaction
 from sorl_data.progress import track
-from sorl_data.storage.files import write_json
+from sorl_data.storage.files import discard_staged, write_json
+from sorl_data.storage.locations import Url
 from sorl_data.storage.locks import Lock
 from sorl_data.workspace import Workspace
 
@@ -45,81 +48,95 @@ def ingest_inbox(workspace: Workspace) -> list[IngestResult]:
     formats = formats_to_try(workspace, None, {})
     settings = [workspace.settings.ingest, *(format.mapping for format in formats)]
     digest = hashlib.sha256(json.dumps([s.model_dump() for s in settings]).encode()).hexdigest()
-    with transaction(workspace):  # Finishes a write that was cut short, even with nothing new.
-        lake.snapshot(workspace, "impressions")
     with workspace.lock(Lock.INBOX):
-        sources = {source.path: source for source in sources_under(workspace, workspace.inbox)}
-        present = {path: _state(path) for path in sources}
+        with transaction(workspace):  # Finishes a write that was cut short, even with nothing new.
+            discard_staged(workspace.lake)
+            lake.snapshot(workspace, "impressions")
+        inbox = workspace.place_of(workspace.inbox)
+        sources = {_name_in(inbox, source): source for source in sources_under(workspace, inbox)}
+        present = {name: _state(source) for name, source in sources.items()}
         memory = _Memory(workspace, list(present))
         results, fresh = [], []
-        for path, state in present.items():
-            seen = memory.recall(path)
+        for name, state in present.items():
+            seen = memory.recall(name)
             if seen.get("state") != state or seen.get("settings", digest) != digest:
-                fresh.append(path)
+                fresh.append(name)
             elif "refusal" in seen:
                 message = f"Refused before, and unchanged since. {seen['refusal']}"
-                results.append(IngestResult(str(path), None, "skipped", message=message))
+                results.append(IngestResult(sources[name].name, None, "skipped", message=message))
 
-        _let_settle([present[path] for path in fresh], workspace.settings.ingest.settle_seconds)
-        fresh.sort(key=lambda path: present[path][1])
-        ordered = outcomes_last((sources[path] for path in fresh), formats)
-        offered: deque[Path] = deque()
+        if isinstance(inbox, Path):  # An object appears whole.
+            seconds = workspace.settings.ingest.settle_seconds
+            _let_settle([present[name] for name in fresh], seconds)
+        fresh.sort(key=lambda name: present[name][1])
+        ordered = [
+            _name_in(inbox, source)
+            for source in outcomes_last((sources[name] for name in fresh), formats)
+        ]
+        offered: deque[str] = deque()
 
         def settled() -> Iterator[FileDelivery]:
-            for source in track(ordered, "Ingesting the inbox"):
-                path = source.path
-                if _state(path) == present[path] and not _is_open_for_writing(path):
-                    offered.append(path)
-                    table = _table_of(workspace, path)
-                    yield FileDelivery(Request(source, table, formats, is_from_inbox=True))
+            for name in track(ordered, "Ingesting the inbox"):
+                source = sources[name]
+                if source.url or (
+                    _state(source) == present[name] and not _is_open_for_writing(source.path)
+                ):
+                    offered.append(name)
+                    yield FileDelivery(
+                        Request(source, _table_of(name), formats, is_from_inbox=True)
+                    )
 
-        taken: dict[Path, IngestResult] = {}
+        taken: dict[str, IngestResult] = {}
         for batch in in_batches(workspace, read_ahead(workspace, settled())):
             for result in batch:
-                path = offered.popleft()
+                name = offered.popleft()
                 if result.status != "refused":
-                    taken[path] = result
-                    memory.remember(path, state=present[path])
-                elif _state(path) == present[path]:
-                    taken[path] = result
-                    memory.remember(
-                        path, state=present[path], settings=digest, refusal=result.message
-                    )
+                    taken[name] = result
+                    memory.remember(name, state=present[name])
+                elif _state(sources[name]) == present[name]:
+                    taken[name] = result
+                    if not result.message.startswith(UNREADABLE):
+                        memory.remember(
+                            name, state=present[name], settings=digest, refusal=result.message
+                        )
             memory.save()
-    return results + [taken.get(source.path) or _waiting(source.path) for source in ordered]
+    return results + [taken.get(name) or _waiting(sources[name]) for name in ordered]
 
 
-def _waiting(path: Path) -> IngestResult:
-    return IngestResult(str(path), None, "waiting", message="It is still being written.")
+def _waiting(source: Source) -> IngestResult:
+    return IngestResult(source.name, None, "waiting", message="It is still being written.")
 
 
 class _Memory:
     """Saves reading old files again. Losing it costs only time, since `ingests` has checksums."""
 
-    def __init__(self, workspace: Workspace, present: list[Path]) -> None:
-        self._inbox = workspace.inbox
+    def __init__(self, workspace: Workspace, present: list[str]) -> None:
         self._path = workspace.inbox_record
         self._files: dict[str, dict[str, Any]] = {}
         with suppress(SorlError, KeyError):
             files = (read_record(self._path) or {})["files"]
-            self._files = {name: files[name] for name in map(self._name, present) if name in files}
+            self._files = {name: files[name] for name in present if name in files}
 
-    def recall(self, path: Path) -> dict[str, Any]:
-        return self._files.get(self._name(path), {})
+    def recall(self, name: str) -> dict[str, Any]:
+        return self._files.get(name, {})
 
-    def remember(self, path: Path, **facts: Any) -> None:
-        self._files[self._name(path)] = facts
+    def remember(self, name: str, **facts: Any) -> None:
+        self._files[name] = facts
 
     def save(self) -> None:
         write_json(self._path, {"format_version": FORMAT_VERSION, "files": self._files})
 
-    def _name(self, path: Path) -> str:
-        return path.relative_to(self._inbox).as_posix()
+
+def _name_in(inbox: Path | Url, source: Source) -> str:
+    return source.path.relative_to(inbox.key if isinstance(inbox, Url) else inbox).as_posix()
 
 
-def _state(path: Path) -> list[int]:
+def _state(source: Source) -> list[int]:
+    """Its size, when it was written, and a number that changes whenever it does."""
+    if stored := source.stored:
+        return [stored.size, int(stored.modified * 1e9), zlib.crc32(stored.etag.encode())]
     try:
-        return signature(path)
+        return [0, 0, 0] if source.url else signature(source.path)
     except SorlError:
         return [0, 0, 0]
 
@@ -153,6 +170,6 @@ def _grants_leases(folder: Path) -> bool:
     return not kind.startswith(("nfs", "cifs", "smb"))
 
 
-def _table_of(workspace: Workspace, path: Path) -> str | None:
-    folders = [name.lower() for name in path.relative_to(workspace.inbox).parent.parts]
+def _table_of(file: str) -> str | None:
+    folders = file.lower().split("/")[:-1]
     return next((name for name in reversed(folders) if name in DELIVERED_TABLES), None)

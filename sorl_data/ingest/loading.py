@@ -11,6 +11,7 @@ from sorl_data import lake
 from sorl_data.errors import SorlError
 from sorl_data.ingest.batching import in_batches
 from sorl_data.ingest.deliveries import ArrowDelivery, FileDelivery
+from sorl_data.ingest.downloads import unchanged_objects
 from sorl_data.ingest.finding import Request, requested
 from sorl_data.ingest.reading_ahead import read_ahead
 from sorl_data.ingest.results import IngestResult, RefusedError
@@ -32,7 +33,7 @@ def ingest(
 
     Args:
         workspace: The workspace whose lake takes them.
-        paths: Files, folders or globs.
+        paths: Files, folders or globs, on disk or as URLs.
         table: The table that they fill. With None, each file's columns say which.
         format: A built-in format's name, or a mapping file.
         max_bad_share: A file with a larger share of bad rows is refused. Default: the setting.
@@ -48,11 +49,12 @@ def ingest(
         RetryableError: The lake could not be written, or another writer held it for too long.
     """
     formats, files = requested(workspace, paths, table, format, options)
-    deliveries = (
-        FileDelivery(Request(source, table, formats, max_bad_share, force))
-        for source in track(files, "Ingesting files")
-    )
-    return list(chain.from_iterable(in_batches(workspace, read_ahead(workspace, deliveries))))
+    requests = [Request(source, table, formats, max_bad_share, force) for source in files]
+    known = unchanged_objects(workspace, requests)
+    new = [request for request in requests if request.source.name not in known]
+    deliveries = map(FileDelivery, track(new, "Ingesting files"))
+    taken = chain.from_iterable(list(in_batches(workspace, read_ahead(workspace, deliveries))))
+    return [known.get(source.name) or next(taken) for source in files]
 
 
 def ingest_rows(

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from sorl_data.ingest.content import Content
+from sorl_data.ingest.downloads import downloaded
 from sorl_data.ingest.finding import Request, requested, signature
 from sorl_data.ingest.mappings import ColumnRule
 from sorl_data.ingest.plans import ReadingPlan, plan_for
@@ -67,7 +68,7 @@ def preview(
             mapping = refusal.mapping if isinstance(refusal, MissingColumnsError) else ""
             previews.append(
                 Preview(
-                    str(source.path),
+                    source.name,
                     table,
                     "refused",
                     message=str(refusal),
@@ -78,8 +79,11 @@ def preview(
 
 
 def _preview(workspace: Workspace, request: Request, scratch: Path) -> Preview:
-    signature(request.path)
-    content = Content(request.source)
+    if request.source.url:
+        content = downloaded(request.source, scratch)
+    else:
+        signature(request.path)
+        content = Content(request.source)
     plan = plan_for(content, request.formats, request.table, workspace.settings.timezone, scratch)
     faults = Faults(request.allowed_share(workspace))
     first_rows: list[dict[str, Any]] = []
@@ -93,7 +97,7 @@ def _preview(workspace: Workspace, request: Request, scratch: Path) -> Preview:
         first_rows += rows.good.select(list(origins)).head(_ROWS_SHOWN - len(first_rows)).to_dicts()
     refusal = faults.refusal()
     return Preview(
-        str(request.path),
+        request.source.name,
         plan.table,
         "refused" if refusal else "readable",
         faults.rows_read,

@@ -5,6 +5,9 @@ from typing import Literal
 
 from sorl_data.errors import SorlError
 
+UNREADABLE = "It cannot be read"
+"""Begins a refusal that says nothing against the content, so the file is worth trying again."""
+
 
 class RefusedError(SorlError):
     """The file cannot be taken as it is. Other files still can."""

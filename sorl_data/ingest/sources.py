@@ -1,11 +1,15 @@
 """A file to ingest, with what its folder says about it."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+
+from sorl_data.storage.locations import Url
+from sorl_data.storage.objects import StoredObject
 
 
 @dataclass(frozen=True)
@@ -19,3 +23,12 @@ class Source:
     """False for each row that the Delta table has deleted. Rows beyond its end are live."""
     refusal: str | None = None
     """Why the file cannot be read, where its folder already shows that."""
+    url: Url | None = None
+    """For an object in a bucket. Until it is downloaded, `path` is only its key."""
+    stored: StoredObject | None = None
+    """The object as it was listed."""
+
+    @property
+    def name(self) -> str:
+        """Its URL or its absolute path."""
+        return str(self.url) if self.url else os.fsencode(self.path).decode(errors="replace")

@@ -160,7 +160,9 @@ def _left_out_by_redshift(manifest: Path, names: set[str]) -> set[str]:
     urls = [entry["url"] for entry in json.loads(manifest.read_bytes())["entries"]]
     listed = {_file_name(url) for url in urls if "=" not in url.rsplit("/", 2)[-2]}
     if listed & names and (absent := listed - names):
-        logger.warning(f"{manifest} lists {len(absent)} absent file(s), such as {min(absent)}.")
+        logger.warning(
+            f"{manifest.name} lists {len(absent)} absent file(s), such as {min(absent)}."
+        )
     prefix = re.escape(manifest.name.removesuffix("manifest"))
     part = re.compile(rf"{prefix}\d{{3,4}}(_part_\d+)?(\.\w+)*")
     return {name for name in names - listed if part.fullmatch(name)} if listed & names else set()

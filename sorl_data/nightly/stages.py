@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from sorl_data.records.details import IngestRecord
 from sorl_data.records.nights import Night
+from sorl_data.storage.locations import Url
 from sorl_data.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -79,7 +80,7 @@ class Stages:
 
         return refresh(self.workspace, through, broken)
 
-    def publish(self) -> Path | None:
+    def publish(self) -> Path | Url | None:
         """Brings the serving folder up to date, and returns it if one is set."""
         from sorl_data.registry import publish
 

@@ -1,22 +1,27 @@
 """Copies policies out of the registry, for serving."""
 
+import uuid
 from pathlib import Path
 from typing import Any
 
+from sorl_data.errors import SorlError
+from sorl_data.registry.bucket_exports import write_to_bucket
 from sorl_data.registry.catalog import Catalog
-from sorl_data.registry.export_folders import check_export_folder
-from sorl_data.serving.artifact import read_artifact, write_artifact
+from sorl_data.registry.export_folders import check_export_folder, export_folder
+from sorl_data.serving.artifact import Artifact, read_artifact, write_artifact
 from sorl_data.serving.caps import Caps
 from sorl_data.serving.errors import ArtifactError
 from sorl_data.serving.model import KIND, Model
 from sorl_data.serving.policy import INCUMBENT_KIND, Policy, load
 from sorl_data.serving.routing import CANARY_PREFIX, SHADOW_PREFIX, incumbent_manifest
-from sorl_data.storage.files import delete
-from sorl_data.storage.locations import local_path
+from sorl_data.storage.files import STAGING_PREFIX, delete, rename
+from sorl_data.storage.locations import Url, locate
 from sorl_data.storage.locks import Lock
 from sorl_data.workspace import Workspace
 
 ONNX_FILE = "policy.onnx"
+PORT_FILES = (ONNX_FILE, "bids.onnx", "test_vectors.json")
+"""The files that a bidder in another language opens by name."""
 
 
 def export(workspace: Workspace, to: str | Path, reference: str = "champion") -> str:
@@ -24,7 +29,7 @@ def export(workspace: Workspace, to: str | Path, reference: str = "champion") ->
 
     Args:
         workspace: The workspace whose registry holds it.
-        to: The folder to write. An earlier export in it is replaced.
+        to: The folder or URL to write. An earlier export in it is replaced.
         reference: An id or its start, `champion`, `canary`, `shadow` or `latest`.
 
     Returns:
@@ -33,7 +38,7 @@ def export(workspace: Workspace, to: str | Path, reference: str = "champion") ->
     Raises:
         SorlError: The reference fits no policy, or the folder holds something else.
     """
-    target = local_path(to, "The export's folder").absolute()
+    target = export_folder(to)
     policy_id = Catalog(workspace).resolve(reference)
     publish_to(workspace, target, policy_id)
     return policy_id
@@ -41,7 +46,7 @@ def export(workspace: Workspace, to: str | Path, reference: str = "champion") ->
 
 def publish_to(
     workspace: Workspace,
-    folder: str | Path,
+    folder: str | Path | Url,
     champion_id: str | None,
     canary_id: str | None = None,
     canary_share: float = 0.0,
@@ -52,7 +57,7 @@ def publish_to(
     With no `champion_id`, the folder says that the incumbent bids. A relative `folder` starts at
     the workspace.
     """
-    target = (workspace.root / local_path(folder, "The serving folder")).resolve()
+    target = in_workspace(workspace, folder)
     check_export_folder(workspace, target, KIND, INCUMBENT_KIND)
     catalog = Catalog(workspace)
     caps = Caps(**workspace.settings.serving.caps).to_manifest()
@@ -62,29 +67,54 @@ def publish_to(
         routing["canary"] = {"policy_id": canary_id, "share": canary_share, "path": path}
     if shadow_id:
         routing["shadow"] = {"policy_id": shadow_id, "path": f"{SHADOW_PREFIX}{shadow_id}"}
+    beside = {role: _exported(catalog, each["policy_id"], caps) for role, each in routing.items()}
+    top = Artifact(incumbent_manifest() | routing, {})
+    if champion_id:
+        top = _exported(catalog, champion_id, routing | caps)
     with workspace.lock(Lock.EXPORT):
-        for role in routing.values():
-            _copy(catalog.folder(role["policy_id"]), target / role["path"], caps)
-        if champion_id:
-            _copy(catalog.folder(champion_id), target, routing | caps)
+        if isinstance(target, Url):
+            write_to_bucket(target, top, workspace.commit, beside, PORT_FILES)
         else:
-            write_artifact(target, incumbent_manifest() | routing, {})
-            delete(target / ONNX_FILE)  # In case an earlier attempt was killed just here.
-        current = {role["path"] for role in routing.values()}
-        for prefix in (CANARY_PREFIX, SHADOW_PREFIX):
-            for earlier in target.glob(f"{prefix}*"):
-                if earlier.name not in current and _was_published(earlier, prefix):
-                    delete(earlier)
+            workspace.commit()
+            _write_to_disk(target, top, beside)
 
 
-def _copy(source: Path, target: Path, additions: dict[str, Any]) -> None:
+def in_workspace(workspace: Workspace, folder: str | Path | Url) -> Path | Url:
+    """Where a serving folder is. A relative path starts at the workspace."""
+    place = locate(folder, "The serving folder")
+    if isinstance(place, Url) or place.is_absolute():
+        return place
+    if workspace.bucket and ".." in place.parts:
+        raise SorlError(
+            f"The serving folder {folder} is outside {workspace.location}. Give its URL."
+        )
+    return workspace.place_of(workspace.root / place)
+
+
+def _exported(catalog: Catalog, policy_id: str, additions: dict[str, Any]) -> Artifact:
     # Imported here, so that reading the registry does not load onnx.
     from sorl_data.onnx_export import files_for_ports
 
-    artifact = read_artifact(source)
+    artifact = read_artifact(catalog.folder(policy_id))
     manifest = {key: value for key, value in artifact.manifest.items() if key != "sha256"}
     for_ports = files_for_ports(Policy(Model.from_artifact(artifact), manifest | additions))
-    write_artifact(target, manifest | additions, artifact.files | for_ports, fixed_names=for_ports)
+    return Artifact(manifest | additions, artifact.files | for_ports)
+
+
+def _write_to_disk(target: Path, top: Artifact, beside: dict[str, Artifact]) -> None:
+    current = {top.manifest[role]["path"]: other for role, other in beside.items()}
+    for path, other in current.items():
+        write_artifact(target / path, *other, fixed_names=PORT_FILES)
+    write_artifact(target, *top, fixed_names=PORT_FILES)
+    for name in set(PORT_FILES) - top.files.keys():
+        delete(target / name)  # In case an earlier attempt was killed just here.
+    for prefix in (CANARY_PREFIX, SHADOW_PREFIX):
+        for earlier in target.glob(f"{prefix}*"):
+            if earlier.name not in current and _was_published(earlier, prefix):
+                # Half deleted, it would no longer be known for ours.
+                rename(earlier, target / f"{STAGING_PREFIX}{prefix}{uuid.uuid4().hex}")
+        for withdrawn in target.glob(f"{STAGING_PREFIX}{prefix}*"):
+            delete(withdrawn)
 
 
 def _was_published(folder: Path, prefix: str) -> bool:

@@ -5,22 +5,23 @@ from pathlib import Path
 
 from sorl_data.errors import SorlError
 from sorl_data.registry.catalog import Catalog
-from sorl_data.registry.export import ONNX_FILE, publish_to
-from sorl_data.serving.artifact import read_manifest
+from sorl_data.registry.export import PORT_FILES, in_workspace, publish_to
+from sorl_data.serving.artifact import read_bytes, read_manifest
+from sorl_data.serving.errors import ArtifactError
 from sorl_data.serving.routing import load_rollout
-from sorl_data.storage.locations import local_path
+from sorl_data.storage.locations import Url
 from sorl_data.storage.locks import Lock
 from sorl_data.storage.reserve import spare_room
 from sorl_data.workspace import Workspace
 
 
-def serving_folder(workspace: Workspace) -> Path | None:
+def serving_folder(workspace: Workspace) -> Path | Url | None:
     """The `[serving] folder`, if one is set."""
     folder = workspace.settings.serving.folder
-    return workspace.root / local_path(folder, "The serving folder") if folder else None
+    return in_workspace(workspace, folder) if folder else None
 
 
-def publish(workspace: Workspace) -> Path | None:
+def publish(workspace: Workspace) -> Path | Url | None:
     """Puts the champion, the canary and the shadow in the `[serving] folder`.
 
     Args:
@@ -71,22 +72,23 @@ def still_serves(workspace: Workspace, policy_id: str) -> bool:
             policy_id in (policy.policy_id for policy in load_rollout(folder).policies)
             or _stale_file(folder) is not None
         )
-    except SorlError:
+    except ArtifactError:
         return False
 
 
-def _stale_file(folder: Path) -> Path | None:
+def _stale_file(folder: Path | Url) -> Path | Url | None:
     """A file that a bidder opens by name, such as policy.onnx, and that the manifest disowns.
 
-    Our own reader finds the right content under its staging name, and so does not notice.
+    Our own reader finds the right content under another name, and so does not notice.
     """
     listed = read_manifest(folder)["files"]
-    if not listed and (folder / ONNX_FILE).exists():
-        return folder / ONNX_FILE
-    for entry in listed.values():
-        path = folder / Path(entry["path"]).name
-        if not path.exists() or hashlib.sha256(path.read_bytes()).hexdigest() != entry["sha256"]:
-            return path
+    for name in PORT_FILES:
+        try:
+            found = hashlib.sha256(read_bytes(folder / name)).hexdigest()
+        except FileNotFoundError:
+            found = None
+        if found != listed.get(name, {}).get("sha256"):
+            return folder / name
     return None
 
 

@@ -14,7 +14,7 @@ from sorl_data.registry.catalog import Catalog
 from sorl_data.registry.history import CHANGES, Event, Standing, announcement, append_event, now
 from sorl_data.registry.publishing import publish, still_serves
 from sorl_data.serving.model import WEIGHTS, Model
-from sorl_data.storage.files import discard
+from sorl_data.storage.files import discard, discard_staged
 from sorl_data.storage.locks import Lock
 from sorl_data.storage.reserve import spare_room
 
@@ -122,10 +122,10 @@ class Registry(Catalog):
         """
         with self._workspace.lock(Lock.REGISTRY):
             standing, champion = self.standing(), self.champion()
-            if to is None and (unfinished := self._unfinished_rollback()):
+            restored = self._rollback_target(to) if to else champion
+            if restored == champion and (unfinished := self._unfinished_rollback()):
                 logger.warning("the last rollback had not reached the serving folder. It has now.")
                 return self._announce(unfinished)
-            restored = self._rollback_target(to) if to else champion
             if restored == champion and standing.canary:
                 stopped = standing.canary.policy_id
                 return self._go_live("canary_stopped", stopped, reason, by, champion=champion)
@@ -136,6 +136,7 @@ class Registry(Catalog):
             if to is None:
                 restored = self._previous_champion(standing)
             if restored == champion:
+                publish(self._workspace)  # Whoever asks for it means the bidders to have it.
                 raise SorlError(f"{champion} is the champion already.")
             if restored:
                 self._require_intact(restored)
@@ -213,6 +214,7 @@ class Registry(Catalog):
     ) -> Event:
         self._workspace.require_format(2)
         event = {"event": kind, "policy_id": policy_id, "by": by, "reason": reason}
+        discard_staged(self._workspace.registry)
         recorded = append_event(self._workspace.registry_history, event | fields)
         self._workspace.commit()  # Before any bidder or webhook hears of it.
         return recorded

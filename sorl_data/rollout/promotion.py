@@ -3,7 +3,7 @@
 from datetime import date
 
 from sorl_data.errors import SorlError
-from sorl_data.registry import Registry
+from sorl_data.registry import Registry, publish
 from sorl_data.registry.catalog import day_of
 from sorl_data.registry.history import Event
 from sorl_data.rollout.evidence import objection_to_promotion
@@ -49,14 +49,16 @@ def promote(
             )
         reason = f"{reason} (forced: {objection})" if objection else reason or "chosen by hand"
         if shadow:
-            is_new = registry.shadow() != policy_id
-            return registry.start_shadow(policy_id, reason, by="hand") if is_new else None
-        if canary_share is None:
-            return registry.promote(policy_id, reason, by="hand")
-        if registry.live()[1:] == (policy_id, canary_share):
-            return None
-        after_day = last_logged_day(workspace, policy_id)
-        return registry.start_canary(policy_id, canary_share, after_day, reason, by="hand")
+            if registry.shadow() != policy_id:
+                return registry.start_shadow(policy_id, reason, by="hand")
+        elif canary_share is None:
+            if registry.champion() != policy_id:
+                return registry.promote(policy_id, reason, by="hand")
+        elif registry.live()[1:] != (policy_id, canary_share):
+            after_day = last_logged_day(workspace, policy_id)
+            return registry.start_canary(policy_id, canary_share, after_day, reason, by="hand")
+        publish(workspace)  # An earlier attempt may have stopped short of the serving folder.
+        return None
 
 
 def advance(workspace: Workspace, candidate: str, reason: str, trained_from: str | None) -> str:

@@ -28,7 +28,7 @@ from sorl_data.server.metrics import Timed
 from sorl_data.server.service import Service
 from sorl_data.serving import RequestError
 from sorl_data.settings.serving import ServingSettings
-from sorl_data.storage.locations import local_path
+from sorl_data.storage.locations import Url, locate
 
 if TYPE_CHECKING:  # The light wheel has no workspace.
     from sorl_data.workspace import Workspace
@@ -51,10 +51,10 @@ def create_app(
     Args:
         workspace: The workspace whose registry is followed. It may be None if `folder` and
             `records` are given.
-        folder: A serving folder or export to follow in place of the registry.
+        folder: The path or URL of a serving folder or export, to follow in place of the registry.
         token: The bearer token that clients must send. Without one, only requests addressed to
             loopback are answered.
-        records: The folder for decision records. Default: the workspace's inbox.
+        records: The folder or URL for decision records. Default: the workspace's inbox.
         settings: Default: the workspace's `[serving]` table.
 
     Returns:
@@ -114,7 +114,7 @@ def create_app(
 
 def _source(workspace: "Workspace | None", folder: str | Path | None) -> Source:
     if folder:
-        return FolderSource(local_path(folder, "The serving folder").absolute())
+        return FolderSource(_absolute(locate(folder, "The serving folder")))
     if workspace is None:
         raise SorlError("Without a workspace, the server needs a folder to follow.")
     from sorl_data.server.registry_source import RegistrySource
@@ -122,12 +122,16 @@ def _source(workspace: "Workspace | None", folder: str | Path | None) -> Source:
     return RegistrySource(workspace)
 
 
-def _records_folder(workspace: "Workspace | None", records: str | Path | None) -> Path:
+def _records_folder(workspace: "Workspace | None", records: str | Path | None) -> Path | Url:
     if records:
-        return local_path(records, "The records folder").absolute()
+        return _absolute(locate(records, "The records folder"))
     if workspace is None:
         raise SorlError("Without a workspace, the server needs a folder for its records.")
-    return workspace.decisions_inbox
+    return workspace.place_of(workspace.decisions_inbox)
+
+
+def _absolute(place: Path | Url) -> Path | Url:
+    return place if isinstance(place, Url) else place.absolute()
 
 
 async def _refuse(request: Request, error: Exception) -> Response:

@@ -4,10 +4,12 @@ import logging
 from pathlib import Path
 from typing import Protocol
 
+from sorl_data.errors import RetryableError
 from sorl_data.serving import Policy, Rollout, load_rollout
 from sorl_data.serving.artifact import revision_of
 from sorl_data.serving.caps import Caps
 from sorl_data.serving.routing import read_champion
+from sorl_data.storage.locations import Url
 
 logger = logging.getLogger(__name__)
 
@@ -23,7 +25,7 @@ class Source(Protocol):
 
 
 class FolderSource:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path | Url) -> None:
         self._folder = folder
 
     def revision(self) -> object:
@@ -57,7 +59,9 @@ class Follower:
             self._revision, self.problem = revision, None
             logger.info(f"Serving {self._summary()}.")
         except Exception as error:  # Whatever is wrong with the new policy, bidding goes on.
-            self.rollout = Rollout(self._best_champion())
+            # An outage says nothing against the canary, whose trial must not be broken off by it.
+            if not isinstance(error, RetryableError):
+                self.rollout = Rollout(self._best_champion())
             if self.problem != str(error):
                 logger.warning(f"{error} Still serving {self._summary()}.")
             self.problem = str(error)

@@ -1,7 +1,7 @@
 """Decides with the live policies and records it. Nothing here knows of HTTP."""
 
+import json
 import logging
-import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,17 +14,24 @@ from sorl_data.server.following import Follower, Source
 from sorl_data.server.journal import Journal
 from sorl_data.server.messages import Answer, DecisionRequest, Health, ShadingAnswer
 from sorl_data.server.metrics import INCUMBENT, Metrics
+from sorl_data.server.repeating import repeating
+from sorl_data.server.uploads import Uploads
 from sorl_data.serving import Decision, Rollout
 from sorl_data.serving.caps import Caps
 from sorl_data.settings.serving import ServingSettings
+from sorl_data.storage.locations import Url
 
 logger = logging.getLogger(__name__)
 
 
 class Service:
-    def __init__(self, source: Source, records: Path, settings: ServingSettings) -> None:
+    def __init__(self, source: Source, records: Path | Url, settings: ServingSettings) -> None:
         self._follower = Follower(source, Caps(**settings.caps))
-        self._journal = Journal(records)
+        self._records = (
+            Uploads(records, settings.upload_seconds)
+            if isinstance(records, Url)
+            else Journal(records, settings.poll_seconds)
+        )
         self._poll_seconds = settings.poll_seconds
         self._recording_problem: str | None = None
         self.metrics = Metrics(self._follower)
@@ -51,40 +58,29 @@ class Service:
 
     def health(self) -> Health:
         rollout, stale = self._follower.rollout, self._follower.problem
+        unrecorded = self._recording_problem or self._records.problem
         return Health(
-            status="failing" if self._recording_problem else "degraded" if stale else "ok",
+            status="failing" if unrecorded else "degraded" if stale else "ok",
             policy_id=rollout.champion.policy_id if rollout.champion else None,
             canary_id=rollout.canary.policy_id if rollout.canary else None,
             canary_share=rollout.canary_share,
             shadow_id=rollout.shadow.policy_id if rollout.shadow else None,
             steps_per_day=next((policy.steps_per_day for policy in rollout.policies), None),
-            problem=self._recording_problem or stale,
+            problem=unrecorded or stale,
         )
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        """Meanwhile follows the live policies, and flushes the records to disk."""
-        stopping = threading.Event()
-
-        def tend() -> None:
-            while not stopping.wait(self._poll_seconds):
-                self._follower.refresh()
-                self._sync()
-
-        thread = threading.Thread(target=tend, name="sorl-follower", daemon=True)
-        thread.start()
-        try:
+        """Meanwhile follows the live policies, and flushes or uploads the records."""
+        with self._records.running(), repeating(self._follower.refresh, self._poll_seconds):
             yield
-        finally:
-            stopping.set()
-            thread.join()
-            self._sync()
 
     def _record(self, decisions: list[Decision], rollout: Rollout) -> None:
         if not decisions:
             return
+        lines = "".join(json.dumps(decision.to_record()) + "\n" for decision in decisions)
         try:
-            self._journal.append(decisions)
+            self._records.append(lines.encode())
         except OSError as error:
             raise RetryableError(self._note_recording_problem(error)) from None
         self._recording_problem = None
@@ -94,12 +90,6 @@ class Service:
             self.metrics.decisions.labels(policy.policy_id if policy else INCUMBENT).inc()
             if policy and not policy.knows(decision.campaign_id):
                 self.metrics.cold_starts.inc()
-
-    def _sync(self) -> None:
-        try:
-            self._journal.sync()
-        except OSError as error:
-            self._note_recording_problem(error)
 
     def _note_recording_problem(self, error: OSError) -> str:
         problem = f"Decisions cannot be recorded: {error.strerror}."

@@ -20,8 +20,8 @@ def main() -> None:
         description="Answer decisions over HTTP from a serving folder or an export.",
         epilog="Beyond loopback it needs a bearer token, which it reads from SORL_TOKEN.",
     )
-    parser.add_argument("--folder", required=True, help="The serving folder or export to follow.")
-    parser.add_argument("--records", required=True, help="The folder for decision records.")
+    parser.add_argument("--folder", required=True, help="The folder or URL to follow.")
+    parser.add_argument("--records", required=True, help="The folder or URL for decision records.")
     parser.add_argument("--settings", help="A sorl.toml, whose [serving] table is used.")
     parser.add_argument("--host", default="127.0.0.1", help="Default: %(default)s.")
     parser.add_argument("--port", type=int, default=8000, help="Default: 8000. 0 picks a free one.")

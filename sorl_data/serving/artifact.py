@@ -1,8 +1,9 @@
-"""A model on disk: a JSON manifest and the files that it lists with their checksums.
+"""A stored model: a JSON manifest and the files that it lists with their checksums.
 
 Each file is first written under a name made from its content, and replacing the manifest switches
 the model. So a reader of a folder that is being overwritten, or whose writer was killed, gets the
 old model or the new one. A file that must have a fixed name is renamed to it after the switch.
+A model in a bucket is read in the same way. `registry.bucket_exports` writes it.
 """
 
 import hashlib
@@ -19,7 +20,15 @@ from sorl_data.core.arrays import NamedArrays
 from sorl_data.errors import SorlError
 from sorl_data.serving.errors import ArtifactError
 from sorl_data.storage.cache import fetch
-from sorl_data.storage.files import STAGING_PREFIX, delete, rename, write_atomically, write_json
+from sorl_data.storage.files import (
+    STAGING_PREFIX,
+    delete,
+    discard_staged,
+    rename,
+    write_atomically,
+    write_json,
+)
+from sorl_data.storage.locations import Url, bucket_client
 
 MANIFEST = "manifest.json"
 FORMAT_VERSION = 2
@@ -62,20 +71,27 @@ def write_artifact(
             stored = written = Path(name).with_stem(f"{Path(name).stem}-{checksum[:12]}").name
         write_atomically(folder / written, content)
         listed[name] = {"path": stored, "sha256": checksum}
-    complete = json.loads(
-        json.dumps({"format_version": FORMAT_VERSION, **manifest, "files": listed}, default=str)
-    )
-    write_json(folder / MANIFEST, complete | {"sha256": _manifest_checksum(complete)})
+    write_json(folder / MANIFEST, sealed(manifest, listed))
     for written, name in renames.items():
         rename(folder / written, folder / name)
+    # A writer that was killed after its switch left files that no manifest lists.
+    for name in map(Path, files):
+        earlier = folder.glob(f"{name.stem}-{'[0-9a-f]' * 12}{name.suffix}")
+        superseded.update(path.name for path in earlier)
     for stored in superseded - {entry["path"] for entry in listed.values()}:
         delete(folder / stored)
-    # What a killed writer left. The folder has one writer at a time.
-    for leftover in filter(Path.is_file, folder.glob(f"{STAGING_PREFIX}*")):
-        delete(leftover)
+    discard_staged(folder)
 
 
-def read_artifact(folder: Path) -> Artifact:
+def sealed(manifest: Mapping[str, Any], listed: Mapping[str, Any]) -> dict[str, Any]:
+    """The manifest as it is stored: with its format, its list of files and its own checksum."""
+    complete: dict[str, Any] = json.loads(
+        json.dumps({"format_version": FORMAT_VERSION, **manifest, "files": listed}, default=str)
+    )
+    return complete | {"sha256": _manifest_checksum(complete)}
+
+
+def read_artifact(folder: Path | Url) -> Artifact:
     """Reads a model, checking its format version and every checksum."""
 
     def read() -> Artifact:
@@ -88,7 +104,7 @@ def read_artifact(folder: Path) -> Artifact:
     return read_steadily(folder, read)
 
 
-def read_steadily(folder: Path, read: Callable[[], Read]) -> Read:
+def read_steadily(folder: Path | Url, read: Callable[[], Read]) -> Read:
     """Calls `read`, and again if it failed because the model was replaced meanwhile."""
     while True:
         before = revision_of(folder)
@@ -99,8 +115,10 @@ def read_steadily(folder: Path, read: Callable[[], Read]) -> Read:
                 raise
 
 
-def revision_of(folder: Path) -> tuple[int, int] | None:
+def revision_of(folder: Path | Url) -> object:
     """Changes whenever a model is written into `folder`, even the same one again."""
+    if isinstance(folder, Url):
+        return bucket_client().stat(folder / MANIFEST)
     try:
         status = (folder / MANIFEST).stat()
     except OSError:
@@ -108,10 +126,10 @@ def revision_of(folder: Path) -> tuple[int, int] | None:
     return status.st_ino, status.st_mtime_ns
 
 
-def read_manifest(folder: Path) -> dict[str, Any]:
+def read_manifest(folder: Path | Url) -> dict[str, Any]:
     path = folder / MANIFEST
     try:
-        manifest: dict[str, Any] = json.loads(path.read_bytes())
+        manifest: dict[str, Any] = json.loads(read_bytes(path))
         version = manifest["format_version"]
     except (FileNotFoundError, NotADirectoryError):
         raise ArtifactError(f"{folder} holds no model: it has no {MANIFEST}.") from None
@@ -127,18 +145,29 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     return manifest
 
 
-def _read_file(folder: Path, entry: Mapping[str, str]) -> bytes:
-    path = folder / Path(entry["path"]).name
-    try:
-        content = (folder / _name_before_renaming(entry["sha256"])).read_bytes()
-    except FileNotFoundError:
-        try:
-            content = path.read_bytes()
-        except FileNotFoundError:
-            raise ArtifactError(f"{path} is missing.") from None
-    if hashlib.sha256(content).hexdigest() != entry["sha256"]:
-        raise ArtifactError(f"{path} fails its checksum: it was edited or damaged.")
+def read_bytes(file: Path | Url) -> bytes:
+    content: bytes = bucket_client().read(file) if isinstance(file, Url) else file.read_bytes()
     return content
+
+
+def refuse_foreign_manifest(folder: Path | Url) -> None:
+    """A damaged model may be replaced. Another program's manifest may not."""
+    with suppress(FileNotFoundError, NotADirectoryError, ValueError):
+        other = json.loads(read_bytes(folder / MANIFEST))
+        if not (isinstance(other, dict) and "format_version" in other):
+            raise SorlError(f"{folder} has a {MANIFEST} that is not a model's. Use another folder.")
+
+
+def _read_file(folder: Path | Url, entry: Mapping[str, str]) -> bytes:
+    path = folder / Path(entry["path"]).name
+    unrenamed = [folder / _name_before_renaming(entry["sha256"])] * isinstance(folder, Path)
+    for file in (*unrenamed, path):
+        with suppress(FileNotFoundError):
+            content = read_bytes(file)
+            if hashlib.sha256(content).hexdigest() != entry["sha256"]:
+                raise ArtifactError(f"{path} fails its checksum: it was edited or damaged.")
+            return content
+    raise ArtifactError(f"{path} is missing.")
 
 
 def _name_before_renaming(checksum: str) -> str:
@@ -153,11 +182,7 @@ def _files_of_current_model(folder: Path) -> set[str]:
             for entry in entries
             for name in (Path(entry["path"]).name, _name_before_renaming(entry["sha256"]))
         }
-    # A damaged model may be replaced. Another program's manifest may not.
-    with suppress(FileNotFoundError, NotADirectoryError, ValueError):
-        other = json.loads((folder / MANIFEST).read_bytes())
-        if not (isinstance(other, dict) and "format_version" in other):
-            raise SorlError(f"{folder} has a {MANIFEST} that is not a model's. Use another folder.")
+    refuse_foreign_manifest(folder)
     return set()
 
 

@@ -15,7 +15,7 @@ from sorl_data.core.impact_planner import plan, shaded_bid, state_after
 from sorl_data.serving.artifact import read_artifact, unpack_arrays
 from sorl_data.serving.auctions import is_first_price
 from sorl_data.serving.errors import ArtifactError, RequestError
-from sorl_data.storage.locations import local_path
+from sorl_data.storage.locations import Url, locate
 
 KIND = "impact"
 WEIGHTS = "impact.npz"
@@ -172,17 +172,17 @@ class ImpactModel:
         return np.array([rng.standard_normal(len(self._parameters.root)) for rng in rngs])
 
 
-def read_parameters(folder: Path) -> tuple[Parameters, dict[str, Any]]:
+def read_parameters(folder: Path | Url) -> tuple[Parameters, dict[str, Any]]:
     manifest, files = read_artifact(folder)
     if manifest.get("kind") != KIND:
         raise ArtifactError(f"{folder} holds no impact model. `sorl impact export` writes one.")
     return Parameters.from_arrays(unpack_arrays(files[WEIGHTS])), manifest
 
 
-def load_impact(folder: str | Path) -> ImpactModel:
+def load_impact(folder: str | Path | Url) -> ImpactModel:
     """Opens the impact model that `sorl impact export` wrote to `folder`.
 
     Raises:
         ArtifactError: It holds none, or a damaged one, or one from a later release.
     """
-    return ImpactModel(*read_parameters(local_path(folder, "The model's folder")))
+    return ImpactModel(*read_parameters(locate(folder, "The model's folder")))

@@ -29,7 +29,7 @@ from sorl_data.serving.incumbent import Incumbent
 from sorl_data.serving.model import Model
 from sorl_data.serving.progress import read_progress
 from sorl_data.serving.tokens import Carried, write_token
-from sorl_data.storage.locations import local_path
+from sorl_data.storage.locations import Url, locate
 
 INCUMBENT_KIND = "incumbent"
 
@@ -297,17 +297,17 @@ class Policy:
         return seeds
 
 
-def load(folder: str | Path) -> Policy:
+def load(folder: str | Path | Url) -> Policy:
     """Opens an exported policy, checking its format version and every file's checksum.
 
     Args:
-        folder: An export, or a serving folder, whose champion is then opened.
+        folder: The path or URL of an export, or of a serving folder, whose champion is opened.
 
     Raises:
         ArtifactError: The policy is missing, damaged or of a later format, or the folder's
             champion is the incumbent.
     """
-    artifact = read_artifact(local_path(folder, "The policy's folder"))
+    artifact = read_artifact(locate(folder, "The policy's folder"))
     if artifact.manifest.get("kind") == INCUMBENT_KIND:
         raise ArtifactError(
             f"{folder} has no champion policy: your own bidder is to bid. "

@@ -7,7 +7,7 @@ from typing import Any
 
 from sorl_data.serving.artifact import read_artifact, read_steadily
 from sorl_data.serving.policy import INCUMBENT_KIND, Policy, load, policy_of
-from sorl_data.storage.locations import local_path
+from sorl_data.storage.locations import Url, locate
 
 CANARY_PREFIX = "canary-"
 SHADOW_PREFIX = "shadow-"
@@ -61,11 +61,11 @@ class Rollout:
         return [policy for policy in (self.champion, self.canary, self.shadow) if policy]
 
 
-def load_rollout(folder: str | Path) -> Rollout:
+def load_rollout(folder: str | Path | Url) -> Rollout:
     """Opens a serving folder with its canary and its shadow. `load` opens the champion alone.
 
     Args:
-        folder: A serving folder, or an export.
+        folder: The path or URL of a serving folder, or of an export.
 
     Returns:
         The live policies, all from one publication. Load again to pick up a change.
@@ -73,7 +73,7 @@ def load_rollout(folder: str | Path) -> Rollout:
     Raises:
         ArtifactError: One of them is missing, damaged, or of a later format.
     """
-    path = local_path(folder, "The serving folder")
+    path = locate(folder, "The serving folder")
 
     def read() -> Rollout:
         manifest, champion = read_champion(path)
@@ -86,7 +86,7 @@ def load_rollout(folder: str | Path) -> Rollout:
     return read_steadily(path, read)
 
 
-def read_champion(folder: Path) -> tuple[dict[str, Any], Policy | None]:
+def read_champion(folder: Path | Url) -> tuple[dict[str, Any], Policy | None]:
     """A serving folder's manifest, and its champion unless that is the incumbent."""
     artifact = read_artifact(folder)
     is_incumbent = artifact.manifest.get("kind") == INCUMBENT_KIND

@@ -1,16 +1,18 @@
 from pydantic import Field, field_validator
 
 from sorl_data.settings.section import Section
-from sorl_data.storage.locations import local_path
+from sorl_data.storage.locations import locate
 
 
 class ServingSettings(Section):
     """Where policies are published, what caps them, and how `sorl serve` answers."""
 
     folder: str | None = Field(None, min_length=1)
-    """Every promotion and rollback is published here. A relative path starts at the workspace."""
+    """The folder or URL that every change is published to. A relative path is in the workspace."""
     poll_seconds: float = Field(1.0, ge=0.01, le=3600)
     """How often the server looks for a promotion or a rollback."""
+    upload_seconds: float = Field(30.0, ge=0.01, le=3600)
+    """How often the server uploads decision records to a bucket. A kill loses at most this much."""
     max_batch: int = Field(2000, ge=1)
     """The most decisions in one request."""
     max_body_mb: float = Field(32.0, gt=0)
@@ -31,8 +33,8 @@ class ServingSettings(Section):
 
     @field_validator("folder")
     @classmethod
-    def _local_folder(cls, folder: str | None) -> str | None:
+    def _usable_folder(cls, folder: str | None) -> str | None:
         # Refused here, because by the time it is published to, the promotion has been recorded.
         if folder is not None:
-            local_path(folder, "The [serving] folder in sorl.toml")
+            locate(folder, "The [serving] folder in sorl.toml")
         return folder

@@ -32,8 +32,9 @@ def new_file(target: Path, durable: bool = True) -> Iterator[Path]:
         if durable:
             flush(staged)
         staged.replace(target)
-    finally:
-        staged.unlink(missing_ok=True)
+    except BaseException:
+        discard(staged)
+        raise
 
 
 @contextmanager
@@ -43,8 +44,9 @@ def new_folder(target: Path) -> Iterator[Path]:
     try:
         yield staged
         staged.rename(target)
-    finally:
+    except BaseException:
         discard(staged)
+        raise
 
 
 @contextmanager
@@ -80,6 +82,12 @@ def discard(path: Path) -> None:
     shutil.rmtree(path, ignore_errors=True)
     with suppress(OSError):
         path.unlink()
+
+
+def discard_staged(folder: Path) -> None:
+    """Deletes the files that killed writers left in `folder`. The caller is its one writer now."""
+    for leftover in filter(Path.is_file, folder.glob(f"{STAGING_PREFIX}*")):
+        discard(leftover)
 
 
 def flush(path: Path) -> None:

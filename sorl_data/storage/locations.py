@@ -2,7 +2,9 @@
 
 import re
 from dataclasses import dataclass, replace
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 
 from sorl_data.errors import SorlError
 
@@ -75,3 +77,11 @@ def local_path(location: str | Path, role: str) -> Path:
         return Path(location).expanduser()
     except RuntimeError:
         raise SorlError(f"{role} {location} starts at a home folder that is not known.") from None
+
+
+def bucket_client() -> ModuleType:
+    """`storage.objects`, for the light wheel, which has its library only as an extra."""
+    try:
+        return import_module("sorl_data.storage.objects")
+    except ModuleNotFoundError:
+        raise SorlError("A bucket needs `pip install 'sorl-serving[bucket]'`.") from None

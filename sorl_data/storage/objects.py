@@ -26,7 +26,7 @@ from sorl_data.storage.files import new_file
 from sorl_data.storage.locations import Url
 
 if TYPE_CHECKING:
-    from obstore import Attributes, ObjectMeta
+    from obstore import Attributes, ObjectMeta, UpdateVersion
     from obstore.store import ClientConfig, ObjectStore, RetryConfig
 
 T = TypeVar("T")
@@ -47,6 +47,8 @@ class StoredObject:
     """In seconds since 1970, by the bucket's clock."""
     etag: str
     """Changes whenever the content does."""
+    version: str | None = None
+    """Google's store tells writes apart by this, and not by the etag."""
 
 
 def read(url: Url, span: tuple[int, int] | None = None) -> bytes:
@@ -106,6 +108,20 @@ def create(url: Url, content: bytes) -> bool:
     raise failure
 
 
+def swap(url: Url, content: bytes, expected: StoredObject | None) -> bool:
+    """Like `create`, but stores `content` only if the object is still as `stat` found it."""
+    if expected is None:
+        return create(url, content)
+    mode: UpdateVersion = {"e_tag": f'"{expected.etag}"'}
+    if expected.version:
+        mode["version"] = expected.version
+    try:
+        request("write", url, lambda store: obstore.put(store, url.key, content, mode=mode))
+    except FileExistsError:
+        return read(url) == content
+    return True
+
+
 def stat(url: Url) -> StoredObject | None:
     try:
         return _stored(url, request("read", url, lambda store: obstore.head(store, url.key)))
@@ -143,7 +159,7 @@ def request(verb: str, url: Url, send: Callable[["ObjectStore"], R]) -> R:
     """Makes one request. `verb` is read, write, create, list or delete."""
     try:
         return send(_store(url.scheme, url.bucket, _configuration()))
-    except exceptions.AlreadyExistsError:
+    except (exceptions.AlreadyExistsError, exceptions.PreconditionError):
         raise FileExistsError(errno.EEXIST, "The object exists", str(url)) from None
     except (exceptions.BaseError, FileNotFoundError, ValueError) as error:
         if isinstance(error, OSError) and error.filename:
@@ -192,4 +208,5 @@ def _store(scheme: str, bucket: str, _environment: object) -> "ObjectStore":
 
 def _stored(bucket: Url, meta: "ObjectMeta") -> StoredObject:
     modified, etag = meta["last_modified"].timestamp(), (meta["e_tag"] or "").strip('"')
-    return StoredObject(replace(bucket, key=meta["path"]), meta["size"], modified, etag)
+    url = replace(bucket, key=meta["path"])
+    return StoredObject(url, meta["size"], modified, etag, meta["version"])

@@ -1,6 +1,7 @@
 """The checks of `sorl doctor` on the registry and the serving folder."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from sorl_data import lake
@@ -53,7 +54,7 @@ def check_serving(workspace: Workspace) -> Iterator[Remark]:
     folder, advice = serving_folder(workspace), "Run `sorl policies publish`."
     if fault := serving_fault(workspace):
         yield "problem", fault, advice
-    elif folder and any(folder.glob(f"{STAGING_PREFIX}*")):
+    elif isinstance(folder, Path) and any(folder.glob(f"{STAGING_PREFIX}*")):
         yield "warning", f"{folder} holds the staging files of a publication.", advice
 
 

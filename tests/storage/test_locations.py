@@ -13,7 +13,7 @@ from sorl_data.server import create_app
 from sorl_data.storage.locations import local_path
 from sorl_data.workspace import Workspace
 
-URLS = ["s3://models/live", "gs://models", "az://", "https://me:secret@host/x", "file:///tmp/x"]
+URLS = ["ftp://models", "https://me:secret@host/x", "file:///tmp/x"]
 
 
 def with_serving_folder(workspace, url):
@@ -33,13 +33,18 @@ def with_serving_folder(workspace, url):
         with_serving_folder,
     ],
 )
-def test_a_url_is_refused_and_nothing_is_written(workspace, tmp_path, monkeypatch, use):
+def test_an_unknown_scheme_is_refused_and_nothing_is_written(workspace, tmp_path, monkeypatch, use):
     monkeypatch.chdir(tmp_path)
     for url in [*URLS, *map(Path, URLS)]:
         with pytest.raises(SorlError, match="cannot be a URL") as refusal:
             use(workspace, url)
         assert "secret" not in str(refusal.value)
     assert not list(tmp_path.rglob("*:"))
+
+
+def test_what_only_a_disk_can_hold_refuses_a_bucket(workspace, bucket):
+    with pytest.raises(SorlError, match="only local files"):
+        export_transitions(workspace, f"{bucket}/transitions.parquet")
 
 
 @pytest.mark.parametrize("path", ["logs/10:00/a.csv", "at-10:00.csv", "/data/s3:/x", "C:/logs"])

@@ -1,4 +1,3 @@
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -9,7 +8,7 @@ from sorl_data.cli.printing import print_object
 
 @app.command()
 def export(
-    to: Annotated[Path, typer.Option(help="The folder to write.", file_okay=False)],
+    to: Annotated[str, typer.Option(help="The folder or URL to write.")],
     reference: PolicyArgument = "champion",
     output: OutputOption = Output.table,
     workspace: WorkspaceOption = None,
@@ -19,4 +18,4 @@ def export(
     from sorl_data.workspace import Workspace
 
     policy_id = export(Workspace.open(workspace), to, reference)
-    print_object({"policy_id": policy_id, "folder": str(to)}, output)
+    print_object({"policy_id": policy_id, "folder": to}, output)

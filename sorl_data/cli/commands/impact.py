@@ -116,7 +116,7 @@ def promote(model_id: str, workspace: WorkspaceOption = None) -> None:
 
 @impact_app.command()
 def export(
-    to: Annotated[Path, typer.Option(help="The folder to write.")],
+    to: Annotated[str, typer.Option(help="The folder or URL to write.")],
     model_id: Annotated[str | None, typer.Argument(help="Default: the current model.")] = None,
     workspace: WorkspaceOption = None,
 ) -> None:

@@ -33,7 +33,9 @@ def _option(help: str, *names: str, metavar: str | None = None) -> Any:
 
 @app.command()
 def ingest(
-    paths: Annotated[list[str], typer.Argument(metavar="PATH...", help="Files, folders or globs.")],
+    paths: Annotated[
+        list[str], typer.Argument(metavar="PATH...", help="Files, folders, globs or URLs.")
+    ],
     table: Annotated[
         str, typer.Option(help=f"{', '.join(DELIVERED_TABLES)}, or auto to go by the columns.")
     ] = "impressions",
@@ -164,4 +166,4 @@ def _print_previews(previews: Sequence["Preview"], output: Output) -> None:
 
 def _short(file: str) -> str:
     path = Path(file)
-    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+    return str(path.relative_to(Path.cwd())) if path.is_relative_to(Path.cwd()) else file

@@ -14,8 +14,8 @@ _DEFAULT_RECORDS = Path("sorl-decisions")
 @app.command()
 def serve(
     folder: Annotated[
-        Path | None,
-        typer.Option(help="Follow this serving folder or export, and not the registry."),
+        str | None,
+        typer.Option(help="Follow this serving folder, export or URL, and not the registry."),
     ] = None,
     host: Annotated[str, typer.Option(help="Beyond loopback, it needs a token.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8000,
@@ -23,8 +23,10 @@ def serve(
         str | None, typer.Option(envvar="SORL_TOKEN", help="What clients send as a bearer token.")
     ] = None,
     records: Annotated[
-        Path | None,
-        typer.Option(help="Write decision records here. Default: the workspace's inbox."),
+        str | None,
+        typer.Option(
+            help="The folder or URL for decision records. Default: the workspace's inbox."
+        ),
     ] = None,
     workspace: WorkspaceOption = None,
 ) -> None:
@@ -34,7 +36,7 @@ def serve(
 
     opened = Workspace.find() if folder and not workspace else Workspace.open(workspace)
     if opened is None and records is None:
-        records = _DEFAULT_RECORDS.absolute()
+        records = str(_DEFAULT_RECORDS.absolute())
         logger.warning(
             f"There is no workspace here, so decisions are recorded in {records}, and no night "
             "learns from them until you ingest them. --records chooses another folder."
