@@ -14,12 +14,11 @@ import tempfile
 import uuid
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import astuple
 from io import BufferedReader
 from pathlib import Path
 
 from sorl_data.errors import CACHES, SorlError
-from sorl_data.storage.files import discard, make_folder, new_file
+from sorl_data.storage.files import discard, make_folder, new_file, rename, temporary_folder
 from sorl_data.storage.locations import Url
 
 _PREFIX = "sorl-cache-"
@@ -70,11 +69,9 @@ def fetched(path: Path) -> Path:
     return fetch([path])[0]
 
 
-def place(path: Path, source: Url, size: int, sha256: str | None) -> None:
-    """Makes `path` a placeholder for an object. The object must be longer than its address."""
-    with new_file(path, durable=False) as staged, staged.open("wb") as file:
-        file.write(_MARK + json.dumps([astuple(source), sha256]).encode() + b"\n")
-        file.truncate(max(size, file.tell()))
+def placeholder(source: Url, sha256: str) -> bytes:
+    """How a file starts that stands for this object."""
+    return _MARK + json.dumps([source.scheme, source.bucket, source.key, sha256]).encode() + b"\n"
 
 
 def is_cached(path: Path) -> bool:
@@ -97,20 +94,27 @@ def checksum(file: BufferedReader) -> str:
 def _fetch_one(path: Path) -> None:
     from sorl_data.storage import objects
 
-    with path.open("rb") as placeholder:
-        if placeholder.read(len(_MARK)) != _MARK:
+    with path.open("rb") as stand_in:
+        if stand_in.read(len(_MARK)) != _MARK:
             return
-        address, sha256 = json.loads(placeholder.readline())
-        before = os.fstat(placeholder.fileno())
-    with new_file(path, durable=False) as staged:
+        *address, sha256 = json.loads(stand_in.readline())
+        before = os.fstat(stand_in.fileno())
+    source = Url(*address)
+    with temporary_folder(path.parent) as scratch:
+        staged = scratch / "fetched"
         try:
-            objects.download(Url(*address), staged)
+            objects.download(source, staged)
         except FileNotFoundError:
-            raise LostFileError(f"{path} is missing from the bucket.") from None
+            raise LostFileError(f"{path} is missing: there is no object {source}.") from None
         with staged.open("rb") as file:
-            if sha256 and checksum(file) != sha256:
-                raise LostFileError(f"{path} is damaged in the bucket.")
+            if checksum(file) != sha256:
+                raise LostFileError(f"{path} is damaged: {source} fails its checksum.")
         os.utime(staged, ns=(before.st_atime_ns, before.st_mtime_ns))
+        # Another thread may have taken in a commit that replaces or deletes it.
+        if path.stat().st_mtime_ns == before.st_mtime_ns:
+            rename(staged, path)
+            return
+    _fetch_one(path)
 
 
 def _clear_abandoned(parent: Path) -> None:

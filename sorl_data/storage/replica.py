@@ -5,13 +5,13 @@ import os
 import re
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from itertools import groupby
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from sorl_data.errors import SorlError
 from sorl_data.storage import objects
-from sorl_data.storage.cache import Cache, checksum, fetch, fetched, place
+from sorl_data.storage.cache import Cache, checksum, fetch, fetched, placeholder
 from sorl_data.storage.commit_log import STORE, CommitLog, Entry, StoredFile
 from sorl_data.storage.files import STAGING_PREFIX, make_folder, new_file
 from sorl_data.storage.locations import Url
@@ -48,8 +48,9 @@ class Replica:
         self.cache = Cache(url)
         self.root = self.cache.root
         self._unchanged: dict[str, Signature] = {}
+        self._behind: set[str] = set()  # What a restore that failed has left for the next.
         self._copied = 0
-        self._restore(self.log.state.files)
+        self._restore(self.log.state.files, is_watched=False)
 
     def pull(self) -> set[str]:
         """Takes in others' commits, and returns what they changed. They override our changes."""
@@ -73,6 +74,7 @@ class Replica:
 
     def push(self, next_entry: EntryMaker) -> None:
         """Commits our changes. Where another has changed the same file first, theirs stands."""
+        self._restore(())
         found = self._scan()
         names = self._changed(found)
         stored = objects.in_parallel(lambda n: self._store(n) if n in found else None, names)
@@ -148,35 +150,40 @@ class Replica:
                 content = objects.read(self.url / file.key) if file.key else file.carried()
                 objects.write(self.url / name, content)
 
-    def _restore(self, names: Iterable[str]) -> None:
-        """Makes these files in the cache what the log says that they are."""
-        files, names = self.log.state.files, sorted(names)
+    def _restore(self, names: Iterable[str], is_watched: bool = True) -> None:
+        """Makes these files in the cache what the log says that they are.
+
+        It runs for every file as a process starts, when no reader can see one half written.
+        """
+        self._behind.update(names)
+        files, names = self.log.state.files, sorted(self._behind)
+        folders = {folder for name in names for folder in _folders_above(name)}
+        for folder in folders:
+            make_folder(self.root / folder)
         for name in names:
             path = self.root / name
             if (file := files.get(name)) is None:
                 path.unlink(missing_ok=True)
                 self._note(name, None)
                 continue
-            if file.key and file.packed is None:
-                place(path, self.url / file.key, file.size, file.sha256)
-            else:
-                with new_file(path, durable=False) as staged:
-                    staged.write_bytes(file.carried())
-            os.utime(path, ns=(file.modified_ns, file.modified_ns))
-            self._note(name, _signature(name, path.stat()))
-        self._settle_folders(names)
-        wanted = [n for n in names if n in files and not _is_fetched_when_read(n)]
-        fetch(self.root / name for name in wanted if files[name].key)
+            with new_file(path, durable=False) if is_watched else nullcontext(path) as staged:
+                self._note(name, _signature(name, self._write(staged, file)))
+        for folder in sorted(folders, reverse=True):
+            _settle(self.root / folder)
+        large = [name for name in names if name in files and files[name].packed is None]
+        fetch(self.root / name for name in large if not _is_fetched_when_read(name))
+        self._behind.clear()
 
-    def _settle_folders(self, names: list[str]) -> None:
-        """Drops the folders that are now empty, and dates the others by their newest content."""
-        folders = {folder for name in names for folder in PurePosixPath(name).parents[:-2]}
-        for folder in (self.root / each for each in sorted(folders, reverse=True)):
-            with suppress(OSError):
-                if times := [path.stat().st_mtime_ns for path in folder.iterdir()]:
-                    os.utime(folder, ns=(max(times), max(times)))
-                else:
-                    folder.rmdir()
+    def _write(self, path: Path, file: StoredFile) -> os.stat_result:
+        with path.open("wb") as opened:
+            if file.key and file.packed is None:
+                opened.write(placeholder(self.url / file.key, file.sha256))
+                opened.truncate(max(file.size, opened.tell()))
+            else:
+                opened.write(file.carried())
+            opened.flush()
+            os.utime(opened.fileno(), ns=(file.modified_ns, file.modified_ns))
+            return os.fstat(opened.fileno())
 
     def _note(self, name: str, signature: Signature | None) -> None:
         if signature:
@@ -207,6 +214,20 @@ def committed_files(root: Path, folder: str = "") -> Iterator[tuple[str, Signatu
             else:
                 with suppress(FileNotFoundError):
                     yield name, _signature(name, entry.stat())
+
+
+def _folders_above(name: str) -> Iterator[str]:
+    while name := name.rpartition("/")[0]:
+        yield name
+
+
+def _settle(folder: Path) -> None:
+    """Drops a folder that is now empty, and dates any other by its newest content, for `gc`."""
+    with suppress(OSError), os.scandir(folder) as entries:
+        if times := [entry.stat().st_mtime_ns for entry in entries]:
+            os.utime(folder, ns=(max(times), max(times)))
+        else:
+            folder.rmdir()
 
 
 def is_lake_data(name: str) -> bool:

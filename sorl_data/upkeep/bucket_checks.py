@@ -19,8 +19,8 @@ ORPHAN_SECONDS = 86_400
 
 @dataclass(frozen=True)
 class Inventory:
-    lost: list[Url]
-    """Files whose object is missing, or has another size."""
+    lost: dict[str, Url]
+    """Files whose object is missing or has another size, with that object."""
     uncopied: list[str]
     """Files that other tools do not find at their plain names."""
     unknown_commits: list[Url]
@@ -46,7 +46,7 @@ def take_inventory(bucket: Bucket) -> Inventory:
     sizes = {key: found.size for key, found in listed.items()}
     used = {file.key for file in files.values()}
     return Inventory(
-        [url / name for name, f in lasting.items() if f.key and sizes.get(f.key) != f.size],
+        {name: url / f.key for name, f in lasting.items() if f.key and sizes.get(f.key) != f.size},
         [name for name, f in lasting.items() if is_copied(name) and sizes.get(name) != f.size],
         [url / key for key in listed if "/_delta_log/0" in key and key not in files],
         [
@@ -61,10 +61,10 @@ def take_inventory(bucket: Bucket) -> Inventory:
 def check_bucket(workspace: Workspace) -> Iterator[Remark]:
     assert workspace.bucket
     inventory = take_inventory(workspace.bucket)
-    for url in inventory.lost:
-        is_derived = url.relative_to(workspace.bucket.url).startswith("derived/")
+    for name, url in inventory.lost.items():
+        is_derived = name.startswith("derived/")
         advice = "`sorl gc` clears it, and it is rebuilt." if is_derived else RESTORE
-        yield "problem", f"The object of {url} is missing or cut short.", advice
+        yield "problem", f"The object of {name} is missing or cut short: {url}", advice
     if unknown := inventory.unknown_commits:
         finding = f"{unknown[0]} is a Delta commit that the workspace's own log does not have."
         advice = "If another tool wrote it, delete it. If not, restore _store/log from a backup."

@@ -91,7 +91,7 @@ def _clear_bucket(workspace: Workspace, cutoff: float, dry_run: bool) -> list[Ga
         raise SorlError("The commit log lacks some of the lake's commits. Run `sorl doctor`.")
     cutoff = max(cutoff, time.time() - ORPHAN_SECONDS)
     orphans = [found for found in inventory.orphans if found.modified <= cutoff]
-    lost = [Path(url.relative_to(bucket.url)).parts for url in inventory.lost]
+    lost = [name.split("/") for name in inventory.lost]
     broken = {workspace.root.joinpath(*parts[:3]) for parts in lost if parts[0] == "derived"}
     found = _sized("damaged derived data", sorted(broken)) + [
         Garbage("leftover", workspace.root / orphan.url.relative_to(bucket.url), orphan.size)

@@ -140,6 +140,10 @@ def test_a_win_that_names_none_of_several_campaigns_is_paid_once_and_reported(wo
     deliver(workspace, WINS + "a,2026-03-02T10:00:00Z,0.5,\n", table="wins")
     assert column(workspace, "cost") == [0, 0.5]
     assert lake.unmatched_events(workspace).ambiguous_wins == 1
+    deliver(workspace, BIDS + bids.replace(",a,", ",b,"), table="bids")
+    deliver(workspace, WINS + "b,2026-03-02T10:00:00Z,0.5,\n", table="wins")
+    seen = status(workspace)
+    assert (seen["unmatched_events"]["ambiguous_wins"], seen["last_day"]["auctions"]) == (2, 4)
 
 
 def test_rows_delivered_whole_take_conversions_and_are_not_doubled_by_their_bids(workspace):
@@ -148,6 +152,7 @@ def test_rows_delivered_whole_take_conversions_and_are_not_doubled_by_their_bids
     events = "i0,2026-03-09T10:00:00Z,,\ni1,2026-03-09T10:00:00Z,,\n"
     deliver(workspace, CONVERSIONS + events, table="conversions")
     assert column(workspace, "(won, cost, conversions)") == [(True, 0.25, 1)] * 2
+    assert status(workspace)["last_day"]["auctions"] == 2
 
 
 @pytest.mark.parametrize(

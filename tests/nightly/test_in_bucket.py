@@ -103,7 +103,7 @@ def test_doctor_and_gc_cover_the_bucket(trained, new_machine, url):
     objects.delete(url / files[derived].key)
     objects.delete(url / "reports/latest.html")
     found = " ".join(amiss(new_machine()))
-    assert f"The object of {url / derived} is missing" in found
+    assert f"The object of {derived} is missing" in found
     assert "Other tools do not see 1 files" in found
 
     objects.write(commit / f"{9:020d}.json", b"{}")

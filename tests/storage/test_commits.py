@@ -191,6 +191,17 @@ def test_a_commit_that_fails_is_undone_and_frees_its_lock(new_machine, intercept
     assert got(workspace, "registry/a.json") is got(new_machine(), "registry/a.json") is None
 
 
+def test_a_refresh_that_fails_half_way_is_finished_by_the_next(new_machine, intercept):
+    reader, writer, history = new_machine(), new_machine(), "event\n" * 200_000
+    put(writer, "registry/history.jsonl", history)
+    writer.commit()
+    intercept("read", "_store/files", no_answer)
+    with pytest.raises(RetryableError):
+        reader.refresh()
+    with reader.lock(Lock.REGISTRY):
+        assert reader.registry_history.read_text() == history
+
+
 def test_the_next_commit_makes_the_plain_copies_that_one_could_not(new_machine, intercept):
     first = new_machine()
     put(first, "reports/latest.html", BULK)
