@@ -6,6 +6,7 @@
   it did just below them, and the extra value is bought between the two multipliers.
 - A campaign that ran out of money logs nothing more, so its earlier steps are replayed in reverse
   order. If its log ends at step 30, then step 31 has the auctions of step 29, and 32 those of 28.
+  Steps that are nearer to midnight get the morning's instead: the last step has those of step 0.
 
 With none of the three in the log, this is the exact replay.
 """
@@ -34,6 +35,8 @@ REACH = 0.7
 # Above a log of wins, spend rises as it did over this span below its bids, and at most this fast.
 _BELOW, _STEEPEST_CENSORED = 0.3, 4.0
 _ENOUGH_EXPLORED_STEPS = 500
+# For this long after a log ends, its own last steps are the best stand-ins.
+_NEARBY_SHARE_OF_DAY = 1 / 8
 # Wider than any policy's range, in logs.
 _ANY_SPAN = 10.0
 
@@ -192,4 +195,10 @@ def _source_steps(table: pl.DataFrame, steps: int) -> Ints:
     ran_dry = (table["end_reason"] == "budget_spent").to_numpy()[:, None]
     # The last logged step was itself cut short, so the reversed steps start before it.
     earlier = np.maximum(last - 1 - (step - last - 1) % np.maximum(last, 1), 0)
+    # Traffic goes on across midnight, so the morning says more of the late evening than noon does.
+    to_midnight = steps - 1 - step
+    is_evening = (step - last > np.maximum(to_midnight, _NEARBY_SHARE_OF_DAY * steps)) & (
+        closing == steps - 1
+    )
+    earlier = np.where(is_evening & (to_midnight < last), to_midnight, earlier)
     return np.where(ran_dry & (step > last) & (step <= closing), earlier, step).astype(np.int64)

@@ -12,7 +12,7 @@ from sorl_data.evaluate.scores import score_policies
 from sorl_data.ingest import ingest_inbox
 from sorl_data.learn.controllers import linear_actor
 from sorl_data.market import FixedMultiplier
-from sorl_data.replay.corrected import Response, with_closing_steps
+from sorl_data.replay.corrected import Response, _source_steps, with_closing_steps
 from sorl_data.replay.playing import play_multipliers
 from sorl_data.replay.window import Window
 from tests.conftest import FIRST_DAY, small_market
@@ -157,6 +157,16 @@ def test_running_dry_is_told_from_keeping_hours(
     )
     found = with_closing_steps(catalog, 96).select("last_seen_step", "closing_step")
     assert found.row(0) == (seen, closing)
+
+
+def test_a_log_that_ends_at_noon_borrows_its_afternoon_from_noon_and_its_evening_from_the_morning():
+    table = pl.DataFrame({"last_seen_step": [12, 21, 12], "closing_step": [23, 23, 20]})
+    noon, late, keeps_hours = _source_steps(
+        table.with_columns(end_reason=pl.lit("budget_spent")), 24
+    )
+    assert noon[12:].tolist() == [12, 11, 10, 9, 8, 7, 5, 4, 3, 2, 1, 0]
+    assert late[21:].tolist() == [21, 20, 19]
+    assert keeps_hours[18:].tolist() == [6, 5, 4, 21, 22, 23]
 
 
 def test_steps_after_the_money_ran_out_are_not_read_as_empty(tmp_path):
