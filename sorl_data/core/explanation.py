@@ -22,7 +22,7 @@ class Explanation(NamedTuple):
     network: Value
     """Where the actor departs from the re-solver, which is the sum of the other parts."""
     limits: Value
-    """To stay within the campaign's limits and any cap."""
+    """To stay within the campaign's limits, the limit on one step's climb, and any cap."""
     draw: Value
     """Exploration's."""
 
@@ -52,9 +52,9 @@ def explain(
     return Explanation(
         usual=usual,
         pace=paced - usual,
-        market_level=solved - paced,
+        market_level=solved + solution.held_back - paced,
         target=targeted - solved,
         network=planned - limited,
-        limits=limited - targeted,
+        limits=limited - targeted - solution.held_back,
         draw=chosen - planned,
     )

@@ -17,7 +17,8 @@ That is twentyfold either way. Like the other constants here, it was chosen by h
 COLD_LOG_MARGIN = float(np.log(1e4))
 """An unknown campaign stays within this distance of the known ones."""
 
-_COLD_START_DISCOUNT = float(np.log(4))
+# A first step that is too low loses only that step. One that is too high can spend the day.
+_COLD_START_DISCOUNT = float(np.log(20))
 # So that one campaign's odd hours do not starve a new campaign in the others.
 _EVEN_PART_OF_POOLED_CURVE = 0.05
 _COLD_ELASTICITY_RANGE = (1.2, 3.0)

@@ -14,7 +14,7 @@ from sorl_data.core import spend_table
 from sorl_data.core.arithmetic import Arithmetic, Value
 from sorl_data.core.arrays import TINY
 from sorl_data.core.memory import Sums
-from sorl_data.core.profiles import Profiles
+from sorl_data.core.profiles import LOG_RANGE, Profiles
 from sorl_data.core.surprises import Surprises
 
 _PRIOR_SHARE_OF_DAY = 0.03
@@ -22,6 +22,13 @@ _PRIOR_SHARE_OF_DAY = 0.03
 _LEAD_PER_LEVEL = 0.1
 # By the end of an outage its first steps have faded, so the backlog is more than what is left.
 _MAX_BACKLOG = 2.0
+# In logs, for one step. A table is flat where its days had no more auctions to win, so on a dear
+# day it would ask for a leap that spends the budget at once.
+_MAX_CLIMB = 0.3
+# A step is starved with under this share of the auctions expected, if those are at least so many.
+_STARVED, _MIN_EXPECTED = 0.15, 10
+# The search for auctions climbs at most this much a step, and for this share of a usual day's spend.
+_MAX_SEARCH_CLIMB, _SEARCHED_SHARE = 1.0, 0.06
 
 
 class Solution(NamedTuple):
@@ -30,6 +37,8 @@ class Solution(NamedTuple):
     log_need: Value
     """Log of the money left over what the rest of a usual day spends at the reference."""
     part_of_day: Value
+    held_back: Value
+    """What the limit on one step's climb took off `log_multiplier`."""
 
 
 def solve(
@@ -54,7 +63,38 @@ def solve(
     part = spend_table.part_of_day(step, profiles.steps)
     shift = spend_table.shift_for(ops, profiles.rest_response, part, log_need - log_level)
     value_scale = surprises.value_jump * surprises.log_value_scale
-    return Solution(profiles.log_reference + shift - value_scale, log_need, part)
+    wanted = profiles.log_reference + shift - value_scale
+
+    last = sums.last_log_multiplier(ops, profiles)
+    limited = (step > sums.day["unseen_steps"]) & (surprises.value_jump <= 0)
+    held_back = ops.where(limited, ops.maximum(wanted - last - _MAX_CLIMB, 0.0), 0.0)
+    wanted = wanted - held_back
+    if ops.may_hold(profiles.volume_elasticity > 0):
+        climb = _climb_past_first_stage(ops, sums, step, last, profiles)
+        wanted = ops.where((climb > 0) & (lead < 0), ops.maximum(wanted, last + climb), wanted)
+    return Solution(wanted, log_need, part, held_back * profiles.known)
+
+
+def _climb_past_first_stage(
+    ops: Arithmetic, sums: Sums, step: Value, last: Value, profiles: Profiles
+) -> Value:
+    """How far to raise bids that a first auction stage turns away, as when values fall; else 0.
+
+    An outage leaves no auctions at all, so a trickle of them is the sign. A day that starts
+    silent may be either, and counts only while an outage's backlog would still be small.
+    """
+    lowered = ops.clip(last - profiles.log_reference, -LOG_RANGE, 0.0)
+    usual = ops.pick(profiles.auction_share.T, step)
+    seen, expected = sums.last["volume"], usual * ops.exp(profiles.volume_elasticity * lowered)
+    starved = (seen < _STARVED * expected) & (expected > _MIN_EXPECTED * profiles.per_auction)
+    silent_start = (sums.day["volume"] <= 0) & (sums.day["silent_share"] < _SEARCHED_SHARE)
+    has_first_stage = (profiles.volume_elasticity > 0) & (step > sums.day["unseen_steps"])
+    shortfall = ops.log(
+        ops.maximum(expected, TINY) / ops.maximum(seen, profiles.per_auction + TINY)
+    )
+    halfway = shortfall / (2 * ops.maximum(profiles.volume_elasticity, TINY))
+    shut_out = has_first_stage & starved & ((seen > 0) | silent_start)
+    return ops.where(shut_out, ops.minimum(halfway, _MAX_SEARCH_CLIMB), 0.0)
 
 
 def _log_level(ops: Arithmetic, span: dict[str, Value], surprises: Surprises) -> Value:
@@ -65,5 +105,6 @@ def _log_level(ops: Arithmetic, span: dict[str, Value], surprises: Surprises) ->
     # Auctions that an outage held back come on top of the usual ones, and are no rise in the level.
     usual_volume = span["heard_volume_expected"]
     backlog = ops.clip(span["volume"] - usual_volume, 0.0, _MAX_BACKLOG * span["silent_share"])
-    expected = expected * (1 + surprises.outage * backlog / ops.maximum(usual_volume, 1e-6))
+    backlog = ops.where(surprises.awaited > 0, 0.0, surprises.outage * backlog)
+    expected = expected * (1 + backlog / ops.maximum(usual_volume, 1e-6))
     return ops.log((seen + _PRIOR_SHARE_OF_DAY) / (expected + _PRIOR_SHARE_OF_DAY))

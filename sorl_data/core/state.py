@@ -29,6 +29,8 @@ _LEVELS = [
 ]
 # A step may spend this many times its plan, and always enough for a thin campaign's few wins.
 _MAX_PACE, _MIN_WINS, _MIN_SHARE_OF_MONEY = 2.5, 10, 0.01
+# The day's first step is bid before any of its values have been seen.
+_MAX_FIRST_PACE = 1.25
 
 
 class State(NamedTuple):
@@ -158,7 +160,8 @@ def _max_spend(
     """A few times the step's planned spend, and the money that an outage has left unspent."""
     share = ops.pick(profiles.spend_share.T, step)
     curve_left = ops.pick(profiles.spend_share_left.T, step)
-    paced = money_left * (_MAX_PACE * share + awaited) / (curve_left + awaited)
+    pace = ops.where(step > 0, _MAX_PACE, _MAX_FIRST_PACE)
+    paced = money_left * (pace * share + awaited) / (curve_left + awaited)
     cost_today = sums.day["spend"] / ops.maximum(sums.day["wins"], 1.0)
     win_cost = ops.where(profiles.known > 0, profiles.win_cost, cost_today)
     least = ops.maximum(_MIN_WINS * win_cost, _MIN_SHARE_OF_MONEY * money_left)

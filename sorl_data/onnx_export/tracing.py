@@ -32,6 +32,7 @@ _OPERATORS = {
     "less": "Less",
     "less_equal": "LessOrEqual",
     "bitwise_and": "And",
+    "bitwise_or": "Or",
 }
 # What ONNX lacks in double precision. The second argument of fmax must not be NaN.
 _COMPOSED: dict[str, Callable[..., Value]] = {

@@ -27,7 +27,7 @@ def wave(peak_hour):
 CURVE = wave(17)
 
 
-def policy_with(actor=None, guarded=1.0):
+def policy_with(actor=None, guarded=1.0, volume_elasticity=0.0):
     """It knows one campaign, whose spend is the square of its bids, and two others' curves."""
     curves, ones = np.array([CURVE, wave(13), wave(21)]), np.ones(3)
     scalars = {
@@ -39,7 +39,7 @@ def policy_with(actor=None, guarded=1.0):
         "inertia": 0.03,
         "elasticity": 2,
         "elasticity_kink": 0,
-        "volume_elasticity": 0,
+        "volume_elasticity": volume_elasticity,
         "cost_ratio": 0.9,
         "cpa_target": 0,
         "per_auction": 1 / AUCTIONS,
@@ -121,6 +121,41 @@ def test_empty_steps_hold_the_multiplier_and_their_backlog_is_bought_at_it():
     assert decisions[39].max_spend == pytest.approx(2.5 * BUDGET * CURVE[39], rel=0.02)
 
 
+def test_a_busy_morning_is_not_taken_for_the_backlog_of_an_outage_that_still_goes_on():
+    shares = np.where(np.arange(60) < 40, 2 * CURVE[:60], 0)
+    multipliers, *_ = play(policy_with(), shares=shares)
+    assert multipliers[40:44] == pytest.approx(multipliers[39], rel=0.03)
+
+
+def test_a_day_that_spends_a_tenth_raises_the_multiplier_by_a_bounded_step():
+    history = [outcome(BEST, share)._replace(spend=100 * share) for share in CURVE[:30]]
+    decision = policy_with().decide("007", DAY, BUDGET, history, explore=False)
+    assert decision.multiplier == pytest.approx(BEST * np.exp(0.3))
+
+
+def test_behind_a_first_stage_a_silent_start_is_searched_and_then_taken_for_an_outage():
+    multipliers, *_ = play(policy_with(volume_elasticity=2.0), shares=np.zeros(40))
+    assert multipliers[3] > 10 * BEST
+    assert multipliers[20:] == pytest.approx(BEST, rel=0.03)
+    assert play(policy_with(), shares=np.zeros(40))[0] == pytest.approx(BEST, rel=0.03)
+
+
+def test_behind_a_first_stage_a_trickle_raises_the_bid_and_silence_does_not():
+    policy = policy_with(volume_elasticity=2.0)
+    morning = [outcome(BEST, share) for share in CURVE[:48]]
+    trickle, silence = (
+        policy.decide("007", DAY, BUDGET, [*morning, outcome(BEST, share)], explore=False)
+        for share in (CURVE[48] / 50, 0.0)
+    )
+    assert trickle.multiplier > 2 * BEST
+    assert silence.multiplier == pytest.approx(BEST, rel=0.03)
+
+
+def test_the_first_step_may_spend_less_because_its_values_are_unseen():
+    assert play(policy_with())[2][0].max_spend == pytest.approx(10.0)
+    assert play(policy_with(), shares=CURVE[:2])[2][1].max_spend > 2 * BUDGET * CURVE[1]
+
+
 def test_a_format_1_profile_has_no_guards():
     shares = CURVE * (np.arange(STEPS) < 40)
     multipliers, *_ = play(policy_with(linear_actor(forecast=1), guarded=0), shares=shares[:61])
@@ -159,7 +194,7 @@ def test_a_new_campaign_stops_climbing_once_it_wins_everything():
 
 def test_at_first_price_a_new_campaign_waits_for_its_first_auction():
     multipliers, *_ = play(policy_with(), "new", np.zeros(30))
-    assert multipliers == pytest.approx(BEST / 4)
+    assert multipliers == pytest.approx(BEST / 20)
 
 
 def test_the_parts_of_a_decision_add_up_and_each_has_its_own_cause():
@@ -174,6 +209,7 @@ def test_the_parts_of_a_decision_add_up_and_each_has_its_own_cause():
     assert (parts.usual, parts.network) == (pytest.approx(np.log(BEST)), pytest.approx(0.1))
     assert np.sign(parts.pace.round(2)).tolist() == [0, 1, -1, 0]
     assert np.sign(parts.market_level.round(2)).tolist() == [0, 0, -1, 0]
+    assert np.sign(parts.limits.round(2)).tolist() == [0, -1, 0, 0]
     assert np.sign(parts.target).tolist() == [0, 0, 0, -1]
     assert state.features[:, FEATURES.index("resolver")] + 0.1 == pytest.approx(
         planned - state.anchor

@@ -120,7 +120,7 @@ def test_an_unknown_campaign_starts_low_and_finds_its_pace_in_any_unit(right_mul
         history.append(StepStats(decision.multiplier, 300, 6, 30, 1, spend))
     spends = np.array([step.spend for step in history])
     assert not policy.knows("new") and policy.knows("007")
-    assert history[0].multiplier == pytest.approx(0.02 / 4)
+    assert history[0].multiplier == pytest.approx(0.02 / 20)
     assert spends.sum() > 0.98 * budget
     assert spends[:48].sum() < 0.8 * budget
 
