@@ -27,7 +27,7 @@ _MAX_BACKLOG = 2.0
 _MAX_CLIMB = 0.3
 # A step is starved with under this share of the auctions expected, if those are at least so many.
 _STARVED, _MIN_EXPECTED = 0.15, 10
-# The search for auctions climbs at most this much a step, and for this share of a usual day's spend.
+# The search for auctions climbs at most this much a step, for this share of a usual day's spend.
 _MAX_SEARCH_CLIMB, _SEARCHED_SHARE = 1.0, 0.06
 
 

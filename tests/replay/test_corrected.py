@@ -159,7 +159,7 @@ def test_running_dry_is_told_from_keeping_hours(
     assert found.row(0) == (seen, closing)
 
 
-def test_a_log_that_ends_at_noon_borrows_its_afternoon_from_noon_and_its_evening_from_the_morning():
+def test_a_log_that_ends_at_noon_borrows_its_evening_from_the_morning():
     table = pl.DataFrame({"last_seen_step": [12, 21, 12], "closing_step": [23, 23, 20]})
     noon, late, keeps_hours = _source_steps(
         table.with_columns(end_reason=pl.lit("budget_spent")), 24
