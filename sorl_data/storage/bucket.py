@@ -116,6 +116,8 @@ class Bucket:
             return self._entry(self._leased | {name}, revokes=rivals)
 
         deadline = time.monotonic() + wait_seconds
+        with self._mutex:
+            self.replica.mend()
         while True:
             with self._mutex:
                 self.refresh()

@@ -18,7 +18,14 @@ from io import BufferedReader
 from pathlib import Path
 
 from sorl_data.errors import CACHES, SorlError
-from sorl_data.storage.files import discard, make_folder, new_file, rename, temporary_folder
+from sorl_data.storage.files import (
+    REMOVALS,
+    discard,
+    make_folder,
+    new_file,
+    rename,
+    temporary_folder,
+)
 from sorl_data.storage.locations import Url
 
 _PREFIX = "sorl-cache-"
@@ -43,9 +50,12 @@ class Cache:
             self._in_use = staged.open("wb")
             fcntl.flock(self._in_use, fcntl.LOCK_EX)
         self.root = make_folder(self._folder / re.sub(r"[^\w.-]", "_", url.name))
+        self.removed = REMOVALS[self.root] = set()
+        """What we have deleted, as opposed to whatever cleans temporary folders."""
         CACHES[str(self.root)] = str(url)
 
     def close(self) -> None:
+        del REMOVALS[self.root]
         discard(self._folder)
         self._in_use.close()
 

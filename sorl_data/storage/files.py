@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import Any
 
 STAGING_PREFIX = ".staging-"
+REMOVALS: dict[Path, set[Path]] = {}
+"""What has been deleted or moved away under each folder that is listed here to be watched."""
 
 
 def write_atomically(target: Path, content: str | bytes) -> None:
@@ -66,21 +68,23 @@ def make_folder(folder: Path) -> Path:
 def rename(source: Path, target: Path) -> Path:
     """Moves `source` over `target` in one step, within one file system, and returns `target`."""
     make_folder(target.parent)
-    return source.replace(target)
+    with _removing(source):
+        return source.replace(target)
 
 
 def delete(path: Path) -> None:
     """Deletes a file, or a folder with all that it holds. It need not exist."""
-    if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)
+    with _removing(path):
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        else:
+            path.unlink(missing_ok=True)
 
 
 def discard(path: Path) -> None:
     """Deletes as much of `path` as it can, for clean-up that must not hide another error."""
-    shutil.rmtree(path, ignore_errors=True)
-    with suppress(OSError):
+    with suppress(OSError), _removing(path):
+        shutil.rmtree(path, ignore_errors=True)
         path.unlink()
 
 
@@ -97,6 +101,19 @@ def flush(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+@contextmanager
+def _removing(path: Path) -> Iterator[None]:
+    """Notes it before and after, since the watcher may empty its list in between."""
+    lists = [paths for root, paths in list(REMOVALS.items()) if path.is_relative_to(root)]
+    for paths in lists:
+        paths.add(path)
+    try:
+        yield
+    finally:
+        for paths in lists:
+            paths.add(path)
 
 
 def _staging_path(target: Path) -> Path:

@@ -9,7 +9,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from itertools import groupby
 from pathlib import Path
 
-from sorl_data.errors import SorlError
+from sorl_data.errors import RetryableError, SorlError
 from sorl_data.storage import objects
 from sorl_data.storage.cache import Cache, checksum, fetch, fetched, placeholder
 from sorl_data.storage.commit_log import STORE, CommitLog, Entry, StoredFile
@@ -64,6 +64,10 @@ class Replica:
         self._restore(names)
         return bool(names)
 
+    def mend(self) -> None:
+        """Puts back the files that something else has deleted from the cache."""
+        self._restore(self._vanished(self._scan()))
+
     def append(self, next_entry: EntryMaker) -> bool:
         """Adds an entry without files, unless `next_entry` declines."""
         while entry := next_entry(False):
@@ -75,7 +79,13 @@ class Replica:
     def push(self, next_entry: EntryMaker) -> None:
         """Commits our changes. Where another has changed the same file first, theirs stands."""
         self._restore(())
+        removed = self.cache.removed.copy()
         found = self._scan()
+        if vanished := self._vanished(found):
+            raise RetryableError(
+                f"Something has deleted {vanished[0]} from the cache in {self.root.parent}. "
+                "Nothing was committed, and the bucket still has it."
+            )
         names = self._changed(found)
         stored = objects.in_parallel(lambda n: self._store(n) if n in found else None, names)
         changes = dict(zip(names, stored, strict=True))
@@ -86,10 +96,13 @@ class Replica:
             if self.log.append(entry):
                 for name in changes:
                     self._note(name, found.get(name))
+                self.cache.removed -= removed
                 self._tidy(replaced + stored)
                 return
             overridden = self.pull()
             changes = {name: file for name, file in changes.items() if name not in overridden}
+        if stored:
+            self._tidy(stored)
 
     def evict(self, names: Iterable[str]) -> None:
         """Makes fetched files placeholders again."""
@@ -190,6 +203,11 @@ class Replica:
             self._unchanged[name] = signature
         else:
             self._unchanged.pop(name, None)
+
+    def _vanished(self, found: Mapping[str, Signature]) -> list[str]:
+        gone = {name: self.root / name for name in self._unchanged.keys() - found.keys()}
+        ours = self.cache.removed
+        return sorted(name for name, path in gone.items() if ours.isdisjoint([path, *path.parents]))
 
     def _changed(self, found: Mapping[str, Signature]) -> list[str]:
         return sorted({name for name, _ in found.items() ^ self._unchanged.items()})

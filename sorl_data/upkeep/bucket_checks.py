@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from sorl_data.storage import objects
 from sorl_data.storage.bucket import Bucket
-from sorl_data.storage.heartbeats import heartbeats_of
+from sorl_data.storage.heartbeats import heartbeats_of, live_holders
 from sorl_data.storage.locations import Url
 from sorl_data.storage.objects import StoredObject
 from sorl_data.storage.replica import FILES, is_copied, is_lake_data
@@ -44,6 +44,7 @@ def take_inventory(bucket: Bucket) -> Inventory:
     files = bucket.state.files
     lasting = {name: file for name, file in before.items() if files.get(name) == file}
     sizes = {key: found.size for key, found in listed.items()}
+    alive = live_holders(url)
     used = {file.key for file in files.values()}
     return Inventory(
         {name: url / f.key for name, f in lasting.items() if f.key and sizes.get(f.key) != f.size},
@@ -54,7 +55,7 @@ def take_inventory(bucket: Bucket) -> Inventory:
             for key, found in listed.items()
             if (key.startswith(FILES) or is_lake_data(key)) and key not in used
         ]
-        + [found for found in heartbeats if found.url.name not in bucket.state.leases],
+        + [found for found in heartbeats if found.url.name not in alive],
     )
 
 

@@ -1,6 +1,7 @@
 """Commits and leases in a bucket. Each `new_machine()` shares only the bucket with the others."""
 
 import os
+import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -240,6 +241,19 @@ def test_a_damaged_or_missing_object_is_named_by_its_url(new_machine):
     objects.delete(url)
     with pytest.raises(LostFileError, match="is missing"):
         got(new_machine(), "derived/a.parquet")
+
+
+def test_what_a_cleaner_deletes_from_the_cache_is_not_deleted_from_the_bucket(new_machine):
+    workspace = new_machine()
+    with workspace.lock(Lock.LAKE):
+        put(workspace, "lake/wins/a.parquet", BULK)
+    with pytest.raises(RetryableError, match="has deleted lake/wins"), workspace.lock(Lock.LAKE):
+        shutil.rmtree(workspace.root.parent)
+        put(workspace, "lake/wins/b.parquet", BULK)
+    shutil.rmtree(workspace.lake)
+    with workspace.lock(Lock.LAKE):
+        assert got(workspace, "lake/wins/a.parquet") == BULK
+    assert list(new_machine().bucket.state.files) == ["lake/wins/a.parquet"]
 
 
 def test_a_killed_process_s_cache_is_cleared_and_a_live_one_s_is_not(new_machine):
