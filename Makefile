@@ -2,6 +2,11 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
+# The tests start hundreds of processes, each of which would otherwise compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
+# Two test processes share two cores, and a waiting BLAS thread spins.
+PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+
 .PHONY: install demo dist quick test lint
 
 install: $(INSTALLED)
@@ -22,10 +27,10 @@ QUICK := contracts conversions core prices release storage evaluate/test_gate.py
 	serving/test_bids.py serving/test_caps.py serving/test_policy.py serving/test_progress.py
 
 quick: $(INSTALLED)
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(addprefix tests/,$(QUICK))
+	$(PYTEST) $(addprefix tests/,$(QUICK))
 
 test: $(INSTALLED)
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(PYTEST)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
