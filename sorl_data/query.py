@@ -14,6 +14,7 @@ from sorl_data.errors import SorlError
 from sorl_data.estimated_tables import create_estimated_tables
 from sorl_data.registry import Registry
 from sorl_data.replay.builder import build, empty_tables
+from sorl_data.replay.stored import table_files
 from sorl_data.resources import sql_text
 from sorl_data.storage.cache import fetch
 from sorl_data.storage.locations import local_path
@@ -27,7 +28,7 @@ _NEEDS_BUILD = re.compile(
     r"\b(auctions|landscapes|conversion_counts|episodes|transitions|pacing)\b", re.IGNORECASE
 )
 _COLUMN_NAMES = re.compile(r'"column_names":\[[^\]]*\]|"alias":"\w*"')
-_VIEWS = ("episodes", "landscapes", "performance", "rollup", "pacing")
+_VIEWS = ("episodes", "auctions", "landscapes", "performance", "rollup", "pacing")
 _POLICIES = pa.schema(
     [(name, pa.string()) for name in ("policy_id", "status", "algorithm")]
     + [("day", pa.date32()), ("parent", pa.string())]
@@ -134,10 +135,10 @@ def _open_tables(
     builds = build(workspace, None, snapshots) if _needs_build(connection, sql) else {}
     replayed = sorted(workspace.replayed.glob("*.parquet"))
     for table, empty in empty_tables(workspace).items():
-        files = [folder / f"{table}.parquet" for folder in builds.values()]
+        files = [file for folder in builds.values() for file in table_files(folder, table)]
         files += replayed if files and table == "transitions" else []
         rows = _parquet(connection, files) if files else connection.from_arrow(empty)
-        rows.create_view("built_episodes" if table == "episodes" else table)
+        rows.create_view(f"built_{table}" if table in _VIEWS else table)
     for snapshot in snapshots.values():
         lake.create_view(connection, snapshot)
     policies = pa.Table.from_pylist(Registry(workspace).rows(), _POLICIES)

@@ -1,22 +1,17 @@
 """Builds days for a night, which must not learn from a file that the disk has damaged."""
 
-import json
 import logging
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from datetime import date
+from functools import partial
 from pathlib import Path
 
 from sorl_data.errors import SorlError
 from sorl_data.progress import track
-from sorl_data.replay.builder import (
-    CHECKSUMS,
-    Snapshots,
-    build_day,
-    checksums_of,
-    damaged_inputs,
-    day_folder,
-)
+from sorl_data.replay.builder import Snapshots, build_day, day_folder
+from sorl_data.replay.dealing import count_shards
+from sorl_data.replay.stored import CONTENTS, damaged_files
+from sorl_data.shards import spread
 from sorl_data.storage.files import discard
 from sorl_data.storage.locks import build_lock
 from sorl_data.workspace import Workspace
@@ -27,38 +22,35 @@ logger = logging.getLogger(__name__)
 def build_checked(workspace: Workspace, days: Iterable[date], snapshots: Snapshots) -> list[Path]:
     """Builds each day that is missing or damaged, and returns all the days' folders."""
     folders = {day: day_folder(workspace, snapshots, day) for day in sorted(days)}
-    for day, folder in track(list(folders.items()), "Building days"):
-        with workspace.lock(build_lock(day)):
-            if _is_sound(folder):
-                continue
-            _require_intact_lake(snapshots, day)
-            if (folder / CHECKSUMS).exists():
-                logger.warning(f"the derived data of {day} is damaged, and is being built again.")
-            # Without checksums there is no telling a build from a damaged one.
-            discard(folder)
-            build_day(workspace, day, snapshots)
+    for day, folder in folders.items():
+        if _discard_if_damaged(workspace, day, folder, thorough=False):
+            logger.warning(f"the derived data of {day} is damaged, and is being built again.")
+    missing = [day for day, folder in folders.items() if not (folder / CONTENTS).exists()]
+    # A small day is one piece of work for a cluster, and a large one spreads its own shards.
+    small = [day for day in missing if count_shards(workspace, snapshots["impressions"], day) == 1]
+    list(spread(partial(build_day, workspace, snapshots=snapshots), small, "Building days"))
+    for day in track([day for day in missing if day not in small], "Building large days"):
+        build_day(workspace, day, snapshots)
+    workspace.refresh()
     return list(folders.values())
 
 
-def damage_in(builds: Mapping[date, Path]) -> SorlError | None:
-    """An error that names the first damaged day, if there is one."""
-    for day, folder in builds.items():
-        if (folder / CHECKSUMS).exists() and not _is_sound(folder):
-            return SorlError(
-                f"The derived data of {day} is damaged, in {folder}. The next run builds it again."
-            )
-    return None
+def discard_damaged(workspace: Workspace, builds: Mapping[date, Path]) -> SorlError | None:
+    """Verifies every byte, and deletes the damaged days. Returns an error that names the first."""
+    damaged = [day for day in builds if _discard_if_damaged(workspace, day, builds[day], True)]
+    if not damaged:
+        return None
+    return SorlError(
+        f"The derived data of {damaged[0]} is damaged, in {builds[damaged[0]]}. "
+        "The next run builds it again."
+    )
 
 
-def _is_sound(folder: Path) -> bool:
-    with suppress(FileNotFoundError, ValueError):
-        return bool(json.loads((folder / CHECKSUMS).read_bytes()) == checksums_of(folder))
-    return False
-
-
-def _require_intact_lake(snapshots: Snapshots, day: date) -> None:
-    if damaged := damaged_inputs(snapshots, day):
-        raise SorlError(
-            f"The lake file {damaged[0]} is damaged or missing. Restore it from a backup, or "
-            f"leave its day out: skip_days = [{day}] under [health] in sorl.toml."
-        )
+def _discard_if_damaged(workspace: Workspace, day: date, folder: Path, thorough: bool) -> bool:
+    if not (folder / CONTENTS).exists() or not damaged_files(folder, thorough):
+        return False
+    with workspace.lock(build_lock(day)):
+        # This goes first, so that what a kill leaves is not taken for a whole day.
+        discard(folder / CONTENTS)
+        discard(folder)
+    return True

@@ -22,6 +22,7 @@ from sorl_data.records.nights import RECORD
 from sorl_data.registry import Registry
 from sorl_data.replay.catalog import read_catalog
 from sorl_data.replay.corrected import Response
+from sorl_data.replay.summaries import SummaryStore
 from sorl_data.replay.window import Window
 from sorl_data.rollout.decision import champion_as_of
 from sorl_data.settings import Settings
@@ -91,13 +92,15 @@ class NightPlan(BaseModel):
         """`days` in the replay, with the night's price model and any shading by it."""
         stored, settings = self.folder(layout) / PRICES, self.settings
         prices = PriceModel.read(stored) if stored.exists() else None
+        catalog = self.catalog(layout, days)
         return Window.of(
-            self.catalog(layout, days),
+            catalog,
             settings.steps_per_day,
             settings.learn.correct_replay,
             self.parent_response,
             prices,
             shading_of(prices) if prices and settings.bidding.shading else None,
+            SummaryStore.of(catalog.filter(~pl.col("day").is_in(self.test)), self.day),
         )
 
     @property

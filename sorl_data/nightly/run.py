@@ -105,14 +105,14 @@ class Run:
     @contextmanager
     def policy_part(self) -> Iterator[None]:
         """Holds back an error until `record`, so that the impact model is still refreshed."""
-        from sorl_data.nightly.builds import damage_in
+        from sorl_data.nightly.builds import discard_damaged
 
         try:
             yield
         except Exception as error:
             # A reader's own error would not say which file it choked on.
-            damage = damage_in(self.checked.builds) if self.checked and self.plan else None
-            self._policy_error = damage or error
+            builds = self.checked.builds if self.checked and self.plan else {}
+            self._policy_error = discard_damaged(self._workspace, builds) or error
 
     @contextmanager
     def side_part(self, name: str) -> Iterator[None]:

@@ -21,7 +21,10 @@ UNCERTAIN = pl.sum_horizontal("unpriced_wins", "unpriced_losses", "downstream_lo
 WINS_ONLY = pl.col("losses") == 0
 
 BOUND_COLUMNS = ("step", "value", "bid", "floor", "won", "priced", "first_price", "market_price")
-_OUTCOME_COLUMNS = ("arrival", "multiplier_to_win", "cost_if_won", "shown", "conversions")
+OUTCOME_COLUMNS = (
+    *("step", "arrival", "value", "exposure", "first_price", "floor"),
+    *("market_price", "other_cost", "lost_downstream", "conversions"),
+)
 
 # A night replays each day several times, and drawing its prices is most of the cost of loading it.
 _MAX_REMEMBERED_PRICES = 16_000_000
@@ -37,7 +40,7 @@ _DRAWN: WeakKeyDictionary[PriceModel, _Drawn] = WeakKeyDictionary()
 
 
 class Auctions(NamedTuple):
-    """In order of episode and step. Arrays have an entry for each auction."""
+    """In order of episode and time. Arrays have an entry for each auction."""
 
     step: Ints
     arrival: Ints
@@ -68,17 +71,34 @@ def load_auctions(
 
     Without `prices`, an unpriced win repeats only at what it paid, and an unpriced loss never wins.
     """
-    context = {*segments.columns, *(prices.segments.columns if prices else ())}
-    rows = read_auctions(table, [*BOUND_COLUMNS, *_OUTCOME_COLUMNS, *context])
+    columns = {*OUTCOME_COLUMNS, *segments.columns}
+    if prices and table.select(UNCERTAIN.any()).item():
+        columns |= {*BOUND_COLUMNS, *prices.segments.columns}
+    return auctions_of(table, read_auctions(table, sorted(columns)), steps, prices, segments)
+
+
+def auctions_of(
+    table: pl.DataFrame,
+    rows: pl.DataFrame,
+    steps: int,
+    prices: PriceModel | None = None,
+    segments: Segments = Segments(),  # noqa: B008
+) -> Auctions:
+    """`load_auctions`, from rows that have been read."""
+    rows, shown = rows.with_columns(pl.col("floor").fill_null(0)), pl.col("exposure").fill_null(1)
     columns = rows.select(
         pl.col("step", "arrival").cast(pl.Int64),
-        pl.col("value", "shown", "first_price", "floor", "conversions"),
-        pl.col("multiplier_to_win").fill_null(np.inf),
+        pl.col("value", "first_price", "floor"),
+        pl.col("conversions").fill_null(0),
+        shown=shown,
         price=pl.col("market_price").fill_null(np.inf),
-        cost=pl.col("cost_if_won").fill_null(np.inf),
+        cost=pl.coalesce("other_cost", pl.col("market_price") * shown, np.inf),
         segment=segments_of(rows, segments),
     )
-    auctions = Auctions._make(columns[name].to_numpy(writable=True) for name in Auctions._fields)
+    arrays = {name: columns[name].to_numpy(writable=True) for name in columns.columns}
+    needed = _multipliers_to_win(arrays["price"], arrays["value"])
+    needed[rows["lost_downstream"].to_numpy()] = np.inf
+    auctions = Auctions(**arrays, multiplier_to_win=needed)
     if prices:
         rows = rows.with_columns(wins_only=_by_auction(table, WINS_ONLY))
         episodes = table.select("folder", "day", "campaign_id", UNCERTAIN).iter_rows()
@@ -95,6 +115,18 @@ def parts_of(table: pl.DataFrame) -> Iterator[slice]:
     """Where each episode's auctions are."""
     ends = table["auctions"].cum_sum().to_list()
     return map(slice, [0, *ends], ends)
+
+
+def _multipliers_to_win(price: Floats, value: Floats) -> Floats:
+    """As in sql/views/auctions.sql: the least for which multiplier × value >= price, rounded."""
+    with np.errstate(all="ignore"):
+        # Neighbouring positive floats have neighbouring bit patterns.
+        least = (price / value).view(np.int64) - 2
+        for _ in range(3):
+            least += ~(least.view(np.float64) * value >= price)
+    needed = np.where((value > 0) & (price < np.inf), least.view(np.float64), np.inf)
+    needed[price == 0] = 0
+    return needed
 
 
 def _by_auction(table: pl.DataFrame, column: pl.Expr) -> NDArray[Any]:

@@ -1,44 +1,43 @@
 """Builds a day's auctions, episodes and transitions, unless its inputs are unchanged.
 
-A day's folder is named after a fingerprint of its inputs. It appears whole and never changes, so
-there is no state to keep in step: a day is up to date exactly when its folder exists.
+A day's folder is named after a fingerprint of its inputs, and never changes once it is whole. So
+there is no state to keep in step: a day is up to date exactly when its folder is whole.
 """
 
 import hashlib
+import logging
+import os
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from datetime import date, datetime, time, timedelta
+from functools import partial
 from pathlib import Path
-from typing import Any
 
-import duckdb
 import polars as pl
 import pyarrow as pa
 
 from sorl_data import lake
-from sorl_data.errors import SorlError
-from sorl_data.lake.layout import fingerprint, is_intact
 from sorl_data.progress import track
-from sorl_data.replay.catalog import located
+from sorl_data.replay import dealing
 from sorl_data.replay.flights import plan_day
-from sorl_data.replay.optimum import Optimum, with_optima
+from sorl_data.replay.shard_build import QUERIES, DayInputs, Shard, build_shard, run_queries
+from sorl_data.replay.stored import CONTENTS, checksums_of, write_contents
 from sorl_data.resources import sql_text
-from sorl_data.storage.files import discard, new_folder, write_json
+from sorl_data.shards import spread
+from sorl_data.storage.files import discard, new_file
 from sorl_data.storage.locks import build_lock
 from sorl_data.workspace import Workspace
 from sorl_data.zones import known_zone
 
+logger = logging.getLogger(__name__)
+
 INPUT_TABLES = ("impressions", "campaigns", "decisions", "flights")
-DERIVED_TABLES = ("auctions", "episodes", "transitions", "conversion_counts")
-CHECKSUMS = "checksums.json"
 Snapshots = Mapping[str, lake.Snapshot]
 
-_STAGES = ("terms", "paid_wins", "auction_types", "auctions", "steps", "tags", "acted", "episodes")
-_QUERIES = {
-    "auctions": "stored_auctions",
-    "transitions": "transitions",
-    "conversion_counts": "conversion_counts",
-}
-_STAGE1_PROBE = 0.8
+_MEGABYTES_PER_SHARD = 300
+# A batch of episodes reads only the row groups of its own campaigns' steps.
+_STEPS_PER_ROW_GROUP = 16_384
 
 
 def input_snapshots(workspace: Workspace) -> dict[str, lake.Snapshot]:
@@ -55,7 +54,7 @@ def day_folder(workspace: Workspace, snapshots: Snapshots, day: date) -> Path:
     inputs = [
         settings.steps_per_day,
         settings.timezone,
-        [sql_text(f"build/{name}") for name in (*_STAGES, *_QUERIES.values())],
+        [sql_text(f"build/{name}") for name in QUERIES],
         [snapshots[table].inputs(day) for table in INPUT_TABLES],
         plan_day(workspace, snapshots, day).rows(),
     ]
@@ -70,36 +69,29 @@ def build(
     snapshots = snapshots or input_snapshots(workspace)
     logged = {day for day in snapshots["impressions"].files_by_day if day}
     wanted = sorted(logged if days is None else logged.intersection(days))
-    return {day: build_day(workspace, day, snapshots) for day in track(wanted, "Building days")}
+    folders = {}
+    for day in track(wanted, "Building days"):
+        try:
+            folders[day] = build_day(workspace, day, snapshots)
+        except dealing.DamagedLakeError:
+            if day not in workspace.settings.health.skip_days:
+                raise
+            logger.warning(f"{day} is left out: it is in skip_days, and its logs are damaged.")
+    return folders
 
 
 def build_day(workspace: Workspace, day: date, snapshots: Snapshots) -> Path:
     folder = day_folder(workspace, snapshots, day)
-    if _is_whole(folder):
+    if (folder / CONTENTS).exists():
         return folder
     with workspace.lock(build_lock(day)):
-        if not _is_whole(folder):
-            discard(folder)
-            try:
-                with lake.connect(workspace) as connection, new_folder(folder) as staged:
-                    parameters = _parameters(workspace, day)
-                    _stage(workspace, connection, snapshots, parameters)
-                    _write_tables(connection, parameters, staged)
-                    # Checksums vouch for a build, so one from a damaged lake gets none.
-                    if not damaged_inputs(snapshots, day):
-                        write_json(staged / CHECKSUMS, checksums_of(staged))
-            except duckdb.Error as error:
-                raise SorlError(f"Could not build {day}: {error}") from None
+        if not (folder / CONTENTS).exists():
+            for table in ("campaigns", "decisions"):
+                dealing.require_intact(snapshots[table], day)
+            inputs = _inputs(workspace, day, snapshots, folder)
+            build_shards = _build_at_once if inputs.shards == 1 else _deal_and_build
+            _finish(folder, build_shards(workspace, inputs))
     return folder
-
-
-def damaged_inputs(snapshots: Snapshots, day: date) -> list[Path]:
-    paths = (path for each in snapshots.values() for path in each.files_by_day.get(day, ()))
-    return [path for path in paths if not is_intact(path)]
-
-
-def checksums_of(folder: Path) -> dict[str, str]:
-    return {table: fingerprint(folder / f"{table}.parquet") for table in DERIVED_TABLES}
 
 
 def prune(workspace: Workspace) -> None:
@@ -112,76 +104,12 @@ def prune(workspace: Workspace) -> None:
 
 def empty_tables(workspace: Workspace) -> dict[str, pa.Table]:
     """The derived tables of a day without logs, which is their columns and types."""
-    parameters = _parameters(workspace, date(2000, 1, 1))
-    nothing = {table: lake.Snapshot(table, None, {}) for table in INPUT_TABLES}
-    with lake.connect(workspace) as connection:
-        _stage(workspace, connection, nothing, parameters)
-        tables = {"episodes": _episodes(connection, parameters, Path()).to_arrow()}
-        for table, query in _QUERIES.items():
-            create = f"CREATE TEMP TABLE no_{table} AS {sql_text(f'build/{query}')}"
-            _run(connection, create, parameters)
-            tables[table] = connection.table(f"no_{table}").to_arrow_table()
-        return tables
-
-
-def _stage(
-    workspace: Workspace,
-    connection: duckdb.DuckDBPyConnection,
-    snapshots: Snapshots,
-    parameters: dict[str, Any],
-) -> None:
-    for table in INPUT_TABLES:
-        lake.create_view(connection, snapshots[table], days=[parameters["day"]])
-    _create_logged_view(connection, snapshots["impressions"])
-    connection.register("planned", plan_day(workspace, snapshots, parameters["day"]).to_arrow())
-    for name in _STAGES:
-        _run(connection, sql_text(f"build/{name}"), parameters)
-
-
-def _create_logged_view(connection: duckdb.DuckDBPyConnection, impressions: lake.Snapshot) -> None:
-    """The impressions with each `x_…` column as text, and all of those in the list `context`."""
-    names = list(impressions.contract.context)
-    # A whole number is "7" and not "7.0", as a bidder would give it.
-    texts = [
-        duckdb.FunctionExpression(
-            "regexp_replace",
-            duckdb.SQLExpression('"' + name.replace('"', '""') + '"::VARCHAR'),
-            duckdb.ConstantExpression(r"^(-?\d+)\.0$"),
-            duckdb.ConstantExpression(r"\1"),
-        )
-        for name in names
-    ]
-    connection.table("impressions").select(
-        duckdb.StarExpression(exclude=[duckdb.ColumnExpression(name) for name in names]),
-        *(text.alias(name) for text, name in zip(texts, names, strict=True)),
-        duckdb.FunctionExpression("list_value", *texts)
-        .cast(duckdb.list_type(str))
-        .alias("context"),
-    ).create_view("logged")
-
-
-def _write_tables(
-    connection: duckdb.DuckDBPyConnection, parameters: dict[str, Any], folder: Path
-) -> None:
-    for table, query in _QUERIES.items():
-        copy = f"COPY ({sql_text(f'build/{query}')}) TO $target (FORMAT parquet)"
-        _run(connection, copy, parameters | {"target": str(folder / f"{table}.parquet")})
-    _episodes(connection, parameters, folder).write_parquet(folder / "episodes.parquet")
-
-
-def _episodes(
-    connection: duckdb.DuckDBPyConnection, parameters: dict[str, Any], folder: Path
-) -> pl.DataFrame:
-    """With R* as the log alone shows it, from the auctions that are stored in `folder`."""
-    episodes: pl.DataFrame = connection.sql("FROM episodes ORDER BY campaign_id").pl()
-    optima = with_optima(located(episodes, folder), parameters["steps"])
-    return episodes.hstack(optima.select(Optimum._fields))
-
-
-def _run(connection: duckdb.DuckDBPyConnection, query: str, parameters: dict[str, Any]) -> None:
-    # DuckDB refuses a parameter that the query does not use.
-    used = connection.extract_statements(query)[0].named_parameters
-    connection.execute(query, {name: parameters[name] for name in used})
+    day, nothing = date(2000, 1, 1), {name: lake.Snapshot(name, None, {}) for name in INPUT_TABLES}
+    with dealing.connected(workspace, day) as connection:
+        rows = dealing.logged_rows(connection, nothing["impressions"], day).to_arrow_table()
+        inputs = _inputs(workspace, day, nothing, Path())
+        tables, auctions = run_queries(connection, inputs, 0, rows)
+    return {name: table.to_arrow() for name, table in tables.items()} | auctions
 
 
 def day_bounds(workspace: Workspace, day: date) -> tuple[int, int]:
@@ -194,16 +122,70 @@ def day_bounds(workspace: Workspace, day: date) -> tuple[int, int]:
     return start, end
 
 
-def _parameters(workspace: Workspace, day: date) -> dict[str, Any]:
-    start, end = (seconds * 10**6 for seconds in day_bounds(workspace, day))
-    return {
-        "day": day,
-        "day_start_us": start,
-        "day_length_us": end - start,
-        "steps": workspace.settings.steps_per_day,
-        "probe": _STAGE1_PROBE,
+def _inputs(workspace: Workspace, day: date, snapshots: Snapshots, folder: Path) -> DayInputs:
+    # They are sent to every shard, so they name no other day's files.
+    of_the_day = {
+        table: replace(whole, files_by_day={day: whole.files_by_day.get(day, [])}, rows={})
+        for table, whole in snapshots.items()
     }
+    return DayInputs(
+        day,
+        day_bounds(workspace, day),
+        workspace.settings.steps_per_day,
+        of_the_day,
+        plan_day(workspace, snapshots, day),
+        folder,
+        dealing.count_shards(workspace, snapshots["impressions"], day),
+    )
 
 
-def _is_whole(folder: Path) -> bool:
-    return all((folder / f"{table}.parquet").exists() for table in DERIVED_TABLES)
+def _build_at_once(workspace: Workspace, inputs: DayInputs) -> list[Shard]:
+    with dealing.connected(workspace, inputs.day) as connection:
+        logged = dealing.logged_rows(connection, inputs.snapshots["impressions"], inputs.day)
+        rows = dealing.without_empty_columns(logged.to_arrow_table())
+        return [build_shard(connection, inputs, 0, rows)]
+
+
+def _deal_and_build(workspace: Workspace, inputs: DayInputs) -> list[Shard]:
+    day, in_transit = inputs.day, inputs.folder / "dealt"
+    room = workspace.settings.memory_limit_mb // _MEGABYTES_PER_SHARD
+    threads = min(room, len(os.sched_getaffinity(0)))
+    parts = dealing.parts_of_day(inputs.snapshots["impressions"], day)
+    named = [(in_transit / f"part-{number}", part) for number, part in enumerate(parts)]
+    by_shard = defaultdict(list)
+    try:
+        deal = partial(dealing.deal, workspace, day, inputs.shards)
+        for files in spread(deal, named, f"Splitting {day} by campaign", threads):
+            for shard, file in files.items():
+                by_shard[shard].append(file)
+        work = partial(_build_dealt, workspace, inputs)
+        shards = list(spread(work, sorted(by_shard.items()), f"Building {day}", threads))
+        workspace.refresh()
+    finally:
+        discard(in_transit)
+    return shards
+
+
+def _build_dealt(
+    workspace: Workspace, inputs: DayInputs, shard: tuple[int, list[dealing.Dealt]]
+) -> Shard:
+    number, files = shard
+    with (
+        workspace.lock(build_lock(inputs.day, f"shard-{number}")),
+        dealing.connected(workspace, inputs.day) as connection,
+    ):
+        built = build_shard(connection, inputs, number, dealing.read_dealt(files))
+    workspace.evict(file.path for file in files)
+    return built
+
+
+def _finish(folder: Path, shards: list[Shard]) -> None:
+    files = {name: checksums for shard in shards for name, checksums in shard.files.items()}
+    for table in shards[0].tables:
+        rows = pl.concat(shard.tables[table] for shard in shards)
+        path = folder / f"{table}.parquet"
+        with new_file(path) as staged:
+            in_order = rows.sort("campaign_id", maintain_order=True)
+            in_order.write_parquet(staged, compression="lz4", row_group_size=_STEPS_PER_ROW_GROUP)
+        files[path.name] = checksums_of(path)
+    write_contents(folder, files)

@@ -4,7 +4,11 @@ from collections.abc import Mapping, Sequence
 from datetime import date
 from pathlib import Path
 
+import numpy as np
 import polars as pl
+
+from sorl_data.replay.stored import open_checked, shard_file
+from sorl_data.storage.cache import fetched
 
 # A batch of this size takes a few hundred megabytes to replay.
 _BATCH_AUCTIONS = 1_000_000
@@ -14,22 +18,21 @@ _BATCH_EPISODES = 300
 def read_catalog(folders: Mapping[date, Path]) -> pl.DataFrame:
     """The `episodes` rows of built days, with where each one's auctions are stored."""
     return pl.concat(
-        located(pl.read_parquet(folder / "episodes.parquet", glob=False), folder)
+        located(pl.read_parquet(fetched(folder / "episodes.parquet"), glob=False), folder)
         for _, folder in sorted(folders.items())
     )
 
 
 def located(episodes: pl.DataFrame, folder: Path) -> pl.DataFrame:
-    """A whole day's episodes as a catalog."""
-    size = pl.col("auctions")
+    """Episodes of one day as a catalog."""
     # A sum in another order may come out a bit higher, and must still afford the day's last win.
     budget = pl.col("budget") * (1 + 1e-11 * pl.col("budget_is_logged_spend"))
-    return episodes.with_columns(budget, folder=pl.lit(str(folder)), offset=size.cum_sum() - size)
+    return episodes.with_columns(budget, folder=pl.lit(str(folder)))
 
 
-def batch_tables(catalog: pl.DataFrame) -> list[pl.DataFrame]:
+def batch_tables(catalog: pl.DataFrame, size_column: str = "auctions") -> list[pl.DataFrame]:
     """Cuts a catalog, or any selection of its rows, into parts that fit in memory."""
-    size = pl.col("auctions")
+    size = pl.col(size_column)
     numbered = catalog.with_columns(
         by_auctions=(size.cum_sum() - size) // _BATCH_AUCTIONS
     ).with_columns(by_count=pl.int_range(pl.len()).over("by_auctions") // _BATCH_EPISODES)
@@ -43,37 +46,66 @@ def read_steps(table: pl.DataFrame, columns: tuple[str, ...]) -> pl.DataFrame:
 
 
 def read_auctions(table: pl.DataFrame, columns: Sequence[str]) -> pl.DataFrame:
-    """The `auctions` of these episodes, one after another. A day that lacks a column has nulls."""
-    days = [_auctions(day) for day in table.partition_by("folder")]
-    stored = [day.select(pl.selectors.by_name(columns, require_all=False)) for day in days]
-    rows = pl.concat(pl.collect_all(stored), how="diagonal")
-    return rows.with_columns(pl.lit(None, pl.String).alias(c) for c in columns if c not in rows)
+    """The auctions of these episodes, one after another and each in order of time.
+
+    Only their own row groups are read. A day that lacks a column has nulls.
+    """
+    return _read(table.select("folder", "shard", "offset", "auctions"), "auctions", columns)
+
+
+def read_samples(table: pl.DataFrame, columns: Sequence[str]) -> pl.DataFrame:
+    """`read_auctions`, for the `sampled` auctions of episodes that have a `sample_rate`."""
+    return _read(table.select("folder", "shard", "sample_offset", "sampled"), "sample", columns)
 
 
 def context_columns(table: pl.DataFrame) -> list[str]:
     """The `x_…` columns that any of these episodes' days has."""
-    days = table.partition_by("folder")
-    names = {name for day in days for name in _scan(day, "auctions").collect_schema()}
+    names: set[str] = set()
+    days = table.unique("folder").select("folder", "shard", "sample_rate")
+    for folder, shard, rate in days.iter_rows():
+        with open_checked(
+            shard_file(Path(folder), "sample" if rate else "auctions", shard)
+        ) as file:
+            names.update(file.schema.names)
     return sorted(name for name in names if name.startswith("x_"))
 
 
-def _scan(day: pl.DataFrame, table: str) -> pl.LazyFrame:
-    return pl.scan_parquet(
-        Path(day["folder"][0]) / f"{table}.parquet", glob=False, hive_partitioning=False
-    )
-
-
 def _transitions(day: pl.DataFrame) -> pl.LazyFrame:
+    path = fetched(Path(day["folder"][0]) / "transitions.parquet")
     # The file is in the order of its campaigns, so this range skips most of it.
     names = day["campaign_id"]
     near = pl.col("campaign_id").is_between(pl.lit(names.min()), pl.lit(names.max()))
-    rows = _scan(day, "transitions").filter(near)
+    rows = pl.scan_parquet(path, glob=False, hive_partitioning=False).filter(near)
     return rows.join(day.lazy().select("campaign_id", "row"), on="campaign_id")
 
 
-def _auctions(day: pl.DataFrame) -> pl.LazyFrame:
-    first, end = day["offset"][0], day["offset"][-1] + day["auctions"][-1]
-    rows = _scan(day, "auctions").slice(first, end - first)
-    if day["auctions"].sum() != end - first:
-        rows = rows.filter(pl.col("campaign_id").is_in(day["campaign_id"].implode()))
-    return rows
+def _read(places: pl.DataFrame, table: str, columns: Sequence[str]) -> pl.DataFrame:
+    """`places` has each episode's folder, shard, first row and number of rows."""
+    first, count = (places.to_series(column).to_numpy() for column in (2, 3))
+    parts, start, rows_read = [], np.zeros(len(places), np.int64), 0
+    by_file = places.with_row_index().group_by("folder", "shard", maintain_order=True)
+    for folder, shard, episodes in by_file.agg("index").iter_rows():
+        with open_checked(shard_file(Path(folder), table, shard)) as file:
+            size = file.metadata.row_group(0).num_rows
+            low, high = first[episodes] // size, -(-(first[episodes] + count[episodes]) // size)
+            groups = sorted({group for span in map(range, low, high) for group in span})
+            stored = [name for name in columns if name in file.schema.names]
+            rows = file.read_row_groups(groups, stored, use_threads=False)
+        before = np.searchsorted(groups, low) * size + first[episodes] % size
+        own = pl.DataFrame(rows)[_rows_of(before, count[episodes])]
+        start[episodes] = rows_read + count[episodes].cumsum() - count[episodes]
+        parts.append(own)
+        rows_read += len(own)
+    found = pl.concat(parts, how="diagonal", rechunk=True)
+    if (np.diff(start) < 0).any():
+        found = found[_rows_of(start, count)]
+    absent = (pl.lit(None, pl.String).alias(name) for name in columns if name not in found)
+    return found.with_columns(absent)
+
+
+def _rows_of(first: np.ndarray, count: np.ndarray) -> np.ndarray | slice:
+    """The rows of these runs, one run after another."""
+    shift = first - (count.cumsum() - count)
+    if (shift == shift[0]).all():
+        return slice(first[0], first[0] + count.sum())
+    return np.asarray(shift.repeat(count) + np.arange(count.sum()))

@@ -11,6 +11,7 @@ import duckdb
 
 from sorl_data import lake
 from sorl_data.resources import sql_text
+from sorl_data.storage.cache import fetch
 from sorl_data.workspace import Workspace
 
 Steps = list[dict[str, Any]]
@@ -26,7 +27,8 @@ _LOW_BID_SILENCE = 0.1
 def view_builds(connection: duckdb.DuckDBPyConnection, builds: Mapping[date, Path]) -> None:
     """Makes the views that the queries of sql/health read."""
     for table in ("episodes", "transitions"):
-        files = [glob.escape(str(folder / f"{table}.parquet")) for folder in builds.values()]
+        paths = fetch(folder / f"{table}.parquet" for folder in builds.values())
+        files = [glob.escape(str(path)) for path in paths]
         connection.read_parquet(files, hive_partitioning=False).create_view(f"built_{table}")
     connection.execute(sql_text("health/episodes"))
 

@@ -1,5 +1,6 @@
 """The most that an episode could have won, in hindsight."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from sorl_data.core.terms import objective
 from sorl_data.prices.model import PriceModel
 from sorl_data.replay.auctions import UNCERTAIN, Auctions, load_auctions, parts_of
 from sorl_data.replay.catalog import batch_tables
+from sorl_data.replay.summaries import LOG_TARGET, SummaryStore, price_knowledge
 
 
 class Optimum(NamedTuple):
@@ -33,20 +35,32 @@ def with_optima(
     steps: int,
     prices: PriceModel | None = None,
     where: pl.Expr | bool = True,
+    store: SummaryStore = SummaryStore(),  # noqa: B008
 ) -> pl.DataFrame:
     """The catalog with the columns of `Optimum` found anew for the episodes `where` selects."""
     numbered = catalog.with_row_index("episode")
-    chosen, found = numbered.filter(where), []
-    for table in batch_tables(chosen):
-        auctions = load_auctions(table, steps, prices)
-        terms = table.select("budget", pl.col("cpa_target", "max_bid").fill_null(0)).iter_rows()
-        for part, own in zip(parts_of(table), terms, strict=True):
-            found.append(_optimum(auctions.take(part), *own))
-    optima = pl.DataFrame(found, dict.fromkeys(Optimum._fields, pl.Float64), orient="row")
-    if len(chosen) == len(catalog):
-        return catalog.with_columns(optima)
-    optima = optima.with_columns(chosen["episode"])
+    chosen = numbered.filter(where)
+    if chosen.is_empty():
+        return catalog
+    work = partial(_find_optima, steps=steps, prices=prices)
+    optima = store.summarise(
+        "optima", chosen, work, log_target=LOG_TARGET, price_knowledge=price_knowledge(prices)
+    ).with_columns(chosen["episode"])
     return numbered.update(optima, on="episode", include_nulls=True).drop("episode")
+
+
+def _find_optima(episodes: pl.DataFrame, steps: int, prices: PriceModel | None) -> pl.DataFrame:
+    return pl.concat(
+        optima_of(table, load_auctions(table, steps, prices)) for table in batch_tables(episodes)
+    )
+
+
+def optima_of(table: pl.DataFrame, auctions: Auctions) -> pl.DataFrame:
+    """The columns of `Optimum`, with a row for each of these rows of a catalog."""
+    terms = table.select("budget", pl.col("cpa_target", "max_bid").fill_null(0)).iter_rows()
+    parts = zip(parts_of(table), terms, strict=True)
+    found = [_optimum(auctions.take(part), *own) for part, own in parts]
+    return pl.DataFrame(found, dict.fromkeys(Optimum._fields, pl.Float64), orient="row")
 
 
 def _optimum(auctions: Auctions, budget: float, cpa_target: float, max_bid: float) -> Optimum:
@@ -67,7 +81,11 @@ def _knapsack(cost: Floats, gain: Floats, budget: float, cpa_target: float) -> O
     """Along the cheapest-first frontier, the objective peaks at a whole auction, at the budget, or
     where the CPA crosses the target."""
     spent, won = cost.cumsum() - cost, gain.cumsum() - gain
-    cost, gain, spent, won = (column[spent <= budget] for column in (cost, gain, spent, won))
+    within = np.flatnonzero(spent <= budget)
+    buys_a_whole_auction = cost[0] <= budget
+    # Without a target the objective only rises, so its peak is at the end.
+    ends = within if cpa_target else within[-2:]
+    cost, gain, spent, won = (column[ends] for column in (cost, gain, spent, won))
     with np.errstate(divide="ignore", invalid="ignore"):
         affordable = np.fmin((budget - spent) / cost, 1.0)
         crossing = (cpa_target * won - spent) / (cost - cpa_target * gain)
@@ -77,7 +95,6 @@ def _knapsack(cost: Floats, gain: Floats, budget: float, cpa_target: float) -> O
     scores = objective(won + share * gain, spent + share * cost, cpa_target)
     kind, last = np.unravel_index(scores.argmax(), scores.shape)
     score, spend = scores[kind, last], spent[last] + share[kind, last] * cost[last]
-    buys_a_whole_auction = affordable[0] == 1
     return Optimum(score, spend, cost[last] / gain[last], score * buys_a_whole_auction)
 
 

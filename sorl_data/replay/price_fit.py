@@ -9,12 +9,14 @@ from sorl_data.core.arrays import TINY
 from sorl_data.prices.fitting import fit_price_model, refitted_models
 from sorl_data.prices.model import PriceModel
 from sorl_data.replay.auctions import BOUND_COLUMNS, UNCERTAIN, WINS_ONLY
-from sorl_data.replay.catalog import batch_tables, context_columns, read_auctions, read_steps
-
-# The fit reads a sample of about this many auctions, shared evenly among the campaigns.
-_SAMPLED_AUCTIONS, _MIN_SAMPLED_PER_CAMPAIGN = 400_000, 1_000
-# An explored day may be all that shows the slope, so it is sampled this much more densely.
-_EXPLORED_DAY_WEIGHT = 5.0
+from sorl_data.replay.catalog import (
+    batch_tables,
+    context_columns,
+    read_auctions,
+    read_samples,
+    read_steps,
+)
+from sorl_data.replay.sampling import in_sample, sample_rates
 
 
 def fit_prices(catalog: pl.DataFrame, steps: int) -> PriceModel | None:
@@ -36,23 +38,31 @@ def refitted_prices(catalog: pl.DataFrame, steps: int, model: PriceModel) -> Ite
 
 def sample_auctions(catalog: pl.DataFrame, steps: int) -> pl.DataFrame:
     """A fixed sample of the auctions that were bid on, as `fit_price_model` takes them."""
-    wanted = pl.max_horizontal(
-        _SAMPLED_AUCTIONS / pl.col("campaign_id").n_unique(), _MIN_SAMPLED_PER_CAMPAIGN
+    if catalog.is_empty():
+        return pl.DataFrame()
+    columns = [*BOUND_COLUMNS, "arrival", *context_columns(catalog)]
+    is_stored = pl.col("rate") <= pl.col("sample_rate")
+    episodes = catalog.with_columns(rate=sample_rates(catalog), wins_only=WINS_ONLY).with_columns(
+        is_stored=is_stored, to_read=pl.when(is_stored).then("sampled").otherwise("auctions")
     )
-    weight = pl.when(pl.col("explored_steps") > 0).then(_EXPLORED_DAY_WEIGHT).otherwise(1.0)
-    rate = weight * wanted / (weight * pl.col("auctions")).sum().over("campaign_id")
-    columns, random = [*BOUND_COLUMNS, *context_columns(catalog)], np.random.default_rng(0)
-    parts = []
-    for table in batch_tables(catalog.with_columns(rate=rate, wins_only=WINS_ONLY)):
-        episode = np.repeat(np.arange(len(table)), table["auctions"].to_numpy())
-        kept = random.random(len(episode)) < table["rate"].to_numpy()[episode]
-        rows = read_auctions(table, columns).filter(kept)
-        about = table.select("campaign_id", "day", "wins_only")[episode[kept]]
-        draw = _draws(table, steps)[episode[kept], rows["step"].to_numpy()]
-        parts.append(
-            rows.with_columns(*about, draw=draw).filter(pl.col("value") > 0, pl.col("bid") > 0)
-        )
-    return pl.concat(parts).sort("campaign_id", maintain_order=True) if parts else pl.DataFrame()
+    parts = [
+        _sample(table, columns, steps)
+        for alike in episodes.partition_by("is_stored")
+        for table in batch_tables(alike, "to_read")
+    ]
+    return pl.concat(parts).sort("campaign_id", "day", maintain_order=True)
+
+
+def _sample(table: pl.DataFrame, columns: list[str], steps: int) -> pl.DataFrame:
+    rows = (read_samples if table["is_stored"][0] else read_auctions)(table, columns)
+    episode = np.repeat(np.arange(len(table)), table["to_read"].to_numpy())
+    day, rate = table["day"].to_physical().to_numpy(), table["rate"].to_numpy()
+    kept = in_sample(day[episode], rows["arrival"].to_numpy(), rate[episode])
+    rows, episode = rows.filter(kept).drop("arrival"), episode[kept]
+    rows = rows.with_columns(pl.col("floor").fill_null(0))
+    about = table.select("campaign_id", "day", "wins_only")[episode]
+    draw = _draws(table, steps)[episode, rows["step"].to_numpy()]
+    return rows.with_columns(*about, draw=draw).filter(pl.col("value") > 0, pl.col("bid") > 0)
 
 
 def _draws(table: pl.DataFrame, steps: int) -> np.ndarray:

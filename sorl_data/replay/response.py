@@ -6,10 +6,12 @@ draw is therefore the elasticity that the replay lacks. Stage 1's columns, where
 give the prior; without them it is centred on no correction.
 """
 
+from functools import partial
+
 import numpy as np
 import polars as pl
 
-from sorl_data.core.arrays import TINY, Floats
+from sorl_data.core.arrays import TINY, Floats, Ints
 from sorl_data.core.history import AUCTIONS, MULTIPLIER
 from sorl_data.prices.model import PriceModel
 from sorl_data.replay import landscapes
@@ -17,8 +19,10 @@ from sorl_data.replay.catalog import batch_tables
 from sorl_data.replay.corrected import Response
 from sorl_data.replay.exact import ExactReplay
 from sorl_data.replay.first_stage import rules_out_first_stage
+from sorl_data.replay.summaries import SummaryStore, price_knowledge
 
 _QUANTITIES = ("volume", "spend", "value")
+_SUMS = (len(_QUANTITIES), 3, 6)
 # These were chosen by hand on the simulated markets. The priors and the range are of elasticities.
 _PRIOR_SD, _PRIOR_SD_WITH_STAGE1 = 0.7, 0.15
 _BASELINE_STEPS = 3
@@ -27,18 +31,22 @@ _PLAUSIBLE = (-0.3, 3.0)
 
 
 def measure_response(
-    catalog: pl.DataFrame, steps: int, prices: PriceModel | None = None
+    catalog: pl.DataFrame,
+    steps: int,
+    prices: PriceModel | None = None,
+    store: SummaryStore = SummaryStore(),  # noqa: B008
 ) -> Response:
     stage1 = catalog.select(f"stage1_{name}_elasticity" for name in _QUANTITIES).drop_nulls()
     prior = stage1.to_numpy().mean(axis=0) if len(stage1) else np.zeros(3)
     prior_variance = (_PRIOR_SD_WITH_STAGE1 if len(stage1) else _PRIOR_SD) ** 2
 
     explored = catalog.filter(pl.col("explored_steps") > 0)
-    sums, count = np.zeros((len(_QUANTITIES), 3, 6)), 0
-    for part in batch_tables(explored):
-        trials = _trials(ExactReplay.load(part, steps, prices))
-        sums += _moments(trials)
-        count += len(trials)
+    sums = np.zeros(_SUMS)
+    if len(explored):
+        work = partial(_moments_by_episode, steps=steps, prices=prices)
+        rows = store.summarise("response", explored, work, price_knowledge=price_knowledge(prices))
+        sums = rows["moments"].to_numpy().sum(axis=0).reshape(_SUMS)
+    count = int(sums[0, 0, 0])
     estimate, span = prior, 0.0
     if count >= _MIN_STEPS:
         slope, variance = _regress(sums)
@@ -50,8 +58,18 @@ def measure_response(
     return Response(volume, spend, value, count, len(stage1), span, rules_out_first_stage(catalog))
 
 
-def _trials(replay: ExactReplay) -> Floats:
-    """(explored steps, 3, 3): the draw, the outcome and its baseline, for each quantity."""
+def _moments_by_episode(
+    episodes: pl.DataFrame, steps: int, prices: PriceModel | None
+) -> pl.DataFrame:
+    parts = [
+        _moments(len(table), *_trials(ExactReplay.load(table, steps, prices)))
+        for table in batch_tables(episodes)
+    ]
+    return pl.DataFrame({"moments": np.concatenate(parts)})
+
+
+def _trials(replay: ExactReplay) -> tuple[Ints, Floats]:
+    """For each explored step: its episode, and the draw, outcome and baseline of each quantity."""
     episodes = replay.episodes
     draws = np.log((episodes.logged[..., MULTIPLIER] + TINY) / (episodes.behaviour + TINY))
     draws = np.where(episodes.explored, draws, 0.0)
@@ -76,18 +94,24 @@ def _trials(replay: ExactReplay) -> Floats:
     per_win = per_win[rows]
     baseline = np.mean([replayed(lag + 1) for lag in range(_BASELINE_STEPS)], axis=0)
     draw = np.repeat(draws[rows, steps][:, None], 3, axis=1)
-    return np.stack([draw, replayed(0) * per_win, baseline * per_win], axis=1)
+    return rows, np.stack([draw, replayed(0) * per_win, baseline * per_win], axis=1)
 
 
-def _moments(trials: Floats) -> Floats:
-    """(quantities, 3, 6): the sums that the regression needs, which add up over batches.
+def _moments(episodes: int, rows: Ints, trials: Floats) -> Floats:
+    """(episodes, quantities × 3 × 6): the sums that the regression needs, which add up.
 
     They are of 1, the draw and its square, times 1, outcome, baseline and the products of those.
     """
     draw, outcome, baseline = np.ascontiguousarray(trials.transpose(1, 2, 0))
     one = np.ones_like(draw)
     terms = [one, outcome, baseline, outcome**2, outcome * baseline, baseline**2]
-    return np.asarray(np.einsum("pqt,mqt->qpm", [one, draw, draw**2], terms))
+    sums = [
+        np.bincount(rows, power[quantity] * term[quantity], episodes)
+        for quantity in range(len(_QUANTITIES))
+        for power in (one, draw, draw**2)
+        for term in terms
+    ]
+    return np.stack(sums, axis=1, dtype=np.float64)
 
 
 def _regress(sums: Floats) -> tuple[Floats, Floats]:

@@ -7,6 +7,7 @@ import polars as pl
 
 from sorl_data.conversions.rates import learn_rates
 from sorl_data.core.targets import max_cost_per_value
+from sorl_data.storage.cache import fetch
 
 _EPISODE = ["day", "campaign_id"]
 
@@ -18,10 +19,8 @@ def with_real_targets(catalog: pl.DataFrame, through: date | None = None) -> pl.
     catalog's own campaign-days, and from no conversion that came after the day `through`.
     """
     folders = catalog["folder"].unique().sort()
-    counts = pl.concat(
-        pl.read_parquet(Path(folder) / "conversion_counts.parquet", glob=False)
-        for folder in folders
-    )
+    paths = fetch(Path(folder) / "conversion_counts.parquet" for folder in folders)
+    counts = pl.concat(pl.read_parquet(path, glob=False) for path in paths)
     rates = learn_rates(counts.join(catalog, on=_EPISODE, how="semi"), through)
     added = rates.days.join(
         rates.campaigns.drop("predicted", "conversions", "still_to_come"), on="campaign_id"

@@ -9,12 +9,14 @@ from datetime import date
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 from scipy.ndimage import gaussian_filter1d
 from scipy.sparse import csr_array
 
 from sorl_data.core.arrays import TINY, Floats
 from sorl_data.core.history import AUCTIONS, MEAN_PRICE, VALUE_OFFERED
 from sorl_data.core.profiles import LOG_RANGE, SATURDAY, Profiles, shares_left
+from sorl_data.core.spend_table import PARTS_OF_DAY
 from sorl_data.replay import landscapes, spend_tables, weekends
 from sorl_data.replay.curves import SHIFTS, CurveReplay
 
@@ -34,6 +36,7 @@ _UNMEASURED_VALUE_VARIANCE = 2.0
 _TERMS = {"cpa_target": "stated_cpa_target"} | {
     name: name for name in ("roas_target", "max_bid", "conversion_ratio", "revenue_per_conversion")
 }
+_CURVES = 7
 _SCALARS = (
     "log_best",
     "log_spend",
@@ -56,78 +59,26 @@ class DaySummaries:
 
     table: pl.DataFrame
     """day, campaign_id, the terms and the scalars."""
-    curves: Floats
+    curves: NDArray[np.float32]
     """(episodes, steps, 7): evidence; shares of spend, auctions and priced auctions; price; share
     of value; whether there were auctions. Each is multiplied by the evidence."""
     spend_tables: Floats
 
     @classmethod
-    def of(cls, replay: CurveReplay) -> "DaySummaries":
-        episodes = replay.episodes
-        rows = np.arange(len(episodes))
-        budget = episodes.column("budget").astype(np.float32).astype(np.float64)
-        log_best = replay.best_day(budget)
-        # A budget that buys everything makes the dearest auction's multiplier the best one.
-        value = replay.whole_day[..., landscapes.VALUE]
-        saturated = (value >= 0.995 * value.max(axis=1, keepdims=True)).argmax(axis=1)
-        log_saturating = replay.log_centre + SHIFTS[saturated]
-        overpays = episodes.column("first_price") * (log_saturating <= log_best)
-        log_best = np.minimum(log_best, log_saturating)
-
-        def day_at(log_multiplier: Floats) -> Floats:
-            stats = [replay.outcomes(rows, step, log_multiplier) for step in range(episodes.steps)]
-            return np.stack(stats, axis=1)
-
-        best = day_at(log_best)
-        wins, spend, value = (best.sum(axis=1) + TINY).T
-        low, high = (
-            day_at(log_best + shift)[..., landscapes.SPEND].sum(axis=1) + TINY
-            for shift in (-_SLOPE_SPAN, _SLOPE_SPAN)
+    def from_rows(
+        cls, episodes: pl.DataFrame, rows: pl.DataFrame, volume_slope: float
+    ) -> "DaySummaries":
+        """From rows of a catalog, and their `summary_rows`."""
+        table = episodes.select("day", "campaign_id", **_TERMS, volume_slope=volume_slope)
+        curves, tables = (
+            np.concatenate([chunk.to_numpy() for chunk in rows[name].get_chunks()])
+            for name in ("curves", "spend_tables")
         )
-        endless = np.full(len(rows), np.inf)
-        offered = np.stack(
-            [replay.step(rows, step, np.exp(log_best), endless) for step in range(episodes.steps)],
-            axis=1,
+        return cls(
+            table.hstack(rows.drop("curves", "spend_tables")).rechunk(),
+            curves.reshape(len(rows), -1, _CURVES),
+            tables.reshape(len(rows), PARTS_OF_DAY, -1),
         )
-        auctions = offered[..., AUCTIONS].sum(axis=1) + TINY
-        volume = offered[..., AUCTIONS] / auctions[:, None]
-        priced = volume * np.isfinite(offered[..., MEAN_PRICE])
-        value_offered = offered[..., VALUE_OFFERED].sum(axis=1) + TINY
-        stand_in = (episodes.logged[..., AUCTIONS] == 0) & (volume > 0)
-        curves = [
-            np.ones_like(volume),
-            best[..., landscapes.SPEND] / spend[:, None],
-            volume,
-            priced,
-            priced * np.nan_to_num(offered[..., MEAN_PRICE]),
-            offered[..., VALUE_OFFERED] / value_offered[:, None],
-            volume > 0,
-        ]
-        table = episodes.table.select("day", "campaign_id", **_TERMS).with_columns(
-            log_best=log_best,
-            best_score=episodes.terms.score(value, spend),
-            overpays=overpays,
-            log_spend=np.log(spend),
-            wins=wins,
-            early_share=np.clip(curves[1][:, : episodes.steps // 2].sum(axis=1), 0.02, 0.98),
-            slope_below=np.minimum(np.log(spend / low) / _SLOPE_SPAN, _ELASTICITY_RANGE[1]),
-            slope_above=np.minimum(np.log(high / spend) / _SLOPE_SPAN, _ELASTICITY_RANGE[1]),
-            cost_ratio=np.clip(spend / (value * np.exp(log_best)), 0.05, 1.5),
-            auctions=auctions,
-            blind=episodes.column("censored"),
-            volume_slope=replay.volume_response,
-            log_value=np.log(value_offered / auctions),
-            value_variance=_value_variance(offered),
-        )
-        evidence = np.where(stand_in, _STAND_IN_WEIGHT, 1.0)[..., None]
-        tables = spend_tables.episode_tables(replay, log_best)
-        return cls(table, np.stack(curves, axis=-1) * evidence, tables)
-
-    @staticmethod
-    def join(parts: "list[DaySummaries]") -> "DaySummaries":
-        table = pl.concat(part.table for part in parts)
-        curves = np.concatenate([part.curves for part in parts])
-        return DaySummaries(table, curves, np.concatenate([part.spend_tables for part in parts]))
 
     def on(self, days: list[date]) -> "DaySummaries":
         kept = self.table["day"].is_in(days).to_numpy()
@@ -151,10 +102,7 @@ class DaySummaries:
         means = dict(
             zip(_SCALARS, (weights @ self.table.select(_SCALARS).to_numpy()).T, strict=True)
         )
-        curves, tables = (
-            (weights @ each.reshape(len(each), -1)).reshape(len(known), *each.shape[1:])
-            for each in (self.curves, self.spend_tables)
-        )
+        curves, tables = (_weighted(weights, each) for each in (self.curves, self.spend_tables))
         terms = self.table[latest].select(list(_TERMS)).fill_null(0)
         usual = _usual(means, curves, tables, terms, self._inertia(weights))
         usual = weekends.with_weekends(usual, self._each_day(), weights, recency[known])
@@ -229,6 +177,74 @@ class DaySummaries:
             for name in ("weight", "recency")
         )
         return weights, recency, pairs.unique("target", keep="last", maintain_order=True)["source"]
+
+
+def summary_rows(replay: CurveReplay) -> pl.DataFrame:
+    """A row for each episode: the scalars of `DaySummaries`, and its arrays laid flat."""
+    episodes = replay.episodes
+    rows = np.arange(len(episodes))
+    budget = episodes.column("budget").astype(np.float32).astype(np.float64)
+    log_best = replay.best_day(budget)
+    # A budget that buys everything makes the dearest auction's multiplier the best one.
+    value = replay.whole_day[..., landscapes.VALUE]
+    saturated = (value >= 0.995 * value.max(axis=1, keepdims=True)).argmax(axis=1)
+    log_saturating = replay.log_centre + SHIFTS[saturated]
+    overpays = episodes.column("first_price") * (log_saturating <= log_best)
+    log_best = np.minimum(log_best, log_saturating)
+
+    def day_at(log_multiplier: Floats) -> Floats:
+        stats = [replay.outcomes(rows, step, log_multiplier) for step in range(episodes.steps)]
+        return np.stack(stats, axis=1)
+
+    best = day_at(log_best)
+    wins, spend, value = (best.sum(axis=1) + TINY).T
+    low, high = (
+        day_at(log_best + shift)[..., landscapes.SPEND].sum(axis=1) + TINY
+        for shift in (-_SLOPE_SPAN, _SLOPE_SPAN)
+    )
+    endless = np.full(len(rows), np.inf)
+    offered = np.stack(
+        [replay.step(rows, step, np.exp(log_best), endless) for step in range(episodes.steps)],
+        axis=1,
+    )
+    auctions = offered[..., AUCTIONS].sum(axis=1) + TINY
+    volume = offered[..., AUCTIONS] / auctions[:, None]
+    priced = volume * np.isfinite(offered[..., MEAN_PRICE])
+    value_offered = offered[..., VALUE_OFFERED].sum(axis=1) + TINY
+    stand_in = (episodes.logged[..., AUCTIONS] == 0) & (volume > 0)
+    curves = [
+        np.ones_like(volume),
+        best[..., landscapes.SPEND] / spend[:, None],
+        volume,
+        priced,
+        priced * np.nan_to_num(offered[..., MEAN_PRICE]),
+        offered[..., VALUE_OFFERED] / value_offered[:, None],
+        volume > 0,
+    ]
+    evidence = np.where(stand_in, _STAND_IN_WEIGHT, 1.0)[..., None]
+    return pl.select(
+        curves=(np.stack(curves, axis=-1) * evidence).astype(np.float32).reshape(len(rows), -1),
+        spend_tables=spend_tables.episode_tables(replay, log_best).reshape(len(rows), -1),
+        log_best=log_best,
+        best_score=episodes.terms.score(value, spend),
+        overpays=overpays,
+        log_spend=np.log(spend),
+        wins=wins,
+        early_share=np.clip(curves[1][:, : episodes.steps // 2].sum(axis=1), 0.02, 0.98),
+        slope_below=np.minimum(np.log(spend / low) / _SLOPE_SPAN, _ELASTICITY_RANGE[1]),
+        slope_above=np.minimum(np.log(high / spend) / _SLOPE_SPAN, _ELASTICITY_RANGE[1]),
+        cost_ratio=np.clip(spend / (value * np.exp(log_best)), 0.05, 1.5),
+        auctions=auctions,
+        blind=episodes.column("censored"),
+        log_value=np.log(value_offered / auctions),
+        value_variance=_value_variance(offered),
+    )
+
+
+def _weighted(weights: csr_array, arrays: NDArray[np.floating]) -> Floats:
+    """The product is taken in the arrays' own precision, which spares a wider copy of them."""
+    means = weights.astype(arrays.dtype) @ arrays.reshape(len(arrays), -1)
+    return np.asarray(means, np.float64).reshape(-1, *arrays.shape[1:])
 
 
 def _likeness_to_latest() -> pl.Expr:

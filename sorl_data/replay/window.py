@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from copy import copy
 from dataclasses import replace
 from datetime import date, timedelta
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import polars as pl
@@ -21,8 +21,9 @@ from sorl_data.replay.exact import ExactReplay
 from sorl_data.replay.optimum import outdated_optimum, with_optima
 from sorl_data.replay.price_fit import prices_if_needed, refitted_prices
 from sorl_data.replay.response import measure_response
+from sorl_data.replay.summaries import LOG_TARGET, SummaryStore, price_knowledge
 from sorl_data.replay.targets import with_real_targets
-from sorl_data.replay.usual_days import DaySummaries
+from sorl_data.replay.usual_days import DaySummaries, summary_rows
 
 USABLE = (pl.col("attainable_value") > 0) & (pl.col("optimal_multiplier") > 0)
 """An episode in which money could buy nothing says nothing about a policy."""
@@ -42,19 +43,20 @@ class Window:
         response: Response | None = None,
         prices: PriceModel | None = None,
         shading: Shading | None = None,
+        store: SummaryStore = SummaryStore(),  # noqa: B008
     ) -> None:
         """Without a `response`, or `prices` that the logs need, those are fitted to `catalog`."""
-        self.steps, self.shading = steps, shading
+        self.steps, self.shading, self._store = steps, shading, store
         self.prices = prices or prices_if_needed(catalog, steps)
         catalog = with_real_targets(catalog, through=max(catalog["day"]))
-        catalog = with_optima(catalog, steps, self.prices, outdated_optimum(self.prices))
+        catalog = with_optima(catalog, steps, self.prices, outdated_optimum(self.prices), store)
         if self.prices:
             # The model stands in for the prices of losses, but not for losses that were not logged.
             catalog = catalog.with_columns(
                 censored=pl.when(UNCERTAIN).then(WINS_ONLY).otherwise("censored")
             )
         self.catalog = with_closing_steps(catalog.filter(USABLE), steps)
-        self.response = response or measure_response(self.catalog, steps, self.prices)
+        self.response = response or measure_response(self.catalog, steps, self.prices, store)
         self._summaries: dict[Response, DaySummaries] = {}
 
     @classmethod
@@ -66,12 +68,13 @@ class Window:
         inherited: Response | None = None,
         prices: PriceModel | None = None,
         shading: Shading | None = None,
+        store: SummaryStore = SummaryStore(),  # noqa: B008
     ) -> "Window":
         """A measured, `inherited` response stands in if these episodes cannot measure their own.
 
         A plain replay flatters policies that were trained in one, and would crown them.
         """
-        window = cls(catalog, steps, None if correct else Response(), prices, shading)
+        window = cls(catalog, steps, None if correct else Response(), prices, shading, store)
         if correct and inherited and inherited.measured and not window.response.measured:
             window.response = replace(inherited, no_first_stage=window.response.no_first_stage)
         return window
@@ -99,9 +102,21 @@ class Window:
             gap = max(abs(known.spend - response.spend), abs(known.volume - response.volume))
             if gap <= _SAME_RESPONSE:
                 return summaries
-        replays = self._replays(self.catalog, response, self.prices, "Profiling campaigns")
-        parts = [DaySummaries.of(CurveReplay.of(replay)) for replay in replays]
-        return self._summaries.setdefault(response, DaySummaries.join(parts))
+        ran_dry = pl.col("end_reason") == "budget_spent"
+        rows = self._store.summarise(
+            "usual",
+            self.catalog,
+            partial(self._summarise, response),
+            volume=response.volume,
+            spend=response.spend,
+            value=response.value,
+            log_target=LOG_TARGET,
+            price_knowledge=price_knowledge(self.prices),
+            shaded=pl.col("campaign_id").is_in(self.shading.campaigns if self.shading else []),
+            closing_step=pl.col("closing_step") * ran_dry,
+        )
+        summaries = DaySummaries.from_rows(self.catalog, rows, response.volume)
+        return self._summaries.setdefault(response, summaries)
 
     def on(self, days: list[date]) -> pl.DataFrame:
         return self.catalog.filter(pl.col("day").is_in(days))
@@ -137,6 +152,10 @@ class Window:
         tomorrow = self.catalog["day"][-1] + timedelta(days=1)
         profiles = self.profiles(campaigns.with_columns(day=tomorrow), response)
         return tuple(campaigns["campaign_id"]), profiles.with_cold_start()
+
+    def _summarise(self, response: Response, episodes: pl.DataFrame) -> pl.DataFrame:
+        replays = self._replays(episodes, response, self.prices, "Profiling campaigns")
+        return pl.concat(summary_rows(CurveReplay.of(replay)) for replay in replays)
 
     def _replays(
         self, episodes: pl.DataFrame, response: Response, prices: PriceModel | None, label: str

@@ -15,6 +15,7 @@ from sorl_data import lake
 from sorl_data.records.details import ShadowRecord
 from sorl_data.registry import Registry
 from sorl_data.resources import sql_text
+from sorl_data.storage.cache import fetch
 from sorl_data.workspace import Workspace
 
 _DAYS_COMPARED = 7
@@ -34,7 +35,7 @@ def compare_shadow(workspace: Workspace, builds: Mapping[date, Path]) -> ShadowR
     with lake.connect(workspace) as connection:
         lake.create_view(connection, lake.snapshot(workspace, "decisions"), days=days)
         for table, columns in _COLUMNS.items():
-            files = pl.scan_parquet([builds[day] / f"{table}.parquet" for day in days], glob=False)
+            files = pl.scan_parquet(fetch(builds[d] / f"{table}.parquet" for d in days), glob=False)
             connection.register(table, files.select(columns).collect())
         ids = {"shadows": shadows, "ours": list(registry.standing().statuses)}
         found = connection.sql(sql_text("rollout/shadow"), params=ids).pl().row(0, named=True)

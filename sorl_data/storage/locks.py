@@ -33,9 +33,9 @@ def is_leased(name: str) -> bool:
     return name != Lock.PREFECT and name in set(Lock)
 
 
-def build_lock(day: date) -> str:
-    """Names the lock on one day's derived tables."""
-    return f"build-{day}"
+def build_lock(day: date, *part: str) -> str:
+    """Names the lock on one day's derived tables, or on a `part` of the work on them."""
+    return "-".join(["build", str(day), *part])
 
 
 def trial_lock(trial: str) -> str:

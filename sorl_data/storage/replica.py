@@ -23,7 +23,7 @@ COMMITTED = ("workspace.json", "lake", "derived", "registry", "nights", "reports
 FILES = f"{STORE}/files"
 
 _LAKE_DATA = re.compile(r"lake/[^_/][^/]*/(day=[^/]+/)?[^/]+\.parquet")
-_FETCHED_WHEN_READ = (".parquet", ".npz", ".npy", ".html", ".png")
+_FETCHED_WHEN_READ = (".parquet", ".arrow", ".npz", ".npy", ".html", ".png")
 # In bytes, chosen by hand. Every process reads what the log carries, so it carries little that
 # only some will need.
 _MAX_CARRIED, _MAX_CARRIED_BULK = 2**20, 2**11

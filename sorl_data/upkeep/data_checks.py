@@ -8,11 +8,10 @@ from typing import Any
 import pyarrow.parquet as pq
 
 from sorl_data import lake
-from sorl_data.errors import SorlError
-from sorl_data.lake.layout import fingerprint, is_intact
+from sorl_data.lake.layout import is_intact
 from sorl_data.lake.snapshots import open_delta, stored_snapshot
 from sorl_data.progress import track
-from sorl_data.replay.builder import CHECKSUMS
+from sorl_data.replay.stored import CONTENTS, SUMMARIES, damaged_files
 from sorl_data.storage.cache import fetched
 from sorl_data.upkeep.remarks import RESTORE, Remark, fault_of
 from sorl_data.workspace import Workspace
@@ -54,20 +53,16 @@ def check_lake(workspace: Workspace) -> Iterator[Remark]:
 
 
 def check_derived(workspace: Workspace) -> Iterator[Remark]:
-    files = {
-        *workspace.derived_days.glob("[0-9]*/*.parquet"),
-        *workspace.replayed.glob("*.parquet"),
-    }
-    for checksums in workspace.derived_days.glob(f"[0-9]*/{CHECKSUMS}"):
-        files.add(checksums)
-        if not fault_of(_verify, checksums):
-            tables = json.loads(checksums.read_bytes())
-            files.update(checksums.with_name(f"{table}.parquet") for table in tables)
-    for path in track(sorted(files), "Checking derived data"):
-        if fault_of(_verify, path):
-            fate = "is damaged" if path.exists() else "is missing"
-            yield "problem", f"{path} {fate}.", "Delete its folder, which is rebuilt."
-        workspace.evict([path])
+    # A folder without that file is unfinished, or an earlier release's, and nothing reads it.
+    days = sorted(path.parent for path in workspace.derived_days.glob(f"[0-9]*/{CONTENTS}"))
+    damaged = [path for path in workspace.replayed.glob("*.parquet") if fault_of(_scan, path)]
+    for folder in track(days, "Checking derived data"):
+        damaged += damaged_files(folder, thorough=True)
+        damaged += [path for path in folder.glob(f"{SUMMARIES}/*.parquet") if not is_intact(path)]
+        workspace.evict(folder.rglob("*.parquet"))
+    for path in damaged:
+        fate = "is damaged" if path.exists() else "is missing"
+        yield "problem", f"{path} {fate}.", "Delete its folder, which is rebuilt."
 
 
 def logged_actions(table: Path, kind: str) -> Iterator[dict[str, Any]]:
@@ -87,13 +82,6 @@ def _unlisted_files(workspace: Workspace, table: Path) -> list[Path]:
     return sorted(stored - {table / action["path"] for action in logged_actions(table, "add")})
 
 
-def _verify(path: Path) -> None:
-    if path.name == CHECKSUMS:
-        json.loads(path.read_bytes())
-        return
+def _scan(path: Path) -> None:
     with pq.ParquetFile(fetched(path), page_checksum_verification=True) as file:
         file.scan_contents()
-    # A changed number still reads well, but a build records its checksums.
-    checksums = path.with_name(CHECKSUMS)
-    if checksums.exists() and fingerprint(path).encode() not in checksums.read_bytes():
-        raise SorlError(f"{path} fails its checksum.")

@@ -1,14 +1,15 @@
 -- What the wins show of auctions whose type is not stated. A row is a campaign, a level of the x_
--- column that best tells the types apart, both, or the whole day.
+-- column that best tells the types apart, both, or all the campaigns of the shard.
 CREATE OR REPLACE TEMP TABLE auction_types AS
 WITH untyped AS (
-    FROM paid_wins WHERE stated_type IS NULL
+    FROM paid_wins WHERE untyped
 ),
 
 levels AS (
-    SELECT place, level, count(*) AS wins, count(*) FILTER (paid_the_bid) AS paid
+    SELECT place, level, sum(wins) AS wins, sum(paid_the_bid) AS paid
     FROM (
-        SELECT unnest(context) AS level, generate_subscripts(context, 1) AS place, paid_the_bid
+        SELECT
+            unnest(context) AS level, generate_subscripts(context, 1) AS place, wins, paid_the_bid
         FROM untyped
     )
     GROUP BY ALL
@@ -26,9 +27,9 @@ grouped AS (
         context[place] AS level,
         grouping(campaign_id) = 0 AS by_campaign,
         grouping(context[place]) = 0 AS by_level,
-        count(*) AS wins,
-        avg(paid_the_bid::DOUBLE) AS paid_the_bid,
-        avg(paid_more_than_needed::DOUBLE) AS first_price_share
+        sum(wins) AS wins,
+        sum(paid_the_bid) / sum(wins) AS paid_the_bid,
+        sum(paid_more_than_needed) / sum(wins) AS first_price_share
     FROM untyped, best_column
     GROUP BY CUBE (campaign_id, context[place])
 )

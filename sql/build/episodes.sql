@@ -1,4 +1,4 @@
--- One row per campaign and day. The build adds R*, which it finds from the stored auctions.
+-- One row per campaign and day. The build adds R*, which it finds from the auctions' prices.
 CREATE OR REPLACE TEMP TABLE episodes AS
 WITH totals AS (
     SELECT
@@ -28,9 +28,23 @@ decided AS (
     GROUP BY ALL
 ),
 
+probed AS NOT MATERIALIZED (
+    SELECT
+        *,
+        coalesce(exposure, 1) AS shown,
+        value * shown AS value_if_won,
+        coalesce(other_cost, market_price * shown) AS cost_if_won,
+        CASE WHEN first_price THEN bid * shown ELSE cost_if_won END AS cost_of_bid,
+        bid >= market_price AND NOT lost_downstream AS wins_again,
+        -- What a lower multiplier would have won, and whether stage 1 would have let it try.
+        getvariable('probe') * bid >= market_price AS wins_lower,
+        getvariable('probe') * bid >= multiplier_to_enter * value AS enters_lower
+    FROM auctions
+),
+
 reports AS (
     SELECT
-        campaign_id,
+        campaign,
         avg(first_price::DOUBLE) AS first_price_share,
         first_price_share > 0.5 AS first_price,
         avg(type_inferred::DOUBLE) AS inferred_type_share,
@@ -40,64 +54,41 @@ reports AS (
         count(*) FILTER (lost_downstream) AS downstream_losses,
         unpriced_losses >= 0.5 * losses AS censored,
         -- If most bids that beat their price lost, the columns disagree: that is no chance.
-        downstream_losses <= count(*) FILTER (won) AS losses_are_chance
-    FROM auctions
-    GROUP BY campaign_id
-),
-
-probed AS (
-    SELECT
-        *,
-        bid >= market_price AND NOT (lost_downstream AND losses_are_chance) AS wins_again,
-        -- What a lower multiplier would have won, and whether stage 1 would have let it try.
-        $probe * bid >= market_price AS wins_lower,
-        $probe * bid >= multiplier_to_enter * value AS enters_lower
-    FROM auctions
-    JOIN (SELECT campaign_id, losses_are_chance FROM reports) USING (campaign_id)
-),
-
-replayed AS (
-    SELECT
-        campaign_id,
+        downstream_losses > count(*) FILTER (won) AS columns_disagree,
         avg(market_price) FILTER (priced) AS mean_market_price,
         max(market_price) AS largest_price,
         max(value) AS largest_value,
         coalesce(sum(market_price * shown) FILTER (won), 0) AS prices_of_wins,
         coalesce(sum(bid * shown) FILTER (won), 0) AS bids_of_wins,
-        coalesce(
-            sum(
-                CASE WHEN first_price THEN bid * shown ELSE cost_if_won END
-            ) FILTER (wins_again),
-            0
-        ) AS replayed_spend,
-        coalesce(sum(value_if_won) FILTER (wins_again), 0) AS replayed_value,
+        coalesce(sum(cost_of_bid) FILTER (wins_again), 0)
+            + if(columns_disagree, sum(cost_of_bid) FILTER (lost_downstream), 0) AS replayed_spend,
+        coalesce(sum(value_if_won) FILTER (wins_again), 0)
+            + if(columns_disagree, sum(value_if_won) FILTER (lost_downstream), 0) AS replayed_value,
         avg(enters_lower::DOUBLE) FILTER (uncapped) AS volume_kept,
         sum(enters_lower::DOUBLE * cost_if_won) FILTER (wins_lower)
             / nullif(sum(cost_if_won) FILTER (wins_lower), 0) AS spend_kept,
         sum(enters_lower::DOUBLE * value_if_won) FILTER (wins_lower)
             / nullif(sum(value_if_won) FILTER (wins_lower), 0) AS value_kept
     FROM probed
-    GROUP BY ALL
+    GROUP BY campaign
 )
 
 SELECT
-    $day AS day,
+    getvariable('day') AS day,
     campaign_id,
     tags.policy_id,
-    terms.* EXCLUDE (campaign_id, auction_type),
-    reports.* EXCLUDE (campaign_id, losses_are_chance),
+    terms.* EXCLUDE (campaign_id, campaign, auction_type),
+    COLUMNS('^first_price|^inferred_type_share$|losses$|^unpriced_wins$|^censored$'),
     totals.* EXCLUDE (campaign_id),
     coalesce(explored_steps, 0) AS explored_steps,
     coalesce(bids_shaded, false) AS bids_shaded,
     CASE WHEN spend >= 0.99 * budget THEN 'budget_spent' ELSE 'day_over' END AS end_reason,
-    replayed.* EXCLUDE (campaign_id, volume_kept, spend_kept, value_kept),
-    ln(nullif(volume_kept, 0)) / ln($probe) AS stage1_volume_elasticity,
-    ln(nullif(spend_kept, 0)) / ln($probe) AS stage1_spend_elasticity,
-    ln(nullif(value_kept, 0)) / ln($probe) AS stage1_value_elasticity
+    COLUMNS('^mean_market_price$|^largest_|_of_wins$|^replayed_'),
+    ln(nullif(volume_kept, 0)) / ln(getvariable('probe')) AS stage1_volume_elasticity,
+    ln(nullif(spend_kept, 0)) / ln(getvariable('probe')) AS stage1_spend_elasticity,
+    ln(nullif(value_kept, 0)) / ln(getvariable('probe')) AS stage1_value_elasticity
 FROM terms
 JOIN tags USING (campaign_id)
 JOIN totals USING (campaign_id)
-JOIN replayed USING (campaign_id)
-JOIN reports USING (campaign_id)
+JOIN reports USING (campaign)
 LEFT JOIN decided USING (campaign_id)
-ORDER BY campaign_id

@@ -1,20 +1,20 @@
 -- One row per campaign and step that had an auction.
 CREATE OR REPLACE TEMP TABLE steps AS
 WITH by_policy AS (
-    SELECT campaign_id, step, policy_id, count(*) AS tagged
+    SELECT campaign, step, policy_id, count(*) AS tagged
     FROM auctions
     GROUP BY ALL
 ),
 
 tags AS (
-    SELECT campaign_id, step, arg_max(policy_id, (tagged, policy_id)) AS policy_id
+    SELECT campaign, step, arg_max(policy_id, (tagged, policy_id)) AS policy_id
     FROM by_policy
     GROUP BY ALL
 ),
 
 totals AS (
     SELECT
-        campaign_id,
+        campaign,
         step,
         coalesce(
             sum(bid) FILTER (uncapped) / nullif(sum(value) FILTER (uncapped), 0),
@@ -22,10 +22,10 @@ totals AS (
             0
         ) AS multiplier,
         count(*) AS auctions,
-        count(multiplier_to_win) AS winnable_auctions,
+        count(*) FILTER (winnable) AS winnable_auctions,
         sum(value) AS value_offered,
         count(*) FILTER (won) AS wins,
-        coalesce(sum(value_if_won) FILTER (won), 0) AS value_won,
+        coalesce(sum(value * coalesce(exposure, 1)) FILTER (won), 0) AS value_won,
         sum(cost) AS spend,
         avg(market_price) AS mean_market_price,
         avg(reported_price) AS mean_reported_price,
@@ -35,4 +35,7 @@ totals AS (
     GROUP BY ALL
 )
 
-SELECT * FROM totals JOIN tags USING (campaign_id, step)
+SELECT campaign_id, totals.* EXCLUDE (campaign), policy_id
+FROM totals
+JOIN tags USING (campaign, step)
+JOIN terms USING (campaign)

@@ -2,8 +2,8 @@
 -- the campaigns that are in a flight, and a `campaigns` row overrides them.
 CREATE OR REPLACE TEMP TABLE terms AS
 WITH logged AS (
-    SELECT campaign_id, sum(cost) AS spend
-    FROM impressions
+    SELECT campaign_id, sum(spend) AS spend
+    FROM step_spend
     GROUP BY campaign_id
 ),
 
@@ -17,6 +17,8 @@ served AS (
 
 SELECT
     logged.campaign_id,
+    -- Auctions are grouped and sorted by this number, which is quicker than by text.
+    (row_number() OVER (ORDER BY logged.campaign_id) - 1)::INTEGER AS campaign,
     coalesce(campaigns.budget, served.budget, planned.budget, logged.spend) AS budget,
     coalesce(campaigns.budget, planned.budget) IS NULL AS budget_is_logged_spend,
     campaigns.budget IS NULL AND planned.budget IS NOT NULL AS budget_is_planned,

@@ -7,7 +7,7 @@ WITH timeline AS (
         unpriced_losses < losses AS losses_priced,
         budget,
         end_reason,
-        CASE WHEN end_reason = 'budget_spent' THEN last_step ELSE $steps - 1 END AS final_step,
+        CASE WHEN end_reason = 'budget_spent' THEN last_step ELSE getvariable('steps') - 1 END AS final_step,
         unnest(range(final_step + 1))::INTEGER AS step
     FROM episodes
 ),
@@ -40,7 +40,7 @@ joined AS (
 )
 
 SELECT
-    $day AS day,
+    getvariable('day') AS day,
     campaign_id,
     step,
     policy_id,

@@ -13,8 +13,8 @@ from tests.registry.policies import damage
 
 # In the order of a night, each further on than the one before.
 MOMENTS = [
-    ("days/2026-03-02_[0-9a-f]+$", 1),
-    ("days/2026-03-04_[0-9a-f]+$", 1),
+    ("days/2026-03-02_[0-9a-f]+/contents.json", 1),
+    ("days/2026-03-04_[0-9a-f]+/contents.json", 1),
     ("trials/safe-uscb$", 1),
     ("trials/seed-0$", 1),
     ("history.jsonl", 2),
@@ -24,7 +24,7 @@ MOMENTS = [
 
 
 def finished_work(workspace):
-    files = [*workspace.derived.glob("days/2*/checksums.json")]
+    files = [*workspace.derived.glob("days/2*/contents.json")]
     files += workspace.nights.glob("*/trials/s*/manifest.json")
     return {path: path.stat().st_mtime_ns for path in files}
 
@@ -50,7 +50,7 @@ def test_a_night_killed_again_and_again_resumes(ingested, undisturbed, tmp_path)
 
 def test_a_full_disk_is_named_and_loses_nothing(ingested, undisturbed, tmp_path):
     workspace = copy_of(ingested, tmp_path / "ws")
-    for pattern in ("days/.*checksums", "trials/safe-pacer$", "history.jsonl"):
+    for pattern in ("days/.*contents", "trials/safe-pacer$", "history.jsonl"):
         code, error = night_with(fill_disk, workspace, pattern)
         assert code == 1
         assert "File too large" in error
@@ -67,7 +67,7 @@ def test_damaged_derived_files_and_trials_are_made_again(ingested, undisturbed, 
     workspace = copy_of(ingested, tmp_path / "ws")
     with pytest.raises(SorlError, match="stopped"):
         run_night(workspace, stages=Ungated)
-    damage(next(workspace.derived.glob("days/2026-03-05_*/auctions.parquet")))
+    damage(next(workspace.derived.glob("days/2026-03-05_*/auctions-*.parquet")))
     next(workspace.derived.glob("days/2026-03-01_*/episodes.parquet")).write_bytes(b"")
     damage(next(workspace.nights.glob("*/trials/seed-1/actor*.npz")))
     run_night(workspace, stages=Unreported)
@@ -85,7 +85,7 @@ def test_a_night_keeps_the_days_that_a_query_built(ingested, undisturbed, tmp_pa
 def test_a_derived_file_damaged_during_the_night_is_named(ingested, undisturbed, tmp_path):
     class Damaging(Unreported):
         def decide(self, folder):
-            next(self.workspace.derived.glob("days/2026-03-05_*/auctions.parquet")).write_text("")
+            next(self.workspace.derived.glob("days/2026-03-05_*/auctions-*.parquet")).write_text("")
             return super().decide(folder)
 
     workspace = copy_of(ingested, tmp_path / "ws")

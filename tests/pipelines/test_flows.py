@@ -20,7 +20,6 @@ from sorl_data.flows import PartlyFailedError, run_flow
 from sorl_data.health import today
 from sorl_data.nightly import backfill, read_nights
 from sorl_data.nightly.stages import Stages
-from sorl_data.replay.builder import DERIVED_TABLES
 from sorl_data.resources import resource
 from sorl_data.serving import load
 from tests.nightly.faults import Unreported
@@ -133,9 +132,8 @@ def test_a_cluster_gives_the_local_result_though_a_worker_is_killed(shared_serve
     assert "Traceback" not in printed
     assert outcome(spread) == outcome(local)
     assert read_nights(spread)[-1].details["gate"] == expected[0].details["gate"]
-    for table in DERIVED_TABLES:
-        # DuckDB's threads may add in any order, which can move a sum's last bit.
-        assert_frame_equal(derived(spread, table), derived(local, table), rel_tol=1e-12)
+    for table in ("auctions-*", "episodes", "transitions", "conversion_counts"):
+        assert_frame_equal(derived(spread, table), derived(local, table), check_exact=True)
 
 
 def derived(workspace, table):

@@ -27,7 +27,7 @@ def test_a_new_and_a_trained_workspace_are_sound(workspace, trained_workspace):
     ("pattern", "area"),
     [
         ("lake/impressions/day=*/*.parquet", "lake"),
-        ("derived/days/*/auctions.parquet", "derived"),
+        ("derived/days/*/auctions-*.parquet", "derived"),
         ("registry/policies/*/weights-*", "registry"),
         ("registry/history.jsonl", "registry"),
         ("nights/*/night.json", "nights"),
