@@ -11,6 +11,7 @@ CASES = [
     Noise(100, own=0.008, shared=0.0015, giant=True),
     Noise(12, own=0.008, shared=0.0015),
     Noise(12, own=0.008, shared=0.0015, test_days=2),
+    Noise(12, own=0.008, shared=0.005, test_days=2),
 ]
 GAINS = (0, -0.01, 0.005)
 NIGHTS = 30

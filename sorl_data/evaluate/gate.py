@@ -5,7 +5,7 @@ weighs a campaign-day by its money.
 """
 
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import polars as pl
@@ -26,6 +26,10 @@ _SD_PER_MAD = 1.4826
 # Chosen by hand. Campaigns under this share of the mean one's money cannot veto a candidate.
 # However many they are, they hold less than this share of all the money, and count in the gain.
 _MIN_SIZE_TO_VETO = 0.05
+# Chosen by hand. On a window's first days all policies are close to the same cold start.
+_ENOUGH_TEST_DAYS, _SPREAD_DAYS, _DAYS_WITHOUT_PROFILES = 4, 8, 2
+
+Day = TypeVar("Day")
 
 
 @dataclass(frozen=True)
@@ -63,16 +67,34 @@ class Evidence:
         return asdict(self) | {"gain": self.gain._asdict(), "passed": self.passed}
 
 
-def judge(candidate: pl.DataFrame, champion: pl.DataFrame, settings: GateSettings) -> Evidence:
-    """Puts a candidate through every check. Both frames come from one `score_policies`."""
+def spread_days(before: list[Day], test: list[Day]) -> list[Day]:
+    """Those of the days `before` a short test that help to show how much a gain varies.
+
+    Two days alone give a t distribution so wide that hardly any gain is seen.
+    """
+    if len(test) >= _ENOUGH_TEST_DAYS:
+        return []
+    return before[_DAYS_WITHOUT_PROFILES:][len(test) - _SPREAD_DAYS :]
+
+
+def judge(
+    candidate: pl.DataFrame,
+    champion: pl.DataFrame,
+    settings: GateSettings,
+    earlier: pl.DataFrame | None = None,
+) -> Evidence:
+    """Puts a candidate through every check. Both frames come from one `score_policies`.
+
+    `earlier` is their `pair` on the `spread_days`, if there are any.
+    """
     paired = pair(candidate, champion)
-    gain = paired_gain(candidate, champion, settings.confidence)
+    gain = paired_gain(candidate, champion, settings.confidence, earlier=earlier)
     covered_gain = _mean(candidate["covered_share"] - champion["covered_share"], paired["money"])
     own = _summarise(candidate, paired["money"], settings.confidence)
     others = _summarise(champion, paired["money"], settings.confidence)
     campaigns = _by_campaign(paired)
     checks = [
-        _check_gain(gain, paired["day"].n_unique(), settings),
+        _check_gain(gain, paired["day"].n_unique() == 1 and earlier is None, settings),
         Check(
             "coverage",
             covered_gain > 0,
@@ -94,9 +116,9 @@ def judge(candidate: pl.DataFrame, champion: pl.DataFrame, settings: GateSetting
     return Evidence(checks, gain, len(paired), own, others, worst)
 
 
-def _check_gain(gain: Estimate, days: int, settings: GateSettings) -> Check:
+def _check_gain(gain: Estimate, one_day: bool, settings: GateSettings) -> Check:
     finding = f"the gain is {gain.mean:+.2%} by money, with a lower bound of {gain.low:+.2%}"
-    if days == 1:
+    if one_day:
         finding += f" (from one test day, so days are assumed to differ by {ASSUMED_DAY_SHOCK:.1%})"
     return Check("gain", gain.low > settings.min_gain, gain.low, settings.min_gain, finding)
 

@@ -27,17 +27,22 @@ class Estimate(NamedTuple):
 
 
 def paired_gain(
-    candidate: pl.DataFrame, rival: pl.DataFrame, confidence: float, column: str = "share"
+    candidate: pl.DataFrame,
+    rival: pl.DataFrame,
+    confidence: float,
+    column: str = "share",
+    earlier: pl.DataFrame | None = None,
 ) -> Estimate:
     """Estimates by how much `column` is higher for the candidate, weighing episodes by money.
 
     Each frame has `day`, `campaign_id`, `spend` and `column`, for the same episodes in the same
     order. If either has `<column>_draws`, its value under each refitted price model, the bounds
-    also allow for the spread of the gain across those models.
+    also allow for the spread of the gain across those models. `earlier` is their `pair` on days
+    that show only how much the gain varies.
     """
     paired = pair(candidate, rival, column)
     draws = _draws(candidate, column) - _draws(rival, column)
-    return weighted_mean(paired, "gain", confidence, draws)
+    return weighted_mean(paired, "gain", confidence, draws, earlier)
 
 
 def pair(candidate: pl.DataFrame, rival: pl.DataFrame, column: str = "share") -> pl.DataFrame:
@@ -64,28 +69,58 @@ def mean_share(scores: pl.DataFrame) -> float:
 
 
 def weighted_mean(
-    episodes: pl.DataFrame, column: str, confidence: float, draws: Floats | None = None
+    episodes: pl.DataFrame,
+    column: str,
+    confidence: float,
+    draws: Floats | None = None,
+    earlier: pl.DataFrame | None = None,
 ) -> Estimate:
     """Estimates the mean of `column`, a share, from rows with `day`, `campaign_id` and `money`.
 
     The variance has up to three parts: each campaign's own noise, what the campaigns of a day
     share, and the spread across the columns of `draws`. Each part gets the t quantile of its own
-    degrees of freedom, and the margins add in squares.
+    degrees of freedom, and the margins add in squares. Rows of `earlier` days help to measure the
+    first two parts, and do not count in the mean.
     """
-    rows = episodes.select(*EPISODE, weight=pl.col("money") / pl.col("money").sum(), x=column)
-    mean = float(rows["weight"].dot(rows["x"]) or 0)
-    own, own_freedom = _variance_within_campaigns(rows, mean)
-    margins = [stdtrit(own_freedom, confidence) * np.sqrt(own)]
-    if rows["day"].n_unique() > 1:
-        total, freedom = _variance_between_days(rows, mean)
-        margins.append(stdtrit(freedom, confidence) * np.sqrt(max(total - own, 0)))
+    rows = _weighted(episodes, column)
+    mean = _mean_of(rows)
+    if earlier is None:
+        margins = _margins(rows, confidence)
     else:
-        margins.append(ndtri(confidence) * ASSUMED_DAY_SHOCK)
+        columns = [*EPISODE, "money", column]
+        every_day = _weighted(pl.concat([earlier[columns], episodes[columns]]), column)
+        fewer_days = np.sqrt(_effective_days(every_day) / _effective_days(rows))
+        margins = [margin * fewer_days for margin in _margins(every_day, confidence)]
     if draws is not None and draws.shape[1] > 1:
         means = rows["weight"].to_numpy() @ draws
         margins.append(stdtrit(len(means) - 1, confidence) * means.std(ddof=1))
     margin = float(np.linalg.norm(margins))
     return Estimate(mean, mean - margin, mean + margin)
+
+
+def _weighted(episodes: pl.DataFrame, column: str) -> pl.DataFrame:
+    return episodes.select(*EPISODE, weight=pl.col("money") / pl.col("money").sum(), x=column)
+
+
+def _mean_of(rows: pl.DataFrame) -> float:
+    return float(rows["weight"].dot(rows["x"]) or 0)
+
+
+def _effective_days(rows: pl.DataFrame) -> float:
+    """Kish's effective sample size, in days."""
+    weight = rows.group_by("day", maintain_order=True).agg(pl.sum("weight"))["weight"].to_numpy()
+    return 1 / float(weight @ weight)
+
+
+def _margins(rows: pl.DataFrame, confidence: float) -> list[float]:
+    """For each campaign's own noise, and for what a day's campaigns share."""
+    mean = _mean_of(rows)
+    own, own_freedom = _variance_within_campaigns(rows, mean)
+    shared = ndtri(confidence) * ASSUMED_DAY_SHOCK
+    if rows["day"].n_unique() > 1:
+        total, freedom = _variance_between_days(rows, mean)
+        shared = stdtrit(freedom, confidence) * np.sqrt(max(total - own, 0))
+    return [stdtrit(own_freedom, confidence) * np.sqrt(own), shared]
 
 
 def _variance_within_campaigns(rows: pl.DataFrame, mean: float) -> tuple[float, float]:
@@ -109,7 +144,7 @@ def _variance_between_days(rows: pl.DataFrame, mean: float) -> tuple[float, floa
     weight = np.bincount(day, rows["weight"].to_numpy()).astype(np.float64)
     means = np.bincount(day, (rows["weight"] * rows["x"]).to_numpy()) / weight
     variance = float(_squared_influence(weight, means - mean, weight).sum())
-    return variance, max(1 / float(weight @ weight) - 1, 1.0)
+    return variance, max(_effective_days(rows) - 1, 1.0)
 
 
 def _squared_influence(weight: Floats, residual: Floats, leverage: Floats) -> Floats:

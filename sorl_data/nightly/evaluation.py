@@ -12,9 +12,9 @@ from sorl_data.core.actor import Actor
 from sorl_data.core.network import Network
 from sorl_data.core.profiles import Profiles
 from sorl_data.evaluate.fqe import second_opinion
-from sorl_data.evaluate.gate import Evidence, judge
+from sorl_data.evaluate.gate import Evidence, judge, spread_days
 from sorl_data.evaluate.incumbent import LoggedBidder
-from sorl_data.evaluate.intervals import mean_share
+from sorl_data.evaluate.intervals import mean_share, pair
 from sorl_data.evaluate.q_curves import q_curves
 from sorl_data.evaluate.safety import fit_exploration, no_exploration
 from sorl_data.evaluate.scores import Stored, score_policies
@@ -74,7 +74,8 @@ class Evaluation:
         settings = self._plan.settings.gate
         own, other = (self._on_recent_days(each.policy) for each in (candidate, rival))
         opinion = second_opinion(own, other, self._recent, settings.confidence)
-        return replace(judge(candidate.scores, rival.scores, settings), second_opinion=opinion)
+        evidence = judge(candidate.scores, rival.scores, settings, self._earlier(candidate, rival))
+        return replace(evidence, second_opinion=opinion)
 
     def register_trial(
         self,
@@ -135,6 +136,15 @@ class Evaluation:
         """The report's chart of a policy's critic, which decides nothing."""
         model = self._registry.policy(policy_id).model
         return q_curves(model, self._recent, self._recent_profiles)
+
+    def _earlier(self, candidate: Scored, rival: Scored) -> pl.DataFrame | None:
+        plan = self._plan
+        days = spread_days(plan.training + plan.validation, plan.test)
+        if self.window.on(days).is_empty():
+            return None
+        both = {"candidate": candidate.policy, "rival": rival.policy}
+        scores = score_policies(self.window.without_refits(), days, both, self._trained_with)
+        return pair(*scores.values())
 
     def _window_of(self, model: Model) -> Window:
         """Where its refresh comes from: shading starts only with a gated candidate."""

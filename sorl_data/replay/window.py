@@ -88,6 +88,12 @@ class Window:
             other._summaries = {}
         return other
 
+    def without_refits(self) -> "Window":
+        """The same days, for scores that need not show the price model's uncertainty."""
+        other = copy(self)
+        vars(other)["refitted_prices"] = []
+        return other
+
     @cached_property
     def refitted_prices(self) -> list[PriceModel]:
         """Models that the logs support about as well as `prices`; none if no price is unknown."""

@@ -12,8 +12,8 @@ import polars as pl
 
 from sorl_data.core.arrays import Floats
 from sorl_data.core.network import Network
-from sorl_data.evaluate.gate import judge
-from sorl_data.evaluate.intervals import mean_share
+from sorl_data.evaluate.gate import judge, spread_days
+from sorl_data.evaluate.intervals import mean_share, pair
 from sorl_data.evaluate.scores import score_policies
 from sorl_data.registry import Registry
 from sorl_data.replay.corrected import Response
@@ -108,16 +108,23 @@ def _night(
     settings = lab.workspace.settings
     window = lab.window_of(night, settings.learn.correct_replay)
     manifest = Registry(lab.workspace).manifest(night.candidate or night.champion)
-    test_days = [date.fromisoformat(day) for day in manifest["days"]["test"]]
+    training, validation, test_days = (
+        [date.fromisoformat(day) for day in manifest["days"][part]]
+        for part in ("training", "validation", "test")
+    )
+    days = spread_days(training + validation, test_days) + test_days
+    tested = pl.col("day").is_in(test_days)
 
     def scores(field: _Field, seen: Window = window) -> list[pl.DataFrame]:
         named = {str(number): actor for number, actor in enumerate(field.actors)}
-        return list(score_policies(seen, test_days, named, field.response).values())
+        return list(score_policies(seen, days, named, field.response).values())
+
+    def passed(own: pl.DataFrame, other: pl.DataFrame) -> bool:
+        earlier = pair(own, other).filter(~tested) if days != test_days else None
+        return judge(own.filter(tested), other.filter(tested), settings.gate, earlier).passed
 
     def passes(candidates: list[pl.DataFrame], champions: list[pl.DataFrame]) -> list[bool]:
-        return [
-            judge(own, other, settings.gate).passed for own in candidates for other in champions
-        ]
+        return [passed(own, other) for own in candidates for other in champions]
 
     field, share = _rival(lab, rival_id, window)
     search, rival = _Search(lab, night, window, share), scores(field)
@@ -130,10 +137,11 @@ def _night(
         "1.5% to 5% worse": passes(clearly, rival),
         _FLATTERED: passes(flattered, best),
     }
-    worse["all"] = [passed for case in worse.values() for passed in case]
-    looks_better = [mean_share(own) > mean_share(best[0]) for own in flattered]
+    worse["all"] = [promoted for case in worse.values() for promoted in case]
+    to_beat = mean_share(best[0].filter(tested))
+    looks_better = [mean_share(own.filter(tested)) > to_beat for own in flattered]
     return {
-        **{("Worse candidates promoted", case): passed for case, passed in worse.items()},
+        **{("Worse candidates promoted", case): found for case, found in worse.items()},
         ("Worse candidates that look better in the gate's replay", _FLATTERED): looks_better,
         # With the roles swapped, the rival is the truly better candidate.
         ("Better candidates promoted", "0.3% to 0.6% better"): passes(rival, slightly),

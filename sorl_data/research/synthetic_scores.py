@@ -6,7 +6,8 @@ import numpy as np
 import polars as pl
 
 from sorl_data.core.arrays import Floats
-from sorl_data.evaluate.gate import judge
+from sorl_data.evaluate.gate import judge, spread_days
+from sorl_data.evaluate.intervals import pair
 from sorl_data.settings.gate import GateSettings
 
 # As in the default market: budgets of $50 to $50,000 that move by 15% from day to day.
@@ -28,6 +29,8 @@ class Noise:
     giant: bool = False
     """Whether one campaign holds half the money."""
     test_days: int = 4
+    days_before: int = 8
+    """Those of the night that are not test days."""
 
 
 def promotion_rate(noise: Noise, gain: float, trials: int, seed: int = 0) -> float:
@@ -44,28 +47,35 @@ def nightly_promotions(
     `same_candidate`, one that was rejected is tried again the next night with the same luck, as if
     retraining changed nothing.
     """
-    random, days = np.random.default_rng(seed), nights + noise.test_days - 1
+    random, days = np.random.default_rng(seed), noise.days_before + nights + noise.test_days - 1
     promoted = np.zeros((runs, nights))
     for run in range(runs):
         money = _money(noise, days, random)
         champion, candidate = _luck(noise, days, random), _luck(noise, days, random)
         for night in range(nights):
-            test = slice(night, night + noise.test_days)
-            own = score_frame(_CHAMPION_SHARE + gain + candidate[test], money[test])
-            other = score_frame(_CHAMPION_SHARE + champion[test], money[test])
-            if judge(own, other, GateSettings()).passed:
+            shares = _CHAMPION_SHARE + gain + candidate, _CHAMPION_SHARE + champion
+            first_test = night + noise.days_before
+            test = list(range(first_test, first_test + noise.test_days))
+            before = spread_days(list(range(night, first_test)), test)
+            earlier = pair(*_frames(shares, money, before)) if before else None
+            own, other = _frames(shares, money, test)
+            if judge(own, other, GateSettings(), earlier).passed:
                 promoted[run, night], champion = 1, candidate
             if promoted[run, night] or not same_candidate:
                 candidate = _luck(noise, days, random)
     return promoted
 
 
-def score_frame(share: Floats, money: Floats) -> pl.DataFrame:
+def _frames(shares: tuple[Floats, ...], money: Floats, days: list[int]) -> list[pl.DataFrame]:
+    return [score_frame(share[days], money[days], days[0]) for share in shares]
+
+
+def score_frame(share: Floats, money: Floats, first_day: int = 0) -> pl.DataFrame:
     """The scores of a policy that paces well in an exact replay, from (days, campaigns) arrays."""
     day, campaign = np.indices(share.shape).reshape(2, -1)
     return pl.DataFrame(
         {
-            "day": pl.Series(day).cast(pl.Date),
+            "day": pl.Series(first_day + day).cast(pl.Date),
             "campaign_id": pl.Series(campaign).cast(pl.String),
             "spend": money.ravel(),
             "share": share.ravel(),

@@ -2,8 +2,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from sorl_data.evaluate.gate import judge
-from sorl_data.evaluate.intervals import paired_gain
+from sorl_data.evaluate.gate import judge, spread_days
+from sorl_data.evaluate.intervals import pair, paired_gain
 from sorl_data.research.synthetic_scores import (
     Noise,
     nightly_promotions,
@@ -53,6 +53,28 @@ def test_the_pairing_sees_a_small_gain_through_large_differences_between_days():
 )
 def test_each_check_can_stop_a_candidate_alone(candidate, champion, check):
     assert failed(candidate, champion) == [check]
+
+
+def test_earlier_days_show_how_much_a_gain_varies_and_do_not_count_in_it():
+    gains = np.array([0.05, 0.052, 0.048, 0.051, 0.049, 0.05, 0.046, 0.054])[:, None] - 0.04
+    gains[:6] -= 0.002
+    own, other = (scores(0.9 + each, days=8) for each in (gains, 0 * gains))
+    tested = pl.col("day").cast(pl.Int32) >= 6
+    earlier = pair(own, other).filter(~tested)
+    alone, helped = (
+        paired_gain(own.filter(tested), other.filter(tested), 0.9, earlier=days)
+        for days in (None, earlier)
+    )
+    assert alone.mean == helped.mean == pytest.approx(0.01)
+    assert alone.low < 0
+    # A t interval with seven degrees of freedom, for a mean of two days.
+    assert helped.mean - helped.low == pytest.approx(1.415 * gains.std(ddof=1) / 2**0.5, rel=0.02)
+
+
+def test_only_a_short_test_borrows_days_and_never_a_windows_first_two():
+    assert spread_days(list(range(8)), [8, 9]) == [2, 3, 4, 5, 6, 7]
+    assert spread_days(list(range(18)), [18, 19, 20]) == [13, 14, 15, 16, 17]
+    assert spread_days([0, 1], [2]) == spread_days(list(range(24)), [24, 25, 26, 27]) == []
 
 
 def test_an_identical_policy_is_not_promoted():
