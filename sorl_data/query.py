@@ -12,6 +12,7 @@ import pyarrow as pa
 from sorl_data import impact, lake
 from sorl_data.errors import SorlError
 from sorl_data.estimated_tables import create_estimated_tables
+from sorl_data.impact.views import VIEWS as IMPACT_VIEWS
 from sorl_data.registry import Registry
 from sorl_data.replay.builder import build, empty_tables
 from sorl_data.replay.stored import table_files
@@ -24,9 +25,6 @@ __all__ = ["connect", "query"]
 
 Files = Mapping[str, str | Path]
 
-_NEEDS_BUILD = re.compile(
-    r"\b(auctions|landscapes|conversion_counts|episodes|transitions|pacing)\b", re.IGNORECASE
-)
 _COLUMN_NAMES = re.compile(r'"column_names":\[[^\]]*\]|"alias":"\w*"')
 _VIEWS = ("episodes", "auctions", "landscapes", "performance", "rollup", "pacing")
 _POLICIES = pa.schema(
@@ -132,15 +130,19 @@ def _open_tables(
 ) -> None:
     """Creates every table and view, with the work that the query `sql`, or any, needs."""
     snapshots = {table: lake.snapshot(workspace, table) for table in lake.TABLES}
-    builds = build(workspace, None, snapshots) if _needs_build(connection, sql) else {}
+    read = _tables_read(connection, sql) if sql else None
+    empties = empty_tables(workspace)
+    derived = {table for table in empties if read is None or table in read}
+    builds = build(workspace, None, snapshots) if derived else {}
     replayed = sorted(workspace.replayed.glob("*.parquet"))
-    for table, empty in empty_tables(workspace).items():
+    for table, empty in empties.items():
         files = [file for folder in builds.values() for file in table_files(folder, table)]
         files += replayed if files and table == "transitions" else []
-        rows = _parquet(connection, files) if files else connection.from_arrow(empty)
+        is_read = files and table in derived
+        rows = _parquet(connection, files) if is_read else connection.from_arrow(empty)
         rows.create_view(f"built_{table}" if table in _VIEWS else table)
-    for snapshot in snapshots.values():
-        lake.create_view(connection, snapshot)
+    for table, snapshot in snapshots.items():
+        lake.create_view(connection, snapshot, None if read is None or table in read else [])
     policies = pa.Table.from_pylist(Registry(workspace).rows(), _POLICIES)
     connection.from_arrow(policies).create_view("policies")
     connection.execute("SET VARIABLE steps_per_day = $1", [workspace.settings.steps_per_day])
@@ -150,13 +152,23 @@ def _open_tables(
     impact.create_views(connection, workspace)
 
 
-def _needs_build(connection: duckdb.DuckDBPyConnection, sql: str | None) -> bool:
-    """Whether the query may read a derived table. `auctions` is also a column of other views."""
-    if sql is None:
-        return True
+def _tables_read(connection: duckdb.DuckDBPyConnection, sql: str) -> set[str] | None:
+    """Names that include every table which the query may read, or None if it may read any.
+
+    Only those are built and fetched. `auctions` is also a column, so columns are left out.
+    """
+    if re.search(r"\bquery(_table)?\b", sql, re.IGNORECASE):
+        return None
     ((tree,),) = connection.execute("SELECT json_serialize_sql($1::VARCHAR)", [sql]).fetchall()
     is_parsed = tree.startswith('{"error":false')
-    return bool(_NEEDS_BUILD.search(_COLUMN_NAMES.sub("", tree) if is_parsed else sql))
+    names = set(re.findall(r"\w+", (_COLUMN_NAMES.sub("", tree) if is_parsed else sql).lower()))
+    if names & IMPACT_VIEWS.keys():
+        names |= {"journeys", "impressions", "campaigns"}
+    for view in reversed(_VIEWS):  # A view reads only those before it.
+        definition = re.sub("--.*", "", sql_text(f"views/{view}"))
+        if names & set(re.findall(r"CREATE (?:VIEW|MACRO) (\w+)", definition)):
+            names.update(re.findall(r"(?:FROM|JOIN) (\w+)", definition))
+    return names
 
 
 def _parquet(connection: duckdb.DuckDBPyConnection, files: list[Path]) -> duckdb.DuckDBPyRelation:

@@ -11,7 +11,7 @@ from sorl_data.core.impact_parameters import VALUE
 from sorl_data.resources import sql_text
 from sorl_data.workspace import Workspace
 
-_VIEWS = {
+VIEWS = {
     "impression_rounds": "impact/from_impressions",
     "impression_journeys": "impact/impression_journeys",
     "impact_journeys": "impact/source",
@@ -56,7 +56,7 @@ def create_views(
     )
     context = context_columns(connection, "impressions")
     connection.execute("SET VARIABLE impact_context_columns = ?", [context])
-    for name, query in _VIEWS.items():
+    for name, query in VIEWS.items():
         connection.execute(f"CREATE OR REPLACE VIEW {name} AS {sql_text(query)}")
 
 

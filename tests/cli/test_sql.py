@@ -1,5 +1,6 @@
 import csv
 import io
+import re
 
 import duckdb
 import polars as pl
@@ -35,6 +36,19 @@ def test_the_views_give_spend_win_rate_cpa_roi_and_pacing(workspace):
         assert query(workspace, f"SELECT {', '.join(figures)} FROM {view}").to_pylist() == [figures]
     noon = query(workspace, "SELECT spent_share, time_share FROM pacing WHERE step = 47")
     assert noon.to_pylist() == [{"spent_share": pytest.approx(0.1), "time_share": 0.5}]
+
+
+def test_each_view_has_its_rows_though_a_query_opens_only_the_tables_that_it_needs(workspace):
+    log = [auction(hour, 1, 4, 10, user_id="u", conversions=1.0) for hour in (1, 30, 60)]
+    deliver(workspace, "impressions", log)
+    deliver(workspace, "campaigns", [budget(40)])
+    with connect(workspace) as whole:
+        views = [name for (name,) in whole.sql("SHOW TABLES").fetchall()]
+        counts = {view: whole.sql(f"FROM {view}").shape[0] for view in views}
+    plain = re.compile("built_.*|impressions|campaigns|ingests|transitions|conversion_.*")
+    filled = {view: n for view, n in counts.items() if n and not plain.fullmatch(view)}
+    assert {view: query(workspace, f"FROM {view}").num_rows for view in filled} == filled
+    assert query(workspace, "FROM query_table('impress' || 'ions')").num_rows == 3
 
 
 def test_the_column_auctions_builds_nothing_and_the_table_does(workspace):

@@ -1,14 +1,16 @@
 """A workspace in a bucket, with every step taken on a machine that has nothing."""
 
 import json
+import re
+import shlex
 import tarfile
+from importlib import import_module
 from pathlib import Path
 
 import pytest
 from deltalake import DeltaTable
 
 from sorl_data.errors import LockHeldError, SorlError
-from sorl_data.ingest import ingest
 from sorl_data.nightly import read_nights, run_night
 from sorl_data.nightly.stages import Stages
 from sorl_data.query import query
@@ -24,6 +26,7 @@ from sorl_data.upkeep import collect_garbage, examine, move
 from sorl_data.workspace import Workspace
 from tests.formats import contents as formats
 from tests.nightly.logs import copy_of, day, deliver, outcome
+from tests.simulation.tiny import sorl_json
 from tests.storage.test_commits import expire_leases
 
 
@@ -64,14 +67,16 @@ def test_nights_end_as_on_disk_though_the_first_is_frozen_and_taken_over(
     deliver(trained, [day(6)])
     for file in trained.inbox.glob(f"*-{day(6)}.parquet"):
         objects.write(url / "inbox" / file.name, file)
-        ingest(new_machine(), file, None)
     assert run_night(new_machine()).verdict == run_night(trained).verdict
     assert outcome(new_machine()) == outcome(trained)
 
     rows = "SELECT count(*), sum(auctions) FROM episodes"
     assert query(new_machine(), rows) == query(trained, rows)
     table = DeltaTable(str(url / "lake/impressions"), storage_options={"allow_http": "true"})
-    assert table.to_pyarrow_table().num_rows == query(trained, "FROM impressions").num_rows
+    assert (
+        table.to_pyarrow_dataset().to_table().num_rows
+        == query(trained, "FROM impressions").num_rows
+    )
     assert b"<html" in objects.read(url / "reports/latest.html")
     assert amiss(new_machine()) == []
     records = json.dumps([vars(night) for night in read_nights(new_machine())])
@@ -93,6 +98,24 @@ def test_an_export_a_rollback_and_a_server_fetch_only_policies(trained, new_mach
     assert source.champion().policy_id == first
     for workspace in (serving, exporting, rolling):
         assert {name.split("/")[0] for name in downloaded(workspace)} == {"registry"}
+
+
+def test_commands_print_what_they_do_on_disk(trained, new_machine, url):
+    counts = "SELECT count(*) FROM policies, campaigns, episodes, outcomes"
+    without_rows = ["status", f"sql '{counts}'", "sql 'SELECT count(*) FROM win_rates'"]
+    commands = [*without_rows, "forecast c01", "replay --policy champion", "policies show champion"]
+
+    def printed(command, location):
+        import_module(f"sorl_data.cli.commands.{command.split()[0]}")
+        return json.dumps(sorl_json(*shlex.split(command), "-w", location)).replace(location, "")
+
+    on_disk = {command: printed(command, trained.location) for command in commands}
+    move(trained, str(url))
+    for command in commands:
+        workspace = new_machine()
+        assert printed(command, str(url)) == on_disk[command]
+        rows = [name for name in downloaded(workspace) if re.search("impressions-|auctions-", name)]
+        assert not (rows and command in without_rows)
 
 
 def test_doctor_and_gc_cover_the_bucket(trained, new_machine, url):

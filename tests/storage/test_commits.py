@@ -29,8 +29,8 @@ def got(workspace, name):
 
 
 def expire_leases(workspace):
-    for beat in heartbeats.heartbeats_of(workspace.bucket.url):
-        objects.delete(beat.url)
+    """As if its process had been frozen for longer than a lease lasts."""
+    workspace.bucket._heartbeat.stop()
 
 
 def stored_files(workspace):
@@ -117,10 +117,10 @@ def test_machines_that_count_together_lose_no_step(new_machine):
 
 
 def test_a_lease_lasts_while_its_holder_beats_and_then_expires(new_machine, monkeypatch):
-    monkeypatch.setattr(heartbeats, "LEASE_SECONDS", 2.5)
+    monkeypatch.setattr(heartbeats, "LEASE_SECONDS", 4)
     first, second = new_machine(), new_machine()
     with pytest.raises(LeaseLostError), first.lock(Lock.NIGHTLY):
-        time.sleep(3.5)
+        time.sleep(5)
         assert not second.is_free(Lock.NIGHTLY)
         first.bucket._heartbeat._stopped.set()  # As if the process were frozen.
         with second.lock(Lock.NIGHTLY, wait_seconds=30):
@@ -131,7 +131,7 @@ def test_a_job_that_wakes_between_its_check_and_its_write_commits_nothing(new_ma
     sleeper, heir = new_machine(), new_machine()
 
     def take_over_first(send):
-        expire_leases(heir)
+        expire_leases(sleeper)
         with heir.lock(Lock.NIGHTLY):
             put(heir, "nights/winner.json", "heir")
         return send()
