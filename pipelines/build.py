@@ -4,9 +4,9 @@ from prefect import flow
 
 from sorl_data.replay.builder import lake_days
 
-from . import cluster, tasks
+from . import tasks
 
 
 @flow(name="sorl-build")
 def build(workspace: str) -> None:
-    cluster.build(workspace, lake_days(tasks.open_workspace(workspace)), wait_for=[])
+    tasks.build(workspace, lake_days(tasks.open_workspace(workspace)))

@@ -32,8 +32,8 @@ def run_tasks(run: Run) -> Night:
         run.note_ingests(ingests)
         with run.policy_part():
             logged = run.logged_days()
-            built = cluster.build(root, logged.to_build, wait_for=[ingests])
-            run.checked = checked = tasks.check_health(root, logged, wait_for=built)
+            built = tasks.build(root, logged.to_build, wait_for=[ingests])
+            run.checked = checked = tasks.check_health(root, logged, wait_for=[built])
             run.review = tasks.review(root, checked)
             run.plan = plan = tasks.plan(root, checked, run.had_champion, wait_for=[run.review])
             if plan.trains:

@@ -3,6 +3,8 @@
 import errno
 import logging
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from datetime import date
 from pathlib import Path
@@ -13,6 +15,7 @@ from prefect.cache_policies import NO_CACHE
 
 from sorl_data import registry
 from sorl_data.errors import RetryableError
+from sorl_data.flows.cluster import on_cluster
 from sorl_data.flows.logs import prepare_log
 from sorl_data.flows.running import note_task_end
 from sorl_data.nightly import Night
@@ -61,21 +64,32 @@ def _stages(root: str) -> Stages:
     return Stages(open_workspace(root))
 
 
+@contextmanager
+def _sharded(root: str) -> Iterator[Stages]:
+    """The stages, with their shards sent to the cluster if there is one."""
+    stages = _stages(root)
+    with on_cluster(stages.workspace):
+        yield stages
+
+
 @task(name="ingest inbox", **_OPTIONS)
 def ingest_inbox(workspace: str) -> list[IngestRecord]:
-    return _stages(workspace).ingest()
+    with _sharded(workspace) as stages:
+        return stages.ingest()
 
 
 @task(name="ingest files", **_OPTIONS)
 def ingest_files(workspace: str, paths: list[str], table: str, format: str | None) -> list[Any]:
     from sorl_data.ingest import ingest
 
-    return [asdict(result) for result in ingest(open_workspace(workspace), paths, table, format)]
+    with _sharded(workspace) as stages:
+        return [asdict(result) for result in ingest(stages.workspace, paths, table, format)]
 
 
 @task(name="build", **_OPTIONS)
 def build(workspace: str, days: list[date]) -> list[Path]:
-    return _stages(workspace).build(days)
+    with _sharded(workspace) as stages:
+        return stages.build(days)
 
 
 @task(name="health", **_OPTIONS)
@@ -95,17 +109,21 @@ def plan(workspace: str, checked: CheckedDays, has_champion: bool) -> Planned | 
 
 @task(name="price model", **_OPTIONS)
 def fit_prices(workspace: str, plan: Planned) -> Path | None:
-    return _stages(workspace).fit_prices(plan.folder)
+    with _sharded(workspace) as stages:
+        return stages.fit_prices(plan.folder)
 
 
 @task(name="train", task_run_name="train {trial}", **_OPTIONS)
 def train(workspace: str, plan: Planned, trial: str) -> list[TrialRecord]:
-    return _stages(workspace).train(plan.folder, [trial])
+    stages = _stages(workspace)
+    # In a bucket, a worker keeps the night's folder in a cache of its own.
+    return stages.train(stages.workspace.nights / plan.folder.name, [trial])
 
 
 @task(name="gate", **_OPTIONS)
 def gate(workspace: str, plan: Planned) -> Night:
-    return _stages(workspace).decide(plan.folder)
+    with _sharded(workspace) as stages:
+        return stages.decide(plan.folder)
 
 
 @task(name="impact model", **_OPTIONS)

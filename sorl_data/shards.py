@@ -7,7 +7,7 @@ computed depends on how many workers there are.
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
@@ -15,7 +15,7 @@ from sorl_data.progress import track
 
 Shard = TypeVar("Shard")
 Result = TypeVar("Result")
-Cluster = Callable[[Callable[[Any], Any], Sequence[Any]], Iterator[Any]]
+Cluster = Callable[[Callable[[Any], Any], Sequence[Any]], Generator[Any, None, None]]
 """Like `map`, with each call made by a worker."""
 
 _cluster: ContextVar[Cluster | None] = ContextVar("cluster", default=None)
@@ -27,12 +27,14 @@ def spread(
     """Yields `work(shard)` for each shard, in order. Without a cluster, `threads` run at a time.
 
     On a cluster, `work`, the shards and the results are pickled, and the workspace and any `Path`
-    in it become the receiver's own. A worker may die, so a shard must be safe to run again.
+    in it become the receiver's own. A worker may die, so a shard must be safe to run again. A
+    job of one shard is not worth sending.
     """
-    cluster = _cluster.get()
+    cluster = _cluster.get() if len(shards) > 1 else None
     results = cluster(work, shards) if cluster else in_threads(work, shards, threads)
-    for _ in track(shards, label):
-        yield next(results)
+    with closing(results):
+        for _ in track(shards, label):
+            yield next(results)
 
 
 @contextmanager
@@ -47,7 +49,7 @@ def spreading_over(cluster: Cluster) -> Iterator[None]:
 
 def in_threads(
     work: Callable[[Shard], Result], items: Iterable[Shard], threads: int
-) -> Iterator[Result]:
+) -> Generator[Result, None, None]:
     """Like `map`, with at most `threads` results worked out ahead of the one that is asked for."""
     if threads <= 1:
         yield from map(work, items)
