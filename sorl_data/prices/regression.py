@@ -17,6 +17,7 @@ from sorl_data.prices.bounds import BLOCKS, Bounds, Odds, expit, level_score, lo
 
 
 class Prior(NamedTuple):
+    name: str
     mean: float
     sd: float
     """Of the effect that all campaigns share."""
@@ -25,10 +26,10 @@ class Prior(NamedTuple):
 
 
 # Set by hand, in log prices. A slope of 2 is a deviation of about 0.9, as iPinYou's prices have.
-_LOG_SLOPE = Prior(float(np.log(2.0)), 0.4, 0.25)
-_VALUE_ELASTICITY = Prior(0.4, 0.5, 0.25)
-_SEGMENT = Prior(0.0, 1.0, 0.3)
-_TIME_OF_DAY = Prior(0.0, 0.3, 0.2)
+_LOG_SLOPE = Prior("slope", float(np.log(2.0)), 0.4, 0.25)
+_VALUE_ELASTICITY = Prior("value", 0.4, 0.5, 0.25)
+_SEGMENT = Prior("segment", 0.0, 1.0, 0.3)
+_TIME_OF_DAY = Prior("time of day", 0.0, 0.3, 0.2)
 _CAMPAIGN_SD, _DAY_SD = 3.0, 0.3
 STRETCH_SD = 0.12
 # A price this far from the bid, in log-odds, counts as if it were no further.
@@ -37,6 +38,13 @@ _MAX_VALUE_DISTANCE = 3.0
 _MAX_STEP, _MAX_SLOPE_STEP = 0.7, 0.4
 # Wins as evidence, before a campaign's own downstream losses count as much as the segment's.
 _DOWNSTREAM_PRIOR_WINS, _MAX_DOWNSTREAM_LOSS = 50.0, 0.9
+
+Evidence = dict[str, Floats]
+"""For each thing that campaigns share, two sums over some of them. Those of two groups add up."""
+_FITTED = (
+    *("centre", "value_elasticity", "by_segment", "by_block", "_by_day", "_by_stretch"),
+    *("log_slope", "location"),
+)
 
 
 class Sample(NamedTuple):
@@ -59,7 +67,10 @@ class Sample(NamedTuple):
 class Regression:
     """Effects are in log prices, with a row for each campaign."""
 
-    def __init__(self, sample: Sample) -> None:
+    def __init__(self, sample: Sample, elsewhere: Evidence | None = None) -> None:
+        """`elsewhere` is the evidence of the campaigns that are not in `sample`."""
+        self._elsewhere = elsewhere or {}
+        self.evidence: Evidence = {}
         self.sample, bounds, parts = sample, sample.bounds, sample.parts
         count, days = len(parts), int(sample.day.max()) + 1
         log_value = log_of(bounds.value)
@@ -79,6 +90,13 @@ class Regression:
         self.location = self.centre[sample.campaign, 0] + _VALUE_ELASTICITY.mean * self._value
         """Each row's sum of effects."""
 
+    def fitted(self) -> dict[str, Floats]:
+        """What `resume` needs to go on from here with the same sample."""
+        return {name: getattr(self, name) for name in _FITTED}
+
+    def resume(self, fitted: dict[str, Floats]) -> None:
+        vars(self).update({name: fitted[name].copy() for name in _FITTED})
+
     def sweep(self, fit_slope: bool = True) -> None:
         """One Newton step for each kind of effect in turn, from the coarsest to the finest."""
         sample, bounds = self.sample, self.sample.bounds
@@ -90,7 +108,7 @@ class Regression:
         self._step(self._by_day, sample.day, _DAY_SD)
         self._step(self._by_stretch, sample.day * BLOCKS + bounds.block, STRETCH_SD)
         if fit_slope:
-            log_slope, sd = _pooled(self.log_slope[:, None], *self._slope_score(), _LOG_SLOPE)
+            log_slope, sd = self._pooled(self.log_slope[:, None], *self._slope_score(), _LOG_SLOPE)
             change = np.clip(log_slope[:, 0] - self.log_slope, -_MAX_SLOPE_STEP, _MAX_SLOPE_STEP)
             self.turn(change)
             self.log_slope_sd = sd[:, 0]
@@ -138,7 +156,7 @@ class Regression:
             for part in (by_row[0] * leverage, by_row[1] * leverage**2)
         )
         if isinstance(prior, Prior):
-            change = _pooled(effects, score, information, prior)[0] - effects
+            change = self._pooled(effects, score, information, prior)[0] - effects
         else:
             change = (score - (effects - around) / prior**2) / (information + prior**-2)
         change = np.clip(change, -_MAX_STEP, _MAX_STEP)
@@ -174,9 +192,27 @@ class Regression:
         reported = count(~bounds.won & bounds.priced) / (count(~bounds.won) + TINY)
         lost = count(bounds.lost_downstream)
         trials = lost + count(bounds.won) * reported
-        pooled = lost.sum(axis=0) / (trials.sum(axis=0) + TINY)
+        all_lost, all_trials = self._over_all("downstream", lost, trials)
+        pooled = all_lost / (all_trials + TINY)
         own = (lost + _DOWNSTREAM_PRIOR_WINS * pooled) / (trials + _DOWNSTREAM_PRIOR_WINS)
         return np.asarray(np.minimum(own, _MAX_DOWNSTREAM_LOSS))
+
+    def _pooled(
+        self, current: Floats, score: Floats, information: Floats, prior: Prior
+    ) -> tuple[Floats, Floats]:
+        """A Newton step for (campaigns, effects) that share a mean, and each one's deviation."""
+        evidence = information * current + score
+        kept = 1 / (1 + information * prior.spread**2)
+        total, precision = self._over_all(prior.name, evidence * kept, information * kept)
+        precision = precision + prior.sd**-2
+        shared = (total + prior.mean / prior.sd**2) / precision
+        variance = kept * prior.spread**2 + kept**2 / precision
+        return kept * (evidence * prior.spread**2 + shared), np.sqrt(variance)
+
+    def _over_all(self, name: str, *by_campaign: Floats) -> Floats:
+        """Sums over all campaigns, those elsewhere included."""
+        self.evidence[name] = np.array([each.sum(axis=0) for each in by_campaign])
+        return np.asarray(self.evidence[name] + self._elsewhere.get(name, 0.0))
 
     def _sums(self, values: Floats | Flags) -> Floats:
         return np.asarray(np.bincount(self.sample.campaign, self.weight * values), np.float64)
@@ -189,15 +225,3 @@ def relative_value(log_value: Floats, usual: Floats | float) -> Floats:
 def _sums_into(like: Floats, place: Ints, values: Floats) -> Floats:
     """The sum of `values` at each flat `place` of an array shaped as `like`."""
     return np.asarray(np.bincount(place, values, like.size), np.float64).reshape(like.shape)
-
-
-def _pooled(
-    current: Floats, score: Floats, information: Floats, prior: Prior
-) -> tuple[Floats, Floats]:
-    """A Newton step for (campaigns, effects) that share a mean, and each one's deviation."""
-    evidence = information * current + score
-    kept = 1 / (1 + information * prior.spread**2)
-    precision = (information * kept).sum(axis=0) + prior.sd**-2
-    shared = ((evidence * kept).sum(axis=0) + prior.mean / prior.sd**2) / precision
-    variance = kept * prior.spread**2 + kept**2 / precision
-    return kept * (evidence * prior.spread**2 + shared), np.sqrt(variance)

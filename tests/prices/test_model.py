@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 from scipy.special import expit
 
+from sorl_data.prices import fitting
 from sorl_data.prices.bounds import Bounds
 from sorl_data.prices.fitting import fit_price_model, refitted_models
 from sorl_data.prices.model import PriceModel
@@ -156,3 +157,18 @@ def test_a_stored_model_draws_the_same_prices(tmp_path):
     model = fit_price_model(rows, STEPS)
     model.save(tmp_path)
     assert (drawn_prices(PriceModel.read(tmp_path), rows) == drawn_prices(model, rows)).all()
+
+
+def test_campaigns_in_groups_learn_from_one_another_as_they_do_in_one(monkeypatch):
+    rows = pl.concat(
+        auctions(4000, 4.5, reported=(share, share), downstream=0.2, name=name).drop("x_noise")
+        for name, share in zip("abcd", (0.4, 0.4, 0.0, 0.0), strict=True)
+    )
+    whole = fit_price_model(rows, STEPS)
+    monkeypatch.setattr(fitting, "_ROWS_PER_GROUP", 8000)
+    grouped = fit_price_model(rows, STEPS)
+    assert (grouped.campaigns, grouped.segments) == (whole.campaigns, whole.segments)
+    assert not np.array_equal(grouped.curves.slope, whole.curves.slope)
+    for name in ("slope", "log_slope_sd", "downstream_loss"):
+        assert getattr(grouped.curves, name) == pytest.approx(getattr(whole.curves, name), rel=0.02)
+    assert grouped.curves.slope[-1] > 4, "alone, it would keep the prior's slope of 2"
