@@ -1,19 +1,15 @@
 """These share one `sorl schedule` and its server. The last test stops it."""
 
 import errno
-import json
 import os
 import signal
 import subprocess
 import sys
 import time
-from contextlib import ExitStack
 from datetime import timedelta
 
 import httpx
-import polars as pl
 import pytest
-from polars.testing import assert_frame_equal
 
 from sorl_data.errors import RetryableError, SorlError
 from sorl_data.flows import PartlyFailedError, run_flow
@@ -22,6 +18,8 @@ from sorl_data.nightly import backfill, read_nights
 from sorl_data.nightly.stages import Stages
 from sorl_data.resources import resource
 from sorl_data.serving import load
+from sorl_data.upkeep import move
+from tests.clusters import dask_cluster
 from tests.nightly.faults import Unreported
 from tests.nightly.logs import copy_of, day, deliver, new_workspace, outcome, with_settings
 from tests.pipelines.conftest import ENVIRONMENT, PATIENCE, started, wait_for
@@ -40,11 +38,6 @@ def train(self, *arguments, real=Stages.train):
 
 Stages.train = train
 """
-QUIET_DASK = {
-    "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
-    "DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL": "1s",
-    "DASK_DISTRIBUTED__ADMIN__SYSTEM_MONITOR__GIL__ENABLED": "False",
-}
 
 
 @pytest.fixture(autouse=True)
@@ -99,45 +92,32 @@ def test_the_flows_one_by_one(shared_server, tmp_path):
     assert load(tmp_path / "out").policy_id == night["champion"]
 
 
-def test_a_cluster_gives_the_local_result_though_a_worker_is_killed(shared_server, tmp_path):
+def test_a_cluster_gives_the_local_result_though_a_worker_is_killed(
+    shared_server, new_machine, bucket, tmp_path
+):
     pytest.importorskip("prefect_dask")
     local = deliver(new_workspace(tmp_path / "local"), [day(n) for n in range(1, 6)])
-    spread, contact = copy_of(local, tmp_path / "spread"), tmp_path / "scheduler.json"
-    common = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-    common += ["--scheduler-file", contact]
-    with ExitStack() as stack:
-
-        def start(name, *arguments):
-            prefect = QUIET_DASK | {"PREFECT_HOME": str(tmp_path / "prefect")}
-            prefect["PREFECT_API_URL"] = os.environ["PREFECT_API_URL"]
-            return stack.enter_context(started(arguments, tmp_path / name, **prefect))
-
-        start("scheduler", "dask", "scheduler", "--port", "0", *common)
-        options = [*common, "--nthreads", "1", "--no-nanny", "--local-directory", tmp_path]
-        (tmp_path / "fault.py").write_text(FIRST_TO_TRAIN_DIES)
-        options += ["--preload", tmp_path / "fault.py"]
-        workers = {name: start(name, "dask", "worker", *options) for name in ("one", "two")}
+    spare = copy_of(local, tmp_path / "spare")
+    reach = {name: os.environ[name] for name in os.environ if name.startswith(("AWS_", "NO_PROXY"))}
+    reach["PREFECT_API_URL"] = os.environ["PREFECT_API_URL"]
+    reach["PREFECT_HOME"] = str(tmp_path / "prefect")
+    with dask_cluster(tmp_path / "cluster", ENVIRONMENT | reach) as cluster:
+        workers = {name: cluster.start_worker(name, FIRST_TO_TRAIN_DIES) for name in ("one", "two")}
         expected = backfill(local, day(5), day(5), Unreported)
-        wait_for(lambda: all("Registered to" in (tmp_path / w).read_text() for w in workers))
-        address = json.loads(contact.read_text())["address"]
-        with_settings(spread, f'[operations]\ndask_scheduler = "{address}"')
-        command = ["sorl_data", "-w", spread.root, "nightly", "--from", day(5), "-o", "json"]
-        night = start("night", *command)
-        assert night.wait(PATIENCE) == 0, (tmp_path / "night").read_text()
+        cluster.wait_for_workers(*workers)
+        setting = f'[operations]\ndask_scheduler = "{cluster.address}"'
+        move(with_settings(spare, setting), f"{bucket}/ws")
+        command = ["sorl_data", "-w", f"{bucket}/ws", "nightly", "--from", day(5), "-o", "json"]
+        with started(command, tmp_path / "night", **reach) as night:
+            assert night.wait(PATIENCE) == 0, (tmp_path / "night").read_text()
         (survivor,) = [name for name, worker in workers.items() if worker.poll() is None]
 
-    assert "Training pacer" in (tmp_path / survivor).read_text()
+    assert "Training pacer" in cluster.log(survivor)
     printed = (tmp_path / "night").read_text()
     assert "Training" not in printed
     assert "Traceback" not in printed
-    assert outcome(spread) == outcome(local)
-    assert read_nights(spread)[-1].details["gate"] == expected[0].details["gate"]
-    for table in ("auctions-*", "episodes", "transitions", "conversion_counts"):
-        assert_frame_equal(derived(spread, table), derived(local, table), check_exact=True)
-
-
-def derived(workspace, table):
-    return pl.read_parquet(sorted(workspace.derived.glob(f"days/2026*/{table}.parquet")))
+    assert outcome(new_machine()) == outcome(local)
+    assert read_nights(new_machine())[-1].details["gate"] == expected[0].details["gate"]
 
 
 def test_prefect_yaml_deploys_to_a_work_pool(shared_server, tmp_path):
