@@ -109,8 +109,14 @@ def plan(workspace: str, checked: CheckedDays, has_champion: bool) -> Planned | 
 
 @task(name="price model", **_OPTIONS)
 def fit_prices(workspace: str, plan: Planned) -> Path | None:
+    from sorl_data.nightly.trials import summarise_past_days
+
     with _sharded(workspace) as stages:
-        return stages.fit_prices(plan.folder)
+        stored = stages.fit_prices(plan.folder)
+        if stages.workspace.settings.operations.dask_scheduler:
+            # Here the work is sharded. Each training task would do all of it on one worker.
+            summarise_past_days(stages.workspace, plan.folder)
+        return stored
 
 
 @task(name="train", task_run_name="train {trial}", **_OPTIONS)

@@ -11,11 +11,11 @@ import numpy as np
 import polars as pl
 
 from sorl_data.core.actor import Actor
-from sorl_data.core.arrays import TINY
+from sorl_data.core.arrays import TINY, Floats
 from sorl_data.evaluate.intervals import Estimate, paired_gain
 from sorl_data.evaluate.scores import Stored, score_episodes
 from sorl_data.records.details import IncumbentRecord
-from sorl_data.replay.corrected import Response
+from sorl_data.replay.corrected import CorrectedReplay, Response
 from sorl_data.replay.curves import CurveReplay
 from sorl_data.replay.logged import logged_scores
 from sorl_data.replay.window import Window
@@ -42,19 +42,11 @@ class LoggedBidder:
 
     def share(self) -> float | None:
         """Its share of what the best single multiplier wins for the same spend, by money."""
-        shares, money = [], []
-        for replay in self._window.replays(self._episodes):
-            episodes, curves = replay.episodes, CurveReplay.of(replay)
-            spend, rows = episodes.column("spend"), np.arange(len(episodes))
-            at_spend, at_budget = (
-                curves.best_finish(rows, 0, limit, 0 * spend, 0 * spend) + TINY
-                for limit in (spend, episodes.column("budget"))
-            )
-            attainable = self._window.optima(episodes.table)["attainable_value"].to_numpy()
-            score = episodes.terms.score(episodes.column("value"), spend)
-            shares.append(score / (attainable * at_spend / at_budget))
-            money.append(spend)
-        return float(np.average(np.hstack(shares), weights=np.hstack(money))) if shares else None
+        if (episodes := self._episodes).is_empty():
+            return None
+        attainable = self._window.optima(episodes)["attainable_value"].to_numpy()
+        shares = self._window.over_replays(_logged_shares, episodes, attainable.__getitem__)
+        return float(np.average(np.hstack(list(shares)), weights=episodes["spend"].to_numpy()))
 
     def compare(
         self, policies: Mapping[str, Actor | Stored], trained_with: Response, confidence: float
@@ -109,3 +101,14 @@ class LoggedBidder:
             episodes=len(episodes),
             budget_spent=float(episodes["spend"].sum()) / (float(episodes["budget"].sum()) + TINY),
         )
+
+
+def _logged_shares(replay: CorrectedReplay, attainable: Floats) -> Floats:
+    episodes, curves = replay.episodes, CurveReplay.of(replay)
+    spend, rows = episodes.column("spend"), np.arange(len(episodes))
+    at_spend, at_budget = (
+        curves.best_finish(rows, 0, limit, 0 * spend, 0 * spend) + TINY
+        for limit in (spend, episodes.column("budget"))
+    )
+    score = episodes.terms.score(episodes.column("value"), spend)
+    return np.asarray(score / (attainable * at_spend / at_budget))

@@ -1,6 +1,6 @@
 """Replays policies auction by auction over held-out days."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import date
 
@@ -12,6 +12,7 @@ from sorl_data.core.arrays import TINY
 from sorl_data.core.history import AUCTIONS, SPEND, VALUE_WON
 from sorl_data.core.profiles import Profiles
 from sorl_data.core.shading import Shading
+from sorl_data.prices.model import PriceModel
 from sorl_data.replay.corrected import CorrectedReplay, Response
 from sorl_data.replay.exact import CONVERSIONS
 from sorl_data.replay.playing import Played, actor_bidder, play
@@ -19,6 +20,8 @@ from sorl_data.replay.window import Window
 from sorl_data.serving.model import Model
 
 _MONEY_GONE = 0.99
+
+_Players = Mapping[str, tuple[Actor, Profiles]]
 
 
 @dataclass(frozen=True)
@@ -71,7 +74,7 @@ def score_episodes(
         own = window.with_shading(shading)
         players = {name: _player(policies[name], episodes, own, trained_with) for name in names}
         first, *others = (
-            _played(own.replays(episodes, prices), players, optima) for prices in (None, *refitted)
+            _played(own, episodes, prices, players, optima) for prices in (None, *refitted)
         )
         for name in names:
             draws = (
@@ -102,18 +105,28 @@ def _player(
 
 
 def _played(
-    replays: Iterable[CorrectedReplay],
-    players: Mapping[str, tuple[Actor, Profiles]],
+    window: Window,
+    episodes: pl.DataFrame,
+    prices: PriceModel | None,
+    players: _Players,
     optima: pl.DataFrame,
 ) -> dict[str, pl.DataFrame]:
-    parts: dict[str, list[pl.DataFrame]] = {name: [] for name in players}
-    done = 0
-    for replay in replays:
-        batch = slice(done, done := done + len(replay.episodes))
-        for name, (actor, profiles) in players.items():
-            played = play(replay, actor_bidder(actor), profiles.take(batch))
-            parts[name].append(_rows(replay, played, optima[batch]))
-    return {name: pl.concat(frames) for name, frames in parts.items()}
+    def about(batch: slice) -> tuple[_Players, pl.DataFrame]:
+        own = {name: (actor, profiles.take(batch)) for name, (actor, profiles) in players.items()}
+        return own, optima[batch]
+
+    parts = list(window.over_replays(_play_batch, episodes, about, prices))
+    return {name: pl.concat(part[name] for part in parts) for name in players}
+
+
+def _play_batch(
+    replay: CorrectedReplay, about: tuple[_Players, pl.DataFrame]
+) -> dict[str, pl.DataFrame]:
+    players, optima = about
+    return {
+        name: _rows(replay, play(replay, actor_bidder(actor), profiles), optima)
+        for name, (actor, profiles) in players.items()
+    }
 
 
 def _rows(replay: CorrectedReplay, played: Played, optima: pl.DataFrame) -> pl.DataFrame:

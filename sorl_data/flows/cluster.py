@@ -96,11 +96,9 @@ def _about_worker(marker: str | None) -> tuple[str, bool]:
 
 def _result(client: "Client", future: "Future[bytes]") -> bytes:
     """Dask would wait for ever once its last worker had gone."""
-    from distributed import wait
-
     while not future.done():
         try:
-            wait(future, _WORKER_SECONDS)
+            future.exception(_WORKER_SECONDS)
         except TimeoutError:
             _require_workers(client)
     return future.result()

@@ -129,6 +129,11 @@ def learning_window(layout: Layout, plan: NightPlan) -> Window:
     return plan.window(layout, plan.training + plan.validation)
 
 
+def summarise_past_days(workspace: Workspace, folder: Path) -> None:
+    """Stores the days' summaries that training needs, and would otherwise make for itself."""
+    learning_window(workspace, NightPlan.read(folder)).summaries()
+
+
 def _start(workspace: Workspace, folder: Path, name: str) -> list[Network]:
     """The actor and critic that a run is warm-started from."""
     if parent := NightPlan.read(folder).parent:

@@ -1,14 +1,19 @@
 """Reads built days: their `episodes` rows, and those episodes' steps and auctions."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import date
+from functools import partial
 from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
 import polars as pl
 
 from sorl_data.replay.stored import open_checked, shard_file
+from sorl_data.shards import spread
 from sorl_data.storage.cache import fetched
+
+Result = TypeVar("Result")
 
 # A batch of this size takes a few hundred megabytes to replay.
 _BATCH_AUCTIONS = 1_000_000
@@ -37,6 +42,15 @@ def batch_tables(catalog: pl.DataFrame, size_column: str = "auctions") -> list[p
         by_auctions=(size.cum_sum() - size) // _BATCH_AUCTIONS
     ).with_columns(by_count=pl.int_range(pl.len()).over("by_auctions") // _BATCH_EPISODES)
     return numbered.partition_by("by_auctions", "by_count", include_key=False)
+
+
+def over_batches(
+    work: Callable[..., Result], tables: Sequence[pl.DataFrame], label: str, *more: Sequence[Any]
+) -> Iterator[Result]:
+    """`map(work, tables, *more)` for `batch_tables`, each of which is a shard."""
+    # As paths, the folders become those of the worker's own cache.
+    folders = [{folder: Path(folder) for folder in table["folder"].unique()} for table in tables]
+    return spread(partial(_on_batch, work), list(zip(folders, tables, *more, strict=True)), label)
 
 
 def read_steps(table: pl.DataFrame, columns: tuple[str, ...]) -> pl.DataFrame:
@@ -68,6 +82,12 @@ def context_columns(table: pl.DataFrame) -> list[str]:
         ) as file:
             names.update(file.schema.names)
     return sorted(name for name in names if name.startswith("x_"))
+
+
+def _on_batch(work: Callable[..., Result], shard: tuple[Any, ...]) -> Result:
+    folders, table, *more = shard
+    here = pl.col("folder").replace({theirs: str(ours) for theirs, ours in folders.items()})
+    return work(table.with_columns(here), *more)
 
 
 def _transitions(day: pl.DataFrame) -> pl.LazyFrame:

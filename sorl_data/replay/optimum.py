@@ -10,7 +10,7 @@ from sorl_data.core.arrays import Floats
 from sorl_data.core.terms import objective
 from sorl_data.prices.model import PriceModel
 from sorl_data.replay.auctions import UNCERTAIN, Auctions, load_auctions, parts_of
-from sorl_data.replay.catalog import batch_tables
+from sorl_data.replay.catalog import batch_tables, over_batches
 from sorl_data.replay.summaries import LOG_TARGET, SummaryStore, price_knowledge
 
 
@@ -50,9 +50,12 @@ def with_optima(
 
 
 def _find_optima(episodes: pl.DataFrame, steps: int, prices: PriceModel | None) -> pl.DataFrame:
-    return pl.concat(
-        optima_of(table, load_auctions(table, steps, prices)) for table in batch_tables(episodes)
-    )
+    work = partial(_batch_optima, steps=steps, prices=prices)
+    return pl.concat(over_batches(work, batch_tables(episodes), "Finding optima"))
+
+
+def _batch_optima(table: pl.DataFrame, steps: int, prices: PriceModel | None) -> pl.DataFrame:
+    return optima_of(table, load_auctions(table, steps, prices))
 
 
 def optima_of(table: pl.DataFrame, auctions: Auctions) -> pl.DataFrame:

@@ -1,6 +1,7 @@
 """Fits the price model to built days, and checks it on others."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -12,6 +13,7 @@ from sorl_data.replay.auctions import BOUND_COLUMNS, UNCERTAIN, WINS_ONLY
 from sorl_data.replay.catalog import (
     batch_tables,
     context_columns,
+    over_batches,
     read_auctions,
     read_samples,
     read_steps,
@@ -45,11 +47,12 @@ def sample_auctions(catalog: pl.DataFrame, steps: int) -> pl.DataFrame:
     episodes = catalog.with_columns(rate=sample_rates(catalog), wins_only=WINS_ONLY).with_columns(
         is_stored=is_stored, to_read=pl.when(is_stored).then("sampled").otherwise("auctions")
     )
-    parts = [
-        _sample(table, columns, steps)
+    tables = [
+        table
         for alike in episodes.partition_by("is_stored")
         for table in batch_tables(alike, "to_read")
     ]
+    parts = over_batches(partial(_sample, columns=columns, steps=steps), tables, "Sampling prices")
     return pl.concat(parts).sort("campaign_id", "day", maintain_order=True)
 
 

@@ -15,7 +15,7 @@ from sorl_data.core.arrays import TINY, Floats, Ints
 from sorl_data.core.history import AUCTIONS, MULTIPLIER
 from sorl_data.prices.model import PriceModel
 from sorl_data.replay import landscapes
-from sorl_data.replay.catalog import batch_tables
+from sorl_data.replay.catalog import batch_tables, over_batches
 from sorl_data.replay.corrected import Response
 from sorl_data.replay.exact import ExactReplay
 from sorl_data.replay.first_stage import rules_out_first_stage
@@ -61,11 +61,13 @@ def measure_response(
 def _moments_by_episode(
     episodes: pl.DataFrame, steps: int, prices: PriceModel | None
 ) -> pl.DataFrame:
-    parts = [
-        _moments(len(table), *_trials(ExactReplay.load(table, steps, prices)))
-        for table in batch_tables(episodes)
-    ]
-    return pl.DataFrame({"moments": np.concatenate(parts)})
+    work = partial(_batch_moments, steps=steps, prices=prices)
+    parts = over_batches(work, batch_tables(episodes), "Measuring the market's response")
+    return pl.DataFrame({"moments": np.concatenate(list(parts))})
+
+
+def _batch_moments(table: pl.DataFrame, steps: int, prices: PriceModel | None) -> Floats:
+    return _moments(len(table), *_trials(ExactReplay.load(table, steps, prices)))
 
 
 def _trials(replay: ExactReplay) -> tuple[Ints, Floats]:

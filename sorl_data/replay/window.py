@@ -1,10 +1,12 @@
 """A run of built days, ready to be replayed with what they show about the market."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from copy import copy
 from dataclasses import replace
 from datetime import date, timedelta
 from functools import cached_property, partial
+from itertools import accumulate, pairwise
+from typing import Any, TypeVar
 
 import numpy as np
 import polars as pl
@@ -14,7 +16,7 @@ from sorl_data.core.shading import Shading
 from sorl_data.prices.model import PriceModel
 from sorl_data.progress import track
 from sorl_data.replay.auctions import UNCERTAIN, WINS_ONLY
-from sorl_data.replay.catalog import batch_tables
+from sorl_data.replay.catalog import batch_tables, over_batches
 from sorl_data.replay.corrected import CorrectedReplay, Response, with_closing_steps
 from sorl_data.replay.curves import CurveReplay
 from sorl_data.replay.exact import ExactReplay
@@ -24,6 +26,9 @@ from sorl_data.replay.response import measure_response
 from sorl_data.replay.summaries import LOG_TARGET, SummaryStore, price_knowledge
 from sorl_data.replay.targets import with_real_targets
 from sorl_data.replay.usual_days import DaySummaries, summary_rows
+
+Result = TypeVar("Result")
+_Loader = Callable[[pl.DataFrame], CorrectedReplay]
 
 USABLE = (pl.col("attainable_value") > 0) & (pl.col("optimal_multiplier") > 0)
 """An episode in which money could buy nothing says nothing about a policy."""
@@ -134,11 +139,26 @@ class Window:
             self.summaries().table.select(*key, best), on=key, how="left", maintain_order="left"
         ).select(pl.max_horizontal(name, best) for name in ("optimal_value", "attainable_value"))
 
-    def replays(
-        self, episodes: pl.DataFrame, prices: PriceModel | None = None
-    ) -> Iterator[CorrectedReplay]:
-        """A batch at a time, with unknown prices drawn from `prices` or else the window's own."""
-        return self._replays(episodes, self.response, prices or self.prices, "Replaying")
+    def replays(self, episodes: pl.DataFrame) -> Iterator[CorrectedReplay]:
+        """A batch at a time, in this process."""
+        for table in track(batch_tables(episodes), "Replaying"):
+            yield self._loader(self.response, self.prices)(table)
+
+    def over_replays(
+        self,
+        work: Callable[[CorrectedReplay, Any], Result],
+        episodes: pl.DataFrame,
+        about: Callable[[slice], Any],
+        prices: PriceModel | None = None,
+    ) -> Iterator[Result]:
+        """Runs `work` on each batch's replay, as a shard, with what `about` gives for its rows.
+
+        Unknown prices are drawn from `prices`, or else from the window's own.
+        """
+        tables, load = batch_tables(episodes), self._loader(self.response, prices or self.prices)
+        spans = pairwise(accumulate(map(len, tables), initial=0))
+        more = [about(slice(*span)) for span in spans]
+        return over_batches(partial(_with_replay, load, work), tables, "Replaying", more)
 
     def curves(self, days: list[date], max_episodes: int) -> CurveReplay:
         """The episodes of `days`, or a fixed sample of them, as curves."""
@@ -160,12 +180,28 @@ class Window:
         return tuple(campaigns["campaign_id"]), profiles.with_cold_start()
 
     def _summarise(self, response: Response, episodes: pl.DataFrame) -> pl.DataFrame:
-        replays = self._replays(episodes, response, self.prices, "Profiling campaigns")
-        return pl.concat(summary_rows(CurveReplay.of(replay)) for replay in replays)
+        work = partial(_with_replay, self._loader(response, self.prices), _summary_rows)
+        return pl.concat(over_batches(work, batch_tables(episodes), "Profiling campaigns"))
 
-    def _replays(
-        self, episodes: pl.DataFrame, response: Response, prices: PriceModel | None, label: str
-    ) -> Iterator[CorrectedReplay]:
-        for table in track(batch_tables(episodes), label):
-            exact = ExactReplay.load(table, self.steps, prices, self.shading)
-            yield CorrectedReplay(exact, response)
+    def _loader(self, response: Response, prices: PriceModel | None) -> _Loader:
+        return partial(_load, self.steps, response, prices, self.shading)
+
+
+def _load(
+    steps: int,
+    response: Response,
+    prices: PriceModel | None,
+    shading: Shading | None,
+    table: pl.DataFrame,
+) -> CorrectedReplay:
+    return CorrectedReplay(ExactReplay.load(table, steps, prices, shading), response)
+
+
+def _with_replay(
+    load: _Loader, work: Callable[..., Result], table: pl.DataFrame, *more: Any
+) -> Result:
+    return work(load(table), *more)
+
+
+def _summary_rows(replay: CorrectedReplay) -> pl.DataFrame:
+    return summary_rows(CurveReplay.of(replay))

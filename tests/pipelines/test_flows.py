@@ -7,36 +7,58 @@ import subprocess
 import sys
 import time
 from datetime import timedelta
+from pathlib import Path
 
 import httpx
+import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 
 from sorl_data.errors import RetryableError, SorlError
 from sorl_data.flows import PartlyFailedError, run_flow
+from sorl_data.flows.cluster import on_cluster
 from sorl_data.health import today
-from sorl_data.nightly import backfill, read_nights
+from sorl_data.ingest import reading_ahead, staging
+from sorl_data.nightly import read_nights, run_night
 from sorl_data.nightly.stages import Stages
+from sorl_data.prices import fitting
+from sorl_data.query import query
+from sorl_data.replay import catalog, dealing
 from sorl_data.resources import resource
 from sorl_data.serving import load
-from sorl_data.upkeep import move
+from sorl_data.shards import spread
+from sorl_data.storage import objects
+from sorl_data.upkeep import examine, move
 from tests.clusters import dask_cluster
 from tests.nightly.faults import Unreported
 from tests.nightly.logs import copy_of, day, deliver, new_workspace, outcome, with_settings
-from tests.pipelines.conftest import ENVIRONMENT, PATIENCE, started, wait_for
+from tests.pipelines.conftest import ENVIRONMENT, wait_for
 
-# A worker that is killed from outside may have finished by then.
-FIRST_TO_TRAIN_DIES = """
+# A worker that is killed from outside may have finished by then. So the first to build a shard
+# dies before it reports that, and the first to train dies as it starts. Each says what it has run.
+WATCHED = """
 import os, signal
+from contextlib import suppress
+from sorl_data.flows import parcels
+from sorl_data.ingest import staging
 from sorl_data.nightly.stages import Stages
 
-def train(self, *arguments, real=Stages.train):
-    try:
-        os.mkdir("killed")
-    except FileExistsError:
-        return real(self, *arguments)
-    os.kill(os.getpid(), signal.SIGKILL)
+def die_if_first(task):
+    with suppress(FileExistsError):
+        os.mkdir(f"killed at {task}")
+        os.kill(os.getpid(), signal.SIGKILL)
 
-Stages.train = train
+def pack(self, result, real=parcels.Post.pack):
+    print("finished", type(result).__name__, flush=True)
+    if type(result).__name__ == "Shard":
+        die_if_first("build")
+    return real(self, result)
+
+def train(self, *arguments, real=Stages.train):
+    die_if_first("train")
+    return real(self, *arguments)
+
+parcels.Post.pack, Stages.train, staging.LARGE_ROWS = pack, train, 100
 """
 
 
@@ -92,32 +114,55 @@ def test_the_flows_one_by_one(shared_server, tmp_path):
     assert load(tmp_path / "out").policy_id == night["champion"]
 
 
-def test_a_cluster_gives_the_local_result_though_a_worker_is_killed(
-    shared_server, new_machine, bucket, tmp_path
+def test_workers_that_share_only_a_bucket_give_the_local_result_though_two_are_killed(
+    shared_server, new_machine, bucket, tmp_path, monkeypatch
 ):
     pytest.importorskip("prefect_dask")
-    local = deliver(new_workspace(tmp_path / "local"), [day(n) for n in range(1, 6)])
-    spare = copy_of(local, tmp_path / "spare")
+    local = deliver(new_workspace(tmp_path / "local"), [day(n) for n in range(1, 5)])
+    whole = pl.read_parquet(file := local.inbox / f"impressions-{day(1)}.parquet")
+    whole.filter(pl.col("ts").dt.hour() < 12).write_parquet(file)
+    whole.filter(pl.col("ts").dt.hour() >= 12).write_parquet(file.with_stem("impressions-more"))
+    spare, rows = copy_of(local, tmp_path / "spare"), len(whole) // 4
+    monkeypatch.setattr(staging, "LARGE_ROWS", 100)
+    monkeypatch.setattr(reading_ahead, "MAX_SMALL_BYTES", 0)
+    monkeypatch.setattr(dealing, "SHARD_ROWS", rows * 2 // 5)
+    monkeypatch.setattr(catalog, "_BATCH_AUCTIONS", rows * 2 // 3)
+    monkeypatch.setattr(fitting, "_ROWS_PER_GROUP", rows)
     reach = {name: os.environ[name] for name in os.environ if name.startswith(("AWS_", "NO_PROXY"))}
     reach["PREFECT_API_URL"] = os.environ["PREFECT_API_URL"]
     reach["PREFECT_HOME"] = str(tmp_path / "prefect")
+
     with dask_cluster(tmp_path / "cluster", ENVIRONMENT | reach) as cluster:
-        workers = {name: cluster.start_worker(name, FIRST_TO_TRAIN_DIES) for name in ("one", "two")}
-        expected = backfill(local, day(5), day(5), Unreported)
+        workers = {name: cluster.start_worker(name, WATCHED) for name in ("one", "two", "three")}
+        expected = run_night(local, stages=Unreported)
         cluster.wait_for_workers(*workers)
         setting = f'[operations]\ndask_scheduler = "{cluster.address}"'
         move(with_settings(spare, setting), f"{bucket}/ws")
-        command = ["sorl_data", "-w", f"{bucket}/ws", "nightly", "--from", day(5), "-o", "json"]
-        with started(command, tmp_path / "night", **reach) as night:
-            assert night.wait(PATIENCE) == 0, (tmp_path / "night").read_text()
+        run_flow("nightly", new_machine())
         (survivor,) = [name for name, worker in workers.items() if worker.poll() is None]
 
+        unseen = with_settings(new_workspace(tmp_path / "unseen"), setting)
+        with on_cluster(unseen):
+            files = [unseen.format_file, unseen.root / "absent"]
+            assert list(spread(Path.exists, files, "Looking")) == [True, False]
+            unseen.format_file.unlink()
+            with pytest.raises(SorlError, match="does not see"):
+                list(spread(Path.exists, files, "Looking"))
+
     assert "Training pacer" in cluster.log(survivor)
-    printed = (tmp_path / "night").read_text()
-    assert "Training" not in printed
-    assert "Traceback" not in printed
-    assert outcome(new_machine()) == outcome(local)
-    assert read_nights(new_machine())[-1].details["gate"] == expected[0].details["gate"]
+    ran = {line for name in workers for line in cluster.log(name).splitlines()}
+    assert {f"finished {kind}" for kind in ("Checked", "Shard", "DataFrame", "list", "dict")} <= ran
+    shared = new_machine()
+    assert outcome(shared) == outcome(local)
+    for part in ("gate", "prices", "incumbent", "response", "test_ratios"):
+        assert read_nights(shared)[-1].details[part] == expected.details[part]
+    for table in ("impressions", "auctions", "episodes", "transitions"):
+        # The inbox is taken oldest first, and moving it has given its files new ages.
+        everything = f"SELECT COLUMNS(lambda name: name != 'ingest_id') FROM {table} ORDER BY ALL"
+        ours, theirs = (query(each, everything) for each in (shared, local))
+        assert_frame_equal(pl.DataFrame(ours), pl.DataFrame(theirs), check_exact=True)
+    assert not objects.list_objects(shared.place_of(shared.scratch))
+    assert [each.finding for each in examine(shared) if each.state != "ok"] == []
 
 
 def test_prefect_yaml_deploys_to_a_work_pool(shared_server, tmp_path):
