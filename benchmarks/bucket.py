@@ -1,6 +1,6 @@
 """What a workspace in a bucket costs, beside the same workspace on disk.
 
-    python benchmarks/bucket.py [--days 8] [--rows 300000]
+    python benchmarks/bucket.py [--days 7] [--rows 250000]
 
 The bucket is moto's server on loopback, whose own CPU time is not counted. Every step in the bucket
 starts with an empty cache. Training is cut short, since it is the same in both places.
@@ -48,8 +48,8 @@ def count_requests() -> list[int]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--days", type=int, default=8)
-    parser.add_argument("--rows", type=int, default=300_000, help="a day")
+    parser.add_argument("--days", type=int, default=7)
+    parser.add_argument("--rows", type=int, default=250_000, help="a day")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name, buckets.s3_server() as endpoint:
         folder = Path(name)
