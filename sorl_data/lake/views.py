@@ -65,7 +65,8 @@ def unmatched_events(workspace: Workspace) -> UnmatchedEvents:
             create_view(connection, events, days=[None])
         (counts,) = connection.sql(sql_text("views/unmatched_events")).fetchall()
         wins = snapshots[EVENT_TABLES.index("wins")]
-        return UnmatchedEvents(*counts, _ambiguous_wins(workspace, connection, wins))
+        ambiguous = _ambiguous_wins(workspace, connection, wins)
+    return replace(UnmatchedEvents(*counts), ambiguous_wins=ambiguous)
 
 
 def auctions_by_day(
