@@ -2,9 +2,10 @@
 
     python benchmarks/nightly.py scale      10 and 100 million rows, from CSV to a verdict
     python benchmarks/nightly.py history    one more day, after 30 days of logs and after 90
+    python benchmarks/nightly.py later      one more day, after 28 small days and after 28 large
     python benchmarks/nightly.py day        one very large day, ingested and built
 
-Each night is a process of its own, with the default settings and without Prefect.
+Each night is a process of its own, without Prefect. All but `later` have the default settings.
 """
 
 import argparse
@@ -24,6 +25,12 @@ from sorl_data.replay.builder import lake_days
 from sorl_data.settings import Settings
 from sorl_data.workspace import Workspace
 
+# Training would hide what the earlier days cost. And the last day may be a tenth of the others.
+_LITTLE_TRAINING = """
+learn = { seeds = 1, rounds = 1, updates_per_round = 50, replayed_days = 50 }
+health = { min_volume = 0 }
+"""
+
 
 def timed(name: str):
     def stage(self: Stages, *arguments):
@@ -37,8 +44,8 @@ def timed(name: str):
 
 
 class TimedStages(Stages):
-    ingest, build, train, decide, report = map(
-        timed, ("ingest", "build", "train", "decide", "report")
+    ingest, build, check_health, fit_prices, train, decide, report = map(
+        timed, ("ingest", "build", "check_health", "fit_prices", "train", "decide", "report")
     )
 
 
@@ -95,6 +102,18 @@ def history(options: argparse.Namespace) -> None:
     print_ratio(*times)
 
 
+def later(options: argparse.Namespace) -> None:
+    days, times = Settings().learn.history_days, []
+    for rows in (options.rows // 10, options.rows):
+        with tempfile.TemporaryDirectory() as name:
+            (Path(name) / "sorl.toml").write_text(_LITTLE_TRAINING)
+            deliver(Path(name), range(days), rows, options.campaigns)
+            measure(f"{days} × {rows:,} rows", __file__, "night", name)
+            deliver(Path(name), range(days, days + 1), options.rows // 10, options.campaigns)
+            times.append(measure(f"day {days + 1}", __file__, "night", name))
+    print_ratio(*times)
+
+
 def large_day(options: argparse.Namespace) -> None:
     with tempfile.TemporaryDirectory() as name:
         deliver(Path(name), range(1), options.rows, options.campaigns)
@@ -105,10 +124,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    commands = parser.add_subparsers(required=True, metavar="{scale,history,day}")
+    commands = parser.add_subparsers(required=True, metavar="{scale,history,later,day}")
     for name, run, rows, campaigns in (
         ("scale", scale, 100_000_000, 2000),
         ("history", history, 100_000, 200),
+        ("later", later, 500_000, 200),
         ("day", large_day, 30_000_000, 2000),
     ):
         command = commands.add_parser(name)

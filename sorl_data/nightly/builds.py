@@ -3,15 +3,11 @@
 import logging
 from collections.abc import Iterable, Mapping
 from datetime import date
-from functools import partial
 from pathlib import Path
 
 from sorl_data.errors import SorlError
-from sorl_data.progress import track
-from sorl_data.replay.builder import Snapshots, build_day, day_folder
-from sorl_data.replay.dealing import count_shards
+from sorl_data.replay.builder import Snapshots, build, day_folder, is_built
 from sorl_data.replay.stored import CONTENTS, damaged_files
-from sorl_data.shards import spread
 from sorl_data.storage.files import discard
 from sorl_data.storage.locks import build_lock
 from sorl_data.workspace import Workspace
@@ -21,18 +17,11 @@ logger = logging.getLogger(__name__)
 
 def build_checked(workspace: Workspace, days: Iterable[date], snapshots: Snapshots) -> list[Path]:
     """Builds each day that is missing or damaged, and returns all the days' folders."""
-    folders = {day: day_folder(workspace, snapshots, day) for day in sorted(days)}
-    for day, folder in folders.items():
-        if _discard_if_damaged(workspace, day, folder, thorough=False):
+    days = sorted(days)
+    for day in days:
+        if _discard_if_damaged(workspace, day, day_folder(workspace, snapshots, day), False):
             logger.warning(f"the derived data of {day} is damaged, and is being built again.")
-    missing = [day for day, folder in folders.items() if not (folder / CONTENTS).exists()]
-    # A small day is one piece of work for a cluster, and a large one spreads its own shards.
-    small = [day for day in missing if count_shards(workspace, snapshots["impressions"], day) == 1]
-    list(spread(partial(build_day, workspace, snapshots=snapshots), small, "Building days"))
-    for day in track([day for day in missing if day not in small], "Building large days"):
-        build_day(workspace, day, snapshots)
-    workspace.refresh()
-    return list(folders.values())
+    return list(build(workspace, days, snapshots).values())
 
 
 def discard_damaged(workspace: Workspace, builds: Mapping[date, Path]) -> SorlError | None:
@@ -47,7 +36,7 @@ def discard_damaged(workspace: Workspace, builds: Mapping[date, Path]) -> SorlEr
 
 
 def _discard_if_damaged(workspace: Workspace, day: date, folder: Path, thorough: bool) -> bool:
-    if not (folder / CONTENTS).exists() or not damaged_files(folder, thorough):
+    if not is_built(folder) or not damaged_files(folder, thorough):
         return False
     with workspace.lock(build_lock(day)):
         # This goes first, so that what a kill leaves is not taken for a whole day.

@@ -28,6 +28,8 @@ OUTCOME_COLUMNS = (
 
 # A night replays each day several times, and drawing its prices is most of the cost of loading it.
 _MAX_REMEMBERED_PRICES = 16_000_000
+# A few columns of this many rows stay in the CPU's cache.
+_CACHED_ROWS = 16_384
 
 
 class _Drawn(dict[tuple[str, str], Floats]):
@@ -120,11 +122,15 @@ def parts_of(table: pl.DataFrame) -> Iterator[slice]:
 def _multipliers_to_win(price: Floats, value: Floats) -> Floats:
     """As in sql/views/auctions.sql: the least for which multiplier × value >= price, rounded."""
     with np.errstate(all="ignore"):
+        needed = price / value
         # Neighbouring positive floats have neighbouring bit patterns.
-        least = (price / value).view(np.int64) - 2
-        for _ in range(3):
-            least += ~(least.view(np.float64) * value >= price)
-    needed = np.where((value > 0) & (price < np.inf), least.view(np.float64), np.inf)
+        bits = needed.view(np.int64)
+        bits -= 2
+        for start in range(0, len(bits), _CACHED_ROWS):
+            part = slice(start, start + _CACHED_ROWS)
+            for _ in range(3):
+                bits[part] += ~(needed[part] * value[part] >= price[part])
+    needed[(value == 0) | (price == np.inf)] = np.inf
     needed[price == 0] = 0
     return needed
 

@@ -6,14 +6,17 @@ there is no state to keep in step: a day is up to date exactly when its folder i
 
 import hashlib
 import logging
+import math
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack
 from dataclasses import replace
 from datetime import date, datetime, time, timedelta
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
 
@@ -21,7 +24,14 @@ from sorl_data import lake
 from sorl_data.progress import track
 from sorl_data.replay import dealing
 from sorl_data.replay.flights import plan_day
-from sorl_data.replay.shard_build import QUERIES, DayInputs, Shard, build_shard, run_queries
+from sorl_data.replay.shard_build import (
+    QUERIES,
+    Built,
+    Inputs,
+    build_shard,
+    run_queries,
+    with_places,
+)
 from sorl_data.replay.stored import CONTENTS, checksums_of, write_contents
 from sorl_data.resources import sql_text
 from sorl_data.shards import spread
@@ -38,6 +48,8 @@ Snapshots = Mapping[str, lake.Snapshot]
 _MEGABYTES_PER_SHARD = 300
 # A batch of episodes reads only the row groups of its own campaigns' steps.
 _STEPS_PER_ROW_GROUP = 16_384
+# They are the same in every workspace, and every query needs them.
+_EMPTY_TABLES: dict[str, pa.Table] = {}
 
 
 def input_snapshots(workspace: Workspace) -> dict[str, lake.Snapshot]:
@@ -69,29 +81,26 @@ def build(
     snapshots = snapshots or input_snapshots(workspace)
     logged = {day for day in snapshots["impressions"].files_by_day if day}
     wanted = sorted(logged if days is None else logged.intersection(days))
-    folders = {}
-    for day in track(wanted, "Building days"):
-        try:
-            folders[day] = build_day(workspace, day, snapshots)
-        except dealing.DamagedLakeError:
-            if day not in workspace.settings.health.skip_days:
-                raise
-            logger.warning(f"{day} is left out: it is in skip_days, and its logs are damaged.")
+    for day in set(wanted) & set(workspace.settings.health.skip_days):
+        if not is_built(day_folder(workspace, snapshots, day)) and (
+            error := dealing.lake_damage(snapshots.values(), [day])
+        ):
+            logger.warning(f"{day} is in skip_days, and is left out. {error}")
+            wanted.remove(day)
+    folders = {day: day_folder(workspace, snapshots, day) for day in wanted}
+    missing = {day: folder for day, folder in folders.items() if not is_built(folder)}
+    if missing:
+        jobs = list(_jobs(workspace, missing, snapshots))
+        small, large = ([job for job in jobs if (job.shards > 1) == big] for big in (False, True))
+        list(spread(partial(_build_at_once, workspace), small, "Building days"))
+        for job in track(large, "Building large days"):
+            _build_in_shards(workspace, job)
+        workspace.refresh()
     return folders
 
 
-def build_day(workspace: Workspace, day: date, snapshots: Snapshots) -> Path:
-    folder = day_folder(workspace, snapshots, day)
-    if (folder / CONTENTS).exists():
-        return folder
-    with workspace.lock(build_lock(day)):
-        if not (folder / CONTENTS).exists():
-            for table in ("campaigns", "decisions"):
-                dealing.require_intact(snapshots[table], day)
-            inputs = _inputs(workspace, day, snapshots, folder)
-            build_shards = _build_at_once if inputs.shards == 1 else _deal_and_build
-            _finish(folder, build_shards(workspace, inputs))
-    return folder
+def is_built(folder: Path) -> bool:
+    return (folder / CONTENTS).exists()
 
 
 def prune(workspace: Workspace) -> None:
@@ -104,12 +113,17 @@ def prune(workspace: Workspace) -> None:
 
 def empty_tables(workspace: Workspace) -> dict[str, pa.Table]:
     """The derived tables of a day without logs, which is their columns and types."""
+    if _EMPTY_TABLES:
+        return _EMPTY_TABLES
     day, nothing = date(2000, 1, 1), {name: lake.Snapshot(name, None, {}) for name in INPUT_TABLES}
-    with dealing.connected(workspace, day) as connection:
-        rows = dealing.logged_rows(connection, nothing["impressions"], day).to_arrow_table()
-        inputs = _inputs(workspace, day, nothing, Path())
-        tables, auctions = run_queries(connection, inputs, 0, rows)
-    return {name: table.to_arrow() for name, table in tables.items()} | auctions
+    inputs = _inputs(workspace, {day: Path()}, nothing, shards=1)
+    with dealing.connected(workspace, [day]) as connection:
+        rows = dealing.logged_rows(connection, nothing["impressions"], inputs.days)
+        tables, auctions = run_queries(connection, inputs, rows.to_arrow_table())
+    stored = {"auctions": auctions}
+    tables["episodes"] = with_places(tables["episodes"], 0, 1, stored)
+    _EMPTY_TABLES.update({name: table.to_arrow() for name, table in tables.items()} | stored)
+    return _EMPTY_TABLES
 
 
 def day_bounds(workspace: Workspace, day: date) -> tuple[int, int]:
@@ -122,64 +136,94 @@ def day_bounds(workspace: Workspace, day: date) -> tuple[int, int]:
     return start, end
 
 
-def _inputs(workspace: Workspace, day: date, snapshots: Snapshots, folder: Path) -> DayInputs:
+def _jobs(
+    workspace: Workspace, folders: Mapping[date, Path], snapshots: Snapshots
+) -> Iterator[Inputs]:
+    """Each large day alone, and small days together, since a query has a fixed cost."""
+    rows = dealing.rows_by_day(workspace, snapshots["impressions"])
+    groups: list[list[date]] = []
+    for day in folders:
+        if not groups or sum(rows[each] for each in (*groups[-1], day)) > dealing.SHARD_ROWS // 4:
+            groups.append([])
+        groups[-1].append(day)
+    for days in groups:
+        shards = max(math.ceil(rows[days[0]] / dealing.SHARD_ROWS), 1)
+        yield _inputs(workspace, {day: folders[day] for day in days}, snapshots, shards)
+
+
+def _inputs(
+    workspace: Workspace, folders: Mapping[date, Path], snapshots: Snapshots, shards: int
+) -> Inputs:
+    start, end = np.array([day_bounds(workspace, day) for day in folders]).T * 10**6
+    days = pl.DataFrame({"day": list(folders), "start_us": start, "length_us": end - start})
+    planned = (plan_day(workspace, snapshots, day).with_columns(day=day) for day in folders)
     # They are sent to every shard, so they name no other day's files.
-    of_the_day = {
-        table: replace(whole, files_by_day={day: whole.files_by_day.get(day, [])}, rows={})
+    own = {
+        table: replace(
+            whole, files_by_day={day: whole.files_by_day.get(day, []) for day in folders}, rows={}
+        )
         for table, whole in snapshots.items()
     }
-    return DayInputs(
-        day,
-        day_bounds(workspace, day),
-        workspace.settings.steps_per_day,
-        of_the_day,
-        plan_day(workspace, snapshots, day),
-        folder,
-        dealing.count_shards(workspace, snapshots["impressions"], day),
-    )
+    steps = workspace.settings.steps_per_day
+    return Inputs(folders, days.with_columns(steps=steps), own, pl.concat(planned), shards)
 
 
-def _build_at_once(workspace: Workspace, inputs: DayInputs) -> list[Shard]:
-    with dealing.connected(workspace, inputs.day) as connection:
-        logged = dealing.logged_rows(connection, inputs.snapshots["impressions"], inputs.day)
-        rows = dealing.without_empty_columns(logged.to_arrow_table())
-        return [build_shard(connection, inputs, 0, rows)]
+def _build_at_once(workspace: Workspace, inputs: Inputs) -> None:
+    with ExitStack() as stack:
+        for day in inputs.folders:
+            stack.enter_context(workspace.lock(build_lock(day)))
+        if all(map(is_built, inputs.folders.values())):
+            return
+        if error := dealing.lake_damage(inputs.snapshots.values(), inputs.folders):
+            raise error
+        connection = stack.enter_context(dealing.connected(workspace, inputs.folders))
+        logged = dealing.logged_rows(connection, inputs.snapshots["impressions"], inputs.days)
+        for day, built in build_shard(connection, inputs, 0, logged.to_arrow_table()).items():
+            _finish(inputs.folders[day], [built])
 
 
-def _deal_and_build(workspace: Workspace, inputs: DayInputs) -> list[Shard]:
-    day, in_transit = inputs.day, inputs.folder / "dealt"
+def _build_in_shards(workspace: Workspace, inputs: Inputs) -> None:
+    ((day, folder),) = inputs.folders.items()
     room = workspace.settings.memory_limit_mb // _MEGABYTES_PER_SHARD
-    threads = min(room, len(os.sched_getaffinity(0)))
+    threads, in_transit = min(room, os.cpu_count() or 1), folder / "dealt"
     parts = dealing.parts_of_day(inputs.snapshots["impressions"], day)
     named = [(in_transit / f"part-{number}", part) for number, part in enumerate(parts)]
-    by_shard = defaultdict(list)
-    try:
-        deal = partial(dealing.deal, workspace, day, inputs.shards)
-        for files in spread(deal, named, f"Splitting {day} by campaign", threads):
-            for shard, file in files.items():
-                by_shard[shard].append(file)
-        work = partial(_build_dealt, workspace, inputs)
-        shards = list(spread(work, sorted(by_shard.items()), f"Building {day}", threads))
-        workspace.refresh()
-    finally:
-        discard(in_transit)
-    return shards
+    with workspace.lock(build_lock(day)):
+        if is_built(folder):
+            return
+        terms = (inputs.snapshots[table] for table in ("campaigns", "decisions"))
+        if error := dealing.lake_damage(terms, [day]):
+            raise error
+        try:
+            deal = partial(dealing.deal, workspace, inputs.days, inputs.shards)
+            by_shard = defaultdict(list)
+            for files in spread(deal, named, f"Splitting {day} by campaign", threads):
+                for shard, file in files.items():
+                    by_shard[shard].append(file)
+            work = partial(_build_dealt, workspace, inputs)
+            shards = list(spread(work, sorted(by_shard.items()), f"Building {day}", threads))
+            workspace.refresh()
+        finally:
+            discard(in_transit)
+        _finish(folder, shards)
+    # Arrow would keep the shards' memory from the stages that follow, which use other allocators.
+    pa.default_memory_pool().release_unused()
 
 
 def _build_dealt(
-    workspace: Workspace, inputs: DayInputs, shard: tuple[int, list[dealing.Dealt]]
-) -> Shard:
-    number, files = shard
+    workspace: Workspace, inputs: Inputs, shard: tuple[int, list[dealing.Dealt]]
+) -> Built:
+    (day,), (number, files) = inputs.folders, shard
     with (
-        workspace.lock(build_lock(inputs.day, f"shard-{number}")),
-        dealing.connected(workspace, inputs.day) as connection,
+        workspace.lock(build_lock(day, f"shard-{number}")),
+        dealing.connected(workspace, [day]) as connection,
     ):
         built = build_shard(connection, inputs, number, dealing.read_dealt(files))
     workspace.evict(file.path for file in files)
-    return built
+    return built[day]
 
 
-def _finish(folder: Path, shards: list[Shard]) -> None:
+def _finish(folder: Path, shards: list[Built]) -> None:
     files = {name: checksums for shard in shards for name, checksums in shard.files.items()}
     for table in shards[0].tables:
         rows = pl.concat(shard.tables[table] for shard in shards)

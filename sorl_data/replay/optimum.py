@@ -84,11 +84,13 @@ def _knapsack(cost: Floats, gain: Floats, budget: float, cpa_target: float) -> O
     """Along the cheapest-first frontier, the objective peaks at a whole auction, at the budget, or
     where the CPA crosses the target."""
     spent, won = cost.cumsum() - cost, gain.cumsum() - gain
-    within = np.flatnonzero(spent <= budget)
     buys_a_whole_auction = cost[0] <= budget
-    # Without a target the objective only rises, so its peak is at the end.
-    ends = within if cpa_target else within[-2:]
-    cost, gain, spent, won = (column[ends] for column in (cost, gain, spent, won))
+    if not cpa_target:
+        end = np.flatnonzero((spent < budget) | (cost == 0)).max(initial=0)
+        part = min((budget - spent[end]) / cost[end], 1.0) if cost[end] else 1.0
+        score, spend = won[end] + part * gain[end], spent[end] + part * cost[end]
+        return Optimum(score, spend, cost[end] / gain[end], score * buys_a_whole_auction)
+    cost, gain, spent, won = (column[spent <= budget] for column in (cost, gain, spent, won))
     with np.errstate(divide="ignore", invalid="ignore"):
         affordable = np.fmin((budget - spent) / cost, 1.0)
         crossing = (cpa_target * won - spent) / (cost - cpa_target * gain)

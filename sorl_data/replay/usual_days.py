@@ -6,6 +6,7 @@ campaign 2997.
 
 from dataclasses import dataclass
 from datetime import date
+from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -105,11 +106,12 @@ class DaySummaries:
         curves, tables = (_weighted(weights, each) for each in (self.curves, self.spend_tables))
         terms = self.table[latest].select(list(_TERMS)).fill_null(0)
         usual = _usual(means, curves, tables, terms, self._inertia(weights))
-        usual = weekends.with_weekends(usual, self._each_day(), weights, recency[known])
+        usual = weekends.with_weekends(usual, self._each_day, weights, recency[known])
         rows = np.full(len(targets), len(known))
         rows[known] = np.arange(len(known))
         return usual.with_cold_start().take(rows)
 
+    @cached_property
     def _each_day(self) -> weekends.EachDay:
         evidence, spend, volume, priced, price, *_ = np.moveaxis(self.curves, -1, 0)
         columns = self.table["log_best", "log_spend", "auctions", "log_value"].to_numpy()

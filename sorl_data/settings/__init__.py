@@ -32,7 +32,7 @@ class Settings(Section):
     """How many times a day a policy sets its multiplier."""
     memory_limit_mb: int = Field(600, ge=200)
     """What DuckDB may hold in memory before it spills to disk. It uses a core for each 150 MB.
-    Ingest checks one large file at a time for each 300 MB."""
+    For each 300 MB, ingest checks one large file at a time, and the build takes one shard."""
 
     ingest: IngestSettings = IngestSettings()
     health: HealthSettings = HealthSettings()

@@ -2,7 +2,7 @@
 -- must be ones that it could have led to: a bidder may cap or shade them, and never raises them.
 CREATE OR REPLACE TEMP TABLE acted AS
 SELECT
-    campaign_id,
+    episode,
     step,
     decisions.policy_id,
     decisions.multiplier,
@@ -10,8 +10,9 @@ SELECT
     density,
     steps.multiplier < 0.95 * decisions.multiplier AS bid_lower
 FROM decisions
-JOIN tags USING (campaign_id)
-LEFT JOIN steps USING (campaign_id, step)
+JOIN terms USING (day, campaign_id)
+JOIN tags USING (episode)
+LEFT JOIN steps USING (episode, step)
 -- A step without auctions bears no tag, so the day's stands for it.
 WHERE decisions.policy_id = coalesce(steps.policy_id, tags.policy_id)
     AND coalesce(steps.multiplier <= 1.05 * decisions.multiplier, true)

@@ -1,6 +1,10 @@
--- What a build needs of the day's impressions. This is its only reading of the lake's auctions.
+-- What a build needs of its days' impressions. This is its only reading of the lake's auctions.
 SELECT
     COLUMNS('^campaign_id$|^x_'),
+    day,
+    -- A 23- or 25-hour day has as many steps as any other. A row that an earlier release filed
+    -- under the neighbouring day is in the nearest step.
+    least(greatest(epoch_us(ts) - start_us, 0) * steps // length_us, steps - 1)::INTEGER AS step,
     ts,
     ingest_id,
     line,
@@ -19,3 +23,4 @@ SELECT
     auction_type,
     floor
 FROM impressions
+JOIN days USING (day)

@@ -1,4 +1,4 @@
--- One row per campaign and context: what the costs of its paid wins say about the auctions' type.
+-- One row per episode and context: what the costs of its paid wins say about the auctions' type.
 CREATE OR REPLACE TEMP TABLE paid_wins AS
 WITH wins AS (
     SELECT
@@ -11,7 +11,7 @@ WITH wins AS (
 
 counted AS (
     SELECT
-        campaign_id,
+        episode,
         context,
         auction_type IS NULL AS untyped,
         count(*) AS wins,
@@ -25,6 +25,6 @@ counted AS (
     GROUP BY ALL
 )
 
-SELECT counted.* REPLACE (untyped AND terms.auction_type IS NULL AS untyped)
+SELECT day, counted.* REPLACE (untyped AND terms.auction_type IS NULL AS untyped)
 FROM counted
-JOIN terms USING (campaign_id)
+JOIN terms USING (episode)

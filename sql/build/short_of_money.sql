@@ -3,18 +3,16 @@
 CREATE OR REPLACE TEMP TABLE short_of_money AS
 WITH short_steps AS (
     SELECT
-        campaign_id,
+        episode,
         step,
-        budget - sum(spend) OVER (PARTITION BY campaign_id ORDER BY step) + spend AS opening_money
+        budget - sum(spend) OVER (PARTITION BY episode ORDER BY step) + spend AS opening_money
     FROM step_spend
-    JOIN terms USING (campaign_id)
+    JOIN terms USING (episode)
     QUALIFY opening_money - spend <= highest_bid + 1e-6 * budget
 )
 
 SELECT position, opening_money - (sum(cost) OVER in_time - cost) AS money_left
 FROM impressions
-JOIN short_steps USING (campaign_id, step)
+JOIN short_steps USING (episode, step)
 WHERE bid > 0 OR cost > 0
-WINDOW in_time AS (
-    PARTITION BY campaign_id, step ORDER BY ts, ingest_id, line ROWS UNBOUNDED PRECEDING
-)
+WINDOW in_time AS (PARTITION BY episode, step ORDER BY position ROWS UNBOUNDED PRECEDING)

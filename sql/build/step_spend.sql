@@ -1,5 +1,6 @@
--- One row per campaign and step that had an auction: what is needed of it before anything else.
+-- One row per episode and step that had an auction: what is needed of it before anything else.
 CREATE OR REPLACE TEMP TABLE step_spend AS
-SELECT campaign_id, step, sum(cost) AS spend, max(bid) AS highest_bid
+SELECT episode, step, sum(cost) AS spend, max(bid) AS highest_bid
 FROM impressions
 GROUP BY ALL
+ORDER BY episode, step

@@ -1,6 +1,8 @@
 -- One row per campaign and step, quiet steps included, until the day or the money ran out.
 WITH timeline AS (
     SELECT
+        episode,
+        day,
         campaign_id,
         policy_id AS episode_policy_id,
         unpriced_wins + unpriced_losses = 0 AS all_priced,
@@ -14,6 +16,8 @@ WITH timeline AS (
 
 joined AS (
     SELECT
+        episode,
+        day,
         campaign_id,
         step,
         budget,
@@ -35,12 +39,12 @@ joined AS (
         conversions,
         revenue
     FROM timeline
-    LEFT JOIN steps USING (campaign_id, step)
-    LEFT JOIN acted USING (campaign_id, step)
+    LEFT JOIN steps USING (episode, step)
+    LEFT JOIN acted USING (episode, step)
 )
 
 SELECT
-    getvariable('day') AS day,
+    day,
     campaign_id,
     step,
     policy_id,
@@ -63,5 +67,5 @@ SELECT
     done,
     end_reason
 FROM joined
-WINDOW so_far AS (PARTITION BY campaign_id ORDER BY step ROWS UNBOUNDED PRECEDING)
-ORDER BY campaign_id, step
+WINDOW so_far AS (PARTITION BY episode ORDER BY step ROWS UNBOUNDED PRECEDING)
+ORDER BY episode, step

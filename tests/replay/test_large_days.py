@@ -1,0 +1,182 @@
+"""Shards, partial reading and summaries, with their thresholds lowered to small logs."""
+
+import shutil
+from dataclasses import replace
+from datetime import date, timedelta
+
+import numpy as np
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+from sorl_data.errors import SorlError
+from sorl_data.ingest import ingest
+from sorl_data.market import PRESETS, Market
+from sorl_data.nightly.builds import discard_damaged
+from sorl_data.query import query
+from sorl_data.replay import dealing, sampling, shard_build, stored, summaries
+from sorl_data.replay.auctions import load_auctions
+from sorl_data.replay.builder import build
+from sorl_data.replay.catalog import read_auctions, read_catalog
+from sorl_data.replay.price_fit import fit_prices, sample_auctions
+from sorl_data.replay.summaries import SummaryStore
+from sorl_data.replay.window import Window
+from sorl_data.shards import spreading_over
+from sorl_data.upkeep import examine
+from sorl_data.workspace import Workspace
+from tests.logs import auction, catalog_of, deliver, workspace_with
+from tests.registry.policies import damage
+
+STEPS, DAYS = 12, [date(2026, 3, 1) + timedelta(offset) for offset in range(3)]
+TABLES = ("auctions", "episodes", "transitions", "conversion_counts")
+
+
+@pytest.fixture(scope="module")
+def logs(tmp_path_factory):
+    """Three explored days with both types of auction and unknown prices, each in two files."""
+    workspace = workspace_with(tmp_path_factory.mktemp("logs"), f"steps_per_day = {STEPS}")
+    changes = {"campaigns": 5, "steps_per_day": STEPS, "impressions_per_step": 150}
+    market = Market(replace(PRESETS["exchange"], **changes))
+    days = [market.run_day(day, market.even_pacer()) for day in DAYS]
+    impressions = pl.concat(day.impressions for day in days).with_columns(policy_id=pl.lit("p"))
+    steps = pl.DataFrame({"step": range(STEPS), "multiplier": np.geomspace(1e4, 2e4, STEPS)})
+    campaigns = pl.concat(day.campaigns for day in days)
+    decisions = campaigns.select("day", "campaign_id").join(steps, how="cross")
+    drawn = {"policy_id": pl.lit("p"), "planned_multiplier": 1.5e4, "density": 1.0}
+    for table, rows in (
+        ("impressions", impressions[1::2]),
+        ("impressions", impressions[::2]),
+        ("campaigns", campaigns),
+        ("decisions", decisions.with_columns(**drawn)),
+    ):
+        rows.write_parquet(path := workspace.root / "delivery.parquet")
+        ingest(workspace, [path], table)
+    return workspace
+
+
+@pytest.fixture
+def workspace(logs, tmp_path):
+    return Workspace.open(shutil.copytree(logs.root, tmp_path / "ws"))
+
+
+def tables_of(workspace):
+    names = ", ".join(f"(SELECT list({name}) FROM {name}) AS {name}" for name in TABLES)
+    lists = pl.DataFrame(query(workspace, f"SELECT {names}"))
+    tables = {name: lists[name][0].struct.unnest() for name in TABLES}
+    return {name: rows.sort(rows.columns) for name, rows in tables.items()}
+
+
+def test_a_day_comes_out_the_same_alone_with_others_and_in_shards(workspace, monkeypatch):
+    def twice_and_backwards(work, shards):
+        yield from reversed([work(shard) and work(shard) for shard in reversed(shards)])
+
+    together, columns = tables_of(workspace), ["arrival", "value", "x_exchange"]
+    catalog = catalog_of(workspace)
+    some = read_auctions(catalog[[0, 1, 3, 4, 7]], columns)
+    shutil.rmtree(next(workspace.derived_days.glob(f"{DAYS[1]}_*")))
+    build(workspace)
+    shutil.rmtree(next(workspace.derived_days.glob(f"{DAYS[0]}_*")))
+    monkeypatch.setattr(
+        dealing, "SHARD_ROWS", catalog.filter(day=DAYS[0])["auctions"].sum() // 3 + 1
+    )
+    with spreading_over(twice_and_backwards):
+        folder = build(workspace)[DAYS[0]]
+    assert len(list(folder.glob("auctions-*"))) > 1
+    assert {path.name for path in folder.iterdir()} == {
+        *stored.read_contents(folder),
+        "contents.json",
+    }
+    assert_frame_equal(read_auctions(catalog_of(workspace)[[0, 1, 3, 4, 7]], columns), some)
+    for name, rows in tables_of(workspace).items():
+        money = pl.selectors.ends_with("money_left")
+        assert_frame_equal(rows.drop(money), together[name].drop(money), check_exact=True)
+        assert_frame_equal(rows, together[name], rel_tol=1e-12)
+
+
+def test_the_replay_and_sql_agree_on_the_least_multiplier_that_wins(tmp_path):
+    workspace = workspace_with(tmp_path)
+    pairs = [(v / 10, p / 7) for v in range(12) for p in range(12)] + [(1, None), (1e-9, 1e6)]
+    deliver(workspace, "impressions", [auction(1, value, price, 0.5) for value, price in pairs])
+    found = load_auctions(catalog_of(workspace), 4)
+    in_sql = query(workspace, "SELECT coalesce(multiplier_to_win, 'inf') AS m FROM auctions")
+    assert found.multiplier_to_win.tolist() == in_sql["m"].to_pylist()
+    priced = np.isfinite(found.multiplier_to_win) & (found.price > 0)
+    least, value, price = (
+        each[priced] for each in (found.multiplier_to_win, found.value, found.price)
+    )
+    assert (least * value >= price).all()
+    assert (np.nextafter(least, 0) * value < price).all()
+
+
+def test_a_reader_verifies_what_it_reads_and_doctor_the_rest(workspace, monkeypatch):
+    monkeypatch.setattr(shard_build, "_ROW_GROUP", 100)
+    monkeypatch.setattr(stored, "_BLOCK_BYTES", 512)
+    monkeypatch.setattr(stored, "_SMALL_BYTES", 0)
+    builds = build(workspace, DAYS[:1])
+    catalog, path = read_catalog(builds), next(builds[DAYS[0]].glob("auctions-*"))
+    columns = pl.read_parquet_schema(path).names()
+    first = read_auctions(catalog[:1], columns)
+    damage(path)
+    assert stored.damaged_files(path.parent, thorough=False) == []
+    assert_frame_equal(read_auctions(catalog[:1], columns), first)
+    with pytest.raises(SorlError, match=f"{path.name} is damaged"):
+        read_auctions(catalog, columns)
+    assert [
+        path.name in each.finding for each in examine(workspace) if each.state == "problem"
+    ] == [True]
+    assert "2026-03-01 is damaged" in str(discard_damaged(workspace, builds))
+    assert not path.parent.exists()
+
+
+def test_the_price_sample_comes_from_the_stored_one_where_that_is_enough(workspace, monkeypatch):
+    monkeypatch.setattr(sampling, "_SAMPLED_AUCTIONS", 0)
+    monkeypatch.setattr(sampling, "_MIN_SAMPLED_PER_CAMPAIGN", 30)
+    monkeypatch.setattr(sampling, "_STORED_SHARE", 0.9)
+    catalog = catalog_of(workspace)
+    from_all_rows = sample_auctions(catalog.with_columns(sample_rate=0.0), STEPS)
+    assert len(from_all_rows) == pytest.approx(5 * 30, rel=0.2)
+    assert len(sample_auctions(catalog.filter(day=DAYS[0]), STEPS)) == pytest.approx(150, rel=0.2)
+    for path in workspace.derived.rglob("auctions-*"):
+        path.unlink()
+    assert_frame_equal(sample_auctions(catalog, STEPS), from_all_rows)
+
+
+def test_a_later_night_reads_summaries_until_its_conditions_move(workspace, monkeypatch, caplog):
+    monkeypatch.setattr(summaries, "LARGE_DAY", 0)
+    catalog = catalog_of(workspace)
+    prices, night = fit_prices(catalog, STEPS), DAYS[-1]
+
+    def found(night, response=None, catalog=catalog):
+        store = SummaryStore.of(catalog, night) if night else SummaryStore()
+        window = Window(catalog, STEPS, response, prices, store=store)
+        profiles = window.latest_profiles()[1]
+        return (
+            window.response,
+            window.catalog["optimal_value"].to_list(),
+            profiles.log_reference.tolist(),
+            profiles.spend_share.tolist(),
+        )
+
+    expected = found(None)
+    assert expected[0].explored_steps > 0
+    found(night, catalog=catalog.filter(pl.col("campaign_id") != catalog["campaign_id"][1]))
+    assert found(night) == expected
+    damage(path := min(workspace.derived.rglob("optima-*")))
+    assert [
+        str(path) in each.finding for each in examine(workspace) if each.state == "problem"
+    ] == [True]
+    assert found(night) == expected
+    assert "is damaged, and is being made again" in caplog.text
+
+    for path in workspace.derived.rglob("auctions-*"):
+        path.unlink()
+    assert found(night + timedelta(1)) == expected
+    spend = expected[0].spend
+    found(night, replace(expected[0], spend=spend + 0.04))
+    for changed in (
+        {"night": night - timedelta(1)},
+        {"response": replace(expected[0], spend=spend + 0.06)},
+        {"catalog": catalog.with_columns(cpa_target=50.0)},
+    ):
+        with pytest.raises(SorlError, match=r"auctions-0000\.parquet is damaged or missing"):
+            found(**{"night": night} | changed)
