@@ -144,7 +144,7 @@ class Evaluation:
             return None
         both = {"candidate": candidate.policy, "rival": rival.policy}
         scores = score_policies(self.window.without_refits(), days, both, self._trained_with)
-        return pair(*scores.values())
+        return pair(scores["candidate"], scores["rival"])
 
     def _window_of(self, model: Model) -> Window:
         """Where its refresh comes from: shading starts only with a gated candidate."""
