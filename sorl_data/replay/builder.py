@@ -179,14 +179,15 @@ def _build_at_once(workspace: Workspace, inputs: Inputs) -> None:
         connection = stack.enter_context(dealing.connected(workspace, inputs.folders))
         logged = dealing.logged_rows(connection, inputs.snapshots["impressions"], inputs.days)
         for day, built in build_shard(connection, inputs, 0, logged.to_arrow_table()).items():
-            _finish(inputs.folders[day], [built])
+            if not is_built(inputs.folders[day]):
+                _finish(inputs.folders[day], [built])
 
 
 def _build_in_shards(workspace: Workspace, inputs: Inputs) -> None:
     ((day, folder),) = inputs.folders.items()
     room = workspace.settings.memory_limit_mb // _MEGABYTES_PER_SHARD
     threads, in_transit = min(room, os.cpu_count() or 1), folder / "dealt"
-    parts = dealing.parts_of_day(inputs.snapshots["impressions"], day)
+    parts = dealing.parts_of_day(inputs.snapshots["impressions"], day, inputs.shards)
     named = [(in_transit / f"part-{number}", part) for number, part in enumerate(parts)]
     with workspace.lock(build_lock(day)):
         if is_built(folder):

@@ -56,11 +56,13 @@ def rows_by_day(workspace: Workspace, impressions: lake.Snapshot) -> dict[date |
     return {day: sum(rows.get(path, 0) for path in paths) for day, paths in by_day.items()}
 
 
-def parts_of_day(impressions: lake.Snapshot, day: date) -> list[lake.Snapshot]:
+def parts_of_day(impressions: lake.Snapshot, day: date, shards: int) -> list[lake.Snapshot]:
     """Parts that can be read apart. Events and revisions are joined with all of a day's rows."""
     files = impressions.files_by_day[day]
     is_joined = any(table_of(path) != "impressions" for path in files)
-    size = len(files) if is_joined else math.ceil(len(files) / _MAX_PARTS)
+    # Dealing a row takes a quarter of the time of building it, so a part can be the larger.
+    count = 1 if is_joined else min(math.ceil(shards / 2), _MAX_PARTS)
+    size = math.ceil(len(files) / count)
     return [
         replace(impressions, files_by_day={day: files[start : start + size]}, rows={})
         for start in range(0, len(files), size)

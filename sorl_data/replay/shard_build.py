@@ -96,7 +96,7 @@ def run_queries(
     )
     for table in ("campaigns", "decisions"):
         lake.create_view(connection, inputs.snapshots[table], days=inputs.folders)
-    numbers, rows = _in_order(rows)
+    numbers, rows = _in_order(rows, inputs.days["day"])
     connection.register("planned", inputs.planned.to_arrow())
     connection.register("episode_numbers", numbers)
     logged = inputs.snapshots["impressions"]
@@ -135,23 +135,23 @@ def with_places(
     )
 
 
-def _in_order(rows: pa.Table) -> tuple[pa.Table, pa.Table]:
+def _in_order(rows: pa.Table, days: pl.Series) -> tuple[pa.Table, pa.Table]:
     """Numbers the episodes by day and campaign, and puts the rows in order of episode and time.
 
     The rows gain their `episode` and `position`. Logs come nearly in order of time, which makes
     numpy's stable sorts several times quicker here than DuckDB's ORDER BY.
     """
     names = rows["campaign_id"].unique().sort()
-    day = rows["day"].cast(pa.int32()).to_numpy().astype(np.int64)
+    day = days.to_physical().to_numpy().searchsorted(rows["day"].cast(pa.int32()).to_numpy())
     key = day * len(names) + pc.index_in(rows["campaign_id"], names).to_numpy()
-    keys = pa.array(key).unique().sort()
-    episode = pc.index_in(key, keys).to_numpy()
+    has_rows = np.bincount(key) > 0
+    keys, episode = np.flatnonzero(has_rows), (has_rows.cumsum(dtype=np.int32) - 1)[key]
     times = (rows[name].cast(pa.int64()).to_numpy() for name in ("line", "ingest_id", "ts"))
     order = np.lexsort((*times, episode.astype(np.min_scalar_type(len(keys)))))
-    days, campaigns = np.divmod(keys.to_numpy(), max(len(names), 1))
+    day, campaigns = np.divmod(keys, max(len(names), 1))
     numbers = {
         "episode": np.arange(len(keys), dtype=np.int32),
-        "day": pa.array(days.astype(np.int32)).cast(pa.date32()),
+        "day": days.to_arrow().take(day),
         "campaign_id": names.take(campaigns),
     }
     episode = episode[order]

@@ -1,5 +1,6 @@
 -- One row per auction, with its type and what winning it would take. These columns, beside those
 -- of its row in `impressions`, make the table `auctions`.
+
 -- Some logs put what a first-price win paid in market_price, which then says nothing of rivals.
 WITH echoes AS (
     SELECT episode, sum(price_is_the_bid) >= 0.95 * nullif(sum(paid_at_known_price), 0) AS echoing

@@ -35,5 +35,5 @@ totals AS (
     GROUP BY ALL
 )
 
--- In order, so that what is summed from it does not depend on the other episodes.
+-- In order, so that the last bits of its sums do not depend on the shard's other episodes.
 SELECT * FROM totals JOIN tags USING (episode, step) ORDER BY episode, step

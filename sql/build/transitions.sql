@@ -9,7 +9,7 @@ WITH timeline AS (
         unpriced_losses < losses AS losses_priced,
         budget,
         end_reason,
-        CASE WHEN end_reason = 'budget_spent' THEN last_step ELSE getvariable('steps') - 1 END AS final_step,
+        if(end_reason = 'budget_spent', last_step, getvariable('steps') - 1) AS final_step,
         unnest(range(final_step + 1))::INTEGER AS step
     FROM episodes
 ),

@@ -1,4 +1,4 @@
--- The stored auctions, with what is left out of the files because it follows from the rest.
+-- The stored auctions, with the columns that are not stored because they follow from the rest.
 CREATE VIEW auctions AS
 WITH ratios AS (
     SELECT *, market_price / nullif(value, 0) AS ratio, nextafter(ratio, 0) AS just_below
