@@ -63,7 +63,7 @@ def _upload(folder: Url, model: Artifact, beside: Mapping[str, Artifact]) -> byt
     """Stores everything but the manifest, and returns that."""
     publication = f"sorl-{uuid.uuid4().hex[:16]}"
     # With the name in it, no two manifests have the same etag, even for the same model.
-    manifest = model.manifest | {"publication": publication}
+    manifest: dict[str, Any] = model.manifest | {"publication": publication}
     contents = {f"{publication}-{name}": content for name, content in model.files.items()}
     for role, other in beside.items():
         path = f"{publication}-{manifest[role]['path']}"

@@ -8,13 +8,13 @@ from datetime import date
 from importlib.metadata import version
 from typing import Any
 
-from sorl_data.errors import SorlError
+from sorl_data.errors import RetryableError, SorlError
 from sorl_data.notify import notify
 from sorl_data.registry.catalog import Catalog
 from sorl_data.registry.history import CHANGES, Event, Standing, announcement, append_event, now
 from sorl_data.registry.publishing import publish, still_serves
 from sorl_data.serving.model import WEIGHTS, Model
-from sorl_data.storage.files import discard, discard_staged
+from sorl_data.storage.files import delete, discard_staged
 from sorl_data.storage.locks import Lock
 from sorl_data.storage.reserve import spare_room
 
@@ -149,11 +149,13 @@ class Registry(Catalog):
             if policy_id in self.standing().served:
                 raise SorlError(f"{policy_id} has served, so logs point at it and it is kept.")
             self._record("removed", policy_id, reason, "gc")
-            discard(self.folder(policy_id))
+            delete(self.folder(policy_id))
 
     def _require_intact(self, policy_id: str) -> None:
         try:
             self.policy(policy_id)
+        except RetryableError:
+            raise
         except SorlError as error:
             raise SorlError(
                 f"{policy_id} cannot serve, so nothing has changed. {error} Restore it, or choose "

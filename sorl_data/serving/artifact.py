@@ -75,8 +75,8 @@ def write_artifact(
     for written, name in renames.items():
         rename(folder / written, folder / name)
     # A writer that was killed after its switch left files that no manifest lists.
-    for name in map(Path, files):
-        earlier = folder.glob(f"{name.stem}-{'[0-9a-f]' * 12}{name.suffix}")
+    for file in map(Path, files):
+        earlier = folder.glob(f"{file.stem}-{'[0-9a-f]' * 12}{file.suffix}")
         superseded.update(path.name for path in earlier)
     for stored in superseded - {entry["path"] for entry in listed.values()}:
         delete(folder / stored)

@@ -1,5 +1,6 @@
 """Frees what nothing points at any more."""
 
+import errno
 import json
 import logging
 import time
@@ -118,6 +119,8 @@ def _remove_policies(workspace: Workspace, cutoff: float) -> list[Garbage]:
                 if garbage.kind == _POLICY:
                     registry.remove(garbage.path.name, "it never served, and nothing points at it")
         except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise
             logger.warning(f"Unused policies stay, since the history cannot be written: {error}")
             gone = [garbage for garbage in found if not garbage.path.exists()]
             return gone + _unused_lineage(workspace, cutoff, keep_policies=True)

@@ -1,0 +1,170 @@
+"""The jobs that meet faults, and the small workspace that each starts from."""
+
+from dataclasses import replace
+from datetime import date, timedelta
+
+import polars as pl
+
+from sorl_data import rollout
+from sorl_data.errors import SorlError
+from sorl_data.ingest import ingest_inbox
+from sorl_data.market import PRESETS, Market
+from sorl_data.nightly import run_night
+from sorl_data.nightly.stages import Stages
+from sorl_data.registry import Registry, publish
+from sorl_data.registry.publishing import serving_fault, serving_folder
+from sorl_data.storage.files import delete
+from sorl_data.upkeep import collect_garbage, move
+from tests.serving.models import random_model
+
+DAYS = [date(2026, 3, 1) + timedelta(offset) for offset in range(6)]
+SETTINGS = """
+steps_per_day = 6
+[ingest]
+settle_seconds = 0
+[learn]
+seeds = 1
+rounds = 1
+updates_per_round = 4
+replayed_days = 8
+batch_size = 32
+[gate]
+min_episodes = 4
+confidence = 0.5
+min_ratio = 0
+max_missed = 1
+max_unspent = 1
+max_campaign_loss = 1
+[serving]
+folder = "serving"
+"""
+
+
+class _Unreported(Stages):
+    """Drawing the report takes longer than all the rest of so small a night."""
+
+    def report(self, night):
+        return self.workspace.reports
+
+
+def ingest(workspace):
+    """Takes a new day, and corrections to an old one."""
+    # As the command does, it fails if it leaves a file out.
+    if left := [each for each in ingest_inbox(workspace) if each.status in ("refused", "skipped")]:
+        raise SorlError(left[0].message)
+
+
+def build(workspace):
+    Stages(workspace).build(DAYS[-2:])
+
+
+def training(workspace):
+    """A whole night beside a champion, from the health checks to publishing."""
+    if failures := run_night(workspace, stages=_Unreported).details["failures"]:
+        raise SorlError(failures[0])
+
+
+def promotion(workspace):
+    rollout.promote(workspace, "second", "a soak", force=True)
+
+
+def rollback(workspace):
+    """One step back. Once that has reached the bidders, another would be a second step."""
+    registry = Registry(workspace)
+    if registry.history()[-1]["event"] == "rolled_back" and not serving_fault(workspace):
+        publish(workspace)
+    else:
+        registry.rollback("a soak")
+
+
+def rollback_to(workspace):
+    """Back to the first champion, which also stops a canary."""
+    registry = Registry(workspace)
+    try:
+        registry.rollback("a soak", to=registry.standing().champions[0])
+    except SorlError as error:
+        if "is the champion already" not in str(error):
+            raise
+
+
+def gc(workspace):
+    collect_garbage(workspace, keep_days=0)
+
+
+def _before_ingest(workspace, seed):
+    small = replace(PRESETS["default"], campaigns=4, steps_per_day=6, impressions_per_step=200)
+    market = Market(small, seed)
+    logs = [market.run_day(day, market.even_pacer()) for day in DAYS]
+    for table in ("impressions", "campaigns"):
+        rows = pl.concat(getattr(day, table) for day in logs[:-1])
+        rows.write_parquet(workspace.inbox / f"{table}.parquet")
+    _take_inbox(workspace)
+    logs[-1].write(workspace.inbox)
+    corrected = logs[-2].impressions.filter("won").with_columns(pl.col("cost") * 0.99)
+    corrected.write_parquet(workspace.inbox / "corrections.parquet")
+
+
+def _before_build(workspace, seed):
+    _before_ingest(workspace, seed)
+    _take_inbox(workspace)
+
+
+def _before_training(workspace, seed):
+    _before_build(workspace, seed)
+    run_night(workspace, DAYS[-2], stages=_Unreported)
+    # So little training may not beat the logged bidder.
+    rollout.promote(workspace, "resolver", "a soak", force=True)
+    build(workspace)
+
+
+def _before_gc(workspace, seed):
+    _before_training(workspace, seed)
+    training(workspace)
+
+
+def _before_promotion(workspace, seed):
+    about = {"parent": None, "gate": None, "test_ratio": None, "lake_versions": {}}
+    for number, name in enumerate(("first", "second", "third")):
+        Registry(workspace).register(random_model(3 * seed + number, 6), name, DAYS[0], about)
+    rollout.promote(workspace, "first", "a soak", force=True)
+
+
+def _before_rollback(workspace, seed):
+    _before_promotion(workspace, seed)
+    promotion(workspace)
+
+
+def _before_rollback_to(workspace, seed):
+    _before_rollback(workspace, seed)
+    rollout.promote(workspace, "third", "a soak", force=True, canary_share=0.5)
+
+
+def _take_inbox(workspace):
+    ingest(workspace)
+    for file in workspace.inbox.iterdir():
+        delete(file)
+
+
+_PREPARATIONS = {
+    ingest: _before_ingest,
+    build: _before_build,
+    training: _before_training,
+    promotion: _before_promotion,
+    rollback: _before_rollback,
+    rollback_to: _before_rollback_to,
+    gc: _before_gc,
+}
+JOBS = {job.__name__: job for job in _PREPARATIONS}
+
+
+def prepare(disk, bucket, job, seed):
+    """Saves, under the job's name, the workspace that it starts from: on disk and in any bucket."""
+    disk.clear()
+    disk.open().settings_file.write_text(SETTINGS)
+    _PREPARATIONS[JOBS[job]](disk.open(), seed)
+    disk.save(job)
+    if bucket:
+        bucket.clear()
+        delete(serving_folder(disk.open()))
+        publish(move(disk.open(), bucket.location))
+        bucket.save(job)
