@@ -55,6 +55,10 @@ def set_prefect_defaults(workspace: Workspace) -> None:
     }
     for name, value in defaults.items():
         os.environ.setdefault(name, value)
+    try:
+        Path.home()
+    except RuntimeError:  # A container's user may have no name. Prefect's import would fail.
+        os.environ["HOME"] = str(workspace.prefect_home)
     # A proxy cannot reach our server on loopback. Python reads the lower-case name first.
     bypassed = os.environ.get("no_proxy") or os.environ.get("NO_PROXY") or ""
     if bypassed != "*" and _LOOPBACK not in bypassed.split(","):
@@ -125,9 +129,13 @@ def _require_answer(workspace: Workspace, own_address: str | None) -> None:
         return
     if own_address:
         home = workspace.prefect_home
+        log = home / "server.log"
+        # A bucket's cache, and the log with it, is gone by the time that anyone reads this.
+        last_line = log.read_text(errors="replace").strip().rpartition("\n")[2]
+        advice = f"See {log}. {home} holds only Prefect's list of runs, and can be deleted."
         raise SorlError(
-            f"Prefect's server did not start: see {home / 'server.log'}, and check that the disk "
-            f"has room. {home} holds only Prefect's list of runs, and can be deleted."
+            f"Prefect's server did not start ({last_line or 'it said nothing'}). Check that the "
+            f"disk has room. {'' if workspace.bucket else advice}"
         )
     cause = error.response.status_code if isinstance(error, httpx.HTTPStatusError) else error
     raise RetryableError(f"The Prefect server at PREFECT_API_URL does not answer: {cause}")

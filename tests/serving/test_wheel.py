@@ -16,6 +16,8 @@ from hatchling.builders.wheel import WheelBuilder
 
 from sorl_data.serving import load
 from sorl_data.serving.artifact import write_artifact
+from sorl_data.storage import objects
+from sorl_data.storage.locations import locate
 from tests.server.live import running
 from tests.serving.models import DAY, random_model
 
@@ -80,6 +82,25 @@ from {module} import {function}
     (records,) = (tmp_path / "records").iterdir()
     assert json.loads(records.read_text())["multiplier"] == answer["multiplier"]
     assert {path.name for path in tmp_path.iterdir()} == {"exported", "records"}
+
+
+def test_it_reads_a_bucket_with_its_extra_and_names_that_without(wheel, exported, bucket, tmp_path):
+    for file in exported.iterdir():
+        objects.write(locate(bucket, "A test") / file.name, file)
+    program = f"""
+import sys
+sys.path.insert(0, {str(wheel)!r})
+import sorl_data.serving
+sys.modules["obstore"] = None
+try:
+    sorl_data.serving.load({bucket!r})
+except Exception as error:
+    print(error)
+del sys.modules["obstore"]
+print(sorl_data.serving.load({bucket!r}).policy_id)
+"""
+    said = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True)
+    assert said.endswith("sorl-serving[bucket]'`.\np\n")
 
 
 def test_the_main_command_on_a_folder_makes_no_workspace(exported, tmp_path, monkeypatch):

@@ -1,3 +1,5 @@
+import os
+import pwd
 from pathlib import Path
 
 import pytest
@@ -6,6 +8,7 @@ from numba.core.caching import CacheImpl
 from sorl_data import impact
 from sorl_data.compiled import compiled
 from sorl_data.errors import SorlError
+from sorl_data.flows.server import set_prefect_defaults
 from sorl_data.ingest import ingest, preview
 from sorl_data.registry import export
 from sorl_data.replay import export_transitions
@@ -50,6 +53,13 @@ def test_what_only_a_disk_can_hold_refuses_a_bucket(workspace, bucket):
 @pytest.mark.parametrize("path", ["logs/10:00/a.csv", "at-10:00.csv", "/data/s3:/x", "C:/logs"])
 def test_a_colon_does_not_make_a_url(path):
     assert local_path(path, "A source") == Path(path)
+
+
+def test_a_user_with_no_name_and_no_home_gets_one_for_prefect(workspace, monkeypatch):
+    monkeypatch.setattr(os, "environ", {})
+    monkeypatch.setattr(pwd, "getpwuid", {}.__getitem__)
+    set_prefect_defaults(workspace)
+    assert Path.home() == workspace.prefect_home
 
 
 def test_loops_compile_where_numba_has_no_folder_for_its_cache(monkeypatch):
