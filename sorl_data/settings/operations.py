@@ -9,4 +9,4 @@ class OperationsSettings(Section):
     webhook_url: SecretStr | None = None
     """Gets a JSON POST for failures, promotions and rollbacks. $SORL_WEBHOOK_URL overrides it."""
     dask_scheduler: str | None = None
-    """A Dask scheduler's address, such as tcp://host:8786. Its workers must see the workspace."""
+    """A Dask scheduler's address, such as tcp://host:8786. Workers must reach the workspace."""
