@@ -23,11 +23,11 @@ cloudpickle.register_pickle_by_value(sys.modules[__package__])
 def train(root: str, plan: Planned, trials: list[str], wait_for: list[Any]) -> list[Any]:
     """Runs each of `trials` as a task: in turn or, on a cluster, side by side."""
     workspace = Workspace.open(root)
-    if not workspace.settings.operations.dask_scheduler:
+    if not (address := workspace.settings.operations.dask_scheduler):
         return [tasks.train(root, plan, trial, wait_for=wait_for) for trial in trials]
     if not trials:
         return []
-    with connected(workspace) as client, _runner(client.scheduler.address) as runner:
+    with connected(workspace), _runner(address) as runner:
         logger.info(f"Sending to the cluster: {', '.join(trials)}")
         call = {"workspace": workspace.for_workers(), "plan": plan}
         futures = [runner.submit(tasks.train, call | {"trial": each}, wait_for) for each in trials]
