@@ -66,8 +66,11 @@ def nightly_promotions(
     return promoted
 
 
-def _frames(shares: tuple[Floats, ...], money: Floats, days: list[int]) -> list[pl.DataFrame]:
-    return [score_frame(share[days], money[days], days[0]) for share in shares]
+def _frames(
+    shares: tuple[Floats, Floats], money: Floats, days: list[int]
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    own, other = (score_frame(share[days], money[days], days[0]) for share in shares)
+    return own, other
 
 
 def score_frame(share: Floats, money: Floats, first_day: int = 0) -> pl.DataFrame:
