@@ -26,7 +26,11 @@ def build_checked(workspace: Workspace, days: Iterable[date], snapshots: Snapsho
 
 def discard_damaged(workspace: Workspace, builds: Mapping[date, Path]) -> SorlError | None:
     """Verifies every byte, and deletes the damaged days. Returns an error that names the first."""
-    damaged = [day for day in builds if _discard_if_damaged(workspace, day, builds[day], True)]
+    damaged = []
+    for day, folder in builds.items():
+        if _discard_if_damaged(workspace, day, folder, True):
+            damaged.append(day)
+        workspace.evict(folder.glob("*.parquet"))  # A job's disk need not have room for all days.
     if not damaged:
         return None
     return SorlError(

@@ -9,7 +9,7 @@ from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
 
-from sorl_data.errors import NotEnoughDataError, SorlError, shown
+from sorl_data.errors import NotEnoughDataError, RetryableError, SorlError, shown
 from sorl_data.nightly.stages import Stages
 from sorl_data.notify import notify
 from sorl_data.records.details import CheckRecord, Details, IngestRecord
@@ -109,6 +109,8 @@ class Run:
 
         try:
             yield
+        except RetryableError as error:
+            self._policy_error = error  # An outage is no reason to read every day for damage.
         except Exception as error:
             # A reader's own error would not say which file it choked on.
             builds = self.checked.builds if self.checked and self.plan else {}

@@ -12,9 +12,11 @@ from deltalake import DeltaTable
 
 from sorl_data.errors import LockHeldError, SorlError
 from sorl_data.nightly import read_nights, run_night
+from sorl_data.nightly.builds import discard_damaged
 from sorl_data.nightly.stages import Stages
 from sorl_data.query import query
 from sorl_data.registry import Registry, export
+from sorl_data.replay.builder import build
 from sorl_data.report import status
 from sorl_data.server.registry_source import RegistrySource
 from sorl_data.serving import load
@@ -140,6 +142,19 @@ def test_doctor_and_gc_cover_the_bucket(trained, new_machine, url):
     assert trials
     assert not any(map(objects.stat, [orphan, *trials]))
     assert amiss(new_machine()) == []
+
+
+def test_a_search_for_damage_finds_it_and_keeps_no_days_auctions(
+    ingested, new_machine, url, tmp_path
+):
+    build(move(copy_of(ingested, tmp_path / "moved"), str(url)), [day(1), day(2)])
+    workspace = new_machine()
+    builds, files = build(workspace, [day(1), day(2)]), workspace.bucket.state.files
+    auctions = sorted(name for name in files if "auctions-" in name)
+    objects.write(url / files[auctions[1]].key, b"other bytes")
+    assert f"{day(2)} is damaged" in str(discard_damaged(workspace, builds))
+    assert is_placeholder(workspace.root / auctions[0])
+    assert [folder.name for folder in new_machine().derived_days.iterdir()] == [builds[day(1)].name]
 
 
 def test_a_format_1_workspace_moves_to_a_bucket_and_back_whole(new_machine, url, tmp_path):
