@@ -51,13 +51,8 @@ class StoredObject:
     """Google's store tells writes apart by this, and not by the etag."""
 
 
-def read(url: Url, span: tuple[int, int] | None = None) -> bytes:
-    """The object's content, or its bytes from `span[0]` up to `span[1]`."""
-
-    def get(store: "ObjectStore") -> bytes:
-        return bytes(obstore.get(store, url.key, options={"range": span} if span else {}).bytes())
-
-    return request("read", url, get)
+def read(url: Url) -> bytes:
+    return request("read", url, lambda store: bytes(obstore.get(store, url.key).bytes()))
 
 
 def download(url: Url, target: Path) -> StoredObject:
