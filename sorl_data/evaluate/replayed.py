@@ -1,21 +1,19 @@
 """Keeps the latest gate's replays, as the `replayed` rows of the `transitions` table."""
 
-import io
 from collections.abc import Mapping
 
 import numpy as np
 import polars as pl
 
 from sorl_data.core.history import StepStats
-from sorl_data.storage.files import write_atomically
+from sorl_data.storage.frames import write_frame
 from sorl_data.workspace import Workspace
 
 
 def store_replayed_transitions(workspace: Workspace, scores: Mapping[str, pl.DataFrame]) -> None:
     """`scores` holds what `score_policies` returned for each policy id."""
-    buffer = io.BytesIO()
-    pl.concat(_transitions(*item) for item in scores.items()).write_parquet(buffer)
-    write_atomically(workspace.replayed / "gate.parquet", buffer.getvalue())
+    rows = pl.concat(_transitions(*item) for item in scores.items())
+    write_frame(workspace.replayed / "gate.parquet", rows)
 
 
 def _transitions(policy_id: str, scores: pl.DataFrame) -> pl.DataFrame:

@@ -9,7 +9,7 @@ from sorl_data.conversions.outcomes import outcomes
 from sorl_data.records.details import OutcomesRecord
 from sorl_data.records.nights import Night
 from sorl_data.storage.cache import fetched
-from sorl_data.storage.files import new_file
+from sorl_data.storage.frames import write_frame
 from sorl_data.workspace import Workspace
 
 _FILE = "outcomes.parquet"
@@ -23,8 +23,7 @@ def store_outcomes(
     for policy_id, episodes in played.items():
         totals[policy_id], campaigns = outcomes(catalog, episodes, confidence)
         tables.append(campaigns.select(pl.lit(policy_id).alias("policy_id"), pl.all()))
-    with new_file(folder / _FILE) as staged:
-        pl.concat(tables).write_parquet(staged)
+    write_frame(folder / _FILE, pl.concat(tables))
     return {"folder": folder.name, "confidence": confidence, "totals": totals}
 
 

@@ -35,7 +35,8 @@ from sorl_data.replay.shard_build import (
 from sorl_data.replay.stored import CONTENTS, checksums_of, write_contents
 from sorl_data.resources import sql_text
 from sorl_data.shards import spread
-from sorl_data.storage.files import discard, new_file
+from sorl_data.storage.files import discard
+from sorl_data.storage.frames import write_frame
 from sorl_data.storage.locks import build_lock
 from sorl_data.workspace import Workspace
 from sorl_data.zones import known_zone
@@ -229,8 +230,7 @@ def _finish(folder: Path, shards: list[Built]) -> None:
     for table in shards[0].tables:
         rows = pl.concat(shard.tables[table] for shard in shards)
         path = folder / f"{table}.parquet"
-        with new_file(path) as staged:
-            in_order = rows.sort("campaign_id", maintain_order=True)
-            in_order.write_parquet(staged, compression="lz4", row_group_size=_STEPS_PER_ROW_GROUP)
+        in_order = rows.sort("campaign_id", maintain_order=True)
+        write_frame(path, in_order, compression="lz4", row_group_size=_STEPS_PER_ROW_GROUP)
         files[path.name] = checksums_of(path)
     write_contents(folder, files)

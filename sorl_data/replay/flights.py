@@ -17,7 +17,7 @@ from sorl_data.core.flights import plan_budget
 from sorl_data.errors import SorlError
 from sorl_data.resources import sql_text
 from sorl_data.storage.cache import fetch, fetched
-from sorl_data.storage.files import new_file
+from sorl_data.storage.frames import write_frame
 from sorl_data.workspace import Workspace
 
 PLANNED = {
@@ -80,10 +80,10 @@ def _spend_on(workspace: Workspace, impressions: lake.Snapshot, day: date) -> pl
         stored = pl.read_parquet(fetched(path), glob=False)
         if stored["inputs"].first() == digest:
             return stored.select(list(_SPEND))
-    with lake.connect(workspace) as connection, new_file(path) as staged:
+    with lake.connect(workspace) as connection:
         lake.create_view(connection, impressions, days=[day])
         spend: pl.DataFrame = connection.sql(query).pl()
-        spend.with_columns(inputs=pl.lit(digest)).write_parquet(staged)
+    write_frame(path, spend.with_columns(inputs=pl.lit(digest)))
     return spend
 
 

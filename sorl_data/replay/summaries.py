@@ -19,6 +19,7 @@ from sorl_data.prices.model import PriceModel
 from sorl_data.replay.auctions import UNCERTAIN
 from sorl_data.replay.stored import SUMMARIES
 from sorl_data.storage.files import discard, rename, temporary_folder
+from sorl_data.storage.frames import write_frame
 
 logger = logging.getLogger(__name__)
 
@@ -107,5 +108,5 @@ def _is_sound(path: Path) -> bool:
 
 def _store(folder: Path, name: str, rows: pl.DataFrame) -> None:
     with temporary_folder(folder) as staging:
-        rows.write_parquet(staged := staging / "unnamed", statistics=False)
+        write_frame(staged := staging / "unnamed", rows, statistics=False)
         rename(staged, folder / f"{name}-{fingerprint(staged)}.parquet")
