@@ -105,7 +105,7 @@ def test_an_answered_decision_survives_kill_9(workspace):
         finally:
             stopping.set()
             server.kill()
-    Journal(workspace.decisions_inbox)  # As a restart does.
+    Journal(workspace.decisions_inbox, seconds=1)  # As a restart does.
     assert stored(workspace) >= as_stored(answers)
 
 
