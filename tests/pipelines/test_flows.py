@@ -50,7 +50,7 @@ def die_if_first(task):
 
 def pack(self, result, real=parcels.Post.pack):
     print("finished", type(result).__name__, flush=True)
-    if type(result).__name__ == "Shard":
+    if type(result).__name__ == "Built":
         die_if_first("build")
     return real(self, result)
 
@@ -151,7 +151,7 @@ def test_workers_that_share_only_a_bucket_give_the_local_result_though_two_are_k
 
     assert "Training pacer" in cluster.log(survivor)
     ran = {line for name in workers for line in cluster.log(name).splitlines()}
-    assert {f"finished {kind}" for kind in ("Checked", "Shard", "DataFrame", "list", "dict")} <= ran
+    assert {f"finished {kind}" for kind in ("Checked", "Built", "DataFrame", "list", "dict")} <= ran
     shared = new_machine()
     assert outcome(shared) == outcome(local)
     for part in ("gate", "prices", "incumbent", "response", "test_ratios"):
