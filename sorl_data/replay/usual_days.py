@@ -116,7 +116,9 @@ class DaySummaries:
         evidence, spend, volume, priced, price, *_ = np.moveaxis(self.curves, -1, 0)
         columns = self.table["log_best", "log_spend", "auctions", "log_value"].to_numpy()
         log_best, log_spend, auctions, log_value = columns.T
-        log_price = np.log((price.sum(axis=1) + TINY) / (priced.sum(axis=1) + TINY))
+        # TINY is zero in single precision, and a day may have no priced auction.
+        total, count = (each.sum(axis=1, dtype=np.float64) + TINY for each in (price, priced))
+        log_price = np.log(total / count)
         return weekends.EachDay(
             # Polars counts Monday as 1.
             weekend=(self.table["day"].dt.weekday() - 1 >= SATURDAY).to_numpy(),
