@@ -67,7 +67,9 @@ def solve(
 
     last = sums.last_log_multiplier(ops, profiles)
     limited = (step > sums.day["unseen_steps"]) & (surprises.value_jump <= 0)
-    held_back = ops.where(limited, ops.maximum(wanted - last - _MAX_CLIMB, 0.0), 0.0)
+    # Coming back up to the usual multiplier, as after a cap or a spent budget, is no leap.
+    highest = ops.maximum(last, profiles.log_reference) + _MAX_CLIMB
+    held_back = ops.where(limited, ops.maximum(wanted - highest, 0.0), 0.0)
     wanted = wanted - held_back
     if ops.may_hold(profiles.volume_elasticity > 0):
         climb = _climb_past_first_stage(ops, sums, step, last, profiles)

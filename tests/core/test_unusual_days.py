@@ -133,6 +133,12 @@ def test_a_day_that_spends_a_tenth_raises_the_multiplier_by_a_bounded_step():
     assert decision.multiplier == pytest.approx(BEST * np.exp(0.3))
 
 
+def test_a_budget_that_is_raised_after_it_ran_out_is_bid_on_at_once():
+    history = [outcome(BEST, share) for share in CURVE[:47]] + [outcome(BEST / 20, CURVE[47])]
+    decision = policy_with().decide("007", DAY, BUDGET, history, explore=False)
+    assert decision.multiplier == pytest.approx(BEST, rel=0.03)
+
+
 def test_behind_a_first_stage_a_silent_start_is_searched_and_then_taken_for_an_outage():
     multipliers, *_ = play(policy_with(volume_elasticity=2.0), shares=np.zeros(40))
     assert multipliers[3] > 10 * BEST
