@@ -65,16 +65,24 @@ def outcomes(land: Landscapes, steps: Ints, multipliers: Floats, money_left: Flo
 def unlimited_curves(land: Landscapes, steps: Ints, multipliers: Floats) -> Floats:
     """(steps, rising multipliers, [WINS, SPEND, VALUE]), in one walk along each landscape."""
     result = np.zeros((len(steps), len(multipliers), 3))
-    needed = land.auctions.multiplier_to_win
+    needed, running = land.auctions.multiplier_to_win, land.running
+    max_bid, per_log = land.bidding.max_bid, land.bidding.points_per_log
     for request, step in enumerate(steps):
         start = end = land.starts[step]
+        stop = land.starts[step + 1]
         for knot, multiplier in enumerate(multipliers):
-            while end < land.starts[step + 1] and needed[end] <= multiplier:
+            while end < stop and needed[end] <= multiplier:
                 end += 1
-            if end > start:
-                result[request, knot, WINS] = end - start
+            if end == start:
+                continue
+            result[request, knot, WINS] = end - start
+            result[request, knot, VALUE] = running[end - 1, _VALUE]
+            # Passing `land` to `_spend` costs far more than its plain case, so that is done here.
+            if max_bid[step] == np.inf and per_log[step] == 0:
+                bids = multiplier * running[end - 1, _FIRST_PRICE_VALUE]
+                result[request, knot, SPEND] = running[end - 1, _SECOND_PRICE_COST] + bids
+            else:
                 result[request, knot, SPEND] = _spend(land, step, start, end, multiplier)
-                result[request, knot, VALUE] = land.running[end - 1, _VALUE]
     return result
 
 
