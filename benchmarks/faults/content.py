@@ -16,6 +16,7 @@ from sorl_data.serving import load_rollout
 from sorl_data.serving.artifact import read_artifact, read_bytes
 from sorl_data.storage import objects
 from sorl_data.storage.cache import fetch
+from sorl_data.storage.leftovers import find_leftovers
 from sorl_data.storage.locations import Url
 
 
@@ -23,8 +24,11 @@ def content(workspace):
     registry = Registry(workspace)
     fetch(workspace.derived.rglob("*.parquet"))
     found = {f"table {table}": _table(workspace, table) for table in lake.TABLES}
+    # Those that `doctor` reports as left over do not count, so the rerun must clear them.
+    left_over = set(find_leftovers(workspace))
     for folder in (workspace.lake, workspace.derived):
-        found[f"number of data files in {folder.name}"] = len(list(folder.rglob("*.parquet")))
+        files = [path for path in folder.rglob("*.parquet") if left_over.isdisjoint(path.parents)]
+        found[f"number of data files in {folder.name}"] = len(files)
     for path in workspace.derived_days.glob("[!.]*/**/*.parquet"):
         found[f"build {path.relative_to(workspace.derived_days)}"] = _rows([path])
     for folder in workspace.policies.glob("[!.]*"):

@@ -29,6 +29,10 @@ def find_leftovers(layout: Layout) -> list[Path]:
         staged = [path for path in area.rglob(_STAGED) if not _is_inside_staging(path, area)]
         if staged and all(are_free(layout, pattern) for pattern in locks):
             found += staged
+    # A journal names the staged files that the next writer will commit.
+    abandoned = layout.lake_staging.exists() and are_free(layout, Lock.LAKE)
+    if abandoned and not layout.lake_journal.exists():
+        found.append(layout.lake_staging)
     for folder in (layout.root, layout.reports):
         found += _older(list(folder.glob(_STAGED)), _FILE_SECONDS)
     found += _older(list(layout.inbox.rglob(_STAGED)), _FILE_SECONDS)
@@ -38,8 +42,10 @@ def find_leftovers(layout: Layout) -> list[Path]:
 
 
 def clear_leftovers(layout: Layout) -> None:
+    """Deletes those that need no lock. The lake's writers share one folder, and clear it."""
     for path in find_leftovers(layout):
-        discard(path)
+        if path != layout.lake_staging:
+            discard(path)
 
 
 def _is_inside_staging(path: Path, area: Path) -> bool:

@@ -30,6 +30,15 @@ def test_a_staging_folder_is_cleared_once_its_writer_is_gone(workspace, folder, 
     assert not staged.exists()
 
 
+def test_an_ingests_staged_files_are_left_over_only_with_no_writer_and_no_journal(workspace):
+    staged = make_folder(workspace.lake_staging)
+    with workspace.lock(Lock.LAKE), ThreadPoolExecutor() as other:
+        assert other.submit(find_leftovers, workspace).result() == []
+    assert find_leftovers(workspace) == [staged]
+    workspace.lake_journal.touch()
+    assert find_leftovers(workspace) == []
+
+
 @pytest.mark.parametrize("folder", [".", "reports", "inbox/sample", "scratch"])
 def test_where_no_lock_tells_only_an_old_file_is_a_leftover(workspace, folder):
     old, fresh = (make_folder(workspace.root / folder) / f".staging-{n}" for n in ("old", "new"))

@@ -78,8 +78,9 @@ def test_an_impact_model_keeps_its_journeys(workspace):
     assert [f.area for f in examine(workspace) if f.state == "problem"] == ["impact"]
 
 
-def test_a_killed_runs_staging_folder_is_reported_and_goes_at_once(used):
-    (staged := used.derived_days / ".staging-1").mkdir()
+@pytest.mark.parametrize("folder", ["derived/days/.staging-1", "lake/_staging"])
+def test_a_killed_runs_staging_folder_is_reported_and_goes_at_once(used, folder):
+    (staged := used.root / folder).mkdir()
     assert any(str(staged) in finding.finding for finding in examine(used))
     assert [garbage.path for garbage in collect_garbage(used)] == [staged]
     assert not staged.exists()
