@@ -14,6 +14,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from datetime import date, datetime, time, timedelta
 from functools import partial
+from itertools import filterfalse
 from pathlib import Path
 
 import numpy as np
@@ -35,7 +36,7 @@ from sorl_data.replay.shard_build import (
 from sorl_data.replay.stored import CONTENTS, checksums_of, write_contents
 from sorl_data.resources import sql_text
 from sorl_data.shards import spread
-from sorl_data.storage.files import discard
+from sorl_data.storage.files import discard, discard_staged
 from sorl_data.storage.frames import write_frame
 from sorl_data.storage.locks import build_lock
 from sorl_data.workspace import Workspace
@@ -175,6 +176,8 @@ def _build_at_once(workspace: Workspace, inputs: Inputs) -> None:
             stack.enter_context(workspace.lock(build_lock(day)))
         if all(map(is_built, inputs.folders.values())):
             return
+        for folder in filterfalse(is_built, inputs.folders.values()):
+            discard_staged(folder)
         if error := dealing.lake_damage(inputs.snapshots.values(), inputs.folders):
             raise error
         connection = stack.enter_context(dealing.connected(workspace, inputs.folders))
@@ -193,6 +196,7 @@ def _build_in_shards(workspace: Workspace, inputs: Inputs) -> None:
     with workspace.lock(build_lock(day)):
         if is_built(folder):
             return
+        discard_staged(folder)
         terms = (inputs.snapshots[table] for table in ("campaigns", "decisions"))
         if error := dealing.lake_damage(terms, [day]):
             raise error

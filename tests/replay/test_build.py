@@ -113,6 +113,14 @@ def test_only_days_whose_inputs_changed_are_built_again(workspace):
     assert set((workspace.derived / "days").iterdir()) == set(after.values())
 
 
+def test_a_build_clears_what_a_killed_one_had_staged(workspace):
+    deliver(workspace, "impressions", [auction(1, 1, 3, 10)])
+    (folder,) = build(workspace).values()
+    (folder / "contents.json").rename(staged := folder / ".staging-1")
+    assert list(build(workspace).values()) == [folder]
+    assert not staged.exists()
+
+
 def test_a_late_conversion_reaches_the_episode_and_derived_data_can_be_deleted(workspace):
     row = auction(1, 1, 3, 10, impression_id="i1", conversions=0.0)
     deliver(workspace, "impressions", [row])
