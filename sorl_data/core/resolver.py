@@ -4,8 +4,7 @@ It scales the table of a usual day's spend by today's spend over the expected sp
 a feature of the state, a baseline of its own, and what bids on a day that is too unusual for a
 network: see `Surprises`.
 
-The fading and the prior are those of the baseline as it was specified. The other constants were
-chosen by hand on the simulated markets.
+The constants were chosen by hand on the simulated markets.
 """
 
 from typing import NamedTuple
@@ -17,7 +16,9 @@ from sorl_data.core.memory import Sums
 from sorl_data.core.profiles import LOG_RANGE, Profiles
 from sorl_data.core.surprises import Surprises
 
-_PRIOR_SHARE_OF_DAY = 0.03
+# The level's prior is worth a few wins, within these shares of a day. More would outweigh the
+# quiet hours after midnight, which are the first to show that a day is cheap or dear.
+_PRIOR_WINS, _MIN_PRIOR, _MAX_PRIOR = 5, 0.002, 0.03
 # With only its spend to go by, being this share of the budget ahead reads as e times the spend.
 _LEAD_PER_LEVEL = 0.1
 # By the end of an outage its first steps have faded, so the backlog is more than what is left.
@@ -57,7 +58,7 @@ def solve(
     log_need = ops.log(ops.maximum(money_left / usual_spend_left, TINY))
     log_level = ops.where(
         step > sums.day["unseen_steps"],
-        _log_level(ops, sums.resolver, surprises),
+        _log_level(ops, sums.resolver, surprises, profiles),
         ops.clip(lead / (_LEAD_PER_LEVEL * curve_left**0.5), -1.0, 1.0),
     )
     part = spend_table.part_of_day(step, profiles.steps)
@@ -99,7 +100,9 @@ def _climb_past_first_stage(
     return ops.where(shut_out, ops.minimum(halfway, _MAX_SEARCH_CLIMB), 0.0)
 
 
-def _log_level(ops: Arithmetic, span: dict[str, Value], surprises: Surprises) -> Value:
+def _log_level(
+    ops: Arithmetic, span: dict[str, Value], surprises: Surprises, profiles: Profiles
+) -> Value:
     """Today's spend over what a usual day spends at the same bids."""
     jump = surprises.value_jump
     seen = (1 - jump) * span["spend_share"] + jump * span["rescaled_spend"]
@@ -109,4 +112,6 @@ def _log_level(ops: Arithmetic, span: dict[str, Value], surprises: Surprises) ->
     backlog = ops.clip(span["volume"] - usual_volume, 0.0, _MAX_BACKLOG * span["silent_share"])
     backlog = ops.where(surprises.awaited > 0, 0.0, surprises.outage * backlog)
     expected = expected * (1 + backlog / ops.maximum(usual_volume, 1e-6))
-    return ops.log((seen + _PRIOR_SHARE_OF_DAY) / (expected + _PRIOR_SHARE_OF_DAY))
+    few_wins = _PRIOR_WINS * profiles.win_cost / profiles.usual_spend
+    prior = ops.minimum(_MIN_PRIOR + few_wins, _MAX_PRIOR)
+    return ops.log((seen + prior) / (expected + prior))

@@ -112,11 +112,12 @@ class Evaluation:
         policy = self._registry.policy(champion)
         manifest = policy.manifest
         window = self._window_of(policy.model)
-        model = with_statistics(policy.model, window, Response(**manifest["response"]))
+        response = self._response_for(manifest)
+        model = with_statistics(policy.model, window, response)
         if model.to_artifact() == policy.model.to_artifact():
             return None
-        about = {name: manifest[name] for name in ("seed", "settings", "response", "safety")}
-        about |= {"gate": None, "validation_share": None}
+        about = {name: manifest[name] for name in ("seed", "settings", "safety")}
+        about |= {"gate": None, "validation_share": None, "response": asdict(response)}
         # The networks keep the settings that trained them, and the shading follows tonight's.
         about["settings"] = about["settings"] | self._plan.settings.model_dump(include={"bidding"})
         about["networks_from"] = self._registry.standing().networks_of(champion)
@@ -130,7 +131,7 @@ class Evaluation:
         """A policy's networks with, on each day, the profiles of the night before."""
         policy = self._registry.policy(policy_id)
         model = replace(policy.model, shading=self._window_of(policy.model).shading)
-        return Stored(model, date.max, Response(**policy.manifest["response"]))
+        return Stored(model, date.max, self._response_for(policy.manifest))
 
     def q_curves(self, policy_id: str) -> Any:
         """The report's chart of a policy's critic, which decides nothing."""
@@ -145,6 +146,12 @@ class Evaluation:
         both = {"candidate": candidate.policy, "rival": rival.policy}
         scores = score_policies(self.window.without_refits(), days, both, self._trained_with)
         return pair(scores["candidate"], scores["rival"])
+
+    def _response_for(self, manifest: Mapping[str, Any]) -> Response:
+        """A trained actor misreads profiles made with another correction than it learnt with."""
+        if manifest["algorithm"] == "resolver":
+            return self._trained_with
+        return Response(**manifest["response"])
 
     def _window_of(self, model: Model) -> Window:
         """Where its refresh comes from: shading starts only with a gated candidate."""

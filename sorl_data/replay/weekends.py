@@ -17,6 +17,9 @@ from sorl_data.core.profiles import SATURDAY, Profiles, shares_left
 _DAY_VARIANCE, _WEEKEND_VARIANCE = 0.04, 0.04
 _PRIOR_DAYS = 2
 _BEYOND_DOUBT = 3.0
+# A Saturday and its Sunday share their luck, and so do the hours of a day, so a difference varies
+# more than independent days would have it. A false weekend also costs more than a missed small one.
+_LEVEL_CAUTION, _CURVE_CAUTION = 4.0, 3.0
 
 
 class EachDay(NamedTuple):
@@ -121,12 +124,13 @@ class _Kind(NamedTuple):
 def level_differences(weights: csr_array, weekend: Flags, log_levels: Floats) -> Floats:
     """Each column of `log_levels` on weekends less on weekdays, as a normal posterior's mean."""
     difference, variance = Contrast.of(weights, weekend, log_levels, _DAY_VARIANCE)
+    variance = _LEVEL_CAUTION * variance
     signal = _WEEKEND_VARIANCE + np.maximum(difference**2 - _BEYOND_DOUBT**2 * variance, 0)
     return np.asarray(difference * signal / (signal + variance))
 
 
 def curve_difference(weights: csr_array, weekend: Flags, shares: Floats) -> Floats:
-    """A daily curve on weekends less on weekdays, shrunk as a whole, after James and Stein."""
+    """A daily curve on weekends less on weekdays, shrunk as a whole by the noise's share of it."""
     difference, variance = Contrast.of(weights, weekend, shares, 0.0)
     noise_share = variance.sum(axis=1) / ((difference**2).sum(axis=1) + TINY)
-    return np.asarray(difference * np.maximum(1 - noise_share, 0)[:, None])
+    return np.asarray(difference * (1 - np.minimum(_CURVE_CAUTION * noise_share, 1) ** 2)[:, None])

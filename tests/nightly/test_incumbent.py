@@ -195,6 +195,23 @@ def test_a_champion_stops_shading_when_the_setting_is_off_whatever_that_loses(tr
     assert champion.manifest["settings"]["bidding"] == {"shading": False}
 
 
+@pytest.mark.parametrize(("algorithm", "elasticity"), [("vcql", 1.5), ("resolver", 0.0)])
+def test_only_the_resolver_is_refreshed_with_tonights_correction(
+    trained, monkeypatch, algorithm, elasticity
+):
+    monkeypatch.setattr(gating, "_MAX_REFRESH_LOSS", 1.0)
+    settings = trained.settings_file.read_text().replace("min_episodes = 4", "min_episodes = 400")
+    trained.settings_file.write_text(settings)
+    workspace, registry = with_settings(trained, ""), Registry(trained)
+    stored = add_policy(workspace, workspace, algorithm, day(5), response={"volume": 1.5})
+    registry.promote(stored, "it passed")
+    run_night(deliver(workspace, [day(6)]), stages=Unreported)
+    champion = registry.policy("champion")
+    assert champion.manifest["networks_from"] == stored
+    assert champion.manifest["response"]["volume"] == elasticity
+    assert champion.model.profiles.volume_elasticity[0] == pytest.approx(elasticity)
+
+
 def test_a_refresh_never_starts_shading(trained):
     settings = trained.settings_file.read_text().replace("min_episodes = 4", "min_episodes = 400")
     trained.settings_file.write_text(settings)

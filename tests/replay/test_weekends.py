@@ -16,6 +16,12 @@ def test_a_clear_difference_in_level_is_kept_and_noise_is_shrunk():
     assert level_differences(EVERY_DAY, WEEKEND, 0.5 * noise).std() < 0.6 * unshrunk.std()
 
 
+def test_two_weekends_of_lingering_luck_are_seldom_taken_for_a_pattern():
+    draws = np.random.default_rng(0).normal(0, 0.2, size=(16, 400))
+    luck = (draws[2:] + draws[1:-1] + draws[:-2]) / 3**0.5
+    assert level_differences(csr_array(np.ones((1, 14))), WEEKEND[:14], luck).std() < 0.07
+
+
 @pytest.mark.parametrize("first_day", range(8, 21))
 def test_a_lasting_shift_is_not_taken_for_a_weekend(first_day):
     levels = 4.0 * (np.arange(21) >= first_day)[:, None]
