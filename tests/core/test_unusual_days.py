@@ -93,7 +93,8 @@ def test_on_a_usual_day_the_resolver_holds_the_multiplier_that_spends_the_budget
 def test_the_resolver_scales_its_table_by_fading_spend_and_a_prior():
     history = [outcome(BEST, 1.5 * share) for share in CURVE[:30]]
     expected = CURVE[:30] @ np.exp(-np.arange(30)[::-1] / 16)
-    level = (1.5 * expected + 0.03) / (expected + 0.03)
+    prior = 0.002 + 5 * 0.2 / BUDGET  # Five wins.
+    level = (1.5 * expected + prior) / (expected + prior)
     need = (1 - 1.5 * CURVE[:30].sum()) / CURVE[30:].sum()
     decision = policy_with().decide("007", DAY, BUDGET, history, explore=False)
     assert decision.multiplier == pytest.approx(BEST * np.sqrt(need / level), rel=0.01)

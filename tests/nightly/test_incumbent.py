@@ -195,7 +195,7 @@ def test_a_champion_stops_shading_when_the_setting_is_off_whatever_that_loses(tr
     assert champion.manifest["settings"]["bidding"] == {"shading": False}
 
 
-@pytest.mark.parametrize(("algorithm", "elasticity"), [("vcql", 1.5), ("resolver", 0.0)])
+@pytest.mark.parametrize(("algorithm", "elasticity"), [("ddpg", 1.5), ("resolver", 0.0)])
 def test_only_the_resolver_is_refreshed_with_tonights_correction(
     trained, monkeypatch, algorithm, elasticity
 ):
