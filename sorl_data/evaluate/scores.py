@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import date
+from functools import cache, partial
 
 import numpy as np
 import polars as pl
@@ -57,7 +58,9 @@ def score_policies(
     does in serving. Shares are of the optima of `reference`, by default `window`. Where prices are
     unknown, `share_draws` has the share under each refitted price model.
     """
-    return score_episodes(window, window.on(days), policies, trained_with, reference)
+    return score_episodes(
+        window, window.on(days), policies, trained_with, reference, with_steps=True
+    )
 
 
 def score_episodes(
@@ -66,16 +69,19 @@ def score_episodes(
     policies: Mapping[str, Actor | Stored],
     trained_with: Response | None = None,
     reference: Window | None = None,
+    with_steps: bool = False,
 ) -> dict[str, pl.DataFrame]:
-    """`score_policies` on rows of the window's catalog, whose `budget` may have been changed."""
+    """`score_policies` on rows of the window's catalog, whose `budget` may have been changed.
+
+    The replayed `steps` take most of a score's memory, so they are kept only on request.
+    """
     optima = (reference or window).optima(episodes)
     refitted, scores = window.refitted_prices, {}
     for shading, names in _by_shading(policies, window).items():
         own = window.with_shading(shading)
-        players = {name: _player(policies[name], episodes, own, trained_with) for name in names}
-        first, *others = (
-            _played(own, episodes, prices, players, optima) for prices in (None, *refitted)
-        )
+        players = _players({name: policies[name] for name in names}, episodes, own, trained_with)
+        first = _played(own, episodes, None, players, optima, with_steps)
+        others = [_played(own, episodes, prices, players, optima, False) for prices in refitted]
         for name in names:
             draws = (
                 {"share_draws": np.column_stack([o[name]["share"] for o in others])}
@@ -96,12 +102,19 @@ def _by_shading(
     return groups
 
 
-def _player(
-    policy: Actor | Stored, episodes: pl.DataFrame, window: Window, trained_with: Response | None
-) -> tuple[Actor, Profiles]:
-    if isinstance(policy, Stored):
-        return policy.model.actor, policy.profiles(episodes, window)
-    return policy, window.profiles(episodes, trained_with)
+def _players(
+    policies: Mapping[str, Actor | Stored],
+    episodes: pl.DataFrame,
+    window: Window,
+    trained_with: Response | None,
+) -> _Players:
+    of_bare_actors = cache(lambda: window.profiles(episodes, trained_with))
+    return {
+        name: (policy.model.actor, policy.profiles(episodes, window))
+        if isinstance(policy, Stored)
+        else (policy, of_bare_actors())
+        for name, policy in policies.items()
+    }
 
 
 def _played(
@@ -110,26 +123,29 @@ def _played(
     prices: PriceModel | None,
     players: _Players,
     optima: pl.DataFrame,
+    with_steps: bool,
 ) -> dict[str, pl.DataFrame]:
     def about(batch: slice) -> tuple[_Players, pl.DataFrame]:
         own = {name: (actor, profiles.take(batch)) for name, (actor, profiles) in players.items()}
         return own, optima[batch]
 
-    parts = list(window.over_replays(_play_batch, episodes, about, prices))
+    parts = list(window.over_replays(partial(_play_batch, with_steps), episodes, about, prices))
     return {name: pl.concat(part[name] for part in parts) for name in players}
 
 
 def _play_batch(
-    replay: CorrectedReplay, about: tuple[_Players, pl.DataFrame]
+    with_steps: bool, replay: CorrectedReplay, about: tuple[_Players, pl.DataFrame]
 ) -> dict[str, pl.DataFrame]:
     players, optima = about
     return {
-        name: _rows(replay, play(replay, actor_bidder(actor), profiles), optima)
+        name: _rows(replay, play(replay, actor_bidder(actor), profiles), optima, with_steps)
         for name, (actor, profiles) in players.items()
     }
 
 
-def _rows(replay: CorrectedReplay, played: Played, optima: pl.DataFrame) -> pl.DataFrame:
+def _rows(
+    replay: CorrectedReplay, played: Played, optima: pl.DataFrame, with_steps: bool
+) -> pl.DataFrame:
     episodes = replay.episodes
     spend = played.steps[..., SPEND]
     spent_share = spend.cumsum(axis=1) / (episodes.column("budget")[:, None] + TINY)
@@ -146,5 +162,5 @@ def _rows(replay: CorrectedReplay, played: Played, optima: pl.DataFrame) -> pl.D
         missed=missed / auctions.sum(axis=1),
         unspent=np.maximum(1 - played.total(SPEND) / (episodes.column("optimal_spend") + TINY), 0),
         spent_share=spent_share,
-        steps=played.steps[..., :CONVERSIONS],
+        **({"steps": played.steps[..., :CONVERSIONS]} if with_steps else {}),
     )

@@ -7,13 +7,14 @@ from pathlib import Path
 
 import polars as pl
 
+from sorl_data.allocators import release_unused_memory
 from sorl_data.errors import SorlError
 from sorl_data.evaluate.intervals import mean_share, paired_gain
 from sorl_data.evaluate.replayed import store_replayed_transitions
 from sorl_data.nightly.evaluation import Evaluation, Scored
 from sorl_data.nightly.plan import NightPlan
 from sorl_data.nightly.pricing import prices_record
-from sorl_data.nightly.trials import Trial, best_of, read_trials
+from sorl_data.nightly.trials import Trial, best_of, read_trials, training_set
 from sorl_data.records.details import Details
 from sorl_data.records.nights import Night
 from sorl_data.records.outcomes import store_outcomes
@@ -34,6 +35,8 @@ _MAX_REFRESH_LOSS = 0.01
 
 def decide(workspace: Workspace, folder: Path) -> Night:
     """Tests and registers the policies of the night in `folder`, and settles who bids."""
+    training_set.cache_clear()
+    release_unused_memory()
     return _Gate(workspace, folder).night()
 
 

@@ -22,6 +22,7 @@ import polars as pl
 import pyarrow as pa
 
 from sorl_data import lake
+from sorl_data.allocators import release_unused_memory
 from sorl_data.progress import track
 from sorl_data.replay import dealing
 from sorl_data.replay.flights import plan_day
@@ -212,8 +213,7 @@ def _build_in_shards(workspace: Workspace, inputs: Inputs) -> None:
         finally:
             discard(in_transit)
         _finish(folder, shards)
-    # Arrow would keep the shards' memory from the stages that follow, which use other allocators.
-    pa.default_memory_pool().release_unused()
+    release_unused_memory()
 
 
 def _build_dealt(
