@@ -74,7 +74,9 @@ def _map(
             # A task, and not scattered data, which would be lost with the worker that held it.
             packed_work = client.submit(bytes, post.pack(work), key=f"work-{name}")
             keys = [("shard-" + name, number) for number in range(len(shards))]
-            futures = client.map(run, list(map(post.pack, shards)), key=keys, work=packed_work)
+            # Dask names a pure call by a hash of its arguments, which takes as long as the work.
+            packed = list(map(post.pack, shards))
+            futures = client.map(run, packed, key=keys, pure=False, work=packed_work)
         try:
             while futures:
                 result = post.unpack(_result(client, futures.pop(0)))
