@@ -9,11 +9,12 @@ import numpy as np
 import polars as pl
 
 from sorl_data.core.actor import Actor
-from sorl_data.core.arrays import TINY
+from sorl_data.core.arrays import TINY, Ints
 from sorl_data.core.history import AUCTIONS, SPEND, VALUE_WON
 from sorl_data.core.profiles import Profiles
 from sorl_data.core.shading import Shading
 from sorl_data.prices.model import PriceModel
+from sorl_data.replay.auctions import UNCERTAIN
 from sorl_data.replay.corrected import CorrectedReplay, Response
 from sorl_data.replay.exact import CONVERSIONS
 from sorl_data.replay.playing import Played, actor_bidder, play
@@ -76,19 +77,21 @@ def score_episodes(
     The replayed `steps` take most of a score's memory, so they are kept only on request.
     """
     optima = (reference or window).optima(episodes)
-    refitted, scores = window.refitted_prices, {}
+    scores = {}
+    # Only these episodes draw on the price model, so the others need no second replay.
+    uncertain = np.flatnonzero(episodes.select(UNCERTAIN).to_numpy())
+    refitted = window.refitted_prices if len(uncertain) else []
     for shading, names in _by_shading(policies, window).items():
         own = window.with_shading(shading)
         players = _players({name: policies[name] for name in names}, episodes, own, trained_with)
         first = _played(own, episodes, None, players, optima, with_steps)
-        others = [_played(own, episodes, prices, players, optima, False) for prices in refitted]
+        again = _taking(players, uncertain)
+        others = [
+            _played(own, episodes[uncertain], prices, again, optima[uncertain], False)
+            for prices in refitted
+        ]
         for name in names:
-            draws = (
-                {"share_draws": np.column_stack([o[name]["share"] for o in others])}
-                if others
-                else {}
-            )
-            scores[name] = first[name].with_columns(**draws)
+            scores[name] = _with_draws(first[name], uncertain, [each[name] for each in others])
     return {name: scores[name] for name in policies}
 
 
@@ -117,6 +120,19 @@ def _players(
     }
 
 
+def _taking(players: _Players, rows: Ints | slice) -> _Players:
+    return {name: (actor, profiles.take(rows)) for name, (actor, profiles) in players.items()}
+
+
+def _with_draws(scores: pl.DataFrame, rows: Ints, others: list[pl.DataFrame]) -> pl.DataFrame:
+    """Adds `share_draws`, from the scores of `rows` under each other price model."""
+    if not others:
+        return scores
+    draws = np.tile(scores["share"].to_numpy()[:, None], len(others))
+    draws[rows] = np.column_stack([each["share"] for each in others])
+    return scores.with_columns(share_draws=draws)
+
+
 def _played(
     window: Window,
     episodes: pl.DataFrame,
@@ -126,8 +142,7 @@ def _played(
     with_steps: bool,
 ) -> dict[str, pl.DataFrame]:
     def about(batch: slice) -> tuple[_Players, pl.DataFrame]:
-        own = {name: (actor, profiles.take(batch)) for name, (actor, profiles) in players.items()}
-        return own, optima[batch]
+        return _taking(players, batch), optima[batch]
 
     parts = list(window.over_replays(partial(_play_batch, with_steps), episodes, about, prices))
     return {name: pl.concat(part[name] for part in parts) for name in players}

@@ -113,6 +113,19 @@ def fully_priced(tmp_path_factory):
     return market, catalog_of(workspace), log
 
 
+def test_only_days_with_unknown_prices_are_in_doubt(partly_priced, fully_priced):
+    partly, fully = catalog_of(partly_priced[1]), fully_priced[1]
+    is_priced = pl.col("day") == DAYS[1]
+    catalog = pl.concat([partly.filter(~is_priced), fully.filter(is_priced)])
+    window, even = Window(catalog.sort("day", "campaign_id"), STEPS), {"even": linear_actor()}
+    priced, unpriced = score_policies(window, DAYS[1:], even)["even"].partition_by("day")
+    alone = score_policies(window, DAYS[2:], even)["even"]
+
+    assert (priced["share_draws"].to_numpy().T == priced["share"].to_numpy()).all()
+    assert (np.ptp(unpriced["share_draws"].to_numpy(), axis=1) > 0).all()
+    np.testing.assert_allclose(unpriced["share_draws"].to_numpy(), alone["share_draws"].to_numpy())
+
+
 def plain_loop(rows, multiplier, money, max_bid, shading):
     value, first_price = (
         rows["value"].to_numpy(),
