@@ -13,7 +13,7 @@ import numpy as np
 
 from sorl_data.cli.app import Output
 from sorl_data.cli.printing import print_rows
-from sorl_data.core.history import SPEND
+from sorl_data.core.history import SPEND, VALUE_WON
 from sorl_data.core.terms import objective
 from sorl_data.ingest import ingest
 from sorl_data.nightly import run_night
@@ -27,12 +27,10 @@ from sorl_data.serving import load
 from sorl_data.workspace import Workspace
 
 
-def exported_policies(workspace, days, label=""):
+def exported_policies(workspace):
     for policy_id, status in Registry(workspace).statuses().items():
         export(workspace, workspace.root / "exported", policy_id)
-        totals = replay(workspace, load(workspace.root / "exported"), None, days[0], days[-1])
-        name = f"{policy_id.split('-')[0]} ({label or status})"
-        yield {"policy": name} | {key: totals[key] for key in ("spend", "score", "ratio")}
+        yield f"{policy_id.split('-')[0]} ({status})", load(workspace.root / "exported")
 
 
 def ipinyou(folder, files):
@@ -42,33 +40,43 @@ def ipinyou(folder, files):
     *seen, last_seen = lake_days(workspace)[:-31]
     held_out = lake_days(workspace)[len(seen) + 1 : -1]  # The final day is not a full one.
     run_night(workspace, last_seen)
-    return list(exported_policies(workspace, held_out))
+    rows = []
+    for name, policy in exported_policies(workspace):
+        totals = replay(workspace, policy, None, held_out[0], held_out[-1])
+        rows.append({"policy": name} | {key: totals[key] for key in ("spend", "score", "ratio")})
+    return rows
 
 
 def auctionnet(folder, files):
+    """Scores every bidder against the stated targets, since pValue is the true conversion rate.
+
+    `replay`'s own score would adjust each target by the few conversions that were logged.
+    """
     workspace = Workspace.open(folder / "workspace")
     ingest(workspace, files, format="auctionnet")
     *_, last_seen, held_out = lake_days(workspace)
     shutil.copytree(workspace.root, folder / "pid")
     run_night(workspace, last_seen)
-    rows = list(exported_policies(workspace, [held_out]))
-
     (folder / "pid" / "sorl.toml").write_text('[learn]\nalgorithm = "pid"')
     with_pid = Workspace.open(folder / "pid")
     run_night(with_pid, last_seen)
-    rows += [r for r in exported_policies(with_pid, [held_out], "fitted") if "pid" in r["policy"]]
+    policies = dict(exported_policies(workspace))
+    policies["pid"] = next(each for name, each in exported_policies(with_pid) if "pid" in name)
 
     catalog = read_catalog(build(workspace, [held_out]))
     exact = ExactReplay.load(catalog, workspace.settings.steps_per_day)
-    column = exact.episodes.column
+    column, results = exact.episodes.column, {}
+    for name, policy in policies.items():
+        totals = [replay(workspace, policy, c, held_out, held_out) for c in catalog["campaign_id"]]
+        results[name] = np.array([(each["value"], each["spend"]) for each in totals]).T
     at_target = play_multipliers(exact, np.arange(len(catalog)), column("cpa_target"))
-    logged = objective(column("value"), column("spend"), column("cpa_target"))
-    for name, spend, score in [
-        ("bid = CPA × pValue", at_target.total(SPEND).sum(), at_target.score.sum()),
-        ("as logged", column("spend").sum(), logged.sum()),
-    ]:
+    results["bid = CPA × pValue"] = at_target.total(VALUE_WON), at_target.total(SPEND)
+    results["as logged"] = column("value"), column("spend")
+    rows = []
+    for name, (value, spend) in results.items():
+        score = objective(value, spend, column("cpa_target")).sum()
         ratio = score / column("optimal_value").sum()
-        rows.append({"policy": name, "spend": spend, "score": score, "ratio": ratio})
+        rows.append({"policy": name, "spend": spend.sum(), "score": score, "ratio": ratio})
     return rows
 
 

@@ -121,7 +121,7 @@ def test_only_days_with_unknown_prices_are_in_doubt(partly_priced, fully_priced)
     priced, unpriced = score_policies(window, DAYS[1:], even)["even"].partition_by("day")
     alone = score_policies(window, DAYS[2:], even)["even"]
 
-    assert (priced["share_draws"].to_numpy().T == priced["share"].to_numpy()).all()
+    assert (priced["share"].to_numpy() == priced["share_draws"].to_numpy().T).all()
     assert (np.ptp(unpriced["share_draws"].to_numpy(), axis=1) > 0).all()
     np.testing.assert_allclose(unpriced["share_draws"].to_numpy(), alone["share_draws"].to_numpy())
 
