@@ -16,6 +16,8 @@ from sorl_data.replay.bidding import Bidding
 
 WINS, SPEND, VALUE, CONVERSIONS = range(4)
 _SECOND_PRICE_COST, _FIRST_PRICE_VALUE, _VALUE, _CONVERSIONS = range(4)
+# A bid must be affordable, though it may cost less, as for an ad that is not always shown.
+_MAX_UNPAID_PRICE, _MAX_UNPAID_VALUE = 4, 5
 
 
 class Landscapes(NamedTuple):
@@ -26,7 +28,7 @@ class Landscapes(NamedTuple):
     """By rising `multiplier_to_win` within a step."""
     bidding: Bidding
     running: Floats
-    """(auctions, 4): the sums within its step up to each, in the columns named above."""
+    """(auctions, 6): the sums and maxima within its step up to each, in the columns named above."""
 
     @classmethod
     def of(cls, starts: Ints, auctions: Auctions, bidding: Bidding) -> "Landscapes":
@@ -47,15 +49,14 @@ def outcomes(land: Landscapes, steps: Ints, multipliers: Floats, money_left: Flo
         if end == start:
             continue
         spend = _spend(land, step, start, end, multiplier)
+        sums = land.running[end - 1]
+        headroom = max(sums[_MAX_UNPAID_PRICE], multiplier * sums[_MAX_UNPAID_VALUE])
         # The margin sends a tie with the budget, which rounding could tip, down the slow path.
-        if (
-            left == np.inf
-            or (spend + _headroom(land, step, start, end, multiplier)) * (1 + 1e-9) <= left
-        ):
+        if left == np.inf or (spend + headroom) * (1 + 1e-9) <= left:
             result[request, WINS] = end - start
             result[request, SPEND] = spend
-            result[request, VALUE] = land.running[end - 1, _VALUE]
-            result[request, CONVERSIONS] = land.running[end - 1, _CONVERSIONS]
+            result[request, VALUE] = sums[_VALUE]
+            result[request, CONVERSIONS] = sums[_CONVERSIONS]
         else:
             _in_time_order(land, step, start, end, multiplier, left, result[request])
     return result
@@ -109,17 +110,6 @@ def _spend(land: Landscapes, step: int, start: int, end: int, multiplier: float)
 
 
 @compiled
-def _headroom(land: Landscapes, step: int, start: int, end: int, multiplier: float) -> float:
-    """The most by which a bid must exceed its cost, as it does for an ad that may not be shown."""
-    first_price, value, shown = land.auctions.first_price, land.auctions.value, land.auctions.shown
-    price, cost, most = land.auctions.price, land.auctions.cost, 0.0
-    for row in range(start, end):
-        unpaid = multiplier * value[row] * (1 - shown[row])
-        most = max(most, unpaid if first_price[row] else price[row] - cost[row])
-    return most
-
-
-@compiled
 def _in_time_order(
     land: Landscapes, step: int, start: int, end: int, multiplier: float, money: float, won: Floats
 ) -> None:
@@ -157,17 +147,21 @@ def _order_within_steps(starts: Ints, needed: Floats) -> Ints:
 
 @compiled
 def _running_sums(starts: Ints, auctions: Auctions) -> Floats:
-    running = np.zeros((len(auctions.value), 4))
+    running = np.zeros((len(auctions.value), 6))
     for step in range(len(starts) - 1):
-        cost = first_price_value = value = conversions = 0.0
+        cost = first_price_value = value = conversions = unpaid_price = unpaid_value = 0.0
         for row in range(starts[step], starts[step + 1]):
             gain = auctions.value[row] * auctions.shown[row]
             if auctions.first_price[row]:
                 first_price_value += gain
+                unpaid_value = max(unpaid_value, auctions.value[row] - gain)
             else:
                 cost += auctions.cost[row]
+                unpaid_price = max(unpaid_price, auctions.price[row] - auctions.cost[row])
             value, conversions = value + gain, conversions + auctions.conversions[row]
             running[row, _SECOND_PRICE_COST], running[row, _VALUE] = cost, value
             running[row, _FIRST_PRICE_VALUE] = first_price_value
             running[row, _CONVERSIONS] = conversions
+            running[row, _MAX_UNPAID_PRICE] = unpaid_price
+            running[row, _MAX_UNPAID_VALUE] = unpaid_value
     return running
