@@ -10,6 +10,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 
 from sorl_data.cli.app import Output
 from sorl_data.cli.printing import print_rows
@@ -18,7 +19,7 @@ from sorl_data.core.terms import objective
 from sorl_data.ingest import ingest
 from sorl_data.nightly import run_night
 from sorl_data.registry import Registry, export
-from sorl_data.replay import replay
+from sorl_data.replay import replay, replay_by_campaign
 from sorl_data.replay.builder import build, lake_days
 from sorl_data.replay.catalog import read_catalog
 from sorl_data.replay.exact import ExactReplay
@@ -67,8 +68,10 @@ def auctionnet(folder, files):
     exact = ExactReplay.load(catalog, workspace.settings.steps_per_day)
     column, results = exact.episodes.column, {}
     for name, policy in policies.items():
-        totals = [replay(workspace, policy, c, held_out, held_out) for c in catalog["campaign_id"]]
-        results[name] = np.array([(each["value"], each["spend"]) for each in totals]).T
+        by_campaign = pl.DataFrame(replay_by_campaign(workspace, policy, None, held_out, held_out))
+        won = catalog.select("campaign_id").join(by_campaign, "campaign_id", maintain_order="left")
+        value = won["expected_conversions"] / won["conversion_ratio"]
+        results[name] = value.to_numpy(), won["spend"].to_numpy()
     at_target = play_multipliers(exact, np.arange(len(catalog)), column("cpa_target"))
     results["bid = CPA × pValue"] = at_target.total(VALUE_WON), at_target.total(SPEND)
     results["as logged"] = column("value"), column("spend")
