@@ -1,4 +1,4 @@
-"""The SQL tables that are estimated, not logged: conversion rates, outcomes and win rates.
+"""The SQL tables that are estimated, not logged: conversion rates, steering, outcomes, win rates.
 
 Each takes some work, so it has rows only if the query may read it.
 """
@@ -16,6 +16,7 @@ from sorl_data.conversions.rates import MIN_COMPLETENESS, Rates, learn_rates
 from sorl_data.prices.model import PriceModel
 from sorl_data.records.nights import read_nights
 from sorl_data.records.outcomes import read_outcomes
+from sorl_data.registry import Registry
 from sorl_data.replay.catalog import read_catalog
 from sorl_data.replay.optimum import Optimum, outdated_optimum, with_optima
 from sorl_data.replay.price_summary import WIN_RATES, win_rates
@@ -26,6 +27,16 @@ from sorl_data.workspace import Workspace
 _NEEDS_RATES = "conversion_rates|conversion_days|performance(_by)?|by_campaign|by_day|by_policy"
 _RETARGETED = {"day": pl.Date(), "campaign_id": pl.String()} | dict.fromkeys(
     ("max_cost_per_value", *Optimum._fields), pl.Float64()
+)
+_STEERING = pl.Schema(
+    {
+        "policy_id": pl.String,
+        "campaign_id": pl.String,
+        "first_day": pl.Date,
+        "last_day": pl.Date,
+        "factor": pl.Float64,
+        "max_cost_per_value": pl.Float64,
+    }
 )
 _NO_OUTCOMES = {"day": pl.Date(), "policy_id": pl.String(), "campaign_id": pl.String()}
 
@@ -47,6 +58,7 @@ def create_estimated_tables(
         "conversion_rates": rates.campaigns,
         "conversion_days": rates.days,
         "retargeted": _retargeted(workspace, builds if named("episodes") else {}),
+        "steering": _steering(workspace) if named("steering") else _STEERING.to_frame(),
         "outcomes": _outcomes(workspace) if named("outcomes") else pl.DataFrame(None, _NO_OUTCOMES),
         "win_rates": _win_rates(workspace) if named("win_rates") else WIN_RATES.to_frame(),
     }
@@ -70,6 +82,24 @@ def _retargeted(workspace: Workspace, builds: Mapping[date, Path]) -> pl.DataFra
     changed = with_real_targets(read_catalog(latest)).filter(outdated_optimum(None))
     found = with_optima(changed, workspace.settings.steps_per_day)
     return found.rename({"cpa_target": "max_cost_per_value"}).select(list(_RETARGETED))
+
+
+def _steering(workspace: Workspace) -> pl.DataFrame:
+    """Read from the champion, so it is what serving does even if the logs have moved on."""
+    registry = Registry(workspace)
+    if (champion := registry.champion()) is None:
+        return _STEERING.to_frame()
+    model = registry.policy(champion).model
+    own = model.profiles.take(slice(len(model.campaigns)))
+    columns = {
+        "policy_id": champion,
+        "campaign_id": model.campaigns,
+        "first_day": own.steered_from.astype(int),
+        "last_day": own.steered_until.astype(int),
+        "factor": own.steering,
+        "max_cost_per_value": own.steering * own.steered_limit,
+    }
+    return pl.DataFrame(columns).cast(_STEERING).filter(own.steered_limit > 0)
 
 
 def _outcomes(workspace: Workspace) -> pl.DataFrame:

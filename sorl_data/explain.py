@@ -17,7 +17,7 @@ from sorl_data.core.arrays import Floats
 from sorl_data.core.history import MULTIPLIER
 from sorl_data.core.memory import remember
 from sorl_data.core.state import read_state
-from sorl_data.core.targets import max_cost_per_value
+from sorl_data.core.targets import max_cost_per_value, steered_limit
 from sorl_data.registry import Registry
 from sorl_data.replay.builder import day_bounds, lake_days
 from sorl_data.replay.catalog import read_steps
@@ -25,12 +25,13 @@ from sorl_data.replay.episodes import load_episodes
 from sorl_data.replay.totals import select_episodes
 from sorl_data.serving import Policy
 from sorl_data.serving.caps import Caps
+from sorl_data.serving.requests import epoch_day
 from sorl_data.workspace import Workspace
 from sorl_data.zones import known_zone
 
 __all__ = ["Explained", "explain"]
 
-PARTS = ("usual", "pace", "market_level", "target", "network", "cap", "other", "draw")
+PARTS = ("usual", "pace", "market_level", "target", "steering", "network", "cap", "other", "draw")
 _LOGGED = ("step", "policy_id", "action", "auctions", "wins", "value_won", "spend", "money_left")
 # A recorded state has six digits, and a log may round its money.
 _SAME_STATE = 1e-4
@@ -121,18 +122,17 @@ def _parts(
     """The parts of the multiplier that was `recorded` or, with no record, that would be planned."""
     model = policy.model
     profile = model.profile_on(model.row_of(campaign), day.weekday())
-    target = max_cost_per_value(
-        terms["cpa_target"] or 0.0,
-        terms["roas_target"] or 0.0,
-        profile.conversion_ratio,
-        profile.revenue_per_conversion,
-        NUMBERS,
-    )
+    cpa, roas = terms["cpa_target"] or 0.0, terms["roas_target"] or 0.0
+    rates = profile.conversion_ratio, profile.revenue_per_conversion
+    plain = max_cost_per_value(cpa, roas, *rates, NUMBERS)
+    target = steered_limit(cpa, roas, epoch_day(day), profile, NUMBERS)
     budget = terms["budget"] if recorded.get("budget") is None else recorded["budget"]
     memory = remember(history, profile).tolist()
     state = read_state(NUMBERS, memory, len(history), budget, target, profile)
     planned: Any = model.plan(state, profile, recorded.get("density") is not None, NUMBERS)
     found = explanation.explain(state, profile, planned, planned, NUMBERS)
+    unsteered = read_state(NUMBERS, memory, len(history), budget, plain, profile)
+    by_target = explanation.explain(unsteered, profile, planned, planned, NUMBERS).target
 
     last = history[-1, MULTIPLIER] if len(history) else 0.0
     capped = NUMBERS.clip(math.exp(planned), *caps.bounds(last, NUMBERS))
@@ -141,7 +141,10 @@ def _parts(
     # With the same state, a plan can differ only by a cap, which may have come with the request.
     if _is_recorded_state(recorded, model.features, model.shown(state.features)):
         capped = before_draw
-    logs = np.cumsum([found.usual, found.pace, found.market_level, found.target, found.network])
+    by_steering = found.target - by_target
+    logs = np.cumsum(
+        [found.usual, found.pace, found.market_level, by_target, by_steering, found.network]
+    )
     levels = [0.0, *np.exp(logs), capped, before_draw, sent]
     return {"explained_multiplier": sent, **dict(zip(PARTS, np.diff(levels).tolist(), strict=True))}
 

@@ -19,6 +19,9 @@ _MIN_CONVERSIONS = 10
 tracking: by chance it would happen once in 22,000 times."""
 _PRIOR_CONVERSIONS = (0.5, 100.0)
 """The range of the pool's weight, in conversions. Campaigns are taken to differ by 10% at least."""
+_CALIBRATION = 0.1
+"""The scale of a Cauchy prior on the log of the pool's ratio. Half of all models are taken to be
+within 10% of the truth, and the long tails let `value` be in another unit altogether."""
 _MIN_REVENUE_VARIANCE = 0.01
 _MIN_CHANGE, _MIN_CHANGE_DEVIATIONS = 0.2, 4.0
 _MIN_DAYS_SINCE_CHANGE, _MIN_UNTIMED_DAYS_SINCE_CHANGE = 3, 14
@@ -37,7 +40,15 @@ _CAMPAIGNS = pl.Schema(
         "revenue_per_conversion_error": pl.Float64,
     }
 )
-_DAYS = pl.Schema({"campaign_id": pl.String, "day": pl.Date, "completeness": pl.Float64})
+_DAYS = pl.Schema(
+    {
+        "campaign_id": pl.String,
+        "day": pl.Date,
+        "completeness": pl.Float64,
+        "final_conversions": pl.Float64,
+        "final_revenue": pl.Float64,
+    }
+)
 
 
 @dataclass(frozen=True)
@@ -45,7 +56,7 @@ class Rates:
     campaigns: pl.DataFrame = field(default_factory=_CAMPAIGNS.to_frame)
     """A row per campaign, with the columns that docs/guides/terms.md gives `conversion_rates`."""
     days: pl.DataFrame = field(default_factory=_DAYS.to_frame)
-    """`completeness` by `day` and `campaign_id`."""
+    """A row per campaign and day, with the columns of `conversion_days` in the same guide."""
 
 
 def learn_rates(rows: pl.DataFrame, through: date | None = None) -> Rates:
@@ -85,7 +96,13 @@ def learn_rates(rows: pl.DataFrame, through: date | None = None) -> Rates:
     days = campaigns.select("campaign_id").join(
         counts.days.to_frame(), how="cross", maintain_order="left_right"
     )
-    return Rates(campaigns, days.with_columns(completeness=complete.ravel()))
+    expected = counts.predicted * ratio[:, None]
+    to_come, reported = expected * (1 - complete), tracked[:, None] & tracked_days
+    final = np.where(reported, counts.conversions + to_come, expected)
+    paid = np.outer(campaigns["has_revenue"], tracked_days & (counts.revenue.sum(axis=0) > 0))
+    earned = np.where(paid, counts.revenue + to_come * revenue[:, None], final * revenue[:, None])
+    by_day = {"completeness": complete, "final_conversions": final, "final_revenue": earned}
+    return Rates(campaigns, days.with_columns(pl.Series(n, by_day[n].ravel()) for n in by_day))
 
 
 def _tracked(conversions: Floats, due: Floats) -> tuple[Flags, Flags]:
@@ -133,9 +150,18 @@ def _shrunk_ratios(conversions: Floats, due: Floats) -> tuple[Floats, Floats]:
     pooled = np.log(max(conversions.sum(), TINY) / max(due.sum(), TINY))
     bounds = [(pooled - 10, pooled + 10), np.log(_PRIOR_CONVERSIONS)]
     mean, weight = np.exp(minimize(negative_log_likelihood, [pooled, 2.0], bounds=bounds).x)
+    mean = _toward_one(mean, float((1 / (1 / weight + 1 / (mean * due + TINY))).sum()))
     # The pool cannot lend a campaign more evidence than the other campaigns have.
     evidence = conversions + np.minimum(weight, conversions.sum() - conversions)
     return (conversions + weight) / (due + weight / mean), evidence**-0.5
+
+
+def _toward_one(ratio: float, evidence: float) -> float:
+    """The posterior mean, in logs, of a ratio that is as sure as so many conversions make it."""
+    errors = np.linspace(-8, 8, 1001)
+    logs = np.log(ratio) + errors / np.sqrt(evidence)
+    density = np.exp(-(errors**2) / 2) / (_CALIBRATION**2 + logs**2)
+    return float(np.exp(np.average(logs, weights=density)))
 
 
 def _revenue_per_conversion(counts: Counts, expected: Floats) -> tuple[Floats, Floats]:

@@ -75,6 +75,13 @@ class Profiles(NamedTuple):
     conversion_ratio: Floats
     """Real conversions per predicted one."""
     revenue_per_conversion: Floats
+    steering: Floats
+    """The factor on the cost limit that would end the campaign's flight on its target."""
+    steered_limit: Floats
+    """The limit that it is a factor on, which the flight's own targets give; 0 for none."""
+    steered_from: Floats
+    """The first day on which it holds, in days since 1970."""
+    steered_until: Floats
     weekly_spend: Floats
     """(campaigns, 7), from Monday: what each day spends at one multiplier. The mean is 1."""
     weekend_levels: Floats
@@ -109,6 +116,7 @@ class Profiles(NamedTuple):
             "max_bid": 0 * ones,
             "conversion_ratio": ones,
             "revenue_per_conversion": ones,
+            **no_steering(len(ones)),
             "weekly_spend": np.ones((len(ones), 7)),
             "weekend_levels": np.zeros((len(ones), 4)),
             "weekend_spend_share": fields["spend_share"],
@@ -162,6 +170,9 @@ class Profiles(NamedTuple):
             weekend_auction_share=auction_share,
         )
 
+    def unsteered(self) -> "Profiles":
+        return self._replace(**no_steering(len(self.known)))
+
     def with_cold_start(self) -> "Profiles":
         """Adds a last row for unknown campaigns, with the known ones' mean daily curves.
 
@@ -201,6 +212,7 @@ class Profiles(NamedTuple):
                 max_bid=0 * one,
                 conversion_ratio=np.median(self.conversion_ratio) * one,
                 revenue_per_conversion=np.median(self.revenue_per_conversion) * one,
+                **no_steering(1),
                 weekly_spend=self.weekly_spend.mean(axis=0, keepdims=True),
                 weekend_levels=np.zeros((1, 4)),
                 weekend_spend_share=pooled(self.weekend_spend_share),
@@ -215,6 +227,12 @@ class Profiles(NamedTuple):
                 wave_variances=wave_variances(self.spend_share, pooled(self.spend_share))[None],
             )
         )
+
+
+def no_steering(rows: int) -> NamedArrays:
+    """The fields of profiles that steer no flight."""
+    unset = ("steered_limit", "steered_from", "steered_until")
+    return {"steering": np.ones(rows)} | {name: np.zeros(rows) for name in unset}
 
 
 def shares_left(shares: Floats) -> Floats:

@@ -23,6 +23,7 @@ from sorl_data.nightly.trials import Trial, learning_window
 from sorl_data.records.details import IncumbentRecord
 from sorl_data.registry import Registry
 from sorl_data.replay.corrected import Response
+from sorl_data.replay.steering import with_steering
 from sorl_data.replay.window import Window
 from sorl_data.serving.model import Model
 from sorl_data.workspace import Workspace
@@ -39,9 +40,12 @@ class Scored(NamedTuple):
     incumbent: IncumbentRecord
 
 
-def with_statistics(model: Model, window: Window, response: Response) -> Model:
+def with_statistics(
+    model: Model, workspace: Workspace, window: Window, response: Response
+) -> Model:
     """`model` with all that is estimated from the window's days, and not trained."""
     campaigns, profiles = window.latest_profiles(response)
+    profiles = with_steering(workspace, window.catalog, campaigns, profiles)
     return replace(model, campaigns=campaigns, profiles=profiles, shading=window.shading)
 
 
@@ -50,7 +54,7 @@ class Evaluation:
 
     def __init__(self, workspace: Workspace, folder: Path) -> None:
         self._plan = plan = NightPlan.read(folder)
-        self._night, self._registry = folder.name, Registry(workspace)
+        self._workspace, self._night, self._registry = workspace, folder.name, Registry(workspace)
         self.window = plan.window(workspace, list(plan.builds))
         self._recent = self.window.curves(plan.validation + plan.test, _EXPLORATION_EPISODES)
         self._trained_with = learning_window(workspace, plan).response
@@ -89,7 +93,7 @@ class Evaluation:
         settings = plan.settings.exploration
         actor, critic = trial.networks["actor"], trial.networks["critic"]
         bare = Model(actor, critic, actor, no_exploration(settings), (), self._recent_profiles)
-        model = with_statistics(bare, self.window, self._trained_with)
+        model = with_statistics(bare, self._workspace, self.window, self._trained_with)
         if settings.centre == "safe" and parent:
             *_, first = self._registry.lineage(parent)
             model = replace(model, centre=self._registry.policy(first["policy_id"]).model.actor)
@@ -113,7 +117,7 @@ class Evaluation:
         manifest = policy.manifest
         window = self._window_of(policy.model)
         response = self._response_for(manifest)
-        model = with_statistics(policy.model, window, response)
+        model = with_statistics(policy.model, self._workspace, window, response)
         if model.to_artifact() == policy.model.to_artifact():
             return None
         about = {name: manifest[name] for name in ("seed", "settings", "safety")}

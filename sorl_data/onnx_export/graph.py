@@ -11,7 +11,7 @@ from sorl_data.core.history import MEAN_PRICE, MULTIPLIER, SPEND
 from sorl_data.core.memory import ENTRIES, Sums, memory_weights, summands
 from sorl_data.core.profiles import SATURDAY, Profiles
 from sorl_data.core.state import read_state
-from sorl_data.core.targets import max_cost_per_value
+from sorl_data.core.targets import steered_limit
 from sorl_data.onnx_export.files import Inputs, position_in, serialise
 from sorl_data.onnx_export.tracing import GRAPH, Traced, gather, where
 from sorl_data.serving import Policy, StepStats
@@ -21,7 +21,7 @@ from sorl_data.serving.requests import MAX_INPUT
 
 # A negative number stands for an argument that Python was not given.
 _OPTIONAL = {
-    **dict.fromkeys(("day_of_week", "history_steps", "report_lag"), -1),
+    **dict.fromkeys(("day_of_week", "days_since_1970", "history_steps", "report_lag"), -1),
     **dict.fromkeys(("roas_target", "spent", *Caps._fields), -1.0),
 }
 
@@ -72,8 +72,8 @@ def _decide(policy: Policy, given: dict[str, Value]) -> dict[str, Traced]:
     sums = Sums.of(_sums(asked.stats, np.minimum(asked.filled, asked.reported), profiles))
     spent = where(has_spent, asked.spent, sums.spent)
     memory = sums.caught_up(GRAPH, asked.reported, spent, profiles).entries()
-    ratios = profiles.conversion_ratio, profiles.revenue_per_conversion
-    target = max_cost_per_value(asked.cpa_target, asked.roas_target, *ratios, GRAPH)
+    day = given["days_since_1970"]
+    target = steered_limit(asked.cpa_target, asked.roas_target, day, profiles, GRAPH)
     state: Value = read_state(GRAPH, memory, asked.reported, asked.budget, target, profiles)
     known_spend: Value = where(has_spent, asked.spent, asked.stats[SPEND].sum(axis=0))
     left = GRAPH.maximum(asked.budget - known_spend, 0.0)

@@ -49,9 +49,13 @@ class _MadeUpDay:
 
     def __init__(self, policy: Policy, campaign_id: str) -> None:
         self._policy, self._campaign_id = policy, campaign_id
+        # A graph that is not given the day steers no flight, whichever day that is.
+        plain = replace(policy.model, profiles=policy.model.profiles.unsteered())
+        self._unsteered = Policy(plain, policy.manifest)
         self._steps, self._seed = policy.steps_per_day, campaign_seed(policy.policy_id, campaign_id)
         usual = policy.model.profiles.single(policy.model.row_of(campaign_id))
         self._budget, self._reference = float(usual.usual_spend), math.exp(usual.log_reference)
+        self._steered_day = int(usual.steered_from) or epoch_day(_DAY)
         random = np.random.default_rng(self._seed)
         self._history = _made_up_steps(self._budget, self._reference, self._steps, random)
 
@@ -75,6 +79,7 @@ class _MadeUpDay:
             self._case(noon, history_steps=0, spent=self._budget / 3),
             self._case(noon, report_lag=1),
             self._case(noon, day_of_week=SATURDAY),
+            self._case(noon, days_since_1970=self._steered_day),
         ]
 
     def _case(
@@ -88,7 +93,11 @@ class _MadeUpDay:
         budget, arguments = self._budget * budget_share, dict(optional)
         history = self._history[: arguments.pop("history_steps", step)]
         day = _DAY + timedelta(arguments.pop("day_of_week", 0))
-        decision = self._policy.decide(
+        if "days_since_1970" in arguments:
+            day += timedelta(arguments.pop("days_since_1970") - epoch_day(day))
+            optional["day_of_week"] = day.weekday()
+        policy = self._policy if "days_since_1970" in optional else self._unsteered
+        decision = policy.decide(
             self._campaign_id, day, budget, history, explore, cpa_target, step=step, **arguments
         )
         rows = [[_ABSENT if cell is None else cell for cell in stats] for stats in history]

@@ -47,15 +47,12 @@ def plan_day(
     `replayed` has a `spend` by `day` and `campaign_id` that counts in place of the logged one.
     A day without any logs is taken to have spent an even share of the flight's budget.
     """
-    files, impressions = snapshots["flights"].files_by_day.get(None), snapshots["impressions"]
-    if not files:
-        return pl.DataFrame(schema=PLANNED)
-    running = _flights(*files).filter(pl.col("start_day") <= day, pl.col("end_day") >= day)
+    running, impressions = flights_on(snapshots["flights"], day), snapshots["impressions"]
     if running.is_empty():
         return pl.DataFrame(schema=PLANNED)
     first = min(day - timedelta(_PATTERN_DAYS), *running["start_day"])
     logged = sorted(each for each in impressions.files_by_day if each and first <= each < day)
-    spends = (_spend_on(workspace, impressions, each) for each in logged)
+    spends = (summary_of_day(workspace, impressions, each, "day_spend") for each in logged)
     past = pl.concat([pl.DataFrame(schema=_SPEND), *spends])
     recent = past.filter(pl.col("day") >= day - timedelta(_PATTERN_DAYS))
     if replayed is not None:
@@ -72,19 +69,28 @@ def plan_day(
     return planned.select(list(PLANNED)).sort("campaign_id")
 
 
-def _spend_on(workspace: Workspace, impressions: lake.Snapshot, day: date) -> pl.DataFrame:
-    """Kept on disk, since a day's plan needs it for every earlier day of its flights."""
-    query, path = sql_text("build/day_spend"), workspace.day_spend / f"{day}.parquet"
+def flights_on(flights: lake.Snapshot, day: date) -> pl.DataFrame:
+    """The rows of `flights` that count on `day`. If there are none, it may have no columns."""
+    if not (files := flights.files_by_day.get(None)):
+        return pl.DataFrame()
+    return _flights(*files).filter(pl.col("start_day") <= day, pl.col("end_day") >= day)
+
+
+def summary_of_day(
+    workspace: Workspace, impressions: lake.Snapshot, day: date, name: str
+) -> pl.DataFrame:
+    """A query of sql/build on one day. It is kept on disk, since a flight needs all its days."""
+    query, path = sql_text(f"build/{name}"), workspace.day_spend / f"{day}-{name}.parquet"
     digest = hashlib.sha256(repr([query, impressions.inputs(day)]).encode()).hexdigest()
     with suppress(FileNotFoundError, pl.exceptions.PolarsError):
         stored = pl.read_parquet(fetched(path), glob=False)
         if stored["inputs"].first() == digest:
-            return stored.select(list(_SPEND))
+            return stored.drop("inputs")
     with lake.connect(workspace) as connection:
         lake.create_view(connection, impressions, days=[day])
-        spend: pl.DataFrame = connection.sql(query).pl()
-    write_frame(path, spend.with_columns(inputs=pl.lit(digest)))
-    return spend
+        summary: pl.DataFrame = connection.sql(query).pl()
+    write_frame(path, summary.with_columns(inputs=pl.lit(digest)))
+    return summary
 
 
 @lru_cache(maxsize=1)

@@ -12,17 +12,22 @@ from sorl_data.storage.cache import fetch
 _EPISODE = ["day", "campaign_id"]
 
 
+def conversion_counts(catalog: pl.DataFrame) -> pl.DataFrame:
+    """The rows of sql/build/conversion_counts.sql for the catalog's campaign-days."""
+    folders = catalog["folder"].unique().sort()
+    paths = fetch(Path(folder) / "conversion_counts.parquet" for folder in folders)
+    counts = pl.concat(pl.read_parquet(path, glob=False) for path in paths)
+    return counts.join(catalog, on=_EPISODE, how="semi")
+
+
 def with_real_targets(catalog: pl.DataFrame, through: date | None = None) -> pl.DataFrame:
     """Adds each campaign's conversion rates, and makes `cpa_target` the limit that they imply.
 
     The advertiser's own target becomes `stated_cpa_target`. The rates are learned from the
     catalog's own campaign-days, and from no conversion that came after the day `through`.
     """
-    folders = catalog["folder"].unique().sort()
-    paths = fetch(Path(folder) / "conversion_counts.parquet" for folder in folders)
-    counts = pl.concat(pl.read_parquet(path, glob=False) for path in paths)
-    rates = learn_rates(counts.join(catalog, on=_EPISODE, how="semi"), through)
-    added = rates.days.join(
+    rates = learn_rates(conversion_counts(catalog), through)
+    added = rates.days.select(*_EPISODE, "completeness").join(
         rates.campaigns.drop("predicted", "conversions", "still_to_come"), on="campaign_id"
     )
     if "stated_cpa_target" not in catalog.columns:

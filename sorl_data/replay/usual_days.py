@@ -16,7 +16,7 @@ from scipy.sparse import csr_array
 
 from sorl_data.core.arrays import TINY, Floats
 from sorl_data.core.history import AUCTIONS, MEAN_PRICE, VALUE_OFFERED
-from sorl_data.core.profiles import LOG_RANGE, SATURDAY, Profiles, shares_left
+from sorl_data.core.profiles import LOG_RANGE, SATURDAY, Profiles, no_steering, shares_left
 from sorl_data.core.spend_table import PARTS_OF_DAY
 from sorl_data.replay import landscapes, spend_tables, weekends
 from sorl_data.replay.curves import SHIFTS, CurveReplay
@@ -309,6 +309,7 @@ def _usual(
         volume_elasticity=means["volume_slope"],
         cost_ratio=means["cost_ratio"],
         **{name: terms[name].to_numpy(writable=True) for name in _TERMS},
+        **no_steering(len(log_best)),
         spend_share=spend_share,
         spend_share_left=shares_left(spend_share),
         auction_share=auction_share,

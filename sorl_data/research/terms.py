@@ -14,15 +14,18 @@ from sorl_data.ingest import ingest_inbox
 from sorl_data.learn.controllers import linear_actor
 from sorl_data.market import DayResult, Market
 from sorl_data.nightly import run_night
+from sorl_data.nightly.day_selection import healthy_catalog
+from sorl_data.nightly.evaluation import with_statistics
 from sorl_data.registry import Registry
-from sorl_data.replay.builder import build
-from sorl_data.replay.catalog import read_catalog
 from sorl_data.replay.window import Window
 from sorl_data.research.lab import Lab
 from sorl_data.research.study import Finding, Study, stored_findings
 from sorl_data.serving import Decision, Flight, Policy
 from sorl_data.serving.model import Model
 from sorl_data.simulation import Scenario
+from sorl_data.simulation.delivery import deliver
+from sorl_data.simulation.isolation import simulated_logs, throwaway
+from sorl_data.storage.frames import write_frame
 from sorl_data.workspace import Workspace
 
 _BIASES = (0.7, 1.3)
@@ -47,7 +50,8 @@ class Held(NamedTuple):
 def study_terms(workspace: Workspace, scenario: Scenario, seeds: int, train: bool) -> Study:
     """Measures `seeds` markets, from the scenario's seed on. pCVR is too low and too high in turn.
 
-    With `train`, the policy is a night's. Without, it is the re-solver with a night's statistics.
+    With `train`, the policy is a night's, and without it the re-solver. Each night of the flight
+    refreshes its statistics.
     """
     if not scenario.market.exchanges:
         raise SorlError('This study needs an open exchange: preset = "exchange".')
@@ -62,38 +66,53 @@ def study_terms(workspace: Workspace, scenario: Scenario, seeds: int, train: boo
 
 def terms(lab: Lab) -> list[Finding]:
     """Logs a pacer's days, and then puts every campaign in a flight over the days that follow."""
-    scenario, workspace = lab.scenario, lab.workspace
+    with throwaway(lab.workspace) as empty:
+        return _measure(empty, lab.scenario, train=lab.night_count > 0)
+
+
+def _measure(workspace: Workspace, scenario: Scenario, train: bool) -> list[Finding]:
     market = Market(scenario.market, scenario.seed)
     days = [scenario.logged_day(n) for n in range(scenario.warm_days + scenario.fresh_days)]
     logged, flown = days[: scenario.warm_days], days[scenario.warm_days :]
     for day in logged:
-        market.run_day(day, market.even_pacer()).write(workspace.inbox, known_on=logged[-1])
-    ingest_inbox(workspace)
-    window = Window.of(read_catalog(build(workspace)), workspace.settings.steps_per_day)
-    policy = _trained(workspace) if lab.night_count else _resolver(workspace, window)
-
+        last = market.run_day(day, market.even_pacer())
+        deliver(workspace, last, market.config)
     budgets = np.array(list(market.usual_budgets.values())) * len(flown)
-    results, held = _fly(market, policy, flown, budgets), _hold(market, flown)
-    first = results[0].totals
-    has_target = first.select("cpa_target", "roas_target").fill_null(0).sum_horizontal() > 0
+    sold = last.campaigns.drop("day").with_columns(
+        start_day=flown[0], end_day=flown[-1], budget=budgets
+    )
+    write_frame(workspace.inbox / "flights.parquet", sold)
+    window, held = _tonight(workspace), _hold(market, flown)
+    has_target = sold.select("cpa_target", "roas_target").fill_null(0).sum_horizontal() > 0
     free = np.flatnonzero(~has_target.to_numpy())
+    forecasts = _forecast_findings(workspace, window, market, held, free)
+
+    model = _trained(workspace) if train else _resolver(workspace, window)
+    results, unsteered = _fly(workspace, market, model, window, flown, budgets)
     case = f"pCVR ×{scenario.market.value_bias[0]:g}"
     return [
         *_flight_findings(results, held, budgets, free),
-        *_target_findings(results, budgets, case),
-        *_forecast_findings(workspace, window, market, held, free),
+        *_target_findings(results, budgets, "steered", case),
+        *_target_findings(unsteered, budgets, "not steered", case),
+        *_steering_findings(results, unsteered, held, np.flatnonzero(has_target.to_numpy())),
+        *forecasts,
     ]
 
 
-def _trained(workspace: Workspace) -> Policy:
+def _tonight(workspace: Workspace) -> Window:
+    """What a night would now learn from."""
+    ingest_inbox(workspace)
+    return Window.of(healthy_catalog(workspace), workspace.settings.steps_per_day)
+
+
+def _trained(workspace: Workspace) -> Model:
     night = run_night(workspace)
-    return Registry(workspace).policy(night.candidate or "latest")
+    return Registry(workspace).policy(night.candidate or "latest").model
 
 
-def _resolver(workspace: Workspace, window: Window) -> Policy:
+def _resolver(workspace: Workspace, window: Window) -> Model:
     actor, exploration = linear_actor(resolver=1), no_exploration(workspace.settings.exploration)
-    model = Model(actor, actor, actor, exploration, *window.latest_profiles())
-    return Policy(model, {"policy_id": "resolver"})
+    return Model(actor, actor, actor, exploration, *window.latest_profiles())
 
 
 class _InFlights:
@@ -106,16 +125,45 @@ class _InFlights:
         return self._policy.decide(campaign_id, day, self._flights[campaign_id], **more)
 
 
-def _fly(market: Market, policy: Policy, days: list[date], budgets: Floats) -> list[DayResult]:
-    results, spent = [], np.zeros(len(budgets))
+def _fly(
+    workspace: Workspace,
+    market: Market,
+    model: Model,
+    window: Window,
+    days: list[date],
+    budgets: Floats,
+) -> tuple[list[DayResult], list[DayResult]]:
+    """The flights with a refresh each night, and again with the same profiles but no steering."""
+    steered: list[DayResult] = []
+    unsteered: list[DayResult] = []
     for day in days:
-        so_far = list(zip(market.campaign_ids, budgets.tolist(), spent.tolist(), strict=True))
-        flights = {name: Flight(days[0], days[-1], total, gone) for name, total, gone in so_far}
-        left = {name: max(total - gone, 0.0) for name, total, gone in so_far}
-        bidder: Any = _InFlights(policy, flights)
-        results.append(market.run_day(day, bidder, log=False, budgets=left))
-        spent += results[-1].spend
-    return results
+        model = with_statistics(model, workspace, window, window.response)
+        plain = replace(model, profiles=model.profiles.unsteered())
+        steered.append(_next_day(market, model, days, budgets, steered, log=True))
+        unsteered.append(_next_day(market, plain, days, budgets, unsteered, log=False))
+        if day != days[-1]:
+            deliver(workspace, steered[-1], market.config)
+            # A `campaigns` row would override the flight.
+            (simulated_logs(workspace) / f"campaigns-{day}.parquet").unlink()
+            window = _tonight(workspace)
+    return steered, unsteered
+
+
+def _next_day(
+    market: Market,
+    model: Model,
+    days: list[date],
+    budgets: Floats,
+    earlier: list[DayResult],
+    log: bool,
+) -> DayResult:
+    spent = _total(earlier, "spend") + np.zeros(len(budgets))
+    so_far = list(zip(market.campaign_ids, budgets.tolist(), spent.tolist(), strict=True))
+    flights = {name: Flight(days[0], days[-1], total, gone) for name, total, gone in so_far}
+    left = {name: max(total - gone, 0.0) for name, total, gone in so_far}
+    # This policy is not in the registry, so the health checks would refuse a tag of its own.
+    bidder: Any = _InFlights(Policy(model, {"policy_id": "untagged"}), flights)
+    return market.run_day(days[len(earlier)], bidder, log=log, budgets=left)
 
 
 def _hold(market: Market, days: list[date]) -> Held:
@@ -147,7 +195,30 @@ def _flight_findings(
     ]
 
 
-def _target_findings(results: list[DayResult], budgets: Floats, case: str) -> list[Finding]:
+def _steering_findings(
+    steered: list[DayResult], unsteered: list[DayResult], held: Held, rows: Any
+) -> list[Finding]:
+    """Of the campaigns with a target. Steering changes the spend, so value is also put to that."""
+
+    def at_equal_spend(results: list[DayResult]) -> Floats:
+        spend, whole = _total(results, "spend"), [table.sum(axis=1) for table in held]
+        best = [_value_at(spend[row], *(table[row] for table in whole)) for row in rows]
+        return np.asarray(_total(results, "value")[rows] / best)
+
+    shares = {
+        name: _total(steered, name)[rows] / _total(unsteered, name)[rows]
+        for name in ("spend", "value")
+    }
+    shares["value at equal spend"] = at_equal_spend(steered) / at_equal_spend(unsteered)
+    return [
+        Finding("Steered over not steered", "", name, float(share.mean()))
+        for name, share in shares.items()
+    ]
+
+
+def _target_findings(
+    results: list[DayResult], budgets: Floats, series: str, case: str
+) -> list[Finding]:
     """A target binds where it left money unspent, or was overshot."""
     spend, conversions, revenue, expected = (
         _total(results, name) + TINY
@@ -170,10 +241,10 @@ def _target_findings(results: list[DayResult], budgets: Floats, case: str) -> li
             measure = f"Within 10% of a binding target, with {at_least} conversions or more"
             for name, over_target in outcomes.items():
                 hits = int((np.abs(over_target[counted] - 1) <= _TOLERANCE).sum())
-                findings.append(Finding(measure, "", name, hits, int(counted.sum())))
+                findings.append(Finding(measure, series, name, hits, int(counted.sum())))
     if binds.any():
         mean = float(without_luck[binds].mean())
-        findings.append(Finding("Cost over a binding target, at the true rate", "", case, mean))
+        findings.append(Finding("Cost over a binding target, at the true rate", series, case, mean))
     return findings
 
 

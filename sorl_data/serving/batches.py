@@ -15,7 +15,7 @@ from sorl_data.core.history import MULTIPLIER
 from sorl_data.core.memory import MEMORY_SIZE, remember
 from sorl_data.core.profiles import Profiles
 from sorl_data.core.state import read_state
-from sorl_data.core.targets import max_cost_per_value
+from sorl_data.core.targets import steered_limit
 from sorl_data.serving import requests
 from sorl_data.serving.caps import Caps, Choice, within
 from sorl_data.serving.decisions import Decisions
@@ -94,8 +94,8 @@ class Batch:
             at, profiles = group.at, group.profiles
             if flights:
                 self._plan_flights(group, flights, budget)
-            ratios = profiles.conversion_ratio, profiles.revenue_per_conversion
-            target = max_cost_per_value(targets[0][at], targets[1][at], *ratios)
+            day = self._epoch_days[at].astype(np.int64)
+            target = steered_limit(targets[0][at], targets[1][at], day, profiles)
             state = read_state(ARRAYS, group.memory.T, group.reported, budget[at], target, profiles)
             draws = seeds is not None and model.exploration.covers(group.step)
             plan = model.plan(state, profiles, draws)

@@ -16,7 +16,7 @@ from sorl_data.core.exploration import campaign_seed, seeded_uniform
 from sorl_data.core.history import StepStats
 from sorl_data.core.profiles import Profiles
 from sorl_data.core.state import State, read_state
-from sorl_data.core.targets import max_cost_per_value
+from sorl_data.core.targets import steered_limit
 from sorl_data.serving import requests
 from sorl_data.serving.artifact import Artifact, read_artifact
 from sorl_data.serving.auctions import read_auctions
@@ -126,11 +126,11 @@ class Policy:
         if isinstance(budget, Flight):
             budget = budget_today(budget, campaign_id, day, memory, progress.reported, profile)
         budget = requests.amount("budget", budget, campaign_id)
-        target = max_cost_per_value(
+        target = steered_limit(
             requests.amount("cpa_target", cpa_target, campaign_id, profile.cpa_target),
             requests.amount("roas_target", roas_target, campaign_id, profile.roas_target),
-            profile.conversion_ratio,
-            profile.revenue_per_conversion,
+            epoch_day,
+            profile,
             NUMBERS,
         )
         caps = requests.caps(campaign_id, max_bid, max_multiplier, max_change, profile.max_bid)

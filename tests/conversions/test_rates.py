@@ -109,3 +109,28 @@ def test_campaigns_and_logs_without_conversions_keep_the_ratio_one():
         == [(1, 1)] * 2
     )
     assert nothing.days["completeness"].min() == 1
+
+
+def counted(conversions, predicted):
+    """48 campaigns that share these totals evenly, on one day."""
+    totals = {"value": predicted / 48, "conversions": conversions / 48, "revenue": 0.0}
+    rows = [{"day": LAST, "campaign_id": str(n), "delay_days": None} | totals for n in range(48)]
+    return pl.DataFrame(rows, schema_overrides={"delay_days": pl.Int64})
+
+
+def test_the_pool_is_drawn_toward_one_unless_the_evidence_is_clear():
+    assert 1 < ratios_of(counted(36, 30)).mean() < 1.1
+    assert ratios_of(counted(3600, 3000)).mean() == pytest.approx(1.2, rel=0.01)
+    # As where `value` is in another unit.
+    assert ratios_of(counted(36, 3000)).mean() == pytest.approx(0.012, rel=0.02)
+
+
+def test_a_days_final_outcome_is_what_came_and_what_is_still_to_come():
+    rows = made_up([0.7, 0], per_day=2000)
+    days = learn_rates(rows).days
+    latest, oldest = (days.filter(day=LAST - timedelta(age)) for age in (0, 20))
+    assert latest["final_conversions"].to_list() == pytest.approx([1400, 2000], rel=0.03)
+    assert latest["final_revenue"][0] == pytest.approx(70_000, rel=0.03)
+    came = rows.filter(day=LAST - timedelta(20), campaign_id="c000")
+    assert oldest["final_conversions"][0] == pytest.approx(came["conversions"].sum(), rel=1e-3)
+    assert oldest["final_revenue"][0] == pytest.approx(came["revenue"].sum(), rel=1e-3)

@@ -4,14 +4,22 @@ from sorl_data.errors import SorlError
 from sorl_data.forecast import forecast
 from tests.logs import auction, budget, deliver, workspace_with
 
+# So many conversions that their ratio is not drawn toward 1.
+K = 1024
+
 
 def logs(folder, wins_only=False):
-    """Each day has auctions of value 1 at prices 1 to 100. The cheapest n cost n (n + 1) / 2, the
-    budget buys 40, and every second one converts for 60."""
+    """Each day has auctions of value K at prices 1 to 100. The cheapest n cost n (n + 1) / 2, the
+    budget buys 40, and every second one converts K times, for 60 in all."""
     workspace = workspace_with(folder)
     rows = [
         auction(
-            24 * day + price * 37 % 100 * 0.24, 1, price, 40, conversions=sold, revenue=60 * sold
+            24 * day + price * 37 % 100 * 0.24,
+            K,
+            price,
+            40,
+            conversions=K * sold,
+            revenue=60 * sold,
         )
         for day in range(2)
         for price in range(1, 41 if wins_only else 101)
@@ -34,17 +42,19 @@ def column(found, name):
 def test_more_budget_buys_dearer_auctions_until_there_are_none(priced):
     found = forecast(priced, "a", values=[465, 1830, 1e5])
     assert column(found, "spend") == pytest.approx([465, 820, 1830, 5050], rel=0.01)
-    assert column(found, "expected_conversions") == pytest.approx([15, 20, 30, 50], rel=0.01)
+    assert column(found, "expected_conversions") == pytest.approx(
+        [K * n for n in (15, 20, 30, 50)], rel=0.01
+    )
     assert column(found, "change") == pytest.approx([-0.25, 0, 0.5, 1.5], abs=0.02)
-    assert found.rows[1]["marginal_cpa"] == pytest.approx(80, rel=0.05)
+    assert found.rows[1]["marginal_cpa"] == pytest.approx(80 / K, rel=0.05)
     assert column(found, "limited_by") == ["budget"] * 3 + ["auctions"]
     assert column(found, "supported") == [True] * 3 + [False]
 
 
-@pytest.mark.parametrize(("term", "value"), [("cpa_target", 31), ("roas_target", 60 / 31)])
+@pytest.mark.parametrize(("term", "value"), [("cpa_target", 31 / K), ("roas_target", 60 / 31)])
 def test_a_tighter_target_is_met_by_spending_less(priced, term, value):
     (row,) = [row for row in forecast(priced, "a", term, [value]).rows if not row["present"]]
-    assert (row["cpa"], row["spend"]) == pytest.approx((31, 465), rel=0.01)
+    assert (row["cpa"], row["spend"]) == pytest.approx((31 / K, 465), rel=0.01)
     assert row["limited_by"] == "target"
 
 

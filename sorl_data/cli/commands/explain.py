@@ -14,6 +14,7 @@ _MEANINGS = {
     "pace": "to spend the money left over the rest of a usual day",
     "market_level": "for how today's market has differed from a usual one",
     "target": "to end the day on the CPA or ROAS target",
+    "steering": "to end the whole flight on it, after its earlier days",
     "network": "where the trained policy departs from the parts above",
     "cap": "to stay within the campaign's limits and any cap",
     "other": "not explained: the request differed from the lake's logs or terms",
@@ -89,6 +90,6 @@ def _print_parts(row: dict[str, Any]) -> None:
             "why": meaning,
         }
         for part, meaning in _MEANINGS.items()
-        if part != "other" or abs(row[part]) > _NEGLIGIBLE * total
+        if part not in ("steering", "other") or abs(row[part]) > _NEGLIGIBLE * total
     ]
     print_figures(lines, text=("part", "why"))
