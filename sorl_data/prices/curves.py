@@ -20,6 +20,9 @@ from sorl_data.prices.bounds import (
 from sorl_data.prices.regression import STRETCH_SD, relative_value
 
 BANDS, KNOTS = 8, 96
+# The quantiles of value at which bands end. They narrow toward the top, where a few auctions hold
+# much of the value and lie far apart. Bands of equal size gave up a quarter of shading's gain.
+BAND_LIMITS = 1 - np.linspace(1, 0, BANDS + 1) ** 3
 # In log-odds. It is wide, so that a day on which prices triple is believed.
 _DAY_SD = 2.0
 _LEVEL_SWEEPS, _MAX_LEVEL_STEP = 4, 1.5
@@ -52,6 +55,10 @@ class WinCurves(NamedTuple):
 
     def cells(self, bounds: Bounds) -> Ints:
         return np.asarray(bounds.segment * BANDS + self.value_edges.searchsorted(bounds.value))
+
+    def share_below(self) -> Floats:
+        """(segments, knots): the share of auctions whose best rival bids at most the knot."""
+        return np.asarray(np.diff(BAND_LIMITS) @ expit(self.odds.astype(np.float64)))
 
     def win_chance(self, bounds: Bounds) -> Floats:
         """Of each logged bid on a usual day, knowing nothing of the outcomes."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from sorl_data.core.arrays import TINY, Floats
 from sorl_data.prices.bounds import POINT, Bounds, draw_odds, expit, log_of
-from sorl_data.prices.curves import BANDS, KNOTS, WinCurves
+from sorl_data.prices.curves import BAND_LIMITS, BANDS, KNOTS, WinCurves
 from sorl_data.prices.regression import Regression, relative_value
 
 # All set by hand. A pile is a price that this share of the reports repeat, and at least thrice.
@@ -18,9 +18,9 @@ _MAX_PILES, _MIN_PILE_SHARE, _MIN_PILE = 20, 0.002, 3
 _PILE_WIDTH = 0.05
 _QUANTILES = np.linspace(0.01, 0.99, 22)
 # A bin's mass is corrected by (seen + n) / (expected + n): first over the whole campaign, then by
-# segment, by band, and by both. These are the axes summed over, and n. On one simulated exchange,
-# shading gained 0.1% less with a quarter of the last three, and no more with eight times them.
-_CORRECTIONS = (((0, 1), 3.0), ((1,), 30.0), ((0,), 30.0), ((), 50.0))
+# segment, by band, and by both. These are the axes summed over, and n. A band's n is small because
+# real prices do not keep rising with value, as the smooth curve has them do.
+_CORRECTIONS = (((0, 1), 3.0), ((1,), 120.0), ((0,), 12.0), ((), 400.0))
 # A logistic curve whose centre varies with variance v is about sqrt(1 + 0.346 v) times flatter.
 _FLATTENING = 0.346
 # The regression counts as this many reports of each kind.
@@ -50,8 +50,8 @@ def _curves(regression: Regression, campaign: int, part: slice, rival: Floats) -
     bounds, weight = regression.sample.bounds.take(part), regression.weight[part]
     segments, slope = regression.sample.segments, np.exp(regression.log_slope[campaign])
     wins_only = bool(np.mean(bounds.unlogged_losses > 0) > 0.5)
-    edges = np.quantile(bounds.value, np.arange(1, BANDS) / BANDS)
-    centres = log_of(np.quantile(bounds.value, (np.arange(BANDS) + 0.5) / BANDS))
+    edges = np.quantile(bounds.value, BAND_LIMITS[1:-1])
+    centres = log_of(np.quantile(bounds.value, (BAND_LIMITS[1:] + BAND_LIMITS[:-1]) / 2))
     cells = bounds.segment * BANDS + edges.searchsorted(bounds.value)
 
     elasticity, usual = (

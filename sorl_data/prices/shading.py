@@ -25,7 +25,7 @@ def shading_of(model: PriceModel) -> Shading | None:
 
 def _table(curves: WinCurves) -> ShadingTable:
     chance = expit(curves.odds.astype(np.float64))
-    usual = chance[-1].mean(axis=0)
+    usual = curves.share_below()[-1]
     low, high = np.interp([_MIN_WIN_CHANCE, _MAX_WIN_CHANCE], usual, np.log(curves.prices))
     step = (high + _LOG_HEADROOM - low) / _POINTS
     worth = np.exp(low + step * (np.arange(_POINTS) + 0.5))

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from sorl_data.core.arrays import TINY
-from sorl_data.prices.bounds import Bounds, expit
+from sorl_data.prices.bounds import Bounds
 from sorl_data.prices.curves import WinCurves
 from sorl_data.prices.model import MEASURED_SLOPE_SD, PriceModel
 from sorl_data.replay.price_fit import sample_auctions
@@ -95,8 +95,7 @@ def win_rates(model: PriceModel) -> pl.DataFrame:
     frames, names = [WIN_RATES.to_frame()], model.segments.names
     for campaign_id in model.campaigns:
         curves = model.curves_of(campaign_id)
-        rates = expit(curves.odds.astype(np.float64)).mean(axis=1)
-        rates *= 1 - curves.downstream_loss[:, None]
+        rates = curves.share_below() * (1 - curves.downstream_loss[:, None])
         # Of two knots on one pile, the upper one is the price itself.
         kept = np.diff(np.log(curves.prices + TINY), append=np.inf) > 1e-6
         columns = {

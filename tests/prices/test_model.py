@@ -18,13 +18,20 @@ STEPS, DAYS = 24, 6
 
 
 def auctions(
-    size=30_000, slope=3.0, reported=(0.4, 0.4), downstream=0.0, draw_sd=0.0, pile=0.0, name="a"
+    size=30_000,
+    slope=3.0,
+    reported=(0.4, 0.4),
+    downstream=0.0,
+    draw_sd=0.0,
+    pile=0.0,
+    name="a",
+    value_sd=0.4,
 ):
     """Log-logistic prices, and a pacer that bids more in the steps where they are higher."""
     random = np.random.default_rng(1)
     day, step = np.sort(random.integers(DAYS, size=size)), random.integers(STEPS, size=size)
     level, draw = (random.normal(0, sd, (DAYS, STEPS))[day, step] for sd in (0.15, draw_sd))
-    value, exchange = random.lognormal(0, 0.4, size), random.integers(2, size=size)
+    value, exchange = random.lognormal(0, value_sd, size), random.integers(2, size=size)
     price = value**0.5 * np.exp(level + 0.5 * exchange + random.logistic(0, 1 / slope, size))
     price = np.where(random.random(size) < pile, 0.8, price)
     bid = 0.9 * value * np.exp(level + draw)
@@ -109,8 +116,9 @@ def test_a_pile_on_one_price_is_a_step_in_the_win_rate_and_draws_the_shaded_bid(
     assert bids.tolist() == [0.8] * 10
 
 
-def test_shaded_bids_earn_nearly_the_best_surplus():
-    rows = auctions(reported=(1.0, 1.0)).drop("x_noise")
+@pytest.mark.parametrize("value_sd", [0.4, 1.2])
+def test_shaded_bids_earn_nearly_the_best_surplus(value_sd):
+    rows = auctions(reported=(1.0, 1.0), value_sd=value_sd).drop("x_noise")
     model = fit_price_model(rows, STEPS)
     value, exchange = rows["value"].to_numpy(), rows["x_exchange"].to_numpy()
     centre = 0.5 * np.log(value) + 0.5 * exchange.astype(float)
@@ -120,8 +128,15 @@ def test_shaded_bids_earn_nearly_the_best_surplus():
 
     segments = model.segments.of({"x_exchange": exchange})
     bids = shading_of(model).table_of("a").bids(2 * value, value, segments, 0 * value)
-    best = surplus(np.linspace(0.2, 1, 60)[:, None] * 2 * value).max(axis=0)
+    best = surplus(np.geomspace(0.02, 1, 200)[:, None] * 2 * value).max(axis=0)
     assert surplus(bids).sum() > 0.985 * best.sum()
+
+
+def test_the_win_rate_in_sql_is_that_of_all_auctions_whatever_their_value():
+    rows = auctions(value_sd=1.2)
+    rates = win_rates(fit_price_model(rows, STEPS)).filter(segment="all")
+    true = [(rows["true_price"] <= bid).mean() for bid in rates["bid"]]
+    assert rates["win_rate"].to_list() == pytest.approx(true, abs=0.02)
 
 
 def test_without_prices_a_pacers_own_bids_teach_no_slope_and_nothing_is_shaded():
