@@ -34,6 +34,8 @@ _LATEST_FADING = 1e-3
 _NEVER_BID = 1e-290
 # A step that should spend more than this many usual ones counts ever less: it may have been capped.
 _MAX_EVIDENCE = 2.0
+PROBE = 0.5
+"""The re-solver also sums what bids this far below and above its own, in logs, usually spend."""
 
 COMPARED = (
     ("spend_share", "even_expected"),
@@ -114,6 +116,7 @@ _KEPT = (
     ),
     (
         *("spend_share", "table_expected", "rescaled_spend", "rescaled_expected"),
+        *("expected_below", "expected_above"),
         *("volume", "heard_volume_expected", "silent_share", "winning_share"),
     ),
     ("bidding", "bidding_log_multiplier"),
@@ -239,8 +242,10 @@ def summands(
         "spend_share": spend_share,
         "even_expected": response * (1 / profiles.steps),
         "curve_expected": response * share,
-        # The same by the spend table, and then for a multiplier scaled by the step's mean value.
+        # The same by the spend table, for other bids, and for one scaled by the step's mean value.
         "table_expected": spend_table.response(ops, table, part, shift) * expected_share,
+        "expected_below": spend_table.response(ops, table, part, shift - PROBE) * expected_share,
+        "expected_above": spend_table.response(ops, table, part, shift + PROBE) * expected_share,
         "rescaled_spend": evidence * spend_share,
         "rescaled_expected": evidence * rescaled * expected_share,
         # Auctions as a share of a usual day's, and that share times the step's mean price or mean

@@ -1,8 +1,8 @@
 """The re-solver: at each step, the one multiplier that would spend what is left.
 
-It scales the table of a usual day's spend by today's spend over the expected spend. Its choice is
-a feature of the state, a baseline of its own, and what bids on a day that is too unusual for a
-network: see `Surprises`.
+It fits the table of a usual day's spend to today's: a change in prices moves the table along the
+multipliers, and one in volume scales it. Its choice is a feature of the state, a baseline of its
+own, and what bids on a day that is too unusual for a network: see `Surprises`.
 
 The constants were chosen by hand on the simulated markets.
 """
@@ -12,13 +12,17 @@ from typing import NamedTuple
 from sorl_data.core import spend_table
 from sorl_data.core.arithmetic import Arithmetic, Value
 from sorl_data.core.arrays import TINY
-from sorl_data.core.memory import Sums
+from sorl_data.core.memory import PROBE, Sums
 from sorl_data.core.profiles import LOG_RANGE, Profiles
 from sorl_data.core.surprises import Surprises
 
 # The level's prior is worth a few wins, within these shares of a day. More would outweigh the
 # quiet hours after midnight, which are the first to show that a day is cheap or dear.
 _PRIOR_WINS, _MIN_PRIOR, _MAX_PRIOR = 5, 0.002, 0.03
+# Where spend has this elasticity in the bid, prices and volume explain a surprise half each.
+_EVEN_SLOPE = 0.8
+# In logs. Beyond it, the rest of a surprise is put down to volume.
+_MAX_PRICE_CHANGE = 0.8
 # With only its spend to go by, being this share of the budget ahead reads as e times the spend.
 _LEAD_PER_LEVEL = 0.1
 # By the end of an outage its first steps have faded, so the backlog is more than what is left.
@@ -56,18 +60,22 @@ def solve(
     # While no auctions come, their money is kept for them, so the multiplier stays where it was.
     usual_spend_left = profiles.usual_spend * (curve_left + surprises.awaited)
     log_need = ops.log(ops.maximum(money_left / usual_spend_left, TINY))
+    has_steps = step > sums.day["unseen_steps"]
     log_level = ops.where(
-        step > sums.day["unseen_steps"],
+        has_steps,
         _log_level(ops, sums.resolver, surprises, profiles),
         ops.clip(lead / (_LEAD_PER_LEVEL * curve_left**0.5), -1.0, 1.0),
     )
     part = spend_table.part_of_day(step, profiles.steps)
-    shift = spend_table.shift_for(ops, profiles.rest_response, part, log_need - log_level)
+    surprise = ops.where(has_steps, (1 - surprises.value_jump) * log_level, 0.0)
+    cheaper, explained = _fall_in_prices(ops, sums.resolver, surprise)
+    log_response = log_need - (log_level - explained)
+    shift = spend_table.shift_for(ops, profiles.rest_response, part, log_response) - cheaper
     value_scale = surprises.value_jump * surprises.log_value_scale
     wanted = profiles.log_reference + shift - value_scale
 
     last = sums.last_log_multiplier(ops, profiles)
-    limited = (step > sums.day["unseen_steps"]) & (surprises.value_jump <= 0)
+    limited = has_steps & (surprises.value_jump <= 0)
     # Coming back up to the usual multiplier, as after a cap or a spent budget, is no leap.
     highest = ops.maximum(last, profiles.log_reference) + _MAX_CLIMB
     held_back = ops.where(limited, ops.maximum(wanted - highest, 0.0), 0.0)
@@ -76,6 +84,22 @@ def solve(
         climb = _climb_past_first_stage(ops, sums, step, last, profiles)
         wanted = ops.where((climb > 0) & (lead < 0), ops.maximum(wanted, last + climb), wanted)
     return Solution(wanted, log_need, part, held_back * profiles.known)
+
+
+def _fall_in_prices(
+    ops: Arithmetic, span: dict[str, Value], log_level: Value
+) -> tuple[Value, Value]:
+    """The likeliest fall in log prices behind `log_level`, and the part of it that this explains.
+
+    A fall acts as a higher bid does on a usual day, so it counts most in the hours whose spend is
+    most elastic. It explains little for a campaign that already wins nearly everything.
+    """
+    probed = ops.where(log_level > 0, span["expected_above"], span["expected_below"])
+    rise = abs(ops.log((probed + TINY) / (span["table_expected"] + TINY)))
+    slope = rise / PROBE
+    fall = log_level * slope / (slope**2 + _EVEN_SLOPE**2)
+    fall = ops.clip(fall, -_MAX_PRICE_CHANGE, _MAX_PRICE_CHANGE)
+    return fall, fall * slope
 
 
 def _climb_past_first_stage(

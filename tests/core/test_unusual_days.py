@@ -11,8 +11,10 @@ from sorl_data.core.explanation import explain
 from sorl_data.core.features import FEATURES
 from sorl_data.core.memory import catch_up, empty_memory, remember
 from sorl_data.core.profiles import Profiles, shares_left
+from sorl_data.core.spend_table import KNOT_SHIFTS
 from sorl_data.core.state import observe
 from sorl_data.learn.controllers import linear_actor
+from sorl_data.replay.spend_tables import responses
 from sorl_data.serving import Policy, StepStats
 from tests.serving.models import DAY, random_model
 
@@ -98,6 +100,24 @@ def test_the_resolver_scales_its_table_by_fading_spend_and_a_prior():
     need = (1 - 1.5 * CURVE[:30].sum()) / CURVE[30:].sum()
     decision = policy_with().decide("007", DAY, BUDGET, history, explore=False)
     assert decision.multiplier == pytest.approx(BEST * np.sqrt(need / level), rel=0.01)
+
+
+@pytest.mark.parametrize("cheaper", [0.4, -0.4])
+def test_a_change_in_prices_that_the_morning_shows_is_expected_to_count_more_later(cheaper):
+    by_part = np.array([1.5, 1.5, 4, 4, 4, 4])
+    elasticity, table = by_part.repeat(STEPS // 6), np.exp(np.outer(by_part, KNOT_SHIFTS))
+    step_response, rest_response = responses(CURVE.reshape(6, -1).sum(1)[None, :, None] * table)
+    model = policy_with().model
+    profiles = model.profiles._replace(
+        step_response=step_response.repeat(4, axis=0), rest_response=rest_response.repeat(4, axis=0)
+    )
+    policy, history = Policy(replace(model, profiles=profiles), {"policy_id": "p"}), []
+    for step in range(24):
+        multiplier = policy.decide("007", DAY, BUDGET, history, explore=False).multiplier
+        spend = BUDGET * CURVE[step] * (np.exp(cheaper) * multiplier / BEST) ** elasticity[step]
+        history.append(outcome(multiplier, CURVE[step])._replace(spend=spend))
+    # Taking it for a change in volume would leave the multiplier 0.2 from the best one.
+    assert np.log(multiplier / BEST) == pytest.approx(-cheaper, abs=0.1)
 
 
 def test_the_resolver_keeps_to_a_cpa_target():
