@@ -26,6 +26,7 @@ from sorl_data.allocators import release_unused_memory
 from sorl_data.progress import track
 from sorl_data.replay import dealing
 from sorl_data.replay.flights import plan_day
+from sorl_data.replay.ordering import in_order
 from sorl_data.replay.shard_build import (
     QUERIES,
     Built,
@@ -121,8 +122,8 @@ def empty_tables(workspace: Workspace) -> dict[str, pa.Table]:
     day, nothing = date(2000, 1, 1), {name: lake.Snapshot(name, None, {}) for name in INPUT_TABLES}
     inputs = _inputs(workspace, {day: Path()}, nothing, shards=1)
     with dealing.connected(workspace, [day]) as connection:
-        rows = dealing.logged_rows(connection, nothing["impressions"], inputs.days)
-        tables, auctions = run_queries(connection, inputs, rows.to_arrow_table())
+        rows = dealing.logged_rows(connection, nothing["impressions"], [day])
+        tables, auctions = run_queries(connection, inputs, in_order(rows.read_all(), [day]))
     stored = {"auctions": auctions}
     tables["episodes"] = with_places(tables["episodes"], 0, 1, stored)
     _EMPTY_TABLES.update({name: table.to_arrow() for name, table in tables.items()} | stored)
@@ -182,8 +183,9 @@ def _build_at_once(workspace: Workspace, inputs: Inputs) -> None:
         if error := dealing.lake_damage(inputs.snapshots.values(), inputs.folders):
             raise error
         connection = stack.enter_context(dealing.connected(workspace, inputs.folders))
-        logged = dealing.logged_rows(connection, inputs.snapshots["impressions"], inputs.days)
-        for day, built in build_shard(connection, inputs, 0, logged.to_arrow_table()).items():
+        logged = dealing.logged_rows(connection, inputs.snapshots["impressions"], inputs.folders)
+        rows = in_order(logged.read_all(), list(inputs.folders))
+        for day, built in build_shard(connection, inputs, 0, rows).items():
             if not is_built(inputs.folders[day]):
                 _finish(inputs.folders[day], [built])
 
@@ -202,7 +204,7 @@ def _build_in_shards(workspace: Workspace, inputs: Inputs) -> None:
         if error := dealing.lake_damage(terms, [day]):
             raise error
         try:
-            deal = partial(dealing.deal, workspace, inputs.days, inputs.shards)
+            deal = partial(dealing.deal, workspace, day, inputs.shards)
             by_shard = defaultdict(list)
             for files in spread(deal, named, f"Splitting {day} by campaign", threads):
                 for shard, file in files.items():
@@ -224,7 +226,7 @@ def _build_dealt(
         workspace.lock(build_lock(day, f"shard-{number}")),
         dealing.connected(workspace, [day]) as connection,
     ):
-        built = build_shard(connection, inputs, number, dealing.read_dealt(files))
+        built = build_shard(connection, inputs, number, in_order(dealing.read_dealt(files), [day]))
     workspace.evict(file.path for file in files)
     return built[day]
 
@@ -234,7 +236,7 @@ def _finish(folder: Path, shards: list[Built]) -> None:
     for table in shards[0].tables:
         rows = pl.concat(shard.tables[table] for shard in shards)
         path = folder / f"{table}.parquet"
-        in_order = rows.sort("campaign_id", maintain_order=True)
-        write_frame(path, in_order, compression="lz4", row_group_size=_STEPS_PER_ROW_GROUP)
+        by_campaign = rows.sort("campaign_id", maintain_order=True)
+        write_frame(path, by_campaign, compression="lz4", row_group_size=_STEPS_PER_ROW_GROUP)
         files[path.name] = checksums_of(path)
     write_contents(folder, files)

@@ -6,7 +6,7 @@ would read the whole day.
 
 import math
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import date
@@ -16,17 +16,16 @@ from typing import NamedTuple
 
 import duckdb
 import numpy as np
-import polars as pl
 import pyarrow as pa
-import pyarrow.parquet as pq
+import pyarrow.compute as pc
 
 from sorl_data import lake
+from sorl_data.core.arrays import Ints
 from sorl_data.errors import SorlError
-from sorl_data.lake.connection import identifier
+from sorl_data.lake.batches import CODED, filled_columns, read_batches
 from sorl_data.lake.layout import is_intact, table_of
 from sorl_data.lake.snapshots import stored_snapshot
 from sorl_data.replay.stored import DamagedBuildError
-from sorl_data.resources import sql_text
 from sorl_data.storage.cache import fetch
 from sorl_data.storage.files import discard, new_folder
 from sorl_data.storage.locks import build_lock
@@ -36,8 +35,13 @@ SHARD_ROWS = 1_000_000
 """A shard of this size takes about 400 MB to build, and its fixed cost is a tenth of its time."""
 # Every part leaves a file for every shard, so a very large day has larger parts and not more.
 _MAX_PARTS = 32
-_BATCH_ROWS = 250_000
-_REQUIRED = ("day", "step", "ts", "ingest_id", "line", "campaign_id", "value", "bid", "won", "cost")
+_REQUIRED = ("campaign_id", "ts", "ingest_id", "line", "policy_id", "value", "bid", "won", "cost")
+_OPTIONAL = (
+    *("market_price", "conversions", "revenue", "converted_at", "exposure"),
+    *("prerank_value", "prerank_price", "auction_type", "floor"),
+)
+_CODED = ("campaign_id", "policy_id")
+_COUNTS = ("ingest_id", "line")
 
 
 class Dealt(NamedTuple):
@@ -92,42 +96,40 @@ def connected(workspace: Workspace, days: Iterable[date]) -> Iterator[duckdb.Duc
 
 
 def logged_rows(
-    connection: duckdb.DuckDBPyConnection, impressions: lake.Snapshot, days: pl.DataFrame
-) -> duckdb.DuckDBPyRelation:
-    """The rows of sql/build/logged.sql, with each `x_…` column as text.
+    connection: duckdb.DuckDBPyConnection, impressions: lake.Snapshot, days: Collection[date]
+) -> pa.RecordBatchReader:
+    """What a build needs of these days' impressions. They have a `day` if there are several.
 
     Most logs lack most optional columns. Those are left out: a null costs as much as a number.
     """
-    lake.create_view(connection, impressions, days=days["day"])
-    connection.register("days", days.to_arrow())
-    rows, contract = connection.sql(sql_text("build/logged")), impressions.contract
-    paths = [path for day in days["day"] for path in impressions.files_by_day.get(day, ())]
-    kept = {*_REQUIRED, *(name for path in paths for name in _filled_columns(path))}
-    kept |= {"conversions", "converted_at"} if impressions.counts_conversions else set()
-    return rows.select(
-        ", ".join(
-            _as_text(name) if name in contract.context else identifier(name)
-            for name in rows.columns
-            if name in kept
-        )
-    )
+    contract = impressions.contract
+    paths = fetch(path for day in days for path in impressions.files_by_day.get(day, ()))
+    filled = {name for path in paths for name in filled_columns(path)}
+    filled |= {"conversions", "converted_at"} if impressions.counts_conversions else set()
+    names = [*_REQUIRED, *(name for name in (*_OPTIONAL, *contract.context) if name in filled)]
+    names += ["day"] if len(days) > 1 else []
+    columns = [contract.columns[name] for name in names]
+    return read_batches(connection, impressions, days, columns, _CODED)
 
 
 def deal(
-    workspace: Workspace, days: pl.DataFrame, shards: int, part: tuple[Path, lake.Snapshot]
+    workspace: Workspace, day: date, shards: int, part: tuple[Path, lake.Snapshot]
 ) -> dict[int, Dealt]:
     """Writes the rows of a part of the day to a new folder, in a file for each shard."""
-    (day,), (folder, impressions) = days["day"], part
+    folder, impressions = part
     if error := lake_damage([impressions], [day]):
         raise error
     crcs: dict[int, int] = {}
-    with workspace.lock(build_lock(day, folder.name)), connected(workspace, [day]) as connection:
-        rows = logged_rows(connection, impressions, days)
-        numbered = rows.select(f"*, (hash(campaign_id) % {shards})::USMALLINT AS shard")
+    with (
+        workspace.lock(build_lock(day, folder.name)),
+        connected(workspace, [day]) as connection,
+        connection.cursor() as hashing,
+    ):
         discard(folder)
         with new_folder(folder) as staged:
-            for batch in numbered.to_arrow_reader(_BATCH_ROWS):
-                for shard, stream in _by_shard(batch):
+            for batch in logged_rows(connection, impressions, [day]):
+                shard_of = _shards_of(hashing, batch["campaign_id"], shards)
+                for shard, stream in _by_shard(batch, shard_of):
                     crcs[shard] = zlib.crc32(stream, crcs.get(shard, 0))
                     with (staged / f"{shard}.arrow").open("ab") as file:
                         file.write(stream)
@@ -145,33 +147,37 @@ def read_dealt(files: Sequence[Dealt]) -> pa.Table:
         streams = pa.BufferReader(content)
         while streams.tell() < content.size:
             tables.append(pa.ipc.open_stream(streams).read_all())
-    return pa.concat_tables(tables, promote_options="default")
+    return pa.concat_tables(tables, promote_options="permissive")
 
 
-def _by_shard(rows: pa.RecordBatch) -> Iterator[tuple[int, pa.Buffer]]:
+def _shards_of(connection: duckdb.DuckDBPyConnection, campaigns: pa.Array, shards: int) -> Ints:
+    ids = connection.from_arrow(pa.table({"id": campaigns.dictionary}))
+    shard_of: Ints = ids.select(f"(hash(id) % {shards})::USMALLINT AS shard").fetchnumpy()["shard"]
+    return np.asarray(shard_of.take(campaigns.indices.to_numpy()))
+
+
+def _by_shard(rows: pa.RecordBatch, shard_of: Ints) -> Iterator[tuple[int, pa.Buffer]]:
     """Each shard's rows as an Arrow stream. A file is a run of those, so it need not stay open."""
-    shard_of = rows["shard"].to_numpy()
-    rows, end = rows.drop_columns("shard").take(np.argsort(shard_of, kind="stable")), 0
+    for name in _COUNTS:
+        rows = rows.set_column(rows.schema.get_field_index(name), name, _narrowed(rows[name]))
+    rows, end = pc.take(rows, np.argsort(shard_of, kind="stable"), boundscheck=False), 0
     for shard, count in enumerate(np.bincount(shard_of).tolist()):
         if count:
+            columns = [_with_own_codes(column.slice(end, count)) for column in rows.columns]
             sink = pa.BufferOutputStream()
             with pa.ipc.new_stream(sink, rows.schema) as stream:
-                stream.write_batch(rows.slice(end, count))
+                stream.write_batch(pa.record_batch(columns, rows.schema))
             yield shard, sink.getvalue()
             end += count
 
 
-def _filled_columns(path: Path) -> Iterator[str]:
-    """The columns of a lake file but for those that its footer shows to be all null."""
-    footer = pq.read_metadata(path)
-    for group in map(footer.row_group, range(footer.num_row_groups)):
-        for column in map(group.column, range(group.num_columns)):
-            if not column.is_stats_set or column.statistics.null_count != group.num_rows:
-                yield column.path_in_schema
+def _narrowed(counts: pa.Array) -> pa.Array:
+    numbers = counts.to_numpy()
+    return pa.array(numbers.astype(np.min_scalar_type(numbers.max(initial=0))))
 
 
-def _as_text(name: str) -> str:
-    """A whole number is "7" and not "7.0", as a bidder would give it."""
-    text = f"{identifier(name)}::VARCHAR"
-    whole = rf"regexp_replace({text}, '^(-?\d+)\.0$', '\1')"
-    return f"CASE WHEN ends_with({text}, '.0') THEN {whole} ELSE {text} END AS {identifier(name)}"
+def _with_own_codes(column: pa.Array) -> pa.Array:
+    """A stream holds a coded column's whole list of texts, so a few rows are coded afresh."""
+    if column.type == CODED and len(column.dictionary) > len(column) // 4:
+        return column.dictionary_decode().dictionary_encode()
+    return column

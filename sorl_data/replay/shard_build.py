@@ -10,8 +10,6 @@ import duckdb
 import numpy as np
 import polars as pl
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from sorl_data import lake
 from sorl_data.core.arrays import Ints
@@ -19,10 +17,12 @@ from sorl_data.lake.connection import identifier
 from sorl_data.replay.auctions import OUTCOME_COLUMNS, auctions_of
 from sorl_data.replay.catalog import located
 from sorl_data.replay.optimum import optima_of
+from sorl_data.replay.ordering import Ordered
 from sorl_data.replay.sampling import in_sample, stored_sample_rate
 from sorl_data.replay.stored import Checksums, checksums_of, shard_file
 from sorl_data.resources import sql_text
 from sorl_data.storage.files import new_file
+from sorl_data.storage.parquet import write_parquet
 
 _BEFORE_AUCTIONS = ("step_spend", "terms", "paid_wins", "auction_types", "short_of_money")
 _AFTER_AUCTIONS = ("steps", "tags", "acted", "episodes")
@@ -36,6 +36,8 @@ _STORED = (
 _STAGE1_PROBE = 0.8
 # The least that is read for one episode. Smaller groups make a file slower to read whole.
 _ROW_GROUP = 32_768
+# R* is found for about this many auctions at a time, so that its arrays stay in the CPU's cache.
+_ROWS_IN_CACHE = 100_000
 
 
 @dataclass(frozen=True)
@@ -64,10 +66,10 @@ class Built(NamedTuple):
 
 
 def build_shard(
-    connection: duckdb.DuckDBPyConnection, inputs: Inputs, number: int, rows: pa.Table
+    connection: duckdb.DuckDBPyConnection, inputs: Inputs, number: int, ordered: Ordered
 ) -> dict[date, Built]:
-    """Builds `rows`, which are from sql/build/logged.sql and hold whole episodes."""
-    tables, auctions = run_queries(connection, inputs, rows)
+    """Builds some whole episodes."""
+    tables, auctions = run_queries(connection, inputs, ordered)
     built, done = {}, 0
     for day, folder in inputs.folders.items():
         own = {name: table.filter(day=day) for name, table in tables.items()}
@@ -81,7 +83,7 @@ def build_shard(
 
 
 def run_queries(
-    connection: duckdb.DuckDBPyConnection, inputs: Inputs, rows: pa.Table
+    connection: duckdb.DuckDBPyConnection, inputs: Inputs, ordered: Ordered
 ) -> tuple[dict[str, pl.DataFrame], pa.Table]:
     """The small tables by name, and the auctions as they are stored, in order of episode."""
 
@@ -96,22 +98,26 @@ def run_queries(
     )
     for table in ("campaigns", "decisions"):
         lake.create_view(connection, inputs.snapshots[table], days=inputs.folders)
-    numbers, rows = _in_order(rows, inputs.days["day"])
+    connection.register("days", inputs.days.to_arrow())
     connection.register("planned", inputs.planned.to_arrow())
-    connection.register("episode_numbers", numbers)
+    connection.register("episode_numbers", ordered.episodes)
+    connection.register("policy_numbers", ordered.policies)
+    connection.register("logged", ordered.rows)
     logged = inputs.snapshots["impressions"]
+    context = [name for name in logged.contract.context if name in ordered.rows.column_names]
+    placed = run("logged").select(", ".join(["position", "step", *map(_as_text, context)]))
+    rows = _beside(ordered.rows.drop_columns(context), placed)
     _create_view(connection, "impressions", rows, logged)
     for name in _BEFORE_AUCTIONS:
         run(name)
-    rows = _beside(rows, run("auctions").to_arrow_table())
+    rows = _beside(rows, run("auctions"))
     _create_view(connection, "auctions", rows, logged)
     for name in _AFTER_AUCTIONS:
         run(name)
     tables = {name: run(name).pl() for name in _RESULTS}
     episodes: pl.DataFrame = connection.sql("SELECT * EXCLUDE (episode) FROM episodes").pl()
     auctions = _to_store(rows, episodes["auctions"].to_numpy(), logged)
-    catalog, outcomes = located(episodes, Path()), pl.DataFrame(auctions.select(OUTCOME_COLUMNS))
-    optima = optima_of(catalog, auctions_of(catalog, outcomes, inputs.steps))
+    optima = _optima(located(episodes, Path()), auctions, inputs.steps)
     return tables | {"episodes": episodes.hstack(optima)}, auctions
 
 
@@ -135,44 +141,30 @@ def with_places(
     )
 
 
-def _in_order(rows: pa.Table, days: pl.Series) -> tuple[pa.Table, pa.Table]:
-    """Numbers the episodes by day and campaign, and puts the rows in order of episode and time.
-
-    The rows gain their `episode` and `position`. Logs come nearly in order of time, which makes
-    numpy's stable sorts several times quicker here than DuckDB's ORDER BY.
-    """
-    names = rows["campaign_id"].unique().sort()
-    day = days.to_physical().to_numpy().searchsorted(rows["day"].cast(pa.int32()).to_numpy())
-    key = day * len(names) + pc.index_in(rows["campaign_id"], names).to_numpy()
-    has_rows = np.bincount(key) > 0
-    keys, episode = np.flatnonzero(has_rows), (has_rows.cumsum(dtype=np.int32) - 1)[key]
-    times = (rows[name].cast(pa.int64()).to_numpy() for name in ("line", "ingest_id", "ts"))
-    order = np.lexsort((*times, episode.astype(np.min_scalar_type(len(keys)))))
-    day, campaigns = np.divmod(keys, max(len(names), 1))
-    numbers = {
-        "episode": np.arange(len(keys), dtype=np.int32),
-        "day": days.to_arrow().take(day),
-        "campaign_id": names.take(campaigns),
-    }
-    episode = episode[order]
-    ordered = rows.drop_columns(["line", "ingest_id", "day", "campaign_id"]).take(order)
-    added = {
-        "episode": episode,
-        "day": numbers["day"].take(episode),
-        "campaign_id": pa.DictionaryArray.from_arrays(campaigns.astype(np.int32)[episode], names),
-        "position": np.arange(len(order)),
-    }
-    return pa.table(numbers), _joined(ordered, pa.table(added))
+def _optima(catalog: pl.DataFrame, auctions: pa.Table, steps: int) -> pl.DataFrame:
+    outcomes, found, done = pl.DataFrame(auctions.select(OUTCOME_COLUMNS)), [], 0
+    parts = catalog.with_columns(part=pl.col("auctions").cum_sum() // _ROWS_IN_CACHE)
+    for part in parts.partition_by("part") or [catalog]:
+        rows = outcomes.slice(done, int(part["auctions"].sum()))
+        found.append(optima_of(part, auctions_of(part, rows, steps)))
+        done += len(rows)
+    return pl.concat(found)
 
 
-def _joined(left: pa.Table, right: pa.Table) -> pa.Table:
-    return pa.table([*left.columns, *right.columns], [*left.column_names, *right.column_names])
+def _beside(rows: pa.Table, query: duckdb.DuckDBPyRelation) -> pa.Table:
+    """`rows` with a query's columns, which a join may have put out of the order of `position`."""
+    columns = query.to_arrow_table(len(rows) + 1)  # In one batch.
+    position, columns = columns["position"].to_numpy(), columns.drop_columns("position")
+    if (position[1:] < position[:-1]).any():
+        columns = columns.take(np.argsort(position, kind="stable"))
+    return pa.table([*rows.columns, *columns.columns], [*rows.column_names, *columns.column_names])
 
 
-def _beside(rows: pa.Table, columns: pa.Table) -> pa.Table:
-    """`rows` with more columns, which a join may have put out of the order of `position`."""
-    order = np.argsort(columns["position"].to_numpy(), kind="stable")
-    return _joined(rows, columns.drop_columns("position").take(order))
+def _as_text(name: str) -> str:
+    """A whole number is "7" and not "7.0", as a bidder would give it."""
+    text = f"{identifier(name)}::VARCHAR"
+    whole = rf"regexp_replace({text}, '^(-?\d+)\.0$', '\1')"
+    return f"CASE WHEN ends_with({text}, '.0') THEN {whole} ELSE {text} END AS {identifier(name)}"
 
 
 def _create_view(
@@ -213,14 +205,13 @@ def _starts(sizes: Ints) -> Ints:
 def _write(path: Path, auctions: pa.Table) -> Checksums:
     texts = [name for name in auctions.column_names if name.startswith(("campaign_id", "x_"))]
     with new_file(path) as staged:
-        pq.write_table(
-            auctions,
+        write_parquet(
             staged,
+            auctions,
+            coded=texts,
+            rising=["arrival"],
             row_group_size=_ROW_GROUP,
-            compression="zstd",
-            use_dictionary=texts,
-            column_encoding=dict.fromkeys(("day", "step", "arrival"), "DELTA_BINARY_PACKED"),
+            compression="lz4",
             write_statistics=["day", "campaign_id"],
-            store_schema=False,
         )
     return checksums_of(path)

@@ -7,7 +7,7 @@ SELECT
         WHEN conversions > 0 AND converted_at IS NOT NULL
             THEN greatest(local_time(converted_at)::DATE - day, 0)
     END AS delay_days,
-    coalesce(sum(value * coalesce(exposure, 1)) FILTER (won), 0) AS value,
+    sum(value * coalesce(exposure, 1) * won::DOUBLE) AS value,
     sum(conversions) AS conversions,
     sum(revenue) AS revenue
 FROM impressions

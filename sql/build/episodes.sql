@@ -64,9 +64,9 @@ stage1 AS (
 reports AS (
     SELECT
         episode,
-        avg(first_price::DOUBLE) AS first_price_share,
+        count_if(first_price) / count(*) AS first_price_share,
         first_price_share > 0.5 AS first_price,
-        avg(type_inferred::DOUBLE) AS inferred_type_share,
+        count_if(type_inferred) / count(*) AS inferred_type_share,
         count_if(NOT won AND bid > 0)::BIGINT AS losses,
         count_if(won AND NOT priced)::BIGINT AS unpriced_wins,
         count_if(NOT won AND bid > 0 AND NOT priced)::BIGINT AS unpriced_losses,
@@ -74,7 +74,7 @@ reports AS (
         unpriced_losses >= 0.5 * losses AS censored,
         -- If most bids that beat their price lost, the columns disagree: that is no chance.
         downstream_losses > count_if(won)::BIGINT AS columns_disagree,
-        avg(price) FILTER (priced) AS mean_market_price,
+        sum(price * priced::DOUBLE) / nullif(count_if(priced), 0) AS mean_market_price,
         max(price) AS largest_price,
         max(value) AS largest_value,
         coalesce(sum(price * shown * won::DOUBLE), 0) AS prices_of_wins,

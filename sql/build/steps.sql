@@ -1,18 +1,6 @@
 -- One row per episode and step that had an auction.
 CREATE OR REPLACE TEMP TABLE steps AS
-WITH by_policy AS (
-    SELECT episode, step, policy_id, count(*) AS tagged
-    FROM auctions
-    GROUP BY ALL
-),
-
-tags AS (
-    SELECT episode, step, arg_max(policy_id, (tagged, policy_id)) AS policy_id
-    FROM by_policy
-    GROUP BY ALL
-),
-
-totals AS (
+WITH totals AS (
     SELECT
         episode,
         step,
@@ -21,6 +9,8 @@ totals AS (
             sum(bid) / nullif(sum(value * (bid > 0)::DOUBLE), 0),
             0
         ) AS multiplier,
+        min(policy) AS first_policy,
+        max(policy) AS last_policy,
         count(*) AS auctions,
         count_if(winnable)::BIGINT AS winnable_auctions,
         sum(value) AS value_offered,
@@ -33,7 +23,25 @@ totals AS (
         sum(revenue) AS revenue
     FROM auctions
     GROUP BY ALL
+),
+
+-- Few steps bear more than one tag.
+by_policy AS (
+    SELECT episode, step, policy, count(*) AS tagged
+    FROM auctions
+    SEMI JOIN (FROM totals WHERE first_policy < last_policy) USING (episode, step)
+    GROUP BY ALL
+),
+
+commonest AS (
+    SELECT episode, step, arg_max(policy, (tagged, policy)) AS policy
+    FROM by_policy
+    GROUP BY ALL
 )
 
+SELECT totals.* EXCLUDE (first_policy, last_policy), policy_id
+FROM totals
+LEFT JOIN commonest USING (episode, step)
+JOIN policy_numbers ON policy_numbers.policy = coalesce(commonest.policy, first_policy)
 -- In order, so that the last bits of its sums do not depend on the shard's other episodes.
-SELECT * FROM totals JOIN tags USING (episode, step) ORDER BY episode, step
+ORDER BY episode, step

@@ -180,3 +180,12 @@ def test_a_later_night_reads_summaries_until_its_conditions_move(workspace, monk
     ):
         with pytest.raises(SorlError, match=r"auctions-0000\.parquet is damaged or missing"):
             found(**{"night": night} | changed)
+
+
+def test_a_step_bears_its_commonest_tag_and_of_equals_the_last_by_name(tmp_path):
+    workspace = workspace_with(tmp_path)
+    tags = {1: "bab", 7: "zaa", 13: "za", 19: "m"}
+    rows = [auction(hour, 1, 1, 2) | {"policy_id": tag} for hour in tags for tag in tags[hour]]
+    deliver(workspace, "impressions", rows)
+    found = query(workspace, "SELECT policy_id FROM transitions ORDER BY step")
+    assert found["policy_id"].to_pylist() == ["b", "a", "z", "m"]

@@ -1,0 +1,51 @@
+from datetime import date
+
+import duckdb
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+from sorl_data import lake
+from sorl_data.ingest import ingest_rows, revising
+from sorl_data.lake import batches
+
+DAYS = [date(2026, 3, 2), date(2026, 3, 3)]
+
+
+def deliver(workspace, cursor, ids, **more):
+    rows = pl.DataFrame({"impression_id": ids}).with_columns(
+        ts=pl.format("2026-03-0{}T10:00:00Z", 2 + pl.col("impression_id") % 2),
+        campaign_id=pl.format("c{}", pl.col("impression_id") % 3),
+        value=0.5,
+        bid=2.0,
+        won=True,
+        cost=1.0,
+        **{name: pl.Series(cells) for name, cells in more.items()},
+    )
+    assert ingest_rows(workspace, rows, source="log", cursor=cursor).status == "ingested"
+
+
+@pytest.mark.parametrize("is_revised", [False, True])
+def test_batches_have_the_rows_of_the_view(workspace, monkeypatch, is_revised):
+    monkeypatch.setattr(revising, "MAX_ROWS_ALWAYS_REWRITTEN", 0)
+    deliver(workspace, 1, range(400))
+    deliver(workspace, 2, [400, 401, 402], x_age=["7", "NA", "1.5e+01"], x_zone=["NA", None, "é"])
+    if is_revised:
+        deliver(workspace, 3, [5], conversions=[1])
+    snapshot = lake.snapshot(workspace, "impressions")
+    assert ("revisions" in snapshot.part_versions) == is_revised
+    columns = list(snapshot.contract.columns.values())
+    with lake.connect(workspace) as connection:
+        read = batches.read_batches(connection, snapshot, DAYS, columns, ["campaign_id"]).read_all()
+        lake.create_view(connection, snapshot)
+        expected = connection.sql("FROM impressions").pl()
+    assert read["campaign_id"].type == batches.CODED
+    found = pl.DataFrame(read).cast({"campaign_id": pl.String})
+    assert_frame_equal(found.sort("impression_id"), expected.sort("impression_id"))
+
+
+def test_a_query_that_fails_late_raises_the_error_of_one_that_fails_at_once():
+    with duckdb.connect() as connection:
+        rows = connection.sql("SELECT if(i < 900000, i, error('late')) FROM range(1000000) t(i)")
+        with pytest.raises(duckdb.Error, match="late"):
+            list(batches._batches_of_query(rows, rows.limit(0).to_arrow_table().schema))
