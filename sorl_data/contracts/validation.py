@@ -23,6 +23,8 @@ FIRST_YEAR, LAST_YEAR = 1971, 2099
 # The server's limit: a campaign that it would refuse cannot be served.
 _MAX_CAMPAIGN_ID_LENGTH = 256
 
+_Searched = Callable[[pl.Expr], pl.Expr]
+
 
 def faults(contract: Contract, rows: pl.DataFrame) -> pl.Series | None:
     """What is wrong with each row, null for a good one; None if all are good."""
@@ -43,11 +45,9 @@ def _check_types(contract: Contract, types: tuple[tuple[str, pl.DataType], ...])
 
 @lru_cache(maxsize=16)
 def _all_hold(contract: Contract) -> pl.Expr:
-    def cells(name: str) -> pl.Expr:
-        # Campaigns are few, and searching their text is the slowest of the checks.
-        return pl.col(name).unique() if name == "campaign_id" else pl.col(name)
-
-    return pl.all_horizontal(holds.all() for _, holds in _conditions(contract, cells))
+    # One search of all the cells joined is several times quicker than a search of each.
+    conditions = _conditions(contract, searched=lambda cell: cell.str.join(""))
+    return pl.all_horizontal(holds.all() for _, holds in conditions)
 
 
 def _first_fault(contract: Contract) -> pl.Expr:
@@ -57,22 +57,23 @@ def _first_fault(contract: Contract) -> pl.Expr:
 
 
 def _conditions(
-    contract: Contract, cells: Callable[[str], pl.Expr] = pl.col
+    contract: Contract, searched: _Searched = lambda cell: cell
 ) -> Iterator[tuple[str, pl.Expr]]:
     for column in contract.inputs:
-        for fault, holds in _column_conditions(column, cells(column.name)):
+        for fault, holds in _column_conditions(column, searched):
             yield f"{column.name} {fault}", holds
     for fault, condition in contract.rules.items():
         yield fault, pl.sql_expr(condition)
 
 
-def _column_conditions(column: Column, cell: pl.Expr) -> Iterator[tuple[str, pl.Expr]]:
+def _column_conditions(column: Column, searched: _Searched) -> Iterator[tuple[str, pl.Expr]]:
+    cell = pl.col(column.name)
     if column.required:
         yield "is empty", cell.is_not_null()
     if column.name == "campaign_id":
         limit = _MAX_CAMPAIGN_ID_LENGTH
         yield f"is longer than {limit} characters", cell.str.len_chars() <= limit
-        yield "has a control character", ~cell.str.contains(r"[\x00-\x1f]")
+        yield "has a control character", ~searched(cell).str.contains(r"[\x00-\x1f]")
     if column.type == "number":
         yield "is not finite", cell.is_finite()
     if column.min is not None:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+import numpy as np
 import polars as pl
 
 from sorl_data.contracts import Column
@@ -133,7 +134,12 @@ def is_numeric_id(column: Column, rule: ColumnRule) -> bool:
 
 
 def _text_cells(raw: pl.Series, column: Column, rule: ColumnRule, style: Conventions) -> Cells:
-    text = _texts(as_text(raw), column)
+    text = as_text(raw)
+    # One search of all the cells' bytes is several times quicker than a search of each cell.
+    letters = b"".join(part.to_arrow().buffers()[-1] for part in text.get_chunks())
+    # Bytes beyond ASCII count as negative, and may be white space too.
+    may_be_padded = np.frombuffer(letters, np.int8).min(initial=127) <= ord(" ")
+    text = _texts(text.str.strip_chars() if may_be_padded else text.clone(), column)
     if column.name.startswith("x_"):  # The user's own, which may hold numbers.
         # Only with a fraction is a grouped number certain: 10.100.200.250 may be an address.
         mark, group = (",", ".") if style.decimal == "," else (".", ",")
@@ -149,8 +155,10 @@ def _text_cells(raw: pl.Series, column: Column, rule: ColumnRule, style: Convent
         rounded = (raw.fill_nan(None).abs() >= limit).arg_true()
         whole = _without(raw, raw != raw.floor()).cast(pl.Int64, strict=False)
         return Cells(whole.cast(pl.String).fill_null(text), rounded)
+    if rule.verbatim or not (b"." in letters or b"+" in letters):
+        return _cells(text, text)
     suspects = text.str.contains_any([".", "E+", "e+"]).arg_true()
-    if suspects.is_empty() or rule.verbatim:
+    if suspects.is_empty():
         return _cells(text, text)
     cells = text.gather(suspects)
     is_large = cells.cast(pl.Float64, strict=False).abs().fill_null(0) >= _MAX_EXACT_FLOAT
@@ -163,7 +171,6 @@ def _text_cells(raw: pl.Series, column: Column, rule: ColumnRule, style: Convent
 
 
 def _texts(text: pl.Series, column: Column) -> pl.Series:
-    text = text.str.strip_chars()
     if column.choices:
         text = _cleaned(text).str.to_lowercase().str.replace_all("[ -]", "_")
     # A campaign may well be called NA or None, so only an optional column has such spellings.

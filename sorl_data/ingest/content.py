@@ -14,7 +14,9 @@ from sorl_data.ingest.sources import Source
 
 # The first block is small, so that a wrong file is refused at once.
 FIRST_BLOCK_BYTES = 1 << 20
-BLOCK_BYTES = 24 << 20
+BLOCK_BYTES = 12 << 20
+# A chunk stays in the processor's cache while it is checksummed and searched.
+_CHUNK_BYTES = 1 << 20
 # An archive of nothing is at most its header, with a file name in it.
 MAX_EMPTY_BYTES = 512
 
@@ -82,7 +84,7 @@ class Content:
                 while chunk := stream.read(size):
                     digest.update(chunk)
                     yield chunk
-                    size = BLOCK_BYTES if len(chunk) == size else size
+                    size = min(_CHUNK_BYTES, BLOCK_BYTES) if len(chunk) == size else size
         except DAMAGE as error:
             if self.compression and not getattr(error, "errno", None):
                 raise RefusedError(

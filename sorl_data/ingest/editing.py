@@ -14,6 +14,7 @@ from sorl_data.contracts import Contract, contract
 from sorl_data.ingest import staging
 from sorl_data.ingest.cells import NA
 from sorl_data.ingest.staging import Stage, read_stored
+from sorl_data.lake.batches import filled_columns
 from sorl_data.lake.transactions import DataFile, Transaction
 
 logger = logging.getLogger(__name__)
@@ -115,16 +116,12 @@ class TableEdit:
     def _note(self, file: DataFile) -> None:
         self.files[file.day][file.path] = file.rows
         columns = self.table.columns
-        later = [name for name, column in columns.items() if column.since > self._format]
-        texts = self.table.context if self.table.context_type == "text" else []
-        if not later and not texts:
-            return
-        wanted = pl.selectors.by_name(*{*later, *texts}, require_all=False)
-        scan = pl.scan_parquet(file.path, glob=False, hive_partitioning=False)
-        for cells in scan.select(wanted).collect():
-            if cells.null_count() < file.rows:
-                self._format = max(self._format, columns[cells.name].since)
-            if cells.name in texts:
+        filled = [name for name in dict.fromkeys(filled_columns(file.path)) if name in columns]
+        self._format = max([self._format, *(columns[name].since for name in filled)])
+        context = self.table.context if self.table.context_type == "text" else []
+        if texts := [name for name in filled if name in context]:
+            scan = pl.scan_parquet(file.path, glob=False, hive_partitioning=False)
+            for cells in scan.select(texts).collect():
                 self._note_kind(cells)
 
     def _note_kind(self, cells: pl.Series) -> None:

@@ -3,9 +3,11 @@
 import codecs
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
+from sorl_data.ingest import content as contents
 from sorl_data.ingest.content import Content
 from sorl_data.ingest.results import RefusedError
 
@@ -43,8 +45,31 @@ def count_byte(text: bytes, byte: int) -> int:
 
 def blocks(content: Content, encoding: str, rewrite: Rewrite = iter) -> Iterator[Block]:
     """`rewrite` can change the UTF-8 text before it is cut into lines."""
+    pieces = _whole_lines(rewrite(as_utf8(content, encoding)))
+    yield from islice(pieces, 1)
+    held: list[Block] = []
+    size = lines = 0
+    for piece in pieces:
+        if held and (size >= contents.BLOCK_BYTES or lines + piece.lines > MAX_BLOCK_LINES):
+            yield _joined(held)
+            size = lines = 0
+        held.append(piece)
+        size, lines = size + len(piece.text), lines + piece.lines
+    if held:
+        yield _joined(held)
+
+
+def _joined(pieces: list[Block]) -> Block:
+    """Empties the list, so that its memory is free while the block is parsed."""
+    text, lines = b"".join(piece.text for piece in pieces), sum(piece.lines for piece in pieces)
+    block = Block(text, pieces[0].first_line, lines)
+    pieces.clear()
+    return block
+
+
+def _whole_lines(chunks: Iterator[bytes]) -> Iterator[Block]:
     line, rest = 1, b""
-    for chunk in rewrite(as_utf8(content, encoding)):
+    for chunk in chunks:
         if b"\r" in chunk or rest.endswith(b"\r"):
             chunk, rest = _with_line_feeds(rest + chunk), b""
         end = chunk.rfind(b"\n") + 1

@@ -12,6 +12,7 @@ from sorl_data.contracts.validation import faults
 from sorl_data.ingest.mappings import BuiltIn
 from sorl_data.ingest.rows import Rows, completed
 from sorl_data.resources import sql_text
+from sorl_data.storage.parquet import as_arrow, write_parquet
 from sorl_data.workspace import Workspace
 
 _BATCH_ROWS = 250_000
@@ -25,7 +26,8 @@ def reshaped(
     parts: list[str] = []
     for rows in source:
         part = scratch / f"source-{len(parts)}.parquet"
-        rows.write_parquet(part, compression="uncompressed", statistics=False)
+        counts = [name for name, kind in rows.schema.items() if kind.is_integer()]
+        write_parquet(part, as_arrow(rows), (), counts, compression="lz4", write_statistics=False)
         parts.append(glob.escape(str(part)))
     if not parts:
         return

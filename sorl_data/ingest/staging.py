@@ -15,9 +15,11 @@ from pyarrow import parquet
 from sorl_data.contracts import Contract
 from sorl_data.contracts.validation import DTYPES
 from sorl_data.errors import SorlError
+from sorl_data.lake.batches import BATCH_ROWS
 from sorl_data.lake.layout import fingerprint, is_intact
 from sorl_data.lake.transactions import DataFile
 from sorl_data.storage.cache import fetched
+from sorl_data.storage.parquet import as_arrow, write_parquet
 from sorl_data.zones import local_days
 
 # Both chosen by hand, so that an ingest of any size stays under 1 GB.
@@ -25,6 +27,7 @@ ROWS_PER_FILE = 1_000_000
 _BYTES_HELD = 200 << 20
 # Chosen by hand. This many rows, several megabytes, are worth a data file of their own.
 LARGE_ROWS = 250_000
+_ROWS_SAMPLED = 20_000
 
 
 class Stage:
@@ -74,7 +77,7 @@ class Stage:
         rows = conformed(pl.concat(self._held.pop(day), how="diagonal"), self.table)
         del self._bytes_held[day]
         unnamed = self._folder / "unnamed"
-        rows.write_parquet(unnamed, compression="snappy")
+        _write(unnamed, rows)
         self._place(DataFile(unnamed, day, rows.height), fingerprint(unnamed))
 
     def _place(self, file: DataFile, digest: str) -> None:
@@ -82,6 +85,21 @@ class Stage:
         shutil.move(file.path, path)  # The workspace's scratch folder may be on another disk.
         self._written.append(DataFile(path, file.day, file.rows))
         self._on_write(self._written[-1])
+
+
+def _write(path: Path, rows: pl.DataFrame) -> None:
+    texts = [column for column in rows if column.dtype == pl.String and column.count()]
+    samples = (text.slice(rows.height // 2, _ROWS_SAMPLED) for text in texts)
+    write_parquet(
+        path,
+        as_arrow(rows),
+        coded=[text.name for text in samples if text.n_unique() <= len(text) // 2],
+        rising=[name for name, kind in rows.schema.items() if kind in (pl.Int64, pl.Datetime)],
+        row_group_size=BATCH_ROWS,
+        compression="snappy",
+        # The range of a text costs as much as writing it, and in a log it rules nothing out.
+        write_statistics=list({*rows.columns} - {text.name for text in texts}),
+    )
 
 
 def by_day(

@@ -16,7 +16,8 @@ from sorl_data.ingest.staging import lies_apart
 _MARGIN = timedelta(minutes=5)
 _MAX_IDS_COMPARED = 100_000
 _ID = ["campaign_id", "impression_id"]
-_HASH = pl.struct(_ID).hash()
+# Good within one process. Hashing a struct of the two takes several times as long.
+_HASH = pl.col("campaign_id").hash(1).xor(pl.col("impression_id").hash(2))
 _HAS_ID = pl.col("impression_id").is_not_null()
 
 
@@ -43,19 +44,23 @@ def twins(
         if not lies_apart(path, start, end)
     }
     of_day = {path for edit in auctions for path in edit.files.get(day, ())}
-    hashes = []
+    hashes = {}
     for path, scan in scans.items():
         file = folder / f"{path.stem}.ids"
         if not (path in of_day and file.exists()):
             file = file.with_suffix(".near")
             scan.select("hash").collect()["hash"].to_numpy().tofile(file)
-        hashes.append(file)
-    found = [np.unique(part)[:_MAX_IDS_COMPARED] for part in repeated(hashes)]
+        hashes[path] = file
+    found = [np.unique(part)[:_MAX_IDS_COMPARED] for part in repeated([*hashes.values()])]
     suspects = np.concatenate([np.empty(0, np.uint64), *found])[:_MAX_IDS_COMPARED]
     if not suspects.size:
         return pl.DataFrame()
-    suspect = pl.col("hash").is_in(pl.Series(suspects).implode())
-    rows = pl.concat(scan.filter(suspect).collect() for scan in scans.values())
+    wanted = pl.Series(suspects).implode()
+    parts = []
+    for path, scan in scans.items():
+        if pl.Series(np.fromfile(hashes[path], np.uint64)).is_in(wanted).any():
+            parts.append(scan.filter(pl.col("hash").is_in(wanted)).collect())
+    rows = pl.concat(parts)
     rows = rows.sort("ingest_id", "line")
     rows = rows.unique([*_ID, "ts"], keep="first", maintain_order=True)
     gap = (pl.col("ts") - pl.col("ts").first().over(_ID)).abs()
