@@ -231,10 +231,16 @@ def summands(
     nothing = 0 * spend
     of_new_campaigns = dict.fromkeys(own_curve.SUMS, nothing)
     if ops.may_hold(profiles.known < 1):
-        log_level = np.log(np.maximum(spend, TINY) / share) - profiles.elasticity * log_multiplier
+        log_auctions, log_spend = (
+            np.log(np.maximum(seen, TINY) / share) - elasticity * log_multiplier
+            for seen, elasticity in (
+                (stats[AUCTIONS], profiles.volume_elasticity),
+                (spend, profiles.elasticity),
+            )
+        )
         paid_wins = stats[WINS] * (spend > 0) * (1 - profiles.known)
         of_new_campaigns = own_curve.summands(
-            step, profiles.steps, log_level, paid_wins, stats[AUCTIONS]
+            step, profiles.steps, log_auctions, log_spend, paid_wins, stats[AUCTIONS]
         )
     return of_new_campaigns | {
         # Spend as a share of a usual day's, and what this multiplier would usually have spent in

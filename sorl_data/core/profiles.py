@@ -103,7 +103,7 @@ class Profiles(NamedTuple):
     bids_per_spend: Floats
     """The sum of a usual day's `multiplier × value` over its spend; 0 if only wins are logged."""
     wave_variances: Floats
-    """(campaigns, 2): the prior of `own_curve`. Only the cold start's row is read."""
+    """(campaigns, 4): the prior of `own_curve`. Only the cold start's row is read."""
 
     @classmethod
     def from_arrays(cls, arrays: NamedArrays) -> "Profiles":
@@ -128,7 +128,7 @@ class Profiles(NamedTuple):
             "value_noise": _UNMEASURED_VALUE_NOISE * ones,
             "win_cost": fields["usual_spend"] * fields["known"] / 100,
             "bids_per_spend": 0 * ones,
-            "wave_variances": np.ones((len(ones), 2)),
+            "wave_variances": np.ones((len(ones), 4)),
         }
         return cls(**neutral | fields)
 
@@ -224,7 +224,9 @@ class Profiles(NamedTuple):
                 value_noise=_UNMEASURED_VALUE_NOISE * one,
                 win_cost=0 * one,
                 bids_per_spend=bids_per_spend * one,
-                wave_variances=wave_variances(self.spend_share, pooled(self.spend_share))[None],
+                wave_variances=wave_variances(
+                    self.spend_share, self.auction_share, pooled(self.spend_share)
+                )[None],
             )
         )
 

@@ -325,7 +325,7 @@ def _usual(
         guarded=np.ones(len(log_best)),
         heard_chance=np.clip(heard / evidence, _MIN_HEARD_CHANCE, 1),
         value_noise=np.sqrt(means["value_variance"]),
-        wave_variances=np.ones((len(log_best), 2)),
+        wave_variances=np.ones((len(log_best), 4)),
         win_cost=usual_spend / means["wins"],
         bids_per_spend=sighted * auctions * np.exp(log_best + means["log_value"]) / usual_spend,
     )
