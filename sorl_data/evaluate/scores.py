@@ -17,7 +17,7 @@ from sorl_data.prices.model import PriceModel
 from sorl_data.replay.auctions import UNCERTAIN
 from sorl_data.replay.corrected import CorrectedReplay, Response
 from sorl_data.replay.exact import CONVERSIONS
-from sorl_data.replay.playing import Played, actor_bidder, play
+from sorl_data.replay.playing import Played, actor_bidder, play_each
 from sorl_data.replay.window import Window
 from sorl_data.serving.model import Model
 
@@ -152,9 +152,10 @@ def _play_batch(
     with_steps: bool, replay: CorrectedReplay, about: tuple[_Players, pl.DataFrame]
 ) -> dict[str, pl.DataFrame]:
     players, optima = about
+    played = play_each(replay, [(actor_bidder(actor), own) for actor, own in players.values()])
     return {
-        name: _rows(replay, play(replay, actor_bidder(actor), profiles), optima, with_steps)
-        for name, (actor, profiles) in players.items()
+        name: _rows(replay, own, optima, with_steps)
+        for name, own in zip(players, played, strict=True)
     }
 
 

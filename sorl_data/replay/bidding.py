@@ -25,9 +25,6 @@ class Bidding(NamedTuple):
     position: Floats
     """Along its curve, at a multiplier of 1."""
 
-    def take(self, rows: Ints) -> "Bidding":
-        return self._replace(curve=self.curve[rows], position=self.position[rows])
-
 
 def apply_shading(
     table: pl.DataFrame, steps: int, auctions: Auctions, shading: Shading | None

@@ -112,20 +112,17 @@ def _read(places: pl.DataFrame, table: str, columns: Sequence[str]) -> pl.DataFr
             stored = [name for name in columns if name in file.schema.names]
             rows = file.read_row_groups(groups, stored, use_threads=False)
         before = np.searchsorted(groups, low) * size + first[episodes] % size
-        own = pl.DataFrame(rows)[_rows_of(before, count[episodes])]
+        own = _runs_of(pl.DataFrame(rows), before, count[episodes])
         start[episodes] = rows_read + count[episodes].cumsum() - count[episodes]
         parts.append(own)
         rows_read += len(own)
-    found = pl.concat(parts, how="diagonal", rechunk=True)
-    if (np.diff(start) < 0).any():
-        found = found[_rows_of(start, count)]
+    found = _runs_of(pl.concat(parts, how="diagonal"), start, count).rechunk()
     absent = (pl.lit(None, pl.String).alias(name) for name in columns if name not in found)
     return found.with_columns(absent)
 
 
-def _rows_of(first: np.ndarray, count: np.ndarray) -> np.ndarray | slice:
-    """The rows of these runs, one run after another."""
-    shift = first - (count.cumsum() - count)
-    if (shift == shift[0]).all():
-        return slice(first[0], first[0] + count.sum())
-    return np.asarray(shift.repeat(count) + np.arange(count.sum()))
+def _runs_of(rows: pl.DataFrame, first: np.ndarray, count: np.ndarray) -> pl.DataFrame:
+    """These runs of `rows`, one after another, without copying them."""
+    heads = np.flatnonzero(np.append(True, first[1:] != (first + count)[:-1]))
+    runs = zip(first[heads].tolist(), np.add.reduceat(count, heads).tolist(), strict=True)
+    return pl.concat(rows.slice(*run) for run in runs)

@@ -17,7 +17,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from sorl_data.core.arrays import TINY, Floats, Ints
+from sorl_data.core.arrays import TINY, Floats, Ints, clip
 from sorl_data.core.history import (
     AUCTIONS,
     MULTIPLIER,
@@ -97,7 +97,9 @@ class CorrectedReplay:
         self._multiplier = np.nan_to_num(self.logged[..., MULTIPLIER])
         self._first_price = episodes.column("first_price") > 0
         self.best_multipliers = exact.best_multipliers
-        self._censored_slope = self._slope_below_the_bids() * episodes.column("censored")
+        self._censored_slope = censored = episodes.column("censored")
+        if censored.any():
+            self._censored_slope = censored * self._slope_below_the_bids()
         # The experiment on a censored log only measures the response below its bids.
         self._tested = np.exp(response.tested_span * (1 - episodes.column("censored")))
         bid_value = (self._multiplier * self.logged[..., VALUE_WON]).sum(axis=1)
@@ -140,9 +142,11 @@ class CorrectedReplay:
         It is `outcomes` with endless money, an episode at a time so as to stay in the CPU's cache.
         """
         curves = np.empty((*self.source_step.shape, multipliers.shape[1], 3), dtype=np.float32)
+        log_logged = np.log(self._multiplier + TINY)
         for row, knots in enumerate(multipliers):
-            shift = _within_reach(knots, self._multiplier[row, :, None])
-            spend_scale, value_scale = self._scales(row, shift)
+            # In single precision, which is all that the curves keep, `exp` is several times faster.
+            shift = (np.log(knots + TINY) - log_logged[row, :, None]).astype(np.float32)
+            spend_scale, value_scale = self._scales(row, shift.clip(-REACH, REACH))
             won = self._exact.curves(row, self.source_step[row], knots)
             for column in range(3):
                 scale = spend_scale if column == landscapes.SPEND else value_scale
@@ -153,13 +157,14 @@ class CorrectedReplay:
         return np.exp(self.response.volume * self._shift(rows, steps, multiplier))
 
     def _shift(self, rows: Ints, steps: Ints | int, multiplier: Floats) -> Floats:
-        return _within_reach(multiplier, self._multiplier[rows, steps])
+        ratio = (multiplier + TINY) / (self._multiplier[rows, steps] + TINY)
+        return clip(np.log(ratio), -REACH, REACH)
 
-    def _scales(self, rows: Ints | int, shift: Floats) -> tuple[Floats, Floats]:
+    def _scales(self, rows: Ints | int, shift: NDArray[np.floating]) -> tuple[Floats, Floats]:
         """By how much spend and value exceed the exact replay's."""
         first_price, slope = self._first_price[rows], self._censored_slope[rows]
-        spend = np.exp(self.response.spend * shift)
-        value = np.exp(np.where(first_price, self.response.spend, self.response.value) * shift)
+        spend: Floats = np.exp(self.response.spend * shift)
+        value = np.where(first_price, spend, np.exp(self.response.value * shift))
         if not slope.any():
             return spend, value
         above = np.maximum(shift, 0)
@@ -181,10 +186,6 @@ class CorrectedReplay:
 
         slope = np.log(total(1) / total(np.exp(-_BELOW))) / _BELOW
         return np.asarray(np.minimum(slope, _STEEPEST_CENSORED), dtype=np.float64)
-
-
-def _within_reach(multiplier: Floats, logged: Floats) -> Floats:
-    return np.asarray(np.clip(np.log((multiplier + TINY) / (logged + TINY)), -REACH, REACH))
 
 
 def _source_steps(table: pl.DataFrame, steps: int) -> Ints:

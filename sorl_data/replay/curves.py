@@ -70,15 +70,28 @@ class CurveReplay:
         low, high = self.curves[rows, step, knot], self.curves[rows, step, knot + 1]
         return np.asarray(low + (position - knot)[:, None] * (high - low))
 
+    def all_day(self, log_multiplier: Floats) -> Floats:
+        """(episodes, steps, 3): `outcomes` of every step, at one multiplier for each episode."""
+        position = np.interp(log_multiplier - self.log_centre, SHIFTS, KNOTS)
+        rows = np.arange(len(position))
+        knot = np.minimum(position.astype(np.int64), len(SHIFTS) - 2)
+        low, high = self.curves[rows, :, knot], self.curves[rows, :, knot + 1]
+        return np.asarray(low + (position - knot)[:, None, None] * (high - low))
+
+    def seen(self, rows: Ints, step: Ints | int, multiplier: Floats) -> Floats:
+        """The logged steps, with as many auctions as this multiplier would have been shown."""
+        logged = self.logged[rows, step]
+        shift = np.log(multiplier / (np.nan_to_num(logged[..., MULTIPLIER]) + TINY))
+        reach = np.exp(self.volume_response * np.clip(shift, -REACH, REACH))
+        logged[..., AUCTIONS] *= reach
+        logged[..., VALUE_OFFERED] *= reach
+        return np.asarray(logged)
+
     def step(self, rows: Ints, step: int, multiplier: Floats, money_left: Floats) -> Floats:
         won = np.zeros((len(rows), 4))
         won[:, :3] = self.outcomes(rows, step, np.log(multiplier))
         won *= np.minimum(money_left / (won[:, landscapes.SPEND] + TINY), 1)[:, None]
-        logged = self.logged[rows, step]
-        shift = np.log(multiplier / (np.nan_to_num(logged[:, MULTIPLIER]) + TINY))
-        reach = np.exp(self.volume_response * np.clip(shift, -REACH, REACH))
-        logged[:, [AUCTIONS, VALUE_OFFERED]] *= reach[:, None]
-        return step_stats(logged, multiplier, won)
+        return step_stats(self.seen(rows, step, multiplier), multiplier, won)
 
     @cached_property
     def ahead(self) -> Floats:

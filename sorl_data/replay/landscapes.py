@@ -18,6 +18,8 @@ WINS, SPEND, VALUE, CONVERSIONS = range(4)
 _SECOND_PRICE_COST, _FIRST_PRICE_VALUE, _VALUE, _CONVERSIONS = range(4)
 # A bid must be affordable, though it may cost less, as for an ad that is not always shown.
 _MAX_UNPAID_PRICE, _MAX_UNPAID_VALUE = 4, 5
+# Up to this many auctions, comparing every pair is faster than sorting, since it never branches.
+_FEW_AUCTIONS = 256
 
 
 class Landscapes(NamedTuple):
@@ -25,31 +27,40 @@ class Landscapes(NamedTuple):
 
     starts: Ints
     auctions: Auctions
-    """By rising `multiplier_to_win` within a step."""
     bidding: Bidding
+    order: Ints
+    """The rows of those two, by rising `multiplier_to_win` within a step."""
+    needed: Floats
+    """`multiplier_to_win` in that order."""
     running: Floats
-    """(auctions, 6): the sums and maxima within its step up to each, in the columns named above."""
+    """(auctions, 6), in that order: the sums and maxima within a step, in the columns above."""
 
     @classmethod
     def of(cls, starts: Ints, auctions: Auctions, bidding: Bidding) -> "Landscapes":
-        order = _order_within_steps(starts, auctions.multiplier_to_win)
-        if (np.diff(order) < 0).any():
-            auctions, bidding = auctions.take(order), bidding.take(order)
-        return cls(starts, auctions, bidding, _running_sums(starts, auctions))
+        needed = auctions.multiplier_to_win
+        # The bit patterns of positive floats rise with them, and put a NaN last.
+        order = _order_within_steps(starts, np.abs(needed).view(np.int64))
+        running = _running_sums(starts, auctions, order)
+        return cls(starts, auctions, bidding, order, needed[order], running)
 
 
 @compiled
 def outcomes(land: Landscapes, steps: Ints, multipliers: Floats, money_left: Floats) -> Floats:
     """(requests, [WINS, SPEND, VALUE, CONVERSIONS]). The money left may be infinite."""
     result = np.zeros((len(steps), 4))
+    starts, needed, running = land.starts, land.needed, land.running
+    max_bid, per_log = land.bidding.max_bid, land.bidding.points_per_log
     for request, step in enumerate(steps):
-        multiplier, left, start = multipliers[request], money_left[request], land.starts[step]
-        needed = land.auctions.multiplier_to_win[start : land.starts[step + 1]]
-        end = start + np.searchsorted(needed, multiplier, side="right")
+        multiplier, left, start = multipliers[request], money_left[request], starts[step]
+        end = start + np.searchsorted(needed[start : starts[step + 1]], multiplier, side="right")
         if end == start:
             continue
-        spend = _spend(land, step, start, end, multiplier)
-        sums = land.running[end - 1]
+        sums = running[end - 1]
+        # Passing `land` to `_spend` costs far more than its plain case, so that is done here.
+        if sums[_FIRST_PRICE_VALUE] == 0 or (max_bid[step] == np.inf and per_log[step] == 0):
+            spend = sums[_SECOND_PRICE_COST] + multiplier * sums[_FIRST_PRICE_VALUE]
+        else:
+            spend = _spend(land, step, start, end, multiplier)
         headroom = max(sums[_MAX_UNPAID_PRICE], multiplier * sums[_MAX_UNPAID_VALUE])
         # The margin sends a tie with the budget, which rounding could tip, down the slow path.
         if left == np.inf or (spend + headroom) * (1 + 1e-9) <= left:
@@ -66,7 +77,7 @@ def outcomes(land: Landscapes, steps: Ints, multipliers: Floats, money_left: Flo
 def unlimited_curves(land: Landscapes, steps: Ints, multipliers: Floats) -> Floats:
     """(steps, rising multipliers, [WINS, SPEND, VALUE]), in one walk along each landscape."""
     result = np.zeros((len(steps), len(multipliers), 3))
-    needed, running = land.auctions.multiplier_to_win, land.running
+    needed, running = land.needed, land.running
     max_bid, per_log = land.bidding.max_bid, land.bidding.points_per_log
     for request, step in enumerate(steps):
         start = end = land.starts[step]
@@ -78,9 +89,9 @@ def unlimited_curves(land: Landscapes, steps: Ints, multipliers: Floats) -> Floa
                 continue
             result[request, knot, WINS] = end - start
             result[request, knot, VALUE] = running[end - 1, _VALUE]
-            # Passing `land` to `_spend` costs far more than its plain case, so that is done here.
-            if max_bid[step] == np.inf and per_log[step] == 0:
-                bids = multiplier * running[end - 1, _FIRST_PRICE_VALUE]
+            at_first_price = running[end - 1, _FIRST_PRICE_VALUE]
+            if at_first_price == 0 or (max_bid[step] == np.inf and per_log[step] == 0):
+                bids = multiplier * at_first_price
                 result[request, knot, SPEND] = running[end - 1, _SECOND_PRICE_COST] + bids
             else:
                 result[request, knot, SPEND] = _spend(land, step, start, end, multiplier)
@@ -89,11 +100,9 @@ def unlimited_curves(land: Landscapes, steps: Ints, multipliers: Floats) -> Floa
 
 @compiled
 def _spend(land: Landscapes, step: int, start: int, end: int, multiplier: float) -> float:
+    """Of a step whose first-price bids are capped or shaded."""
     spend, bidding = land.running[end - 1, _SECOND_PRICE_COST], land.bidding
-    first_price_value = land.running[end - 1, _FIRST_PRICE_VALUE]
     max_bid, per_log = bidding.max_bid[step], bidding.points_per_log[step]
-    if first_price_value == 0 or (max_bid == np.inf and per_log == 0):
-        return float(spend + multiplier * first_price_value)
     first_price, value, shown = land.auctions.first_price, land.auctions.value, land.auctions.shown
     floor, position, curve, bids = (
         land.auctions.floor,
@@ -102,7 +111,7 @@ def _spend(land: Landscapes, step: int, start: int, end: int, multiplier: float)
         bidding.bids,
     )
     moved, last = np.log(multiplier + TINY) * per_log, bids.shape[1] - 1.0
-    for row in range(start, end):
+    for row in land.order[start:end]:
         if first_price[row]:
             shaded = bids[curve[row], int(min(max(position[row] + moved, 0.0), last))]
             spend += shown[row] * min(max(shaded, floor[row]), multiplier * value[row], max_bid)
@@ -118,7 +127,8 @@ def _in_time_order(
         np.log(multiplier + TINY) * bidding.points_per_log[step],
         bidding.bids.shape[1] - 1.0,
     )
-    affordable = start + np.flatnonzero(auctions.price[start:end] <= money)
+    beaten = land.order[start:end]
+    affordable = beaten[auctions.price[beaten] <= money]
     for row in affordable[np.argsort(auctions.arrival[affordable])]:
         left, cost = money - won[SPEND], auctions.cost[row]
         if auctions.first_price[row]:
@@ -134,23 +144,29 @@ def _in_time_order(
 
 
 @compiled
-def _order_within_steps(starts: Ints, needed: Floats) -> Ints:
-    order = np.arange(len(needed))
+def _order_within_steps(starts: Ints, keys: Ints) -> Ints:
+    order = np.empty(len(keys), np.int64)
     for step in range(len(starts) - 1):
         start, end = starts[step], starts[step + 1]
-        for row in range(start + 1, end):
-            if needed[row] < needed[row - 1]:
-                order[start:end] = start + np.argsort(needed[start:end])
-                break
+        own = keys[start:end]
+        if len(own) > _FEW_AUCTIONS:
+            order[start:end] = start + np.argsort(own)
+            continue
+        for row, key in enumerate(own):
+            rank = 0
+            for other in range(len(own)):
+                rank += own[other] < key + (other < row)
+            order[start + rank] = start + row
     return order
 
 
 @compiled
-def _running_sums(starts: Ints, auctions: Auctions) -> Floats:
-    running = np.zeros((len(auctions.value), 6))
+def _running_sums(starts: Ints, auctions: Auctions, order: Ints) -> Floats:
+    running = np.empty((len(order), 6))
     for step in range(len(starts) - 1):
         cost = first_price_value = value = conversions = unpaid_price = unpaid_value = 0.0
-        for row in range(starts[step], starts[step + 1]):
+        for rank in range(starts[step], starts[step + 1]):
+            row = order[rank]
             gain = auctions.value[row] * auctions.shown[row]
             if auctions.first_price[row]:
                 first_price_value += gain
@@ -159,9 +175,9 @@ def _running_sums(starts: Ints, auctions: Auctions) -> Floats:
                 cost += auctions.cost[row]
                 unpaid_price = max(unpaid_price, auctions.price[row] - auctions.cost[row])
             value, conversions = value + gain, conversions + auctions.conversions[row]
-            running[row, _SECOND_PRICE_COST], running[row, _VALUE] = cost, value
-            running[row, _FIRST_PRICE_VALUE] = first_price_value
-            running[row, _CONVERSIONS] = conversions
-            running[row, _MAX_UNPAID_PRICE] = unpaid_price
-            running[row, _MAX_UNPAID_VALUE] = unpaid_value
+            running[rank, _SECOND_PRICE_COST], running[rank, _VALUE] = cost, value
+            running[rank, _FIRST_PRICE_VALUE] = first_price_value
+            running[rank, _CONVERSIONS] = conversions
+            running[rank, _MAX_UNPAID_PRICE] = unpaid_price
+            running[rank, _MAX_UNPAID_VALUE] = unpaid_value
     return running

@@ -1,7 +1,8 @@
 """Plays whole days in a replay, many episodes and policies at once."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from sorl_data.core.profiles import Profiles
 from sorl_data.core.state import State, log_multiplier_of
 from sorl_data.core.terms import Terms
 from sorl_data.replay.exact import COVERED_VALUE, Replay
-from sorl_data.replay.walk import Walk
+from sorl_data.replay.walk import Walk, rows_of
 
 Bidder = Callable[[State, Profiles, int], Floats]
 """From a state, its profiles and the step, to a log multiplier for each row."""
@@ -55,6 +56,24 @@ def play(replay: Replay, bidder: Bidder, profiles: Profiles, rows: Ints | None =
     rows = np.arange(len(replay.episodes)) if rows is None else rows
     profiles = profiles.on(replay.episodes.weekday)
     return play_varied(replay, bidder, rows, profiles.take(rows), replay.episodes.terms.take(rows))
+
+
+def play_each(replay: Replay, players: Sequence[tuple[Bidder, Profiles]]) -> list[Played]:
+    """`play` for each bidder with its own profiles. One walk for all is about twice as fast."""
+    episodes, count = replay.episodes, len(replay.episodes)
+    parts = [slice(number * count, (number + 1) * count) for number in range(len(players))]
+    profiles = [own.on(episodes.weekday) for _, own in players]
+
+    def together(state: State, _: Profiles, step: int) -> Floats:
+        each = zip(players, parts, profiles, strict=True)
+        return np.concatenate(
+            [bid(rows_of(state, part), own, step) for (bid, _), part, own in each]
+        )
+
+    rows = np.tile(np.arange(count), len(players))
+    joined, terms = reduce(Profiles.join, profiles), episodes.terms
+    steps = play_varied(replay, together, rows, joined, terms.take(rows)).steps
+    return [Played(steps[part], episodes.logged[..., MULTIPLIER], terms) for part in parts]
 
 
 def play_varied(

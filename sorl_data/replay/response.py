@@ -28,6 +28,8 @@ _PRIOR_SD, _PRIOR_SD_WITH_STAGE1 = 0.7, 0.15
 _BASELINE_STEPS = 3
 _MIN_STEPS = 30
 _PLAUSIBLE = (-0.3, 3.0)
+# Every episode must be read whole, and a day of 200 already gives thousands of explored steps.
+_MAX_EPISODES_A_DAY = 200
 
 
 def measure_response(
@@ -40,7 +42,7 @@ def measure_response(
     prior = stage1.to_numpy().mean(axis=0) if len(stage1) else np.zeros(3)
     prior_variance = (_PRIOR_SD_WITH_STAGE1 if len(stage1) else _PRIOR_SD) ** 2
 
-    explored = catalog.filter(pl.col("explored_steps") > 0)
+    explored = _in_turn(catalog.filter(pl.col("explored_steps") > 0))
     sums = np.zeros(_SUMS)
     if len(explored):
         work = partial(_moments_by_episode, steps=steps, prices=prices)
@@ -56,6 +58,16 @@ def measure_response(
         span = round(2 * float(np.sqrt(sums[0, 2, 0] / count)), 6)
     volume, spend, value = np.clip(estimate, *_PLAUSIBLE).round(6).tolist()
     return Response(volume, spend, value, count, len(stage1), span, rules_out_first_stage(catalog))
+
+
+def _in_turn(episodes: pl.DataFrame) -> pl.DataFrame:
+    """From each day, a run of campaigns that begins where the last day's ended.
+
+    Neighbours are stored together, so a run is far quicker to read than a scattered sample.
+    """
+    first = pl.col("day").cast(pl.Int64) * _MAX_EPISODES_A_DAY
+    turn = (pl.int_range(pl.len()) - first) % pl.len()
+    return episodes.filter(turn.over("day") < _MAX_EPISODES_A_DAY)
 
 
 def _moments_by_episode(

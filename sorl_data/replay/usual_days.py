@@ -195,22 +195,13 @@ def summary_rows(replay: CurveReplay) -> pl.DataFrame:
     log_saturating = replay.log_centre + SHIFTS[saturated]
     overpays = episodes.column("first_price") * (log_saturating <= log_best)
     log_best = np.minimum(log_best, log_saturating)
-
-    def day_at(log_multiplier: Floats) -> Floats:
-        stats = [replay.outcomes(rows, step, log_multiplier) for step in range(episodes.steps)]
-        return np.stack(stats, axis=1)
-
-    best = day_at(log_best)
+    best = replay.all_day(log_best)
     wins, spend, value = (best.sum(axis=1) + TINY).T
     low, high = (
-        day_at(log_best + shift)[..., landscapes.SPEND].sum(axis=1) + TINY
+        replay.all_day(log_best + shift)[..., landscapes.SPEND].sum(axis=1) + TINY
         for shift in (-_SLOPE_SPAN, _SLOPE_SPAN)
     )
-    endless = np.full(len(rows), np.inf)
-    offered = np.stack(
-        [replay.step(rows, step, np.exp(log_best), endless) for step in range(episodes.steps)],
-        axis=1,
-    )
+    offered = replay.seen(rows[:, None], np.arange(episodes.steps), np.exp(log_best)[:, None])
     auctions = offered[..., AUCTIONS].sum(axis=1) + TINY
     volume = offered[..., AUCTIONS] / auctions[:, None]
     priced = volume * np.isfinite(offered[..., MEAN_PRICE])

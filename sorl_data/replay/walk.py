@@ -55,7 +55,7 @@ class Walk:
         """Each row goes on from where another has got to. The two must be copies of one day."""
         walk = replace(self, memory=self.memory[rows], spent=self.spent[rows], won=self.won[rows])
         # The state is the costliest part of a step, and is already known.
-        vars(walk)["state"] = _rows_of(self.state, rows)
+        vars(walk)["state"] = rows_of(self.state, rows)
         return walk
 
     def after_logged(self, stats: Floats) -> "Walk":
@@ -66,8 +66,8 @@ class Walk:
         return self.after(stats)
 
 
-def _rows_of(columns: Any, rows: Ints) -> Any:
+def rows_of(columns: Any, rows: Ints | slice) -> Any:
     """Of an array, or of each array in nested named tuples."""
     if isinstance(columns, tuple):
-        return type(columns)(*(_rows_of(part, rows) for part in columns))
-    return columns[rows] if np.ndim(columns) else columns
+        return type(columns)(*[rows_of(part, rows) for part in columns])
+    return columns[rows] if getattr(columns, "ndim", 0) else columns

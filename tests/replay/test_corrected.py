@@ -14,6 +14,7 @@ from sorl_data.learn.controllers import linear_actor
 from sorl_data.market import FixedMultiplier
 from sorl_data.replay.corrected import Response, _source_steps, with_closing_steps
 from sorl_data.replay.playing import play_multipliers
+from sorl_data.replay.response import _in_turn
 from sorl_data.replay.window import Window
 from tests.conftest import FIRST_DAY, small_market
 from tests.logs import auction, budget, catalog_of, deliver, workspace_with
@@ -207,3 +208,11 @@ def test_at_first_price_a_budget_that_never_binds_does_not_raise_the_bid(tmp_pat
     deliver(workspace, "campaigns", [budget(1e6)])
     _, profiles = Window(catalog_of(workspace), 4).latest_profiles()
     assert np.exp(profiles.log_highest[0]) == pytest.approx(24, rel=0.07)
+
+
+def test_a_large_platforms_response_is_measured_on_every_campaign_in_turn():
+    days = pl.DataFrame({"day": [FIRST_DAY + timedelta(number) for number in range(5)]})
+    episodes = days.join(pl.DataFrame({"campaign_id": range(1000)}), how="cross")
+    assert sorted(_in_turn(episodes)["campaign_id"]) == list(range(1000))
+    few = episodes.filter(pl.col("campaign_id") < 200)
+    assert _in_turn(few).equals(few)
