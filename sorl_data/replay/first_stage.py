@@ -6,10 +6,13 @@ before are allowed for, a change in the multiplier moves their number only throu
 This needs no exploration: a pacer's own corrections are enough.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 import polars as pl
 
 from sorl_data.core.arrays import Floats
+from sorl_data.replay.auctions import WINS_ONLY
 from sorl_data.replay.catalog import read_steps
 
 # Chosen by hand on the simulated market. There a reserve price alone gives an elasticity of 0.1 to
@@ -21,10 +24,20 @@ _MAX_EPISODES = 600
 _MIN_STEPS = 200
 
 
-def rules_out_first_stage(catalog: pl.DataFrame) -> bool:
-    """Whether these episodes show that the number of auctions does not depend on the multiplier."""
-    elasticity, error = volume_elasticity(catalog)
-    return abs(elasticity) + _STANDARD_ERRORS * error < _NEGLIGIBLE_ELASTICITY
+class FirstStage(NamedTuple):
+    """What a log shows. It may show neither that there is one nor that there is none."""
+
+    ruled_out: bool
+    elasticity: float
+    """Of the number of auctions in the multiplier, or 0 unless it is clearly more than that."""
+
+    @classmethod
+    def of(cls, catalog: pl.DataFrame) -> "FirstStage":
+        # In a log of wins alone, the number of rows follows the multiplier in any market.
+        slope, error = volume_elasticity(catalog.filter(~WINS_ONLY))
+        margin = _STANDARD_ERRORS * error
+        shown = slope - margin > _NEGLIGIBLE_ELASTICITY
+        return cls(abs(slope) + margin < _NEGLIGIBLE_ELASTICITY, slope if shown else 0.0)
 
 
 def volume_elasticity(catalog: pl.DataFrame) -> tuple[float, float]:

@@ -3,7 +3,7 @@
 SER's draws are a randomised experiment. If the replay were right, replaying a step at its planned
 multiplier would give the same outcome whatever had been drawn. The slope of that outcome in the
 draw is therefore the elasticity that the replay lacks. Stage 1's columns, where the log has them,
-give the prior; without them it is centred on no correction.
+give the prior. Without them it rests on how the number of auctions follows the logged bidder.
 """
 
 from functools import partial
@@ -18,13 +18,16 @@ from sorl_data.replay import landscapes
 from sorl_data.replay.catalog import batch_tables, over_batches
 from sorl_data.replay.corrected import Response
 from sorl_data.replay.exact import ExactReplay
-from sorl_data.replay.first_stage import rules_out_first_stage
+from sorl_data.replay.first_stage import FirstStage
 from sorl_data.replay.summaries import SummaryStore, price_knowledge
 
 _QUANTITIES = ("volume", "spend", "value")
 _SUMS = (len(_QUANTITIES), 3, 6)
 # These were chosen by hand on the simulated markets. The priors and the range are of elasticities.
 _PRIOR_SD, _PRIOR_SD_WITH_STAGE1 = 0.7, 0.15
+# The auctions that a first stage adds are won less often: spend's power was 0.14 to 0.58 of theirs.
+# A bidder's own corrections cannot measure it, since they are made from its spend.
+_POWERS_PER_VOLUME = np.array([1, 1 / 3, 1 / 3])
 _BASELINE_STEPS = 3
 _MIN_STEPS = 30
 _PLAUSIBLE = (-0.3, 3.0)
@@ -39,7 +42,9 @@ def measure_response(
     store: SummaryStore = SummaryStore(),  # noqa: B008
 ) -> Response:
     stage1 = catalog.select(f"stage1_{name}_elasticity" for name in _QUANTITIES).drop_nulls()
-    prior = stage1.to_numpy().mean(axis=0) if len(stage1) else np.zeros(3)
+    first_stage = FirstStage.of(catalog)
+    from_volume = first_stage.elasticity * _POWERS_PER_VOLUME
+    prior = stage1.to_numpy().mean(axis=0) if len(stage1) else from_volume
     prior_variance = (_PRIOR_SD_WITH_STAGE1 if len(stage1) else _PRIOR_SD) ** 2
 
     explored = _in_turn(catalog.filter(pl.col("explored_steps") > 0))
@@ -57,7 +62,7 @@ def measure_response(
         estimate = prior + (slope - prior) * prior_variance / (prior_variance + variance)
         span = round(2 * float(np.sqrt(sums[0, 2, 0] / count)), 6)
     volume, spend, value = np.clip(estimate, *_PLAUSIBLE).round(6).tolist()
-    return Response(volume, spend, value, count, len(stage1), span, rules_out_first_stage(catalog))
+    return Response(volume, spend, value, count, len(stage1), span, first_stage.ruled_out)
 
 
 def _in_turn(episodes: pl.DataFrame) -> pl.DataFrame:

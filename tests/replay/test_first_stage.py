@@ -1,9 +1,12 @@
+import pytest
+
 from sorl_data.evaluate.scores import score_policies
 from sorl_data.ingest import ingest_inbox
 from sorl_data.learn.controllers import linear_actor
 from sorl_data.replay.builder import build
 from sorl_data.replay.catalog import read_catalog
-from sorl_data.replay.first_stage import rules_out_first_stage, volume_elasticity
+from sorl_data.replay.first_stage import FirstStage
+from sorl_data.replay.response import measure_response
 from sorl_data.replay.window import Window
 from tests.conftest import small_market
 from tests.nightly.logs import day, deliver, new_workspace
@@ -14,8 +17,8 @@ def test_a_pacers_log_rules_out_a_first_stage_once_it_is_long_enough(tmp_path):
     workspace = new_workspace(tmp_path / "ws")
     ingest_inbox(deliver(workspace, [day(n) for n in range(1, 7)], market=market))
     catalog = read_catalog(build(workspace))
-    assert rules_out_first_stage(catalog)
-    assert not rules_out_first_stage(catalog.head(4))
+    assert FirstStage.of(catalog) == (True, 0)
+    assert FirstStage.of(catalog.head(4)) == (False, 0)
     # So the gate takes no bid at its worst, though many lie above the logged ones.
     scores = score_policies(Window.of(catalog, 24), [day(6)], {"own": linear_actor(resolver=1)})
     assert scores["own"]["coverage"].mean() < 0.9
@@ -24,5 +27,19 @@ def test_a_pacers_log_rules_out_a_first_stage_once_it_is_long_enough(tmp_path):
 
 def test_a_pacers_log_shows_the_first_stage_that_there_is(trained_workspace):
     catalog = read_catalog(build(trained_workspace))
-    assert volume_elasticity(catalog)[0] > 0.8
-    assert not rules_out_first_stage(catalog)
+    assert FirstStage.of(catalog).elasticity > 0.8
+    assert not FirstStage.of(catalog).ruled_out
+    assert FirstStage.of(catalog.with_columns(losses=0)) == (False, 0)
+
+
+def test_a_pacers_log_gives_the_volume_that_stage_1s_columns_give(tmp_path):
+    market = small_market(campaigns=12, impressions_per_step=100, log_prerank=True)
+    workspace = new_workspace(tmp_path / "ws")
+    ingest_inbox(deliver(workspace, [day(n) for n in range(1, 7)], market=market))
+    catalog = read_catalog(build(workspace))
+    told = measure_response(catalog, 24)
+    untold = measure_response(catalog.with_columns(stage1_volume_elasticity=None), 24)
+    assert told.measured
+    assert not untold.measured
+    assert untold.volume == pytest.approx(told.volume, rel=0.2)
+    assert abs(untold.spend - told.spend) < told.spend / 2
