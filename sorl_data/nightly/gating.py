@@ -6,6 +6,7 @@ from datetime import date
 from pathlib import Path
 
 import polars as pl
+from threadpoolctl import threadpool_limits
 
 from sorl_data.allocators import release_unused_memory
 from sorl_data.errors import SorlError
@@ -37,7 +38,9 @@ def decide(workspace: Workspace, folder: Path) -> Night:
     """Tests and registers the policies of the night in `folder`, and settles who bids."""
     training_set.cache_clear()
     release_unused_memory()
-    return _Gate(workspace, folder).night()
+    # On networks this small, a second thread only spins.
+    with threadpool_limits(1, user_api="blas"):
+        return _Gate(workspace, folder).night()
 
 
 class _Gate:

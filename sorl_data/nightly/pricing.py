@@ -4,6 +4,8 @@ import logging
 from collections import Counter
 from pathlib import Path
 
+from threadpoolctl import threadpool_limits
+
 from sorl_data.core.actor import Actor
 from sorl_data.errors import SorlError
 from sorl_data.evaluate.intervals import paired_gain
@@ -36,7 +38,8 @@ def fit_night_prices(workspace: Workspace, folder: Path) -> Path | None:
             delete(stored)
     catalog = plan.catalog(workspace, plan.training + plan.validation)
     logger.info(describe_mix(auction_mix(catalog)))
-    model = fit_prices(catalog, plan.settings.steps_per_day)
+    with threadpool_limits(1, user_api="blas"):
+        model = fit_prices(catalog, plan.settings.steps_per_day)
     if model is None:
         return None
     with new_folder(stored) as staged:

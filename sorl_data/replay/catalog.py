@@ -113,6 +113,8 @@ def _read(places: pl.DataFrame, table: str, columns: Sequence[str]) -> pl.DataFr
             rows = file.read_row_groups(groups, stored, use_threads=False)
         before = np.searchsorted(groups, low) * size + first[episodes] % size
         own = _runs_of(pl.DataFrame(rows), before, count[episodes])
+        if len(own) < len(rows) // 2:  # A copy lets go of the rest of its row groups.
+            own = own.select(pl.all().gather(pl.int_range(pl.len())))
         start[episodes] = rows_read + count[episodes].cumsum() - count[episodes]
         parts.append(own)
         rows_read += len(own)
