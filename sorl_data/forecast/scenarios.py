@@ -213,8 +213,8 @@ def _notes(window: Window, lowest: float, highest: float, tracked: bool) -> list
     ]
     if not (window.response.measured or window.response.no_first_stage):
         notes.append(
-            "No exploration has yet shown whether higher bids are let into more auctions. If they "
-            "are, more money buys more than this, and less money less."
+            "No exploration has yet measured what higher bids gain by being let into more "
+            "auctions. More money may buy more than this, and less money less."
         )
     if not tracked:
         notes.append("Too few conversions are logged, so conversions and CPA are as predicted.")

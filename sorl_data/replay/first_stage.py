@@ -12,7 +12,6 @@ import numpy as np
 import polars as pl
 
 from sorl_data.core.arrays import Floats
-from sorl_data.replay.auctions import WINS_ONLY
 from sorl_data.replay.catalog import read_steps
 
 # Chosen by hand on the simulated market. There a reserve price alone gives an elasticity of 0.1 to
@@ -33,16 +32,19 @@ class FirstStage(NamedTuple):
 
     @classmethod
     def of(cls, catalog: pl.DataFrame) -> "FirstStage":
-        # In a log of wins alone, the number of rows follows the multiplier in any market.
-        slope, error = volume_elasticity(catalog.filter(~WINS_ONLY))
+        slope, error = elasticity_of(catalog, pl.col("auctions"))
         margin = _STANDARD_ERRORS * error
-        shown = slope - margin > _NEGLIGIBLE_ELASTICITY
-        return cls(abs(slope) + margin < _NEGLIGIBLE_ELASTICITY, slope if shown else 0.0)
+        if slope - margin <= _NEGLIGIBLE_ELASTICITY:
+            return cls(abs(slope) + margin < _NEGLIGIBLE_ELASTICITY, 0.0)
+        # The rows of a log that keeps few of its losses follow the multiplier in any market. But
+        # only a first stage makes a higher bid lose more auctions.
+        of_losses, error = elasticity_of(catalog, pl.col("auctions") - pl.col("wins"))
+        return cls(False, slope if of_losses > _STANDARD_ERRORS * error else 0.0)
 
 
-def volume_elasticity(catalog: pl.DataFrame) -> tuple[float, float]:
-    """The slope of log auctions in the log multiplier, and its standard error."""
-    rows = _lagged_steps(catalog) if len(catalog) else np.empty(0)
+def elasticity_of(catalog: pl.DataFrame, count: pl.Expr) -> tuple[float, float]:
+    """The slope of a step's log `count` in its log multiplier, and its standard error."""
+    rows = _lagged_steps(catalog, count) if len(catalog) else np.empty(0)
     if len(rows) < _MIN_STEPS:
         return 0.0, np.inf
     now, earlier = rows[:, :2], rows[:, 2:]
@@ -54,11 +56,12 @@ def volume_elasticity(catalog: pl.DataFrame) -> tuple[float, float]:
     return slope, float(np.linalg.norm(multiplier * (auctions - slope * multiplier))) / variation
 
 
-def _lagged_steps(catalog: pl.DataFrame) -> Floats:
-    """Log auctions and log multiplier at a step, then at the steps before, less their usual."""
+def _lagged_steps(catalog: pl.DataFrame, count: pl.Expr) -> Floats:
+    """Log count and log multiplier at a step, then at the steps before, less their usual."""
     episodes = catalog.gather_every(-(-len(catalog) // _MAX_EPISODES)).with_row_index("row")
     steps = (
-        read_steps(episodes.drop("row"), ("campaign_id", "step", "auctions", "action"))
+        read_steps(episodes.drop("row"), ("campaign_id", "step", "auctions", "wins", "action"))
+        .with_columns(auctions=count)
         .join(episodes.select("row", "last_paid_step"), on="row")
         # The step in which the money runs out is cut short, more often after a high multiplier.
         .filter(pl.col("step") < pl.col("last_paid_step"))

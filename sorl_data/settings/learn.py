@@ -46,7 +46,7 @@ class LearnSettings(Section):
     max_episodes: int = Field(600, ge=1)
     """Training takes a sample of this many campaign-days, if there are more."""
     correct_replay: bool = True
-    """Correct the replay's response to the multiplier from explored steps and stage 1's columns."""
+    """Correct the replay's response to the multiplier for a first auction stage."""
     state: Literal["market", "paper"] = "market"
     """What the networks see: market (every feature), or paper (money left, time, money spent)."""
     shaped_reward: bool = True

@@ -1,3 +1,5 @@
+import numpy as np
+import polars as pl
 import pytest
 
 from sorl_data.evaluate.scores import score_policies
@@ -5,7 +7,7 @@ from sorl_data.ingest import ingest_inbox
 from sorl_data.learn.controllers import linear_actor
 from sorl_data.replay.builder import build
 from sorl_data.replay.catalog import read_catalog
-from sorl_data.replay.first_stage import FirstStage
+from sorl_data.replay.first_stage import FirstStage, elasticity_of
 from sorl_data.replay.response import measure_response
 from sorl_data.replay.window import Window
 from tests.conftest import small_market
@@ -27,9 +29,22 @@ def test_a_pacers_log_rules_out_a_first_stage_once_it_is_long_enough(tmp_path):
 
 def test_a_pacers_log_shows_the_first_stage_that_there_is(trained_workspace):
     catalog = read_catalog(build(trained_workspace))
-    assert FirstStage.of(catalog).elasticity > 0.8
+    assert elasticity_of(catalog, pl.col("auctions"))[0] > 0.8
     assert not FirstStage.of(catalog).ruled_out
-    assert FirstStage.of(catalog.with_columns(losses=0)) == (False, 0)
+
+
+@pytest.mark.parametrize("kept", [0, 0.05])
+def test_a_log_with_few_of_its_losses_does_not_show_a_first_stage(tmp_path, kept):
+    market = small_market(campaigns=12, impressions_per_step=150, shortlist=1001)
+    workspace = deliver(
+        new_workspace(tmp_path / "ws"), [day(n) for n in range(1, 7)], market=market
+    )
+    for path in workspace.inbox.glob("impressions*"):
+        rows = pl.read_parquet(path)
+        lots = pl.Series(np.random.default_rng(0).random(len(rows)))
+        rows.filter(pl.col("won") | (lots < kept)).write_parquet(path)
+    ingest_inbox(workspace)
+    assert FirstStage.of(read_catalog(build(workspace))) == (False, 0)
 
 
 def test_a_pacers_log_gives_the_volume_that_stage_1s_columns_give(tmp_path):
