@@ -61,6 +61,10 @@ def contents(folder, version=1):
         values = np.geomspace(1e-4, 1, 9)
         bids = policy.bids(saturday, values, context={"x_exchange": "exchange-1"}).tolist()
         assert policy.shades("c01")
+        # Days that are far cheaper and far dearer than usual.
+        for spend in (0.2, 170.0):
+            steps = [history[0]._replace(spend=spend)] * 6
+            decisions.append(policy.decide("c01", date(2026, 4, 1), 1500.0, steps, False))
     counts = ", ".join(f"(SELECT count(*) FROM {table}) AS {table}" for table in tables.split())
     return {
         "rows": query(workspace, f"SELECT {counts}").to_pylist()[0],
