@@ -6,7 +6,7 @@ from datetime import date
 import numpy as np
 import polars as pl
 
-from sorl_data.core.arrays import Floats, Ints
+from sorl_data.core.arrays import Flags, Floats, Ints
 
 MAX_DELAY_DAYS = 60
 """A later conversion counts as coming after this long. Twice the usual attribution window."""
@@ -21,9 +21,12 @@ class Counts:
     """Of the auctions, the latest first."""
     age: Ints
     """For each day, how many days later conversions were last reported."""
+    before_the_feed: Flags
+    """For each day, whether it is before the first conversion came. The next three are 0 there."""
     predicted: Floats
     conversions: Floats
     revenue: Floats
+    all_predicted: Floats
     timed: pl.DataFrame
     """The conversions whose time is known, by `row`, `column` and `delay_days`. Empty where
     most have none."""
@@ -57,7 +60,7 @@ class Counts:
             sums = np.zeros((len(campaigns), len(days)))
             row, column, values = (series.to_numpy() for series in rows["row", "column", name])
             np.add.at(sums, (row, column), values)
-            return np.asarray(sums * ~before_the_feed)
+            return sums
 
         timed = timed.filter(pl.col("day") >= reported.min())
         delay = pl.col("delay_days").clip(upper_bound=MAX_DELAY_DAYS)
@@ -65,8 +68,10 @@ class Counts:
             campaigns,
             days,
             age,
+            before_the_feed,
+            table("value") * ~before_the_feed,
+            table("conversions") * ~before_the_feed,
+            table("revenue") * ~before_the_feed,
             table("value"),
-            table("conversions"),
-            table("revenue"),
             timed.select("row", "column", delay, "conversions"),
         )

@@ -96,10 +96,13 @@ def learn_rates(rows: pl.DataFrame, through: date | None = None) -> Rates:
     days = campaigns.select("campaign_id").join(
         counts.days.to_frame(), how="cross", maintain_order="left_right"
     )
-    expected = counts.predicted * ratio[:, None]
-    to_come, reported = expected * (1 - complete), tracked[:, None] & tracked_days
-    final = np.where(reported, counts.conversions + to_come, expected)
-    paid = np.outer(campaigns["has_revenue"], tracked_days & (counts.revenue.sum(axis=0) > 0))
+    expected, heard = counts.all_predicted * ratio[:, None], tracked_days & ~counts.before_the_feed
+    to_come = expected * (1 - complete)
+    final = np.where(np.outer(tracked, heard), counts.conversions + to_come, expected)
+    # A day without revenue has earned none, unless its conversions show that some is missing.
+    has_revenue = campaigns["has_revenue"].to_numpy()
+    missing = ~counts.revenue.any(axis=0) & counts.conversions[has_revenue].any(axis=0)
+    paid = np.outer(has_revenue, heard & ~missing)
     earned = np.where(paid, counts.revenue + to_come * revenue[:, None], final * revenue[:, None])
     by_day = {"completeness": complete, "final_conversions": final, "final_revenue": earned}
     return Rates(campaigns, days.with_columns(pl.Series(n, by_day[n].ravel()) for n in by_day))

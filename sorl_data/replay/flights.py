@@ -51,9 +51,7 @@ def plan_day(
     if running.is_empty():
         return pl.DataFrame(schema=PLANNED)
     first = min(day - timedelta(_PATTERN_DAYS), *running["start_day"])
-    logged = sorted(each for each in impressions.files_by_day if each and first <= each < day)
-    spends = (summary_of_day(workspace, impressions, each, "day_spend") for each in logged)
-    past = pl.concat([pl.DataFrame(schema=_SPEND), *spends])
+    logged, past = _spend_by_day(workspace, impressions, first, day)
     recent = past.filter(pl.col("day") >= day - timedelta(_PATTERN_DAYS))
     if replayed is not None:
         past = past.update(replayed, on=["day", "campaign_id"], how="full")
@@ -67,6 +65,14 @@ def plan_day(
     )
     planned = running.with_columns(budget=pl.Series(budget).round_sig_figs(_DIGITS))
     return planned.select(list(PLANNED)).sort("campaign_id")
+
+
+def money_left(
+    workspace: Workspace, impressions: lake.Snapshot, running: pl.DataFrame, day: date
+) -> pl.Series:
+    """What each of the `running` flights has left on the morning of `day`, as `plan_day` has it."""
+    logged, past = _spend_by_day(workspace, impressions, min(running["start_day"]), day)
+    return _with_money_left(running, past, logged, day)["money_left"]
 
 
 def flights_on(flights: lake.Snapshot, day: date) -> pl.DataFrame:
@@ -91,6 +97,15 @@ def summary_of_day(
         summary: pl.DataFrame = connection.sql(query).pl()
     write_frame(path, summary.with_columns(inputs=pl.lit(digest)))
     return summary
+
+
+def _spend_by_day(
+    workspace: Workspace, impressions: lake.Snapshot, first: date, end: date
+) -> tuple[list[date], pl.DataFrame]:
+    """The logged days from `first` until before `end`, and each campaign's spend on them."""
+    logged = sorted(each for each in impressions.files_by_day if each and first <= each < end)
+    spends = (summary_of_day(workspace, impressions, each, "day_spend") for each in logged)
+    return logged, pl.concat([pl.DataFrame(schema=_SPEND), *spends])
 
 
 @lru_cache(maxsize=1)

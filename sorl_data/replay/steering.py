@@ -9,10 +9,10 @@ import polars as pl
 from sorl_data import lake
 from sorl_data.conversions.rates import learn_rates
 from sorl_data.conversions.steering import Account, steer
-from sorl_data.core.arrays import Floats
+from sorl_data.core.arrays import Flags, Floats
 from sorl_data.core.profiles import Profiles
 from sorl_data.core.targets import max_cost_per_value
-from sorl_data.replay.flights import flights_on, summary_of_day
+from sorl_data.replay.flights import flights_on, money_left, summary_of_day
 from sorl_data.replay.targets import conversion_counts
 from sorl_data.workspace import Workspace
 
@@ -39,9 +39,10 @@ def with_steering(
     )
     if flights.is_empty():
         return profiles
-    flights = _with_totals(
-        flights, _logged_days(workspace, catalog, min(flights["start_day"])), day
-    )
+    impressions = lake.snapshot(workspace, "impressions")
+    flights = flights.with_columns(money_left(workspace, impressions, flights, tomorrow))
+    logged = _logged_days(workspace, impressions, catalog, min(flights["start_day"]))
+    flights = _with_totals(flights, logged, day)
     row = flights["row"].to_numpy()
     plain, steered = _limits(flights, profiles.take(row))
     last = flights["end_day"].clip(upper_bound=day + timedelta(_MAX_STEERED_DAYS))
@@ -57,9 +58,11 @@ def with_steering(
     return profiles._replace(**columns)
 
 
-def _logged_days(workspace: Workspace, catalog: pl.DataFrame, first: date) -> pl.DataFrame:
+def _logged_days(
+    workspace: Workspace, impressions: lake.Snapshot, catalog: pl.DataFrame, first: date
+) -> pl.DataFrame:
     """What the catalog's campaign-days spent and won, and the lake's from `first` until those."""
-    impressions, oldest = lake.snapshot(workspace, "impressions"), min(catalog["day"])
+    oldest = min(catalog["day"])
     usable = impressions.files_by_day.keys() - workspace.settings.health.skip_days
     older = sorted(day for day in usable if day and first <= day < oldest)
 
@@ -70,7 +73,9 @@ def _logged_days(workspace: Workspace, catalog: pl.DataFrame, first: date) -> pl
 
     counts = with_older(conversion_counts(catalog), "conversion_counts")
     value = counts.group_by(_EPISODE).agg(pl.col("value").sum())
-    outcomes = learn_rates(counts, through=max(catalog["day"])).days.join(value, on=_EPISODE)
+    rates = learn_rates(counts, through=max(catalog["day"]))
+    known = rates.campaigns.select("campaign_id", "tracked", "has_revenue")
+    outcomes = rates.days.join(value, on=_EPISODE).join(known, on="campaign_id")
     spend = with_older(catalog.select(*_EPISODE, "spend"), "day_spend")
     return spend.join(outcomes, on=_EPISODE).sort(_EPISODE)
 
@@ -81,11 +86,11 @@ def _with_totals(flights: pl.DataFrame, logged: pl.DataFrame, day: date) -> pl.D
             flights.select("campaign_id", "start_day"), "campaign_id", maintain_order="left"
         )
         .filter(pl.col("day") >= pl.col("start_day"), pl.col("spend") > 0)
-        .group_by("campaign_id")
+        .group_by("campaign_id", "tracked", "has_revenue")
         .agg(pl.col("spend", "value", "final_conversions", "final_revenue").sum(), days=pl.len())
     )
     days_left = (pl.col("end_day") - day).dt.total_days()
-    left = pl.min_horizontal(pl.col("budget") - pl.col("spend"), pl.col("daily_cap") * days_left)
+    left = pl.min_horizontal("money_left", pl.col("daily_cap") * days_left)
     return flights.join(totals, on="campaign_id").with_columns(
         days_ahead=days_left / pl.col("days"), money_left=left.clip(lower_bound=0)
     )
@@ -98,12 +103,14 @@ def _limits(flights: pl.DataFrame, profiles: Profiles) -> tuple[Floats, Floats]:
     rates = profiles.conversion_ratio, profiles.revenue_per_conversion
     shared = {name: column[name] for name in ("spend", "value", "days_ahead", "money_left")}
 
-    def steered(limit: Floats, justified: Floats) -> Floats:
+    def steered(limit: Floats, justified: Floats, is_real: Flags) -> Floats:
         factor = steer(Account(justified=justified, limit=limit, **shared))
+        # A surplus that is only predicted is no reason to pay more than the target.
+        factor = np.where(is_real, factor, np.minimum(factor, 1))
         return np.where(limit > 0, factor * limit, np.inf)
 
-    by_cpa = steered(max_cost_per_value(cpa, 0, *rates), column["final_conversions"] * cpa)
-    by_roas = steered(
-        max_cost_per_value(0, roas, *rates), column["final_revenue"] / np.where(roas > 0, roas, 1)
-    )
+    paid_for = column["final_conversions"] * cpa
+    earned = column["final_revenue"] / np.where(roas > 0, roas, 1)
+    by_cpa = steered(max_cost_per_value(cpa, 0, *rates), paid_for, column["tracked"])
+    by_roas = steered(max_cost_per_value(0, roas, *rates), earned, column["has_revenue"])
     return max_cost_per_value(cpa, roas, *rates), np.minimum(by_cpa, by_roas)

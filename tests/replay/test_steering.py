@@ -1,4 +1,4 @@
-from datetime import date
+from datetime import date, timedelta
 
 import polars as pl
 import pytest
@@ -6,7 +6,7 @@ import pytest
 from sorl_data.replay.steering import with_steering
 from sorl_data.replay.window import Window
 from sorl_data.serving.requests import epoch_day
-from tests.logs import auction, catalog_of, deliver, workspace_with
+from tests.logs import MIDNIGHT, auction, catalog_of, deliver, workspace_with
 
 
 def logs(folder, conversions, **terms):
@@ -61,3 +61,47 @@ def test_it_holds_for_three_days_or_until_the_flight_ends(tmp_path, end, until):
 def test_a_flight_that_is_over_or_has_not_begun_is_not_steered(tmp_path, days):
     found = profile(logs(tmp_path, [1000, 500, 500], cpa_target=1.0, **days))
     assert (found.steered_limit, found.steering) == (0, 1)
+
+
+def flight_of(folder, days, outcome, **terms):
+    """Each day spends 1,000 on ten auctions that are worth 1, and is half of a flight."""
+    workspace = workspace_with(folder)
+    hours = [(day, hour) for day in range(days) for hour in range(10)]
+    rows = [auction(24 * day + hour, 1, 100, 200, **outcome(day, hour)) for day, hour in hours]
+    deliver(workspace, "impressions", rows)
+    flight = {"campaign_id": "a", "start_day": "2026-03-01", "end_day": f"2026-03-{2 * days:02}"}
+    deliver(workspace, "flights", [flight | {"budget": 2000.0 * days} | terms])
+    return workspace
+
+
+def test_a_day_without_revenue_has_earned_none(tmp_path):
+    workspace = flight_of(tmp_path, 8, lambda day, _: {"revenue": 400.0 * (day % 2)}, roas_target=2)
+    assert profile(workspace).steering == pytest.approx(1, abs=0.011)
+
+
+def test_days_before_the_first_conversion_came_are_not_a_shortfall(tmp_path):
+    def outcome(day, hour):
+        at = MIDNIGHT + timedelta(day, hours=hour, minutes=5)
+        return {
+            "conversions": float(day >= 3),
+            "converted_at": at.isoformat() if day >= 3 else None,
+        }
+
+    workspace = flight_of(tmp_path, 7, outcome, cpa_target=100.0)
+    assert profile(workspace).steering == pytest.approx(1, abs=0.011)
+
+
+@pytest.mark.parametrize(
+    ("terms", "steering"),
+    [({"cpa_target": 125.0}, 1), ({"roas_target": 0.008}, 1), ({"cpa_target": 60.0}, 0.8)],
+)
+def test_predictions_alone_can_tighten_a_limit_but_not_loosen_it(tmp_path, terms, steering):
+    workspace = flight_of(tmp_path, 7, lambda _, hour: {"conversions": float(hour == 0)}, **terms)
+    assert profile(workspace).steering == pytest.approx(steering)
+
+
+def test_the_money_of_a_day_that_is_left_out_is_gone(tmp_path):
+    workspace = logs(tmp_path, [1000, 946, 1000, 1000, 1000], cpa_target=1.0)
+    window = Window(catalog_of(workspace).filter(pl.col("day") != date(2026, 3, 4)), 4)
+    found = with_steering(workspace, window.catalog, *window.latest_profiles()).single(0)
+    assert found.steering == pytest.approx(0.9)
