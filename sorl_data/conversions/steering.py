@@ -8,12 +8,12 @@ from sorl_data.core.arrays import TINY, Floats
 
 # These were chosen by hand in the simulated exchange. Wider bounds put no more flights on target
 # there, and lose value by bidding differently from day to day.
-_LOWEST, _HIGHEST = 0.8, 1.25
+_LOWEST, HIGHEST_FACTOR = 0.8, 1.25
 _ELASTICITY = 2.5
 """Slope of a day's log spend in the log of what it pays for a unit of value."""
 
 _ROUNDING = 1e-9
-_FACTORS = np.arange(round(100 * _LOWEST), round(100 * _HIGHEST) + 1) / 100
+_FACTORS = np.arange(round(100 * _LOWEST), round(100 * HIGHEST_FACTOR) + 1) / 100
 
 
 class Account(NamedTuple):

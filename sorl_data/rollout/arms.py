@@ -11,6 +11,7 @@ from sorl_data.health import without
 from sorl_data.registry.catalog import day_of
 from sorl_data.registry.history import Canary
 from sorl_data.resources import sql_text
+from sorl_data.rollout.limits import with_cost_limits
 from sorl_data.workspace import Workspace
 
 # These three are chosen by hand.
@@ -56,6 +57,7 @@ def read_arms(
         seen = connection.sql(sql_text("rollout/tags")).pl()["tag"]
         tags = {"canary": canary.policy_id, "champions": [tag for tag in seen if is_champion(tag)]}
         rows = connection.sql(sql_text("rollout/campaign_days"), params=tags).pl()
+    rows = with_cost_limits(workspace, impressions, rows, before)
     baseline = without(rows.filter(pl.col("day") <= built), left_out)
     live = _assigned(rows.filter(pl.col("day") > canary.after_day), canary)
     is_broken = pl.col("day").is_in(sorted(broken))

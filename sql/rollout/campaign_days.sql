@@ -22,7 +22,8 @@ SELECT
     day,
     campaign_id,
     budget,
-    coalesce(cpa_target, 0) AS cpa_target,
+    cpa_target,
+    roas_target,
     coalesce(COLUMNS('_auctions$|^(last_hour|value|spend|conversions|revenue)$'), 0)
 FROM logged
 FULL JOIN campaigns USING (day, campaign_id)

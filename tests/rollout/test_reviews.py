@@ -6,8 +6,9 @@ import polars as pl
 import pytest
 
 from sorl_data.errors import SorlError
-from sorl_data.ingest import ingest
+from sorl_data.ingest import ingest, ingest_rows
 from sorl_data.market import FixedMultiplier
+from sorl_data.query import query
 from sorl_data.registry import Registry
 from sorl_data.report import status
 from sorl_data.rollout import promote, review
@@ -81,6 +82,27 @@ def test_a_canary_that_bids_too_low_is_stopped_after_a_day(trial):
     assert trial.registry.live() == (trial.champion, None, 0)
     with pytest.raises(SorlError, match="stopped as a canary"):
         promote(trial.workspace, trial.canary)
+
+
+@pytest.mark.parametrize(
+    ("table", "verdict"),
+    [(None, "waiting"), ("campaigns", "rolled_back"), ("flights", "rolled_back")],
+)
+def test_a_canary_that_overpays_for_a_roas_target_is_stopped(trial, table, verdict):
+    doubled = pl.col("cost") * (1 + (pl.col("policy_id") == trial.canary))
+    trial.deliver([3], trial.pacer, lambda rows: rows.with_columns(doubled))
+    usual = f"""SELECT campaign_id, sum(revenue) / sum(cost) AS roas_target FROM impressions
+        WHERE day < '{day(3)}' GROUP BY ALL"""
+    terms = {
+        "campaigns": "SELECT day, campaign_id, budget, roas_target FROM (SELECT day, campaign_id, "
+        f"budget FROM campaigns) JOIN ({usual}) USING (campaign_id)",
+        "flights": f"SELECT *, '{day(0)}' AS start_day, '{day(9)}' AS end_day, 1e9 AS budget "
+        f"FROM ({usual})",
+    }
+    if table:
+        rows = query(trial.workspace, terms[table])
+        ingest_rows(trial.workspace, rows, table, source="terms", cursor=1)
+    assert review(trial.workspace, day(3))["verdict"] == verdict
 
 
 def test_the_day_of_the_switch_and_a_day_half_logged_do_not_count(trial):

@@ -1,0 +1,48 @@
+"""What a unit of predicted value may cost on the campaign-days of a trial."""
+
+from collections.abc import Sequence
+from datetime import date
+
+import polars as pl
+
+from sorl_data import lake
+from sorl_data.conversions.rates import learn_rates
+from sorl_data.conversions.steering import HIGHEST_FACTOR
+from sorl_data.core.targets import max_cost_per_value
+from sorl_data.replay.flights import flights_on, summary_of_day
+from sorl_data.workspace import Workspace
+
+_TARGETS = ("cpa_target", "roas_target")
+_RATES = ("conversion_ratio", "revenue_per_conversion")
+_FLIGHT_TARGETS = {"day": pl.Date(), "campaign_id": pl.String()} | dict.fromkeys(
+    _TARGETS, pl.Float64()
+)
+
+
+def with_cost_limits(
+    workspace: Workspace, impressions: lake.Snapshot, rows: pl.DataFrame, before: Sequence[date]
+) -> pl.DataFrame:
+    """`rows` with `cpa_target` as the limit that their own or their flights' targets give, or 0.
+
+    The rates are those of the days `before` the trial, so that neither arm moves its own limit.
+    """
+    flights = _flight_targets(lake.snapshot(workspace, "flights"), rows["day"].unique().to_list())
+    rows = rows.join(flights, on=["day", "campaign_id"], how="left", suffix="_of_flight")
+    # Steering may rightly have a flight pay more than its target for some days.
+    rows = rows.with_columns(
+        cpa_target=pl.coalesce("cpa_target", pl.col("cpa_target_of_flight") * HIGHEST_FACTOR, 0),
+        roas_target=pl.coalesce("roas_target", pl.col("roas_target_of_flight") / HIGHEST_FACTOR, 0),
+    )
+    if not before or not rows.select(pl.max_horizontal(_TARGETS).max()).item():
+        return rows
+    counts = (summary_of_day(workspace, impressions, day, "conversion_counts") for day in before)
+    rates = learn_rates(pl.concat(counts)).campaigns.select("campaign_id", *_RATES)
+    rows = rows.join(rates, on="campaign_id", how="left")
+    terms = rows.select(*_TARGETS, pl.col(_RATES).fill_null(1))
+    return rows.with_columns(cpa_target=pl.Series(max_cost_per_value(*terms.to_numpy().T)))
+
+
+def _flight_targets(flights: lake.Snapshot, days: Sequence[date]) -> pl.DataFrame:
+    running = ((day, flights_on(flights, day)) for day in days)
+    parts = (own.select("campaign_id", *_TARGETS, day=day) for day, own in running if len(own))
+    return pl.concat([pl.DataFrame(schema=_FLIGHT_TARGETS), *parts], how="diagonal")
