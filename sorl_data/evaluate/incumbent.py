@@ -58,7 +58,14 @@ class LoggedBidder:
         at_equal_spend = self._episodes.with_columns(budget="spend", optimal_spend="spend")
         scores = score_episodes(self._window, at_equal_spend, policies, trained_with)
         logged = self._logged_scores()
-        return {name: self._judge(own, logged, confidence) for name, own in scores.items()}
+        return {name: self._judge(self._gain(own, logged, confidence)) for name, own in scores.items()}
+
+    def when_exploring(self, found: IncumbentRecord, loss: float) -> IncumbentRecord:
+        """What `compare` found, for the policy as it serves: exploring loses it this share."""
+        if found["gain"] is None:
+            return found
+        bounds = {name: (1 + gain) * (1 - loss) - 1 for name, gain in found["gain"].items()}
+        return self._judge(Estimate(**bounds))
 
     def _logged_scores(self) -> pl.DataFrame:
         episodes = self._episodes
@@ -67,13 +74,15 @@ class LoggedBidder:
             "day", "campaign_id", "spend", share=logged_scores(episodes) / attainable
         )
 
-    def _judge(self, own: pl.DataFrame, logged: pl.DataFrame, confidence: float) -> IncumbentRecord:
+    def _gain(self, own: pl.DataFrame, logged: pl.DataFrame, confidence: float) -> Estimate:
         level = self._by_money(logged["share"]) + TINY
         mean, low, high = (bound / level for bound in paired_gain(own, logged, confidence))
         # A replay that misses what the logged bids won may be as far off for any other bids.
         miss = abs(self._by_money(pl.col("replayed_value") / (pl.col("value") + TINY)) - 1)
         at_worst = self._by_money(own["covered_share"]) / level - 1
-        gain = Estimate(mean, min(low, at_worst) - miss, high + miss)
+        return Estimate(mean, min(low, at_worst) - miss, high + miss)
+
+    def _judge(self, gain: Estimate) -> IncumbentRecord:
         missed_budget = (pl.col("spend") / pl.col("budget") - 1).abs() > _PACED_WITHIN
         unpaced = self._by_money(missed_budget | pl.col("budget_is_logged_spend"))
         standing = "no_worse" if gain.low >= 0 else "unclear"
@@ -81,8 +90,8 @@ class LoggedBidder:
             standing = "worse"
         whom = "your own bidder" if self._is_incumbent else "the logged bids"
         finding = (
-            f"wins {abs(mean):.1%} {'less' if mean < 0 else 'more'} than {whom} at equal spend "
-            f"({gain.low:+.1%} to {gain.high:+.1%})"
+            f"wins {abs(gain.mean):.1%} {'less' if gain.mean < 0 else 'more'} than {whom} at equal "
+            f"spend ({gain.low:+.1%} to {gain.high:+.1%})"
         )
         return self._record(gain, standing, finding)
 
@@ -101,6 +110,11 @@ class LoggedBidder:
             episodes=len(episodes),
             budget_spent=float(episodes["spend"].sum()) / (float(episodes["budget"].sum()) + TINY),
         )
+
+
+def lead_over_incumbent(found: IncumbentRecord) -> float:
+    """The estimated gain over the user's own bidder; infinite if it was not that one who bid."""
+    return found["gain"]["mean"] if found["gain"] and found["is_incumbent"] else np.inf
 
 
 def _logged_shares(replay: CorrectedReplay, attainable: Floats) -> Floats:

@@ -27,6 +27,8 @@ _EXPLORED_SHARE_OF_DAY = 0.92
 # The replay is not the market, so exploration is fitted to a share of the allowance: a smaller
 # one until the market's response is measured, since a first stage can double the loss.
 _MARGIN, _MARGIN_BEFORE_MEASURING = 0.5, 0.3
+# A policy with no lead still explores a little, or it would never learn enough to gain one.
+_LEAST_SHARE_OF_ALLOWANCE = 1 / 3
 _TRIAL_DAYS = 300
 
 
@@ -40,10 +42,15 @@ def fit_exploration(
     profiles: Profiles,
     settings: ExplorationSettings,
     response_measured: bool = True,
+    lead: float = np.inf,
 ) -> tuple[Model, dict[str, Any]]:
-    """`model` with the boldest exploration that fits, and the evidence for it."""
+    """`model` with the boldest exploration that fits, and the evidence for it.
+
+    `lead` is its gain over the incumbent, out of which the exploring has to be paid.
+    """
     explored_steps = int(_EXPLORED_SHARE_OF_DAY * profiles.steps)
     allowed = settings.max_loss * (_MARGIN if response_measured else _MARGIN_BEFORE_MEASURING)
+    allowed = min(allowed, max(lead, _LEAST_SHARE_OF_ALLOWANCE * allowed))
     chosen, loss, error = no_exploration(settings), 0.0, 0.0
     for sigma, share in _SIGMAS_AND_WINDOWS if settings.max_loss else ():
         first = int(explored_steps * (1 - share) / 2)

@@ -13,7 +13,7 @@ from sorl_data.core.network import Network
 from sorl_data.core.profiles import Profiles
 from sorl_data.evaluate.fqe import second_opinion
 from sorl_data.evaluate.gate import Evidence, judge, spread_days
-from sorl_data.evaluate.incumbent import LoggedBidder
+from sorl_data.evaluate.incumbent import LoggedBidder, lead_over_incumbent
 from sorl_data.evaluate.intervals import mean_share, pair
 from sorl_data.evaluate.q_curves import q_curves
 from sorl_data.evaluate.safety import fit_exploration, no_exploration
@@ -38,6 +38,7 @@ class Scored(NamedTuple):
     policy: Actor | Stored
     scores: pl.DataFrame
     incumbent: IncumbentRecord
+    """Without exploring. `Evaluation.against_incumbent` adds what that costs."""
 
 
 def with_statistics(
@@ -97,9 +98,9 @@ class Evaluation:
         if settings.centre == "safe" and parent:
             *_, first = self._registry.lineage(parent)
             model = replace(model, centre=self._registry.policy(first["policy_id"]).model.actor)
-        measured = self.window.response.measured
+        measured, lead = self.window.response.measured, lead_over_incumbent(scored.incumbent)
         model, safety = fit_exploration(
-            model, self._recent, self._recent_profiles, settings, measured
+            model, self._recent, self._recent_profiles, settings, measured, lead
         )
         about = {
             "gate": evidence and evidence.to_record(),
@@ -127,6 +128,10 @@ class Evaluation:
         about["networks_from"] = self._registry.standing().networks_of(champion)
         return self._register(model, manifest["algorithm"], champion, scored, about)
 
+    def against_incumbent(self, policy_id: str, scored: Scored) -> IncumbentRecord:
+        """How a registered policy compares with the logged bidder, exploring as it does."""
+        return self._exploring(scored, self._registry.manifest(policy_id))
+
     def as_served(self, policy_id: str) -> Stored:
         """A policy with the profiles that it holds."""
         return Stored(self._registry.policy(policy_id).model, date.min)
@@ -141,6 +146,9 @@ class Evaluation:
         """The report's chart of a policy's critic, which decides nothing."""
         model = self._registry.policy(policy_id).model
         return q_curves(model, self._recent, self._recent_profiles)
+
+    def _exploring(self, scored: Scored, manifest: Mapping[str, Any]) -> IncumbentRecord:
+        return self.logged.when_exploring(scored.incumbent, manifest["safety"]["measured_loss"])
 
     def _earlier(self, candidate: Scored, rival: Scored) -> pl.DataFrame | None:
         plan = self._plan
@@ -182,7 +190,7 @@ class Evaluation:
             "days": plan.split(),
             "lake_versions": plan.lake_versions,
             "test_ratio": mean_share(scored.scores),
-            "incumbent": scored.incumbent,
+            "incumbent": self._exploring(scored, about),
         }
         policy_id = self._registry.register(model, algorithm, plan.day, origin | about)
         self.scores[policy_id] = scored.scores

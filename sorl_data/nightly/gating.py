@@ -112,7 +112,7 @@ class _Gate:
                 "serve it."
             )
         candidate, reason = self._challenge(scored, rival_id, rival)
-        safe = Contender(rival_id, rival.incumbent)
+        safe = Contender(rival_id, evaluation.against_incumbent(rival_id, rival))
         return decision.settle_first_night(
             self._workspace, safe, list(ids.values()), candidate, reason
         )
@@ -136,7 +136,7 @@ class _Gate:
         return decision.settle_later_night(
             self._workspace,
             plan.day,
-            Contender(champion, rival.incumbent),
+            Contender(champion, evaluation.against_incumbent(champion, rival)),
             candidate,
             reason,
             trained_from=plan.parent,
@@ -174,7 +174,8 @@ class _Gate:
         store_replayed_transitions(self._workspace, {policy_id: own.scores, rival_id: rival.scores})
         self._details["gate"] = evidence.to_record()
         self._details["q_curves"] = evaluation.q_curves(policy_id)
-        return Contender(policy_id, own.incumbent, evidence.passed), evidence.reason
+        against = evaluation.against_incumbent(policy_id, own)
+        return Contender(policy_id, against, evidence.passed), evidence.reason
 
     def _builds(self) -> dict[date, Path]:
         return {day: self._workspace.derived / name for day, name in self._plan.builds.items()}
