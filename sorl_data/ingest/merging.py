@@ -1,14 +1,15 @@
 """Merges the rows of a batch of deliveries into a table, a day at a time.
 
-Most deliveries repeat nothing. Sorting 8-byte hashes of the keys proves that, and the staged
-files are then committed as they are. Only rows whose hashes collide are compared in full, a
-bucket at a time, and only the files that lose a row are written again.
+Most deliveries repeat nothing. Sorting 8-byte hashes of their ids or keys proves that, and the
+staged files are then committed as they are. Only rows whose hashes collide are compared in full,
+a bucket at a time, and only the files that lose a row are written again.
 """
 
 import math
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from datetime import date, datetime
+from datetime import date
 from pathlib import Path
 
 import numpy as np
@@ -20,13 +21,16 @@ from sorl_data.ingest.collisions import colliding
 from sorl_data.ingest.editing import TableEdit
 from sorl_data.ingest.matching import Identity
 from sorl_data.ingest.revising import DayRevisions
-from sorl_data.ingest.staging import by_day, lies_apart, read_stored, span
-from sorl_data.ingest.twins import note_ids
+from sorl_data.ingest.staging import Span, by_day, lies_apart, read_stored, span
+from sorl_data.ingest.twins import ID, note_ids
 from sorl_data.lake.transactions import DataFile, Transaction
 from sorl_data.storage.files import make_folder, temporary_folder
 
 # Chosen by hand, so that an ingest of any size stays under 1 GB.
 ROWS_PER_BUCKET = 1_000_000
+
+IdsRepeat = Callable[[date, Span], bool]
+"""`twins.ids_repeat`. One search of a day's ids rules out both repeated keys and twins in it."""
 
 
 @dataclass
@@ -48,8 +52,11 @@ class Merge:
         self._folder = writing.staging
         self._settings = writing.workspace.settings
         self._delivered: dict[date | None, Counter[int]] = defaultdict(Counter)
-        self.spans: dict[date | None, tuple[datetime, datetime]] = {}
+        self._lacking_ids: set[date | None] = set()
+        self.spans: dict[date | None, Span] = {}
         """The first and the last `ts` delivered for each day."""
+        self.distinct_days: set[date] = set()
+        """The days on which `finish` found that no id repeats."""
         if revisions:  # A context column may so far have come in corrections alone.
             edit.widen(revisions.table.context)
 
@@ -58,7 +65,7 @@ class Merge:
         for day, part in by_day(rows, self._edit.table, self._settings.timezone):
             self._edit.write(part, day)
 
-    def finish(self) -> dict[int, Merged]:
+    def finish(self, ids_repeat: IdsRepeat | None = None) -> dict[int, Merged]:
         """Settles every staged repeat, and returns what became of each ingest's rows."""
         staged: dict[date | None, list[Path]] = defaultdict(list)
         for file in self._edit.flush():
@@ -66,53 +73,57 @@ class Merge:
             self._note_staged(file)
         merged: dict[int, Merged] = defaultdict(Merged)
         for day, new in staged.items():
-            old = [p for p in self._edit.files[day] if p not in new and self._meets(p, day)]
-            with temporary_folder(self._folder) as folder:
-                settling = _Settling(self._edit, self._revisions, day, new, old, folder)
-                # Rows without an id are only ever matched with those of another delivery.
-                others = bool(old) or len(self._delivered[day]) > 1
-                settling.run(
-                    [self._hashes_path(path) for path in new + old],
-                    without_id=others and self._settings.ingest.match_rows_without_id,
-                )
+            duplicates, replaced = self._settle(day, new, ids_repeat)
             for ingest_id, rows in self._delivered[day].items():
                 counts = merged[ingest_id]
-                duplicates, replaced = settling.duplicates[ingest_id], settling.replaced[ingest_id]
-                counts.stored += rows - duplicates
-                counts.duplicates += duplicates
-                counts.replaced += replaced
-                if rows > duplicates or replaced:
+                counts.stored += rows - duplicates[ingest_id]
+                counts.duplicates += duplicates[ingest_id]
+                counts.replaced += replaced[ingest_id]
+                if rows > duplicates[ingest_id] or replaced[ingest_id]:
                     counts.days.add(day)
         return merged
 
     def _note_staged(self, file: DataFile) -> None:
-        keys = self._hashed_keys(file.path)
-        self._delivered[file.day].update(dict(keys["ingest_id"].value_counts().iter_rows()))
-        if "ts" in keys:
-            times = [*self.spans.get(file.day, ()), *span(keys)]
+        table = self._edit.table
+        has_ids = table.name in AUCTION_TABLES
+        names = [name for name in ("ingest_id", "ts") if name in table.columns] + ID * has_ids
+        rows = pl.read_parquet(file.path, columns=names, glob=False, hive_partitioning=False)
+        self._delivered[file.day].update(dict(rows["ingest_id"].value_counts().iter_rows()))
+        if "ts" in rows:
+            times = [*self.spans.get(file.day, ()), *span(rows)]
             self.spans[file.day] = min(times), max(times)
-        if self._edit.table.name in AUCTION_TABLES:
-            note_ids(file.path, keys, self._folder)
+        if has_ids:
+            note_ids(file.path, rows, self._folder)
+            if rows["impression_id"].has_nulls():
+                self._lacking_ids.add(file.day)
+
+    def _settle(
+        self, day: date | None, new: list[Path], ids_repeat: IdsRepeat | None
+    ) -> tuple[Counter[int], Counter[int]]:
+        """How many rows of each ingest repeat a row of the day, and how many of them change it."""
+        old = [path for path in self._edit.files[day] if path not in new and self._meets(path, day)]
+        # Rows without an id are only ever matched with those of another delivery.
+        others = bool(old) or len(self._delivered[day]) > 1
+        without_id = others and self._settings.ingest.match_rows_without_id
+        ids_tell = not old and not (without_id and day in self._lacking_ids)
+        if day and ids_repeat and ids_tell and not ids_repeat(day, self.spans[day]):
+            self.distinct_days.add(day)
+            return Counter(), Counter()
+        with temporary_folder(self._folder) as folder:
+            settling = _Settling(self._edit, self._revisions, day, new, old, folder)
+            settling.run([self._hashed_keys(path, folder) for path in new + old], without_id)
+        return settling.duplicates, settling.replaced
 
     def _meets(self, path: Path, day: date | None) -> bool:
-        """Hashes the stored file's keys, unless its times lie apart from those delivered."""
-        if day in self.spans and lies_apart(path, *self.spans[day]):
-            return False
-        self._hashed_keys(path)
-        return True
+        return day not in self.spans or not lies_apart(path, *self.spans[day])
 
-    def _hashed_keys(self, path: Path) -> pl.DataFrame:
-        """The file's keys, with `ingest_id` and any `ts`. Their hashes go to `_hashes_path`."""
-        table = self._edit.table
-        identity = Identity(table)
-        wanted = {*identity.key, "ingest_id", "ts"}
-        keys = read_stored(path, table, [name for name in table.columns if name in wanted])
+    def _hashed_keys(self, path: Path, folder: Path) -> Path:
+        """A new file in `folder`, with the hash of each row's key."""
+        identity, hashes = Identity(self._edit.table), folder / f"{path.stem}.hashes"
+        keys = read_stored(path, self._edit.table, identity.key)
         rows = self._edit.read(path) if identity.needs_more_than_key(keys) else keys
-        identity.hashes(rows).to_numpy().tofile(self._hashes_path(path))
-        return keys
-
-    def _hashes_path(self, path: Path) -> Path:
-        return self._folder / f"{path.stem}.hashes"
+        identity.hashes(rows).to_numpy().tofile(hashes)
+        return hashes
 
 
 class _Settling:

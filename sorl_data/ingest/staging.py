@@ -29,6 +29,8 @@ _BYTES_HELD = 200 << 20
 LARGE_ROWS = 250_000
 _ROWS_SAMPLED = 20_000
 
+Span = tuple[datetime, datetime]
+
 
 class Stage:
     """Writes rows to files in `folder` whose names start with `prefix`."""
@@ -121,7 +123,7 @@ def by_day(
         yield day, part
 
 
-def span(rows: pl.DataFrame) -> tuple[datetime, datetime]:
+def span(rows: pl.DataFrame) -> Span:
     """The first and the last `ts`."""
     first, last = rows.select(first=pl.col("ts").min(), last=pl.col("ts").max()).row(0)
     return first, last

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import partial
 from itertools import groupby
 
 import polars as pl
@@ -13,7 +14,7 @@ from sorl_data.ingest.linking import Linker
 from sorl_data.ingest.merging import Merge, Merged
 from sorl_data.ingest.revising import DayRevisions
 from sorl_data.ingest.staging import Stage
-from sorl_data.ingest.twins import twins
+from sorl_data.ingest.twins import ids_repeat, twins
 from sorl_data.lake.transactions import Transaction
 from sorl_data.storage.files import delete
 
@@ -52,7 +53,7 @@ class Store:
     def merge(self) -> dict[str, dict[int, Merged]]:
         """Merges all that was added. Returns what became of each ingest's rows in each table."""
         self._stage_held()
-        merged = {table: merge.finish() for table, merge in self._merges.items()}
+        merged = {table: self._merge(table) for table in self._merges}
         for table in EVENT_TABLES:
             self._relink(table)
             if table in self._unplaced:
@@ -61,14 +62,13 @@ class Store:
 
     def stored_twice(self) -> dict[int, pl.Series]:
         """For each ingest, its impression ids that are now stored with more than one time."""
-        spans = [
-            (day, span)
-            for table in AUCTION_TABLES
-            if table in self._merges
-            for day, span in self._merges[table].spans.items()
+        near = (
+            twins(self._auctions, self._writing.staging, day, span, day in merge.distinct_days)
+            for merge in map(self._merges.get, AUCTION_TABLES)
+            if merge
+            for day, span in merge.spans.items()
             if day
-        ]
-        near = (twins(self._auctions, day, *span, self._writing.staging) for day, span in spans)
+        )
         if not (found := [rows for rows in near if rows.height]):
             return {}
         parts = pl.concat(found).partition_by("ingest_id", as_dict=True)
@@ -124,6 +124,13 @@ class Store:
             revisions = self._edit("revisions") if table == "impressions" else None
             self._merges[table] = Merge(self._writing, self._edit(table), revisions)
         return self._edit(table)
+
+    def _merge(self, table: str) -> dict[int, Merged]:
+        if table not in AUCTION_TABLES:
+            return self._merges[table].finish()
+        return self._merges[table].finish(
+            partial(ids_repeat, self._auctions, self._writing.staging)
+        )
 
     def _relink(self, table: str) -> None:
         delivered = [name for name in AUCTION_TABLES if name in self._merges]
