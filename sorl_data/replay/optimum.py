@@ -6,12 +6,14 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from sorl_data.core.arrays import Floats
+from sorl_data.core.arrays import Floats, Ints
 from sorl_data.core.terms import objective
 from sorl_data.prices.model import PriceModel
 from sorl_data.replay.auctions import UNCERTAIN, Auctions, load_auctions, parts_of
 from sorl_data.replay.catalog import batch_tables, over_batches
 from sorl_data.replay.summaries import LOG_TARGET, SummaryStore, price_knowledge
+
+_BANDS = 512
 
 
 class Optimum(NamedTuple):
@@ -71,13 +73,24 @@ def _optimum(auctions: Auctions, budget: float, cpa_target: float, max_bid: floa
     rows = np.flatnonzero(np.isfinite(auctions.multiplier_to_win) & (gain > 0))
     if not len(rows):
         return Optimum()
-    rows = rows[np.argsort(auctions.cost[rows] / gain[rows])]
-    knapsack = _knapsack(auctions.cost[rows], gain[rows], budget, cpa_target)
+    cheapest = rows[_cheapest_first(auctions.cost[rows], gain[rows], budget)]
+    knapsack = _knapsack(auctions.cost[cheapest], gain[cheapest], budget, cpa_target)
     if not auctions.first_price.any():
         return knapsack
     rows = rows[np.argsort(auctions.multiplier_to_win[rows], kind="stable")]
     held = _best_held(auctions.take(rows), budget, cpa_target, max_bid)
     return held._replace(optimal_value=knapsack.optimal_value)
+
+
+def _cheapest_first(cost: Floats, gain: Floats, budget: float) -> Ints:
+    """Sorts by cost for the gain, as far as the budget reaches and a little further."""
+    ratio = cost / gain
+    # The leading bits of a positive float rise with it. These make 16 bands for each doubling.
+    band = np.abs(ratio).view(np.int64) >> 48
+    band = np.maximum(band - (band.max() - _BANDS), 0)
+    last = np.bincount(band, cost).cumsum().searchsorted(budget * (1 + 1e-6), "right")
+    reached = np.flatnonzero(band <= last)
+    return np.asarray(reached[np.argsort(ratio[reached])])
 
 
 def _knapsack(cost: Floats, gain: Floats, budget: float, cpa_target: float) -> Optimum:
