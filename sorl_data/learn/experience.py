@@ -6,7 +6,7 @@ step's value. Over a day these rewards sum to the score less a constant, so the 
 unchanged, and the day's luck, which would drown one step's advantage, is gone.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -26,6 +26,7 @@ from sorl_data.replay.curves import CurveReplay
 from sorl_data.replay.walk import Walk
 
 _SPENT_OUT = 1e-3
+_ROWS_IN_CACHE = 1_000
 # The rest were chosen by hand on the simulated markets. Spreads and errors are deviations in logs.
 _BUDGET_SPREAD = 0.3
 _PROFILE_ERROR = 0.25
@@ -52,6 +53,10 @@ class Transitions(NamedTuple):
     def take(self, rows: Ints) -> "Transitions":
         return Transitions(*(column[rows] for column in self))
 
+    def single(self) -> "Transitions":
+        """In single precision, which is what the networks learn in."""
+        return Transitions._make(column.astype(np.float32) for column in self)
+
     @staticmethod
     def join(parts: "list[Transitions]") -> "Transitions":
         return Transitions(*map(np.concatenate, zip(*parts, strict=True)))
@@ -63,6 +68,13 @@ class Days:
 
     replay: CurveReplay
     profiles: Profiles
+    _logged: dict[bool, Transitions] = field(default_factory=dict, init=False, repr=False)
+
+    def logged(self, shaped: bool) -> Transitions:
+        """`logged_transitions`, which each of a night's training runs asks for."""
+        if shaped not in self._logged:
+            self._logged[shaped] = logged_transitions(self, shaped)
+        return self._logged[shaped]
 
     @cached_property
     def usual(self) -> Profiles:
@@ -87,17 +99,22 @@ class _Rewards:
     def __init__(self, replay: CurveReplay, rows: Ints, start: Walk, shaped: bool) -> None:
         self._replay, self._rows, self._shaped = replay, rows, shaped
         self.spread = np.minimum(_SPEND_SPREAD_OF_TRIALS / start.profiles.elasticity, 0.3)
-        self._optimum = self._best(start) + TINY
+        self._optimum = self.best(start) + TINY
 
     def transitions(
-        self, walk: Walk, after: Walk, log_multiplier: Floats, behaviour: Floats
-    ) -> Transitions:
-        """From `walk` to `after`, by bidding `log_multiplier`."""
+        self,
+        walk: Walk,
+        after: Walk,
+        hindsight: Floats,
+        log_multiplier: Floats,
+        behaviour: Floats,
+    ) -> tuple[Transitions, Floats]:
+        """From `walk`, whose `best` is `hindsight`, by bidding `log_multiplier`; and `after`'s."""
         steps = walk.profiles.steps
         done = (after.step == steps) | (after.spent >= (1 - _SPENT_OUT) * walk.terms.budget)
-        hindsight = self._best(walk)
+        best_after = self.best(after)
         if self._shaped:
-            gained = self._best(after) - hindsight
+            gained = best_after - hindsight
         else:
             # Less an even share of the optimum, so that Q needs no large offset.
             even_share = np.where(done, steps - walk.step, 1) * self._optimum / steps
@@ -107,7 +124,7 @@ class _Rewards:
         )
         held = walk.terms.score(after.won + held_value, after.spent + held_spend) - hindsight
         at_stake = self._optimum * max(1 - walk.step / steps, 0.1)
-        return Transitions(
+        tried = Transitions(
             walk.state.features,
             log_multiplier - walk.state.anchor,
             behaviour - walk.state.anchor,
@@ -117,8 +134,10 @@ class _Rewards:
             held / at_stake,
             self.spread,
         )
+        return tried, best_after
 
-    def _best(self, walk: Walk) -> Floats:
+    def best(self, walk: Walk) -> Floats:
+        """The day's score if the best multiplier in hindsight is held from here on."""
         left = np.maximum(walk.terms.budget - walk.spent, 0)
         return self._replay.best_finish(self._rows, walk.step, left, walk.spent, walk.won)
 
@@ -134,12 +153,13 @@ def logged_transitions(days: Days, shaped: bool) -> Transitions:
     walk = Walk.start(_terms(days), days.usual)
     rewards = _Rewards(days.replay, np.arange(len(episodes)), walk, shaped)
     logged, behaviour = map(_rounded, (episodes.logged, episodes.behaviour))
-    parts = []
+    hindsight, parts = rewards.best(walk), []
     for step in range(episodes.steps):
         # A multiplier that the log does not show becomes 0, whose action is out of range.
         bid = np.log(np.nan_to_num(logged[:, step, MULTIPLIER]) + TINY)
         after = walk.after_logged(logged[:, step])
-        tried = rewards.transitions(walk, after, bid, np.log(behaviour[:, step] + TINY))
+        planned = np.log(behaviour[:, step] + TINY)
+        tried, hindsight = rewards.transitions(walk, after, hindsight, bid, planned)
         # What was won by another bidding rule says nothing of this one's multipliers.
         in_range = (np.abs(tried.action) <= ACTION_LIMIT) & (episodes.column("other_bidding") == 0)
         parts.append(tried.take(np.flatnonzero(_usable(walk) & in_range)))
@@ -163,7 +183,7 @@ def replayed_transitions(
     rows, walk = rows[day], Walk.start(terms.take(day), profiles.take(day))
     rewards = _Rewards(days.replay, rows, walk, shaped)
     both_ways = np.outer(_TRIALS, [1, -1]).ravel()
-    drift, parts = np.zeros(count), []
+    hindsight, drift, parts = rewards.best(walk), np.zeros(count), []
     for step in range(walk.profiles.steps):
         action = actor(walk.state.features[::branches])[day, 0]
         planned = log_multiplier_of(action, walk.state, walk.profiles)
@@ -172,15 +192,16 @@ def replayed_transitions(
         shifts = np.column_stack([np.outer(distance, both_ways), drift]).ravel()
         bid = planned + shifts * rewards.spread
         after = walk.after(days.replay.step(rows, step, np.exp(bid), walk.state.money_left))
-        tried = rewards.transitions(walk, after, bid, planned)
-        parts.append(tried.take(np.flatnonzero(_usable(walk) & is_tried)))
-        walk = after.following(taken)
+        tried, hindsight = rewards.transitions(walk, after, hindsight, bid, planned)
+        parts.append(tried.take(np.flatnonzero(_usable(walk) & is_tried)).single())
+        walk, hindsight = after.following(taken), hindsight[taken]
     return Transitions.join(parts)
 
 
 def near(transitions: Transitions, actor: Network) -> Transitions:
     """The rows whose action is close enough to `actor`'s for a parabola to describe both."""
-    distance = np.abs(transitions.action - actor(transitions.state)[:, 0])
+    parts = np.array_split(transitions.state, len(transitions.state) // _ROWS_IN_CACHE + 1)
+    distance = np.abs(transitions.action - np.concatenate([actor(part)[:, 0] for part in parts]))
     return transitions.take(np.flatnonzero(distance <= _LOGGED_TRUST * transitions.spread))
 
 

@@ -10,13 +10,7 @@ import torch
 from sorl_data.core.features import FEATURES
 from sorl_data.core.network import Network
 from sorl_data.errors import SorlError
-from sorl_data.learn.experience import (
-    Days,
-    Transitions,
-    logged_transitions,
-    near,
-    replayed_transitions,
-)
+from sorl_data.learn.experience import Days, Transitions, near, replayed_transitions
 from sorl_data.learn.learner import Batch, Learner
 
 Curve = list[dict[str, Any]]
@@ -41,7 +35,7 @@ class Fitted:
 def fit(learner: Learner, days: Days, judge: Callable[[Network], float] | None = None) -> Fitted:
     """Alternates replaying and learning. With a `judge`, returns the round that it likes best."""
     settings = learner.settings
-    logged = logged_transitions(days, settings.shaped_reward)
+    logged = days.logged(settings.shaped_reward)
     logged = logged.take(learner.random.permutation(len(logged.action))[: settings.buffer])
     rounds: list[Fitted] = []
     curve: Curve = []
@@ -67,7 +61,10 @@ def _experience(learner: Learner, days: Days, logged: Transitions) -> tuple[torc
             days, actor, settings.replayed_days, settings.shaped_reward, learner.random
         )
         parts = [near(logged, actor), replayed]
-    table = np.column_stack(Transitions.join(parts)).astype(np.float32)
+    table = np.empty((sum(len(part.action) for part in parts), sum(_COLUMN_WIDTHS)), np.float32)
+    places = np.split(table, np.cumsum(_COLUMN_WIDTHS[:-1]), axis=1)
+    for place, *columns in zip(places, *parts, strict=True):
+        np.concatenate([column.reshape(-1, place.shape[1]) for column in columns], out=place)
     if len(table) == 0:
         raise DivergedError("no logged action lies in the policy's range, so nothing can be learnt")
     return torch.from_numpy(table).to(settings.device), len(parts[0].action)
