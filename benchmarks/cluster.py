@@ -79,9 +79,10 @@ def stages(workspace: Workspace, logs: Path) -> Iterator[tuple[str, object]]:
     yield "price model", [part.tobytes() for part in prices.curves]
     window = Window(catalog, steps, prices=prices)
     policies = {"pacer": linear_actor(), "resolver": linear_actor(resolver=1)}
-    scores = score_policies(window, days, policies)
+    twins = {f"{name} at equal spend": actor for name, actor in policies.items()}
+    scores = score_policies(window, days, policies | twins, at_logged_spend=twins)
     logged = LoggedBidder(window, days, lambda tag: True)
-    against = logged.share(), logged.compare(policies, window.response, 0.9)
+    against = logged.share(), [logged.compare(scores[name], 0.9) for name in twins]
     shares = [each.select(pl.selectors.float()).rows() for each in scores.values()]
     yield "gate", [window.response, shares, against, calibration(prices, window.catalog, steps)]
 

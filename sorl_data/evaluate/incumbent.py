@@ -4,19 +4,15 @@ A policy replays each campaign-day with the money that the logged bidder spent o
 budget was. Its result is set against what that bidder really won.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from datetime import date
 
 import numpy as np
 import polars as pl
 
-from sorl_data.core.actor import Actor
-from sorl_data.core.arrays import TINY, Floats
+from sorl_data.core.arrays import TINY
 from sorl_data.evaluate.intervals import Estimate, paired_gain
-from sorl_data.evaluate.scores import Stored, score_episodes
 from sorl_data.records.details import IncumbentRecord
-from sorl_data.replay.corrected import CorrectedReplay, Response
-from sorl_data.replay.curves import CurveReplay
 from sorl_data.replay.logged import logged_scores
 from sorl_data.replay.window import Window
 
@@ -44,21 +40,19 @@ class LoggedBidder:
         """Its share of what the best single multiplier wins for the same spend, by money."""
         if (episodes := self._episodes).is_empty():
             return None
-        attainable = self._window.optima(episodes)["attainable_value"].to_numpy()
-        shares = self._window.over_replays(_logged_shares, episodes, attainable.__getitem__)
-        return float(np.average(np.hstack(list(shares)), weights=episodes["spend"].to_numpy()))
+        attainable = self._window.attainable_for_logged_spend(episodes)
+        return self._by_money(logged_scores(episodes) / attainable)
 
-    def compare(
-        self, policies: Mapping[str, Actor | Stored], trained_with: Response, confidence: float
-    ) -> dict[str, IncumbentRecord]:
-        """Says for each of `policies` how much more it wins, and whether that is beyond doubt."""
+    def compare(self, scores: pl.DataFrame, confidence: float) -> IncumbentRecord:
+        """How much more a policy wins, and whether that is beyond doubt.
+
+        `scores` are its rows from `score_policies` on the same days, `at_logged_spend`.
+        """
         if self._episodes.is_empty():
             finding = "cannot be compared with the logged bidder, which spent nothing"
-            return {name: self._record(None, "unclear", finding) for name in policies}
-        at_equal_spend = self._episodes.with_columns(budget="spend", optimal_spend="spend")
-        scores = score_episodes(self._window, at_equal_spend, policies, trained_with)
-        logged = self._logged_scores()
-        return {name: self._judge(self._gain(own, logged, confidence)) for name, own in scores.items()}
+            return self._record(None, "unclear", finding)
+        own = scores.join(self._episodes, ["day", "campaign_id"], "semi", maintain_order="left")
+        return self._judge(self._gain(own, self._logged_scores(), confidence))
 
     def when_exploring(self, found: IncumbentRecord, loss: float) -> IncumbentRecord:
         """What `compare` found, for the policy as it serves: exploring loses it this share."""
@@ -112,17 +106,6 @@ class LoggedBidder:
         )
 
 
-def lead_over_incumbent(found: IncumbentRecord) -> float:
-    """The estimated gain over the user's own bidder; infinite if it was not that one who bid."""
-    return found["gain"]["mean"] if found["gain"] and found["is_incumbent"] else np.inf
-
-
-def _logged_shares(replay: CorrectedReplay, attainable: Floats) -> Floats:
-    episodes, curves = replay.episodes, CurveReplay.of(replay)
-    spend, rows = episodes.column("spend"), np.arange(len(episodes))
-    at_spend, at_budget = (
-        curves.best_finish(rows, 0, limit, 0 * spend, 0 * spend) + TINY
-        for limit in (spend, episodes.column("budget"))
-    )
-    score = episodes.terms.score(episodes.column("value"), spend)
-    return np.asarray(score / (attainable * at_spend / at_budget))
+def lead_over_incumbent(found: IncumbentRecord | None) -> float:
+    """The estimated gain over the user's own bidder; infinite if there is no such estimate."""
+    return found["gain"]["mean"] if found and found["gain"] and found["is_incumbent"] else np.inf

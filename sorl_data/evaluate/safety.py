@@ -52,13 +52,14 @@ def fit_exploration(
     allowed = settings.max_loss * (_MARGIN if response_measured else _MARGIN_BEFORE_MEASURING)
     allowed = min(allowed, max(lead, _LEAST_SHARE_OF_ALLOWANCE * allowed))
     chosen, loss, error = no_exploration(settings), 0.0, 0.0
+    calm = play(replay, actor_bidder(model.actor), profiles).score
     for sigma, share in _SIGMAS_AND_WINDOWS if settings.max_loss else ():
         first = int(explored_steps * (1 - share) / 2)
         window = first, explored_steps - 1 - first
         trial = Exploration(
             _ZONE_IN_SIGMAS * sigma, sigma, settings.temperature, settings.cells, *window
         )
-        measured = exploration_loss(replace(model, exploration=trial), replay, profiles)
+        measured = exploration_loss(replace(model, exploration=trial), replay, profiles, calm)
         if measured[0] + 2 * measured[1] <= allowed:
             chosen, (loss, error) = trial, measured
             break
@@ -76,11 +77,13 @@ def exploring_bidder(model: Model, random: np.random.Generator) -> Bidder:
     return bid
 
 
-def exploration_loss(model: Model, replay: CurveReplay, profiles: Profiles) -> tuple[float, float]:
-    """The share of the actor's value that exploring loses, and its standard error."""
+def exploration_loss(
+    model: Model, replay: CurveReplay, profiles: Profiles, calm: Floats
+) -> tuple[float, float]:
+    """The share of the actor's `calm` scores that exploring loses, and its standard error."""
     count = len(replay.episodes)
     rows = np.arange(max(count, _TRIAL_DAYS)) % count
-    calm = play(replay, actor_bidder(model.actor), profiles).score[rows]
+    calm = calm[rows]
     explored = play(replay, exploring_bidder(model, np.random.default_rng(0)), profiles, rows).score
     optimum = replay.episodes.column("attainable_value")[rows]
     losses = (calm - explored) / optimum / ((calm / optimum).mean() + TINY)

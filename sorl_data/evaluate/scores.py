@@ -1,9 +1,10 @@
 """Replays policies auction by auction over held-out days."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from datetime import date
 from functools import cache, partial
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -17,13 +18,20 @@ from sorl_data.prices.model import PriceModel
 from sorl_data.replay.auctions import UNCERTAIN
 from sorl_data.replay.corrected import CorrectedReplay, Response
 from sorl_data.replay.exact import CONVERSIONS
-from sorl_data.replay.playing import Played, actor_bidder, play_each
+from sorl_data.replay.playing import Played, Player, actor_bidder, play_each
 from sorl_data.replay.window import Window
 from sorl_data.serving.model import Model
 
 _MONEY_GONE = 0.99
 
-_Players = Mapping[str, tuple[Actor, Profiles]]
+
+class _Player(NamedTuple):
+    actor: Actor
+    profiles: Profiles
+    at_logged_spend: bool
+
+
+_Players = Mapping[str, _Player]
 
 
 @dataclass(frozen=True)
@@ -51,6 +59,7 @@ def score_policies(
     policies: Mapping[str, Actor | Stored],
     trained_with: Response | None = None,
     reference: Window | None = None,
+    at_logged_spend: Collection[str] = (),
 ) -> dict[str, pl.DataFrame]:
     """A row per episode for each policy. No profile knows the day it is used on, or a later one.
 
@@ -58,24 +67,10 @@ def score_policies(
     serving. The replay uses the window's own, which may know better. A stored policy shades as it
     does in serving. Shares are of the optima of `reference`, by default `window`. Where prices are
     unknown, `share_draws` has the share under each refitted price model.
+
+    The policies named in `at_logged_spend` get the money that was really spent, not the budget.
     """
-    return score_episodes(
-        window, window.on(days), policies, trained_with, reference, with_steps=True
-    )
-
-
-def score_episodes(
-    window: Window,
-    episodes: pl.DataFrame,
-    policies: Mapping[str, Actor | Stored],
-    trained_with: Response | None = None,
-    reference: Window | None = None,
-    with_steps: bool = False,
-) -> dict[str, pl.DataFrame]:
-    """`score_policies` on rows of the window's catalog, whose `budget` may have been changed.
-
-    The replayed `steps` take most of a score's memory, so they are kept only on request.
-    """
+    episodes = window.on(days)
     optima = (reference or window).optima(episodes)
     scores = {}
     # Only these episodes draw on the price model, so the others need no second replay.
@@ -83,11 +78,12 @@ def score_episodes(
     refitted = window.refitted_prices if len(uncertain) else []
     for shading, names in _by_shading(policies, window).items():
         own = window.with_shading(shading)
-        players = _players({name: policies[name] for name in names}, episodes, own, trained_with)
-        first = _played(own, episodes, None, players, optima, with_steps)
+        chosen = {name: policies[name] for name in names}
+        players = _players(chosen, episodes, own, trained_with, at_logged_spend)
+        first = _played(own, episodes, None, players, optima, with_steps=True)
         again = _taking(players, uncertain)
         others = [
-            _played(own, episodes[uncertain], prices, again, optima[uncertain], False)
+            _played(own, episodes[uncertain], prices, again, optima[uncertain], with_steps=False)
             for prices in refitted
         ]
         for name in names:
@@ -110,18 +106,21 @@ def _players(
     episodes: pl.DataFrame,
     window: Window,
     trained_with: Response | None,
+    at_logged_spend: Collection[str],
 ) -> _Players:
     of_bare_actors = cache(lambda: window.profiles(episodes, trained_with))
-    return {
-        name: (policy.model.actor, policy.profiles(episodes, window))
-        if isinstance(policy, Stored)
-        else (policy, of_bare_actors())
-        for name, policy in policies.items()
-    }
+    players = {}
+    for name, policy in policies.items():
+        if isinstance(policy, Stored):
+            actor, profiles = policy.model.actor, policy.profiles(episodes, window)
+        else:
+            actor, profiles = policy, of_bare_actors()
+        players[name] = _Player(actor, profiles, name in at_logged_spend)
+    return players
 
 
 def _taking(players: _Players, rows: Ints | slice) -> _Players:
-    return {name: (actor, profiles.take(rows)) for name, (actor, profiles) in players.items()}
+    return {name: own._replace(profiles=own.profiles.take(rows)) for name, own in players.items()}
 
 
 def _with_draws(scores: pl.DataFrame, rows: Ints, others: list[pl.DataFrame]) -> pl.DataFrame:
@@ -152,23 +151,36 @@ def _play_batch(
     with_steps: bool, replay: CorrectedReplay, about: tuple[_Players, pl.DataFrame]
 ) -> dict[str, pl.DataFrame]:
     players, optima = about
-    played = play_each(replay, [(actor_bidder(actor), own) for actor, own in players.values()])
+    terms = replay.episodes.table.select("day", "campaign_id", "budget", "optimal_spend")
+    spend = replay.episodes.table["spend"]
+    tables = [
+        terms.with_columns(budget=spend, optimal_spend=spend) if own.at_logged_spend else terms
+        for own in players.values()
+    ]
+    bidding = [
+        Player(actor_bidder(own.actor), own.profiles, table["budget"].to_numpy())
+        for own, table in zip(players.values(), tables, strict=True)
+    ]
     return {
-        name: _rows(replay, own, optima, with_steps)
-        for name, own in zip(players, played, strict=True)
+        name: _rows(replay, table, played, optima, with_steps)
+        for name, table, played in zip(players, tables, play_each(replay, bidding), strict=True)
     }
 
 
 def _rows(
-    replay: CorrectedReplay, played: Played, optima: pl.DataFrame, with_steps: bool
+    replay: CorrectedReplay,
+    table: pl.DataFrame,
+    played: Played,
+    optima: pl.DataFrame,
+    with_steps: bool,
 ) -> pl.DataFrame:
-    episodes = replay.episodes
+    """The replayed `steps` take most of a score's memory, so they are kept only on request."""
     spend = played.steps[..., SPEND]
-    spent_share = spend.cumsum(axis=1) / (episodes.column("budget")[:, None] + TINY)
+    spent_share = spend.cumsum(axis=1) / (played.terms.budget[:, None] + TINY)
     auctions = replay.logged[..., AUCTIONS]
     missed = (auctions[:, 1:] * (spent_share[:, :-1] >= _MONEY_GONE)).sum(axis=1)
     optimum, attainable = optima.to_numpy().T
-    return episodes.table.select("day", "campaign_id", "budget", "optimal_spend").with_columns(
+    return table.with_columns(
         value=played.total(VALUE_WON),
         spend=played.total(SPEND),
         ratio=played.score / optimum,
@@ -176,7 +188,7 @@ def _rows(
         covered_share=played.covered_score / attainable,
         coverage=(played.covered_spend + TINY) / (played.total(SPEND) + TINY),
         missed=missed / auctions.sum(axis=1),
-        unspent=np.maximum(1 - played.total(SPEND) / (episodes.column("optimal_spend") + TINY), 0),
+        unspent=np.maximum(1 - played.total(SPEND) / (table["optimal_spend"].to_numpy() + TINY), 0),
         spent_share=spent_share,
         **({"steps": played.steps[..., :CONVERSIONS]} if with_steps else {}),
     )

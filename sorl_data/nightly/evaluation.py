@@ -1,6 +1,6 @@
 """Scores a night's policies on its test days, and registers them with that evidence."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import asdict, replace
 from datetime import date
 from pathlib import Path
@@ -37,8 +37,8 @@ class Scored(NamedTuple):
 
     policy: Actor | Stored
     scores: pl.DataFrame
-    incumbent: IncumbentRecord
-    """Without exploring. `Evaluation.against_incumbent` adds what that costs."""
+    incumbent: IncumbentRecord | None
+    """Without exploring, whose cost `against_incumbent` adds. None if it is not to bid."""
 
 
 def with_statistics(
@@ -67,12 +67,21 @@ class Evaluation:
         self.scores: dict[str, pl.DataFrame] = {}
         """The test days' scores, by policy id."""
 
-    def score(self, policies: Mapping[str, Actor | Stored]) -> dict[str, Scored]:
-        """Replays the test days with their budgets, and again with what was really spent."""
-        plan = self._plan
-        scores = score_policies(self.window, plan.test, policies, self._trained_with)
-        against = self.logged.compare(policies, self._trained_with, plan.settings.gate.confidence)
-        return {name: Scored(policies[name], scores[name], against[name]) for name in policies}
+    def score(
+        self, policies: Mapping[str, Actor | Stored], outdone: Collection[str] = ()
+    ) -> dict[str, Scored]:
+        """Replays the test days with their budgets, and again with what was really spent.
+
+        Those that are already `outdone` by another skip the second.
+        """
+        plan, confidence = self._plan, self._plan.settings.gate.confidence
+        twins = {name: f"{name} at equal spend" for name in policies if name not in outdone}
+        everyone = {**policies, **{twin: policies[name] for name, twin in twins.items()}}
+        scores = score_policies(
+            self.window, plan.test, everyone, self._trained_with, at_logged_spend=twins.values()
+        )
+        against = {name: self.logged.compare(scores[twins[name]], confidence) for name in twins}
+        return {name: Scored(policies[name], scores[name], against.get(name)) for name in policies}
 
     def judge(self, candidate: Scored, rival: Scored) -> Evidence:
         """Puts the candidate through the gate."""
@@ -148,6 +157,7 @@ class Evaluation:
         return q_curves(model, self._recent, self._recent_profiles)
 
     def _exploring(self, scored: Scored, manifest: Mapping[str, Any]) -> IncumbentRecord:
+        assert scored.incumbent
         return self.logged.when_exploring(scored.incumbent, manifest["safety"]["measured_loss"])
 
     def _earlier(self, candidate: Scored, rival: Scored) -> pl.DataFrame | None:
@@ -190,7 +200,7 @@ class Evaluation:
             "days": plan.split(),
             "lake_versions": plan.lake_versions,
             "test_ratio": mean_share(scored.scores),
-            "incumbent": self._exploring(scored, about),
+            "incumbent": scored.incumbent and self._exploring(scored, about),
         }
         policy_id = self._registry.register(model, algorithm, plan.day, origin | about)
         self.scores[policy_id] = scored.scores

@@ -6,7 +6,6 @@ from datetime import date
 from pathlib import Path
 
 import polars as pl
-from threadpoolctl import threadpool_limits
 
 from sorl_data.allocators import release_unused_memory
 from sorl_data.errors import SorlError
@@ -38,9 +37,7 @@ def decide(workspace: Workspace, folder: Path) -> Night:
     """Tests and registers the policies of the night in `folder`, and settles who bids."""
     training_set.cache_clear()
     release_unused_memory()
-    # On networks this small, a second thread only spins.
-    with threadpool_limits(1, user_api="blas"):
-        return _Gate(workspace, folder).night()
+    return _Gate(workspace, folder).night()
 
 
 class _Gate:
@@ -102,7 +99,7 @@ class _Gate:
             )
         trials = {trial.algorithm: trial for trial in self._safe if trial.networks}
         actors = {name: trial.networks["actor"] for name, trial in trials.items()}
-        scored = evaluation.score(actors | self._candidate_actor)
+        scored = evaluation.score(actors | self._candidate_actor, actors.keys() - {best.algorithm})
         ids = {name: evaluation.register_trial(trials[name], scored[name]) for name in trials}
         rival_id, rival = ids.pop(best.algorithm), scored[best.algorithm]
         if (share := mean_share(rival.scores)) < (needed := self._plan.settings.gate.min_ratio):

@@ -4,8 +4,6 @@ import logging
 from collections import Counter
 from pathlib import Path
 
-from threadpoolctl import threadpool_limits
-
 from sorl_data.core.actor import Actor
 from sorl_data.errors import SorlError
 from sorl_data.evaluate.intervals import paired_gain
@@ -38,8 +36,7 @@ def fit_night_prices(workspace: Workspace, folder: Path) -> Path | None:
             delete(stored)
     catalog = plan.catalog(workspace, plan.training + plan.validation)
     logger.info(describe_mix(auction_mix(catalog)))
-    with threadpool_limits(1, user_api="blas"):
-        model = fit_prices(catalog, plan.settings.steps_per_day)
+    model = fit_prices(catalog, plan.settings.steps_per_day)
     if model is None:
         return None
     with new_folder(stored) as staged:

@@ -1,5 +1,7 @@
 """The stages of a night. `run_night` calls them in order, and Prefect runs each as a task."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from datetime import date
 from pathlib import Path
@@ -60,19 +62,22 @@ class Stages:
         """Fits the price model of the plan in `folder`, and returns where it is stored."""
         from sorl_data.nightly.pricing import fit_night_prices
 
-        return fit_night_prices(self.workspace, folder)
+        with _on_many_small_arrays():
+            return fit_night_prices(self.workspace, folder)
 
     def train(self, folder: Path, trials: list[str]) -> "list[TrialRecord]":
         """Runs these trials of the plan in `folder`, in order."""
         from sorl_data.nightly.trials import run_trial
 
-        return [run_trial(self.workspace, folder, name).summary() for name in trials]
+        with _on_many_small_arrays():
+            return [run_trial(self.workspace, folder, name).summary() for name in trials]
 
     def decide(self, folder: Path) -> Night:
         """The gate: tests and registers the trained policies, and settles who bids."""
         from sorl_data.nightly.gating import decide
 
-        return decide(self.workspace, folder)
+        with _on_many_small_arrays():
+            return decide(self.workspace, folder)
 
     def refresh_impact(self, through: date | None, broken: list[date]) -> dict[str, Any] | None:
         """Refits the impact model on the days up to `through`, without the `broken` ones."""
@@ -94,3 +99,14 @@ class Stages:
 
     def announce(self, night: Night) -> None:
         """Is called as every night ends, a failed one included. It does nothing by default."""
+
+
+@contextmanager
+def _on_many_small_arrays() -> Iterator[None]:
+    from threadpoolctl import threadpool_limits
+
+    from sorl_data.allocators import reusing_memory
+
+    # On arrays of this size, a second thread only spins.
+    with threadpool_limits(1, user_api="blas"), reusing_memory():
+        yield

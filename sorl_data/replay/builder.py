@@ -22,7 +22,7 @@ import polars as pl
 import pyarrow as pa
 
 from sorl_data import lake
-from sorl_data.allocators import release_unused_memory
+from sorl_data.allocators import reusing_memory
 from sorl_data.progress import track
 from sorl_data.replay import dealing
 from sorl_data.replay.flights import plan_day
@@ -98,7 +98,8 @@ def build(
         small, large = ([job for job in jobs if (job.shards > 1) == big] for big in (False, True))
         list(spread(partial(_build_at_once, workspace), small, "Building days"))
         for job in track(large, "Building large days"):
-            _build_in_shards(workspace, job)
+            with reusing_memory():
+                _build_in_shards(workspace, job)
         workspace.refresh()
     return folders
 
@@ -215,7 +216,6 @@ def _build_in_shards(workspace: Workspace, inputs: Inputs) -> None:
         finally:
             discard(in_transit)
         _finish(folder, shards)
-    release_unused_memory()
 
 
 def _build_dealt(

@@ -12,6 +12,7 @@ With none of the three in the log, this is the exact replay.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -40,6 +41,8 @@ _NEARBY_SHARE_OF_DAY = 1 / 8
 # Wider than any policy's range, in logs.
 _ANY_SPAN = 10.0
 
+_EPISODES_IN_CACHE = 8
+
 
 @dataclass(frozen=True)
 class Response:
@@ -65,6 +68,10 @@ class Response:
         if self.no_first_stage:
             return _ANY_SPAN
         return self.explored_span if self.explored_steps >= _ENOUGH_EXPLORED_STEPS else 0.0
+
+
+def within_reach(shift: Floats) -> Floats:
+    return clip(shift, -REACH, REACH)
 
 
 def with_closing_steps(catalog: pl.DataFrame, steps: int) -> pl.DataFrame:
@@ -139,32 +146,33 @@ class CorrectedReplay:
     def curves(self, multipliers: Floats) -> NDArray[np.float32]:
         """(episodes, steps, knots, [WINS, SPEND, VALUE]) at rising (episodes, knots) multipliers.
 
-        It is `outcomes` with endless money, an episode at a time so as to stay in the CPU's cache.
+        It is `outcomes` with endless money.
         """
         curves = np.empty((*self.source_step.shape, multipliers.shape[1], 3), dtype=np.float32)
-        log_logged = np.log(self._multiplier + TINY)
-        for row, knots in enumerate(multipliers):
+        log_knots, log_logged = np.log(multipliers + TINY), np.log(self._multiplier + TINY)
+        for start in range(0, len(curves), _EPISODES_IN_CACHE):
+            part = slice(start, start + _EPISODES_IN_CACHE)
+            rows = np.arange(len(curves))[part]
             # In single precision, which is all that the curves keep, `exp` is several times faster.
-            shift = (np.log(knots + TINY) - log_logged[row, :, None]).astype(np.float32)
-            spend_scale, value_scale = self._scales(row, shift.clip(-REACH, REACH))
-            won = self._exact.curves(row, self.source_step[row], knots)
-            for column in range(3):
-                scale = spend_scale if column == landscapes.SPEND else value_scale
-                np.multiply(won[..., column], scale, out=curves[row, ..., column])
+            shift = (log_knots[part, None] - log_logged[part, :, None]).astype(np.float32)
+            scales = self._scales(rows[:, None, None], shift)
+            steps = self.source_step[part]
+            self._exact.fill_curves(rows, steps, multipliers[part], scales, curves[part])
         return curves
 
     def volume_scale(self, rows: Ints, steps: Ints | int, multiplier: Floats) -> Floats:
-        return np.exp(self.response.volume * self._shift(rows, steps, multiplier))
+        return np.exp(self.response.volume * within_reach(self._shift(rows, steps, multiplier)))
 
     def _shift(self, rows: Ints, steps: Ints | int, multiplier: Floats) -> Floats:
-        ratio = (multiplier + TINY) / (self._multiplier[rows, steps] + TINY)
-        return clip(np.log(ratio), -REACH, REACH)
+        return np.asarray(np.log((multiplier + TINY) / (self._multiplier[rows, steps] + TINY)))
 
-    def _scales(self, rows: Ints | int, shift: NDArray[np.floating]) -> tuple[Floats, Floats]:
+    def _scales(self, rows: Ints, shift: NDArray[Any]) -> tuple[Floats, Floats]:
         """By how much spend and value exceed the exact replay's."""
         first_price, slope = self._first_price[rows], self._censored_slope[rows]
+        shift = within_reach(shift)
         spend: Floats = np.exp(self.response.spend * shift)
-        value = np.where(first_price, spend, np.exp(self.response.value * shift))
+        power = np.where(first_price, self.response.spend, self.response.value)
+        value: Floats = np.exp(power.astype(shift.dtype) * shift)
         if not slope.any():
             return spend, value
         above = np.maximum(shift, 0)

@@ -6,16 +6,19 @@ smooth the steps of a thin one. Nothing is ever scored on them: the gate replays
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
 from sorl_data.compiled import compiled
-from sorl_data.core.arrays import TINY, Floats, Ints
-from sorl_data.core.history import AUCTIONS, MULTIPLIER, VALUE_OFFERED
+from sorl_data.core.arrays import TINY, Floats, Ints, NamedArrays
+from sorl_data.core.history import AUCTIONS, MULTIPLIER, VALUE_OFFERED, StepStats
+from sorl_data.core.spend_table import PARTS_OF_DAY, part_of_day
 from sorl_data.core.terms import objective
 from sorl_data.replay import landscapes
-from sorl_data.replay.corrected import REACH, CorrectedReplay
+from sorl_data.replay.corrected import CorrectedReplay, within_reach
 from sorl_data.replay.episodes import Episodes
 from sorl_data.replay.exact import step_stats
 
@@ -54,35 +57,56 @@ class CurveReplay:
         parts = self.logged[rows], self.log_centre[rows], self.curves[rows]
         return CurveReplay(self.episodes.take(rows), *parts, self.volume_response)
 
-    @staticmethod
-    def join(parts: "list[CurveReplay]") -> "CurveReplay":
-        return CurveReplay(
-            Episodes.join([part.episodes for part in parts]),
-            np.concatenate([part.logged for part in parts]),
-            np.concatenate([part.log_centre for part in parts]),
-            np.concatenate([part.curves for part in parts]),
-            parts[0].volume_response,
+    def to_rows(self) -> pl.DataFrame:
+        """A row for each episode, with all but its row of the catalog."""
+        episodes = self.episodes
+        arrays: NamedArrays = {
+            "curves": self.curves,
+            "logged": self.logged,
+            "own_logged": episodes.logged,
+            "behaviour": episodes.behaviour,
+            "explored": episodes.explored,
+        }
+        flat = {name: array.reshape(len(episodes), -1) for name, array in arrays.items()}
+        columns = pl.DataFrame(flat | {"log_centre": self.log_centre})
+        return columns.with_columns(episodes.table["other_bidding"])
+
+    @classmethod
+    def from_rows(
+        cls, catalog: pl.DataFrame, rows: pl.DataFrame, volume_response: float
+    ) -> "CurveReplay":
+        """The inverse of `to_rows`."""
+
+        def array(name: str, *shape: int) -> NDArray[Any]:
+            flat = np.concatenate([chunk.to_numpy() for chunk in rows[name].get_chunks()])
+            return flat.reshape(len(rows), -1, *shape)
+
+        stats = len(StepStats._fields)
+        table = catalog.with_columns(rows["other_bidding"])
+        return cls(
+            Episodes(table, array("own_logged", stats), array("behaviour"), array("explored")),
+            array("logged", stats),
+            rows["log_centre"].to_numpy(writable=True),
+            array("curves", len(SHIFTS), 3),
+            volume_response,
         )
 
-    def outcomes(self, rows: Ints, step: int, log_multiplier: Floats) -> Floats:
+    def outcomes(self, rows: Ints, step: int | slice, log_multiplier: Floats) -> Floats:
+        """(rows, [WINS, SPEND, VALUE]); for a slice of steps, those come between the two."""
         position = np.interp(log_multiplier - self.log_centre[rows], SHIFTS, KNOTS)
         knot = np.minimum(position.astype(np.int64), len(SHIFTS) - 2)
         low, high = self.curves[rows, step, knot], self.curves[rows, step, knot + 1]
-        return np.asarray(low + (position - knot)[:, None] * (high - low))
+        return np.asarray(low + ((position - knot) * (high - low).T).T)
 
     def all_day(self, log_multiplier: Floats) -> Floats:
-        """(episodes, steps, 3): `outcomes` of every step, at one multiplier for each episode."""
-        position = np.interp(log_multiplier - self.log_centre, SHIFTS, KNOTS)
-        rows = np.arange(len(position))
-        knot = np.minimum(position.astype(np.int64), len(SHIFTS) - 2)
-        low, high = self.curves[rows, :, knot], self.curves[rows, :, knot + 1]
-        return np.asarray(low + (position - knot)[:, None, None] * (high - low))
+        """`outcomes` of every step, at one multiplier for each episode."""
+        return self.outcomes(np.arange(len(log_multiplier)), slice(None), log_multiplier)
 
     def seen(self, rows: Ints, step: Ints | int, multiplier: Floats) -> Floats:
         """The logged steps, with as many auctions as this multiplier would have been shown."""
         logged = self.logged[rows, step]
         shift = np.log(multiplier / (np.nan_to_num(logged[..., MULTIPLIER]) + TINY))
-        reach = np.exp(self.volume_response * np.clip(shift, -REACH, REACH))
+        reach = np.exp(self.volume_response * within_reach(shift))
         logged[..., AUCTIONS] *= reach
         logged[..., VALUE_OFFERED] *= reach
         return np.asarray(logged)
@@ -110,16 +134,24 @@ class CurveReplay:
         return _best_finish(self.ahead, rows, step, money_left, spent, won, target)[0]
 
     @cached_property
+    def by_part(self) -> Floats:
+        """(episodes, parts of the day, knots, 3): the sums of the curves."""
+        steps = self.episodes.steps
+        parts = part_of_day(np.arange(steps), steps).astype(np.int64)
+        sums = _sums_by_part(self.curves.reshape(*self.curves.shape[:2], -1), parts, PARTS_OF_DAY)
+        return sums.reshape(*sums.shape[:2], -1, 3)
+
+    @cached_property
     def whole_day(self) -> Floats:
         """`ahead` at step 0 alone, which is far smaller."""
-        return np.asarray(self.curves[:, ::-1].sum(axis=1, dtype=np.float64))
+        return np.asarray(self.by_part.sum(axis=1))
 
-    def best_day(self, budget: Floats) -> Floats:
-        """The log of each episode's best multiplier in hindsight."""
+    def best_day(self, budget: Floats) -> tuple[Floats, Floats]:
+        """The score of each episode's best multiplier in hindsight, and the log of that."""
         rows, nothing = np.arange(len(budget)), np.zeros(len(budget))
         ahead, target = self.whole_day[:, None], self.episodes.terms.cpa_target[rows]
-        position = _best_finish(ahead, rows, 0, budget, nothing, nothing, target)[1]
-        return self.log_centre + np.interp(position, KNOTS, SHIFTS)
+        score, position = _best_finish(ahead, rows, 0, budget, nothing, nothing, target)
+        return score, self.log_centre + np.interp(position, KNOTS, SHIFTS)
 
     def held_finish(
         self, rows: Ints, step: int, log_multiplier: Floats, money_left: Floats
@@ -127,6 +159,16 @@ class CurveReplay:
         """The spend and value of holding a multiplier from `step` until the money runs out."""
         position = np.interp(log_multiplier - self.log_centre[rows], SHIFTS, KNOTS)
         return _held_finish(self.curves, rows, step, position, money_left)
+
+
+@compiled
+def _sums_by_part(curves: NDArray[np.float32], parts: Ints, count: int) -> Floats:
+    sums = np.zeros((len(curves), count, curves.shape[2]))
+    for row, step in np.ndindex(curves.shape[:2]):
+        total, curve = sums[row, parts[step]], curves[row, step]
+        for place in range(len(curve)):
+            total[place] += curve[place]
+    return sums
 
 
 @compiled

@@ -53,15 +53,6 @@ class Episodes:
             self.table[rows], self.logged[rows], self.behaviour[rows], self.explored[rows]
         )
 
-    @staticmethod
-    def join(parts: "list[Episodes]") -> "Episodes":
-        return Episodes(
-            pl.concat(part.table for part in parts),
-            np.concatenate([part.logged for part in parts]),
-            np.concatenate([part.behaviour for part in parts]),
-            np.concatenate([part.explored for part in parts]),
-        )
-
 
 def load_episodes(table: pl.DataFrame, steps: int) -> Episodes:
     """The logged steps of these rows of a catalog."""

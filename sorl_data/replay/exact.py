@@ -13,7 +13,7 @@ from sorl_data.replay import landscapes
 from sorl_data.replay.auctions import Auctions, load_auctions, parts_of
 from sorl_data.replay.bidding import apply_shading
 from sorl_data.replay.episodes import Episodes, load_episodes
-from sorl_data.replay.landscapes import Landscapes
+from sorl_data.replay.landscapes import Landscapes, Scales
 
 # A replayed step is a StepStats row and two more columns.
 CONVERSIONS = 7
@@ -82,11 +82,17 @@ class ExactReplay:
         places = rows * self.episodes.steps + steps
         return landscapes.outcomes(self._land, places, np.array(multiplier, np.float64), left)
 
-    def curves(self, row: int, steps: Ints, multipliers: Floats) -> Floats:
-        """(steps, multipliers, [WINS, SPEND, VALUE]) of one episode. The multipliers rise."""
-        return landscapes.unlimited_curves(
-            self._land, row * self.episodes.steps + steps, multipliers
-        )
+    def fill_curves(
+        self,
+        rows: Ints,
+        steps: Ints,
+        multipliers: Floats,
+        scales: tuple[Scales, Scales],
+        curves: Scales,
+    ) -> None:
+        """`landscapes.fill_curves`, for these (rows, steps)."""
+        places = rows[:, None] * self.episodes.steps + steps
+        landscapes.fill_curves(self._land, places, multipliers, *scales, curves)
 
     def step(self, rows: Ints, step: int, multiplier: Floats, money_left: Floats) -> Floats:
         won = self.outcomes(rows, step, multiplier, money_left)
@@ -94,16 +100,14 @@ class ExactReplay:
 
     def best_multipliers(self) -> Floats:
         """Each episode's `optimal_multiplier` or, if shaded, the one that spends as much."""
-        best, steps = (
-            self.episodes.column("optimal_multiplier").copy(),
-            np.arange(self.episodes.steps),
-        )
+        best, steps = self.episodes.column("optimal_multiplier").copy(), self.episodes.steps
         for row in np.flatnonzero(self.shaded).tolist():
-            spend = self.curves(row, steps, best[row] * np.exp(_SHADED_SHIFTS))[
-                ..., landscapes.SPEND
-            ]
-            wanted = min(self.episodes.column("optimal_spend")[row], 0.99 * spend[:, -1].sum())
-            best[row] *= np.exp(np.interp(wanted, spend.sum(axis=0), _SHADED_SHIFTS))
+            multipliers = (best[row] * np.exp(_SHADED_SHIFTS)).repeat(steps)
+            every_step = np.arange(len(multipliers)) % steps
+            won = self.outcomes(np.full(len(multipliers), row), every_step, multipliers)
+            spend = won[:, landscapes.SPEND].reshape(-1, steps).sum(axis=1)
+            wanted = min(self.episodes.column("optimal_spend")[row], 0.99 * spend[-1])
+            best[row] *= np.exp(np.interp(wanted, spend, _SHADED_SHIFTS))
         return best
 
 

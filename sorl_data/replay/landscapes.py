@@ -8,6 +8,7 @@ value are one binary search. So is its spend, unless first-price bids are capped
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from sorl_data.compiled import compiled
 from sorl_data.core.arrays import TINY, Floats, Ints
@@ -20,6 +21,8 @@ _SECOND_PRICE_COST, _FIRST_PRICE_VALUE, _VALUE, _CONVERSIONS = range(4)
 _MAX_UNPAID_PRICE, _MAX_UNPAID_VALUE = 4, 5
 # Up to this many auctions, comparing every pair is faster than sorting, since it never branches.
 _FEW_AUCTIONS = 256
+
+Scales = NDArray[np.floating]
 
 
 class Landscapes(NamedTuple):
@@ -74,28 +77,41 @@ def outcomes(land: Landscapes, steps: Ints, multipliers: Floats, money_left: Flo
 
 
 @compiled
-def unlimited_curves(land: Landscapes, steps: Ints, multipliers: Floats) -> Floats:
-    """(steps, rising multipliers, [WINS, SPEND, VALUE]), in one walk along each landscape."""
-    result = np.zeros((len(steps), len(multipliers), 3))
+def fill_curves(
+    land: Landscapes,
+    steps: Ints,
+    multipliers: Floats,
+    spend_scale: Scales,
+    value_scale: Scales,
+    curves: Scales,
+) -> None:
+    """Fills (episodes, steps, knots, [WINS, SPEND, VALUE]) with endless money's outcomes, scaled.
+
+    `steps` is (episodes, steps), and the (episodes, knots) `multipliers` rise.
+    """
     needed, running = land.needed, land.running
     max_bid, per_log = land.bidding.max_bid, land.bidding.points_per_log
-    for request, step in enumerate(steps):
-        start = end = land.starts[step]
-        stop = land.starts[step + 1]
-        for knot, multiplier in enumerate(multipliers):
-            while end < stop and needed[end] <= multiplier:
-                end += 1
-            if end == start:
-                continue
-            result[request, knot, WINS] = end - start
-            result[request, knot, VALUE] = running[end - 1, _VALUE]
-            at_first_price = running[end - 1, _FIRST_PRICE_VALUE]
-            if at_first_price == 0 or (max_bid[step] == np.inf and per_log[step] == 0):
-                bids = multiplier * at_first_price
-                result[request, knot, SPEND] = running[end - 1, _SECOND_PRICE_COST] + bids
-            else:
-                result[request, knot, SPEND] = _spend(land, step, start, end, multiplier)
-    return result
+    for row in range(steps.shape[0]):
+        for request in range(steps.shape[1]):
+            step = int(steps[row, request])
+            start = end = int(land.starts[step])
+            stop, value, at_first_price, cost = land.starts[step + 1], 0.0, 0.0, 0.0
+            for knot in range(multipliers.shape[1]):
+                multiplier, at = multipliers[row, knot], (row, request, knot)
+                while end < stop and needed[end] <= multiplier:
+                    value, at_first_price = running[end, _VALUE], running[end, _FIRST_PRICE_VALUE]
+                    cost, end = running[end, _SECOND_PRICE_COST], end + 1
+                curves[row, request, knot, WINS] = (end - start) * np.float64(value_scale[at])
+                spend = cost + multiplier * at_first_price
+                curves[row, request, knot, SPEND] = spend * spend_scale[at]
+                curves[row, request, knot, VALUE] = value * value_scale[at]
+            # In a loop of its own, since a call to `_spend` would slow the one above severalfold.
+            if at_first_price > 0 and (max_bid[step] < np.inf or per_log[step] > 0):
+                for knot, multiplier in enumerate(multipliers[row]):
+                    end = start + int(np.searchsorted(needed[start:stop], multiplier, side="right"))
+                    if end > start:
+                        spend = _spend(land, step, start, end, multiplier)
+                        curves[row, request, knot, SPEND] = spend * spend_scale[row, request, knot]
 
 
 @compiled

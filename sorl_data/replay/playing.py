@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,6 +21,14 @@ Bidder = Callable[[State, Profiles, int], Floats]
 
 # Logs round their bids, so a logged multiplier is only known to about this share.
 _LOGGED_PRECISION = 1e-4
+
+
+class Player(NamedTuple):
+    """A bidder, with its profile and its budget for each episode."""
+
+    bid: Bidder
+    profiles: Profiles
+    budget: Floats
 
 
 @dataclass(frozen=True)
@@ -58,22 +67,24 @@ def play(replay: Replay, bidder: Bidder, profiles: Profiles, rows: Ints | None =
     return play_varied(replay, bidder, rows, profiles.take(rows), replay.episodes.terms.take(rows))
 
 
-def play_each(replay: Replay, players: Sequence[tuple[Bidder, Profiles]]) -> list[Played]:
-    """`play` for each bidder with its own profiles. One walk for all is about twice as fast."""
+def play_each(replay: Replay, players: Sequence[Player]) -> list[Played]:
+    """`play` for each of them. One walk for all is about twice as fast."""
     episodes, count = replay.episodes, len(replay.episodes)
     parts = [slice(number * count, (number + 1) * count) for number in range(len(players))]
-    profiles = [own.on(episodes.weekday) for _, own in players]
+    profiles = [player.profiles.on(episodes.weekday) for player in players]
 
     def together(state: State, _: Profiles, step: int) -> Floats:
         each = zip(players, parts, profiles, strict=True)
         return np.concatenate(
-            [bid(rows_of(state, part), own, step) for (bid, _), part, own in each]
+            [player.bid(rows_of(state, part), own, step) for player, part, own in each]
         )
 
     rows = np.tile(np.arange(count), len(players))
-    joined, terms = reduce(Profiles.join, profiles), episodes.terms
-    steps = play_varied(replay, together, rows, joined, terms.take(rows)).steps
-    return [Played(steps[part], episodes.logged[..., MULTIPLIER], terms) for part in parts]
+    budget = np.concatenate([player.budget for player in players])
+    terms = episodes.terms.take(rows)._replace(budget=budget)
+    steps = play_varied(replay, together, rows, reduce(Profiles.join, profiles), terms).steps
+    logged = episodes.logged[..., MULTIPLIER]
+    return [Played(steps[part], logged, rows_of(terms, part)) for part in parts]
 
 
 def play_varied(

@@ -3,7 +3,7 @@
 import numpy as np
 
 from sorl_data.core.arrays import TINY, Floats
-from sorl_data.core.spend_table import KNOT_SHIFTS, PARTS_OF_DAY, part_of_day
+from sorl_data.core.spend_table import KNOT_SHIFTS
 from sorl_data.replay import landscapes
 from sorl_data.replay.curves import SHIFTS, CurveReplay
 
@@ -16,9 +16,7 @@ _MIN_SLOPE = 0.01
 
 def episode_tables(replay: CurveReplay, log_best: Floats) -> Floats:
     """(episodes, parts, knots): spend at knots around `log_best`, over the day's at that one."""
-    steps = replay.episodes.steps
-    in_part = part_of_day(np.arange(steps), steps) == np.arange(PARTS_OF_DAY)[:, None]
-    by_part = in_part @ replay.curves[..., landscapes.SPEND].astype(np.float64)
+    by_part = replay.by_part[..., landscapes.SPEND]
     shifts = (log_best - replay.log_centre)[:, None] + KNOT_SHIFTS
     position = np.interp(shifts, SHIFTS, np.arange(len(SHIFTS)))[:, None]
     knot = np.minimum(position.astype(np.int64), len(SHIFTS) - 2)

@@ -188,7 +188,8 @@ def summary_rows(replay: CurveReplay) -> pl.DataFrame:
     episodes = replay.episodes
     rows = np.arange(len(episodes))
     budget = episodes.column("budget").astype(np.float32).astype(np.float64)
-    log_best = replay.best_day(budget)
+    at_budget, log_best = replay.best_day(budget)
+    at_logged_spend, _ = replay.best_day(episodes.column("spend"))
     # A budget that buys everything makes the dearest auction's multiplier the best one.
     value = replay.whole_day[..., landscapes.VALUE]
     saturated = (value >= 0.995 * value.max(axis=1, keepdims=True)).argmax(axis=1)
@@ -222,6 +223,7 @@ def summary_rows(replay: CurveReplay) -> pl.DataFrame:
         spend_tables=spend_tables.episode_tables(replay, log_best).reshape(len(rows), -1),
         log_best=log_best,
         best_score=episodes.terms.score(value, spend),
+        share_for_logged_spend=(at_logged_spend + TINY) / (at_budget + TINY),
         overpays=overpays,
         log_spend=np.log(spend),
         wins=wins,

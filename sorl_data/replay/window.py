@@ -1,5 +1,6 @@
 """A run of built days, ready to be replayed with what they show about the market."""
 
+import hashlib
 from collections.abc import Callable, Iterator
 from copy import copy
 from dataclasses import replace
@@ -11,6 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 import polars as pl
 
+from sorl_data.core.arrays import Ints
 from sorl_data.core.profiles import Profiles
 from sorl_data.core.shading import Shading
 from sorl_data.prices.model import PriceModel
@@ -29,6 +31,7 @@ from sorl_data.replay.usual_days import DaySummaries, summary_rows
 
 Result = TypeVar("Result")
 _Loader = Callable[[pl.DataFrame], CorrectedReplay]
+_RowsOf = Callable[[CurveReplay], pl.DataFrame]
 
 USABLE = (pl.col("attainable_value") > 0) & (pl.col("optimal_multiplier") > 0)
 """An episode in which money could buy nothing says nothing about a policy."""
@@ -113,19 +116,7 @@ class Window:
             gap = max(abs(known.spend - response.spend), abs(known.volume - response.volume))
             if gap <= _SAME_RESPONSE:
                 return summaries
-        ran_dry = pl.col("end_reason") == "budget_spent"
-        rows = self._store.summarise(
-            "usual",
-            self.catalog,
-            partial(self._summarise, response),
-            volume=response.volume,
-            spend=response.spend,
-            value=response.value,
-            log_target=LOG_TARGET,
-            price_knowledge=price_knowledge(self.prices),
-            shaded=pl.col("campaign_id").is_in(self.shading.campaigns if self.shading else []),
-            closing_step=pl.col("closing_step") * ran_dry,
-        )
+        rows = self._from_curves("statistics", summary_rows, self.catalog, response)
         summaries = DaySummaries.from_rows(self.catalog, rows, response.volume)
         return self._summaries.setdefault(response, summaries)
 
@@ -134,10 +125,15 @@ class Window:
 
     def optima(self, episodes: pl.DataFrame) -> pl.DataFrame:
         """R* and what a multiplier can attain, raised where the corrected replay offers more."""
-        key, best = ["day", "campaign_id"], pl.col("best_score")
-        return episodes.join(
-            self.summaries().table.select(*key, best), on=key, how="left", maintain_order="left"
-        ).select(pl.max_horizontal(name, best) for name in ("optimal_value", "attainable_value"))
+        best = self._of_summaries(episodes, "best_score")
+        return episodes.select(
+            pl.max_horizontal(name, best) for name in ("optimal_value", "attainable_value")
+        )
+
+    def attainable_for_logged_spend(self, episodes: pl.DataFrame) -> pl.Series:
+        """What a multiplier can attain with the money that the logged bidder spent."""
+        share = self._of_summaries(episodes, "share_for_logged_spend")
+        return self.optima(episodes)["attainable_value"] * share
 
     def replays(self, episodes: pl.DataFrame) -> Iterator[CorrectedReplay]:
         """A batch at a time, in this process."""
@@ -164,9 +160,9 @@ class Window:
         """The episodes of `days`, or a fixed sample of them, as curves."""
         episodes = self.on(days)
         if len(episodes) > max_episodes:
-            chosen = np.random.default_rng(0).choice(len(episodes), max_episodes, replace=False)
-            episodes = episodes[np.sort(chosen)]
-        return CurveReplay.join([CurveReplay.of(replay) for replay in self.replays(episodes)])
+            episodes = episodes[np.sort(_lots(episodes).argsort()[:max_episodes])]
+        rows = self._from_curves("curves", CurveReplay.to_rows, episodes, self.response)
+        return CurveReplay.from_rows(episodes, rows, self.response.volume)
 
     def profiles(self, episodes: pl.DataFrame, response: Response | None = None) -> Profiles:
         """Each episode's profile as it would have been on the night before."""
@@ -179,9 +175,29 @@ class Window:
         profiles = self.profiles(campaigns.with_columns(day=tomorrow), response)
         return tuple(campaigns["campaign_id"]), profiles.with_cold_start()
 
-    def _summarise(self, response: Response, episodes: pl.DataFrame) -> pl.DataFrame:
-        work = partial(_with_replay, self._loader(response, self.prices), _summary_rows)
-        return pl.concat(over_batches(work, batch_tables(episodes), "Profiling campaigns"))
+    def _of_summaries(self, episodes: pl.DataFrame, column: str) -> pl.Series:
+        key = ["day", "campaign_id"]
+        known = self.summaries().table.select(*key, column)
+        return episodes.select(key).join(known, on=key, how="left", maintain_order="left")[column]
+
+    def _from_curves(
+        self, kind: str, rows_of: _RowsOf, episodes: pl.DataFrame, response: Response
+    ) -> pl.DataFrame:
+        """`rows_of` the episodes' curves, or what an earlier night has stored of that `kind`."""
+        load = self._loader(response, self.prices)
+        work = partial(_with_replay, load, partial(_of_curves, rows_of))
+        return self._store.summarise(
+            kind,
+            episodes,
+            lambda new: pl.concat(over_batches(work, batch_tables(new), f"Finding {kind}")),
+            volume=response.volume,
+            spend=response.spend,
+            value=response.value,
+            log_target=LOG_TARGET,
+            price_knowledge=price_knowledge(self.prices),
+            shaded=pl.col("campaign_id").is_in(self.shading.campaigns if self.shading else []),
+            closing_step=pl.col("closing_step") * (pl.col("end_reason") == "budget_spent"),
+        )
 
     def _loader(self, response: Response, prices: PriceModel | None) -> _Loader:
         return partial(_load, self.steps, response, prices, self.shading)
@@ -203,5 +219,11 @@ def _with_replay(
     return work(load(table), *more)
 
 
-def _summary_rows(replay: CorrectedReplay) -> pl.DataFrame:
-    return summary_rows(CurveReplay.of(replay))
+def _of_curves(rows_of: _RowsOf, replay: CorrectedReplay) -> pl.DataFrame:
+    return rows_of(CurveReplay.of(replay))
+
+
+def _lots(episodes: pl.DataFrame) -> Ints:
+    """Numbers that look random and stay the same, so that a night samples what the last one did."""
+    keys = episodes.select(pl.format("{}|{}", "day", "campaign_id")).to_series()
+    return np.array([int.from_bytes(hashlib.sha256(key.encode()).digest()[:7]) for key in keys])

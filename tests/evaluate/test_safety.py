@@ -23,8 +23,13 @@ def fit(trained_workspace):
     replay = window.curves([FIRST_DAY + timedelta(offset) for offset in range(6, 10)], 100)
     model = Registry(trained_workspace).policy("vcql").model
     profiles = window.profiles(replay.episodes.table)
-    return lambda loss: fit_exploration(
-        model, replay, profiles, ExplorationSettings(max_loss=loss), response_measured=False
+    return lambda loss, lead=np.inf: fit_exploration(
+        model,
+        replay,
+        profiles,
+        ExplorationSettings(max_loss=loss),
+        response_measured=False,
+        lead=lead,
     )
 
 
@@ -35,6 +40,17 @@ def test_a_smaller_allowance_buys_less_exploration_and_none_buys_none(fit):
     assert evidence["k2"] > 0
     assert evidence["k3"] > 0
     assert not any(none.exploration.covers(step) for step in range(24))
+
+
+def test_exploring_is_paid_for_out_of_the_lead_over_the_incumbent_but_never_stops(fit):
+    unlimited, wide, narrow, none, behind = (
+        fit(0.01, lead) for lead in (np.inf, 0.05, 0.002, 0, -0.02)
+    )
+    assert wide[1] == unlimited[1]
+    assert behind[1] == none[1]
+    losses = [evidence["measured_loss"] for _, evidence in (none, narrow, wide)]
+    assert losses[0] <= losses[1] <= 0.002
+    assert 0 < none[0].exploration.zone < wide[0].exploration.zone
 
 
 def test_the_live_cost_of_exploring_is_within_the_allowance_that_a_wild_zone_breaks(fit):

@@ -13,9 +13,11 @@ from sorl_data.cli.app import Output
 from sorl_data.cli.commands.replay import replay
 from sorl_data.errors import SorlError
 from sorl_data.evaluate.incumbent import LoggedBidder
+from sorl_data.evaluate.scores import score_policies
 from sorl_data.ingest import ingest_inbox
 from sorl_data.market import FixedMultiplier
 from sorl_data.nightly import gating, read_nights, run_night
+from sorl_data.nightly.plan import NightPlan
 from sorl_data.registry import Registry, export
 from sorl_data.replay.builder import build
 from sorl_data.replay.catalog import read_catalog
@@ -124,13 +126,34 @@ def test_the_comparison_is_at_equal_spend_whatever_the_budgets_say(
     actor = Registry(undisturbed).policy("latest").model.actor
 
     def measure(own):
-        bidder = LoggedBidder(Window(read_catalog(build(own)), 24, Response()), [day(5)], bool)
-        found = bidder.compare({"ours": actor}, Response(), 0.9)["ours"]
+        window = Window(read_catalog(build(own)), 24, Response())
+        scores = score_policies(window, [day(5)], {"ours": actor}, at_logged_spend=["ours"])
+        bidder = LoggedBidder(window, [day(5)], bool)
+        found = bidder.compare(scores["ours"], 0.9)
         return found["budget_spent"], found["gain"]["mean"], bidder.share()
 
     (spent, *usual), (spent_now, *now) = measure(undisturbed), measure(workspace)
     assert spent_now == pytest.approx(spent / budget_factor)
     assert now == pytest.approx(usual, abs=0.03)
+
+
+def test_what_exploring_loses_counts_against_a_policy(undisturbed):
+    policy = Registry(undisturbed).policy("champion")
+    plan = NightPlan.read(undisturbed.nights / policy.manifest["night"])
+    window, actor = plan.window(undisturbed, list(plan.builds)), {"": policy.model.actor}
+    response = Response(**policy.manifest["response"])
+    scores = score_policies(window, plan.test, actor, response, at_logged_spend=actor)[""]
+    bidder = LoggedBidder(window, plan.test, bool)
+    calm = bidder.compare(scores, plan.settings.gate.confidence)
+    loss = policy.manifest["safety"]["measured_loss"]
+    assert abs(loss) > 1e-5
+    assert 1 + policy.manifest["incumbent"]["gain"]["mean"] == pytest.approx(
+        (1 + calm["gain"]["mean"]) * (1 - loss)
+    )
+
+    just_ahead = {"gain": {"mean": 0.002, "low": 0.001, "high": 0.003}}
+    standings = [bidder.when_exploring(just_ahead, cost)["standing"] for cost in (0, 0.002, 0.05)]
+    assert standings == ["no_worse", "unclear", "worse"]
 
 
 def test_a_shadows_decisions_are_compared_with_what_the_incumbent_bid(ingested, tmp_path):

@@ -18,6 +18,7 @@ from sorl_data.replay import dealing, sampling, shard_build, stored, summaries
 from sorl_data.replay.auctions import load_auctions
 from sorl_data.replay.builder import build
 from sorl_data.replay.catalog import read_auctions, read_catalog
+from sorl_data.replay.curves import CurveReplay
 from sorl_data.replay.price_fit import fit_prices, sample_auctions
 from sorl_data.replay.summaries import SummaryStore
 from sorl_data.replay.window import Window
@@ -180,6 +181,34 @@ def test_a_later_night_reads_summaries_until_its_conditions_move(workspace, monk
     ):
         with pytest.raises(SorlError, match=r"auctions-0000\.parquet is damaged or missing"):
             found(**{"night": night} | changed)
+
+
+def test_a_later_night_trains_on_stored_curves_of_the_same_sample(workspace, monkeypatch):
+    monkeypatch.setattr(summaries, "LARGE_DAY", 0)
+    catalog, night = catalog_of(workspace), DAYS[-1]
+    prices = fit_prices(catalog, STEPS)
+
+    def window(night):
+        return Window(catalog, STEPS, None, prices, store=SummaryStore.of(catalog, night))
+
+    sample = window(night).curves(DAYS, 6)
+    (replay,) = window(night).replays(sample.episodes.table)
+    from_auctions = CurveReplay.of(replay)
+    for path in workspace.derived.rglob("auctions-*"):
+        path.unlink()
+    later = window(night + timedelta(1))
+    stored = later.curves(DAYS, 6)
+    assert_frame_equal(stored.episodes.table, from_auctions.episodes.table)
+    for name in ("logged", "log_centre", "curves"):
+        np.testing.assert_array_equal(getattr(stored, name), getattr(from_auctions, name))
+    for name in ("logged", "behaviour", "explored"):
+        np.testing.assert_array_equal(
+            getattr(stored.episodes, name), getattr(from_auctions.episodes, name)
+        )
+    # The oldest day leaves the window, and the sample keeps the others' episodes.
+    kept = stored.episodes.table.filter(pl.col("day") != DAYS[0])
+    assert 0 < len(kept) < 6
+    assert_frame_equal(later.curves(DAYS[1:], len(kept)).episodes.table, kept)
 
 
 def test_a_step_bears_its_commonest_tag_and_of_equals_the_last_by_name(tmp_path):
