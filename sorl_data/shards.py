@@ -37,6 +37,10 @@ def spread(
             yield next(results)
 
 
+def has_cluster() -> bool:
+    return _cluster.get() is not None
+
+
 @contextmanager
 def spreading_over(cluster: Cluster) -> Iterator[None]:
     """Sends the shards of every `spread` in the block to `cluster`."""

@@ -162,7 +162,7 @@ def _play_batch(
         for own, table in zip(players.values(), tables, strict=True)
     ]
     return {
-        name: _rows(replay, table, played, optima, with_steps)
+        name: _rows(replay, table, played, optima, with_steps and not players[name].at_logged_spend)
         for name, table, played in zip(players, tables, play_each(replay, bidding), strict=True)
     }
 

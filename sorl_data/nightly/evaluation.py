@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
+from sorl_data.allocators import release_unused_memory
 from sorl_data.core.actor import Actor
 from sorl_data.core.network import Network
 from sorl_data.core.profiles import Profiles
@@ -80,6 +81,7 @@ class Evaluation:
         scores = score_policies(
             self.window, plan.test, everyone, self._trained_with, at_logged_spend=twins.values()
         )
+        release_unused_memory()
         against = {name: self.logged.compare(scores[twins[name]], confidence) for name in twins}
         return {name: Scored(policies[name], scores[name], against.get(name)) for name in policies}
 

@@ -7,8 +7,6 @@ there is no state to keep in step: a day is up to date exactly when its folder i
 import hashlib
 import logging
 import math
-import os
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
@@ -26,20 +24,20 @@ from sorl_data.allocators import reusing_memory
 from sorl_data.progress import track
 from sorl_data.replay import dealing
 from sorl_data.replay.flights import plan_day
+from sorl_data.replay.large_days import build_in_shards
 from sorl_data.replay.ordering import in_order
 from sorl_data.replay.shard_build import (
     QUERIES,
-    Built,
     Inputs,
     build_shard,
+    finish_day,
     run_queries,
     with_places,
 )
-from sorl_data.replay.stored import CONTENTS, checksums_of, write_contents
+from sorl_data.replay.stored import is_built
 from sorl_data.resources import sql_text
 from sorl_data.shards import spread
 from sorl_data.storage.files import discard, discard_staged
-from sorl_data.storage.frames import write_frame
 from sorl_data.storage.locks import build_lock
 from sorl_data.workspace import Workspace
 from sorl_data.zones import known_zone
@@ -49,9 +47,6 @@ logger = logging.getLogger(__name__)
 INPUT_TABLES = ("impressions", "campaigns", "decisions", "flights")
 Snapshots = Mapping[str, lake.Snapshot]
 
-_MEGABYTES_PER_SHARD = 300
-# A batch of episodes reads only the row groups of its own campaigns' steps.
-_STEPS_PER_ROW_GROUP = 16_384
 # They are the same in every workspace, and every query needs them.
 _EMPTY_TABLES: dict[str, pa.Table] = {}
 
@@ -97,15 +92,11 @@ def build(
         jobs = list(_jobs(workspace, missing, snapshots))
         small, large = ([job for job in jobs if (job.shards > 1) == big] for big in (False, True))
         list(spread(partial(_build_at_once, workspace), small, "Building days"))
-        for job in track(large, "Building large days"):
-            with reusing_memory():
-                _build_in_shards(workspace, job)
+        with reusing_memory():
+            for job in track(large, "Building large days"):
+                build_in_shards(workspace, job)
         workspace.refresh()
     return folders
-
-
-def is_built(folder: Path) -> bool:
-    return (folder / CONTENTS).exists()
 
 
 def prune(workspace: Workspace) -> None:
@@ -188,55 +179,4 @@ def _build_at_once(workspace: Workspace, inputs: Inputs) -> None:
         rows = in_order(logged.read_all(), list(inputs.folders))
         for day, built in build_shard(connection, inputs, 0, rows).items():
             if not is_built(inputs.folders[day]):
-                _finish(inputs.folders[day], [built])
-
-
-def _build_in_shards(workspace: Workspace, inputs: Inputs) -> None:
-    ((day, folder),) = inputs.folders.items()
-    room = workspace.settings.memory_limit_mb // _MEGABYTES_PER_SHARD
-    threads, in_transit = min(room, os.cpu_count() or 1), folder / "dealt"
-    parts = dealing.parts_of_day(inputs.snapshots["impressions"], day, inputs.shards)
-    named = [(in_transit / f"part-{number}", part) for number, part in enumerate(parts)]
-    with workspace.lock(build_lock(day)):
-        if is_built(folder):
-            return
-        discard_staged(folder)
-        terms = (inputs.snapshots[table] for table in ("campaigns", "decisions"))
-        if error := dealing.lake_damage(terms, [day]):
-            raise error
-        try:
-            deal = partial(dealing.deal, workspace, day, inputs.shards)
-            by_shard = defaultdict(list)
-            for files in spread(deal, named, f"Splitting {day} by campaign", threads):
-                for shard, file in files.items():
-                    by_shard[shard].append(file)
-            work = partial(_build_dealt, workspace, inputs)
-            shards = list(spread(work, sorted(by_shard.items()), f"Building {day}", threads))
-            workspace.refresh()
-        finally:
-            discard(in_transit)
-        _finish(folder, shards)
-
-
-def _build_dealt(
-    workspace: Workspace, inputs: Inputs, shard: tuple[int, list[dealing.Dealt]]
-) -> Built:
-    (day,), (number, files) = inputs.folders, shard
-    with (
-        workspace.lock(build_lock(day, f"shard-{number}")),
-        dealing.connected(workspace, [day]) as connection,
-    ):
-        built = build_shard(connection, inputs, number, in_order(dealing.read_dealt(files), [day]))
-    workspace.evict(file.path for file in files)
-    return built[day]
-
-
-def _finish(folder: Path, shards: list[Built]) -> None:
-    files = {name: checksums for shard in shards for name, checksums in shard.files.items()}
-    for table in shards[0].tables:
-        rows = pl.concat(shard.tables[table] for shard in shards)
-        path = folder / f"{table}.parquet"
-        by_campaign = rows.sort("campaign_id", maintain_order=True)
-        write_frame(path, by_campaign, compression="lz4", row_group_size=_STEPS_PER_ROW_GROUP)
-        files[path.name] = checksums_of(path)
-    write_contents(folder, files)
+                finish_day(inputs.folders[day], [built])

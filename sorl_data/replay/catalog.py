@@ -17,7 +17,7 @@ Result = TypeVar("Result")
 
 # A batch of this size takes a few hundred megabytes to replay.
 _BATCH_AUCTIONS = 1_000_000
-_BATCH_EPISODES = 600
+_BATCH_EPISODES = 450
 
 
 def read_catalog(folders: Mapping[date, Path]) -> pl.DataFrame:

@@ -113,27 +113,35 @@ def logged_rows(
 
 
 def deal(
+    workspace: Workspace, day: date, shards: int, part: lake.Snapshot
+) -> Iterator[tuple[int, pa.RecordBatch]]:
+    """The rows of a part of the day, a few at a time, each batch with the shard that it is for."""
+    if error := lake_damage([part], [day]):
+        raise error
+    with connected(workspace, [day]) as connection, connection.cursor() as hashing:
+        for batch in logged_rows(connection, part, [day]):
+            yield from _by_shard(batch, _shards_of(hashing, batch["campaign_id"], shards))
+    workspace.evict(part.files_by_day[day])
+
+
+def deal_to_files(
     workspace: Workspace, day: date, shards: int, part: tuple[Path, lake.Snapshot]
 ) -> dict[int, Dealt]:
-    """Writes the rows of a part of the day to a new folder, in a file for each shard."""
+    """Writes what `deal` gives to a new folder, in a file for each shard.
+
+    A file is a run of Arrow streams, so it need not stay open.
+    """
     folder, impressions = part
-    if error := lake_damage([impressions], [day]):
-        raise error
     crcs: dict[int, int] = {}
-    with (
-        workspace.lock(build_lock(day, folder.name)),
-        connected(workspace, [day]) as connection,
-        connection.cursor() as hashing,
-    ):
+    with workspace.lock(build_lock(day, folder.name)):
         discard(folder)
         with new_folder(folder) as staged:
-            for batch in logged_rows(connection, impressions, [day]):
-                shard_of = _shards_of(hashing, batch["campaign_id"], shards)
-                for shard, stream in _by_shard(batch, shard_of):
-                    crcs[shard] = zlib.crc32(stream, crcs.get(shard, 0))
-                    with (staged / f"{shard}.arrow").open("ab") as file:
-                        file.write(stream)
-    workspace.evict([*impressions.files_by_day[day], *folder.iterdir()])
+            for shard, rows in deal(workspace, day, shards, impressions):
+                stream = _as_stream(rows)
+                crcs[shard] = zlib.crc32(stream, crcs.get(shard, 0))
+                with (staged / f"{shard}.arrow").open("ab") as file:
+                    file.write(stream)
+    workspace.evict(folder.iterdir())
     return {shard: Dealt(folder / f"{shard}.arrow", crc) for shard, crc in crcs.items()}
 
 
@@ -147,7 +155,12 @@ def read_dealt(files: Sequence[Dealt]) -> pa.Table:
         streams = pa.BufferReader(content)
         while streams.tell() < content.size:
             tables.append(pa.ipc.open_stream(streams).read_all())
-    return pa.concat_tables(tables, promote_options="permissive")
+    return joined(tables)
+
+
+def joined(pieces: list[pa.Table]) -> pa.Table:
+    """A shard's pieces as one table. Their counts differ in width."""
+    return pa.concat_tables(pieces, promote_options="permissive")
 
 
 def _shards_of(connection: duckdb.DuckDBPyConnection, campaigns: pa.Array, shards: int) -> Ints:
@@ -156,19 +169,21 @@ def _shards_of(connection: duckdb.DuckDBPyConnection, campaigns: pa.Array, shard
     return np.asarray(shard_of.take(campaigns.indices.to_numpy()))
 
 
-def _by_shard(rows: pa.RecordBatch, shard_of: Ints) -> Iterator[tuple[int, pa.Buffer]]:
-    """Each shard's rows as an Arrow stream. A file is a run of those, so it need not stay open."""
+def _by_shard(rows: pa.RecordBatch, shard_of: Ints) -> Iterator[tuple[int, pa.RecordBatch]]:
     for name in _COUNTS:
         rows = rows.set_column(rows.schema.get_field_index(name), name, _narrowed(rows[name]))
-    rows, end = pc.take(rows, np.argsort(shard_of, kind="stable"), boundscheck=False), 0
+    order, end = np.argsort(shard_of, kind="stable"), 0
     for shard, count in enumerate(np.bincount(shard_of).tolist()):
         if count:
-            columns = [_with_own_codes(column.slice(end, count)) for column in rows.columns]
-            sink = pa.BufferOutputStream()
-            with pa.ipc.new_stream(sink, rows.schema) as stream:
-                stream.write_batch(pa.record_batch(columns, rows.schema))
-            yield shard, sink.getvalue()
+            yield shard, pc.take(rows, order[end : end + count], boundscheck=False)
             end += count
+
+
+def _as_stream(rows: pa.RecordBatch) -> pa.Buffer:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, rows.schema) as stream:
+        stream.write_batch(pa.record_batch(list(map(_with_own_codes, rows.columns)), rows.schema))
+    return sink.getvalue()
 
 
 def _narrowed(counts: pa.Array) -> pa.Array:

@@ -19,9 +19,10 @@ from sorl_data.replay.catalog import located
 from sorl_data.replay.optimum import optima_of
 from sorl_data.replay.ordering import Ordered
 from sorl_data.replay.sampling import in_sample, stored_sample_rate
-from sorl_data.replay.stored import Checksums, checksums_of, shard_file
+from sorl_data.replay.stored import Checksums, checksums_of, shard_file, write_contents
 from sorl_data.resources import sql_text
 from sorl_data.storage.files import new_file
+from sorl_data.storage.frames import write_frame
 from sorl_data.storage.parquet import write_parquet
 
 _BEFORE_AUCTIONS = ("step_spend", "terms", "paid_wins", "auction_types", "short_of_money")
@@ -36,6 +37,8 @@ _STORED = (
 _STAGE1_PROBE = 0.8
 # The least that is read for one episode. Smaller groups make a file slower to read whole.
 _ROW_GROUP = 32_768
+# A batch of episodes reads only the row groups of its own campaigns' steps.
+_STEPS_PER_ROW_GROUP = 16_384
 # R* is found for about this many auctions at a time, so that its arrays stay in the CPU's cache.
 _ROWS_IN_CACHE = 100_000
 
@@ -80,6 +83,18 @@ def build_shard(
         paths = {shard_file(folder, table, number): stored[table] for table in stored}
         built[day] = Built(own, {path.name: _write(path, paths[path]) for path in paths})
     return built
+
+
+def finish_day(folder: Path, shards: list[Built]) -> None:
+    """Stores the small tables of all its shards, and then the list that makes the day whole."""
+    files = {name: checksums for shard in shards for name, checksums in shard.files.items()}
+    for table in shards[0].tables:
+        rows = pl.concat(shard.tables[table] for shard in shards)
+        path = folder / f"{table}.parquet"
+        by_campaign = rows.sort("campaign_id", maintain_order=True)
+        write_frame(path, by_campaign, compression="lz4", row_group_size=_STEPS_PER_ROW_GROUP)
+        files[path.name] = checksums_of(path)
+    write_contents(folder, files)
 
 
 def run_queries(

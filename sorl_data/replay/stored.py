@@ -46,6 +46,10 @@ class DamagedBuildError(SorlError):
         return f"{self.args[0]} is damaged or missing. Delete its folder, which is rebuilt."
 
 
+def is_built(folder: Path) -> bool:
+    return (folder / CONTENTS).exists()
+
+
 def shard_file(folder: Path, table: str, shard: int) -> Path:
     return folder / f"{table}-{shard:04d}.parquet"
 

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 import polars as pl
 
+from sorl_data.allocators import release_unused_memory
 from sorl_data.core.arrays import Ints
 from sorl_data.core.profiles import Profiles
 from sorl_data.core.shading import Shading
@@ -117,6 +118,7 @@ class Window:
             if gap <= _SAME_RESPONSE:
                 return summaries
         rows = self._from_curves("statistics", summary_rows, self.catalog, response)
+        release_unused_memory()  # The batches' arrays make room for a copy of all the rows.
         summaries = DaySummaries.from_rows(self.catalog, rows, response.volume)
         return self._summaries.setdefault(response, summaries)
 

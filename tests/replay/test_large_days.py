@@ -1,6 +1,7 @@
 """Shards, partial reading and summaries, with their thresholds lowered to small logs."""
 
 import shutil
+from contextlib import nullcontext
 from dataclasses import replace
 from datetime import date, timedelta
 
@@ -67,7 +68,10 @@ def tables_of(workspace):
     return {name: rows.sort(rows.columns) for name, rows in tables.items()}
 
 
-def test_a_day_comes_out_the_same_alone_with_others_and_in_shards(workspace, monkeypatch):
+@pytest.mark.parametrize("on_cluster", [False, True])
+def test_a_day_comes_out_the_same_alone_with_others_and_in_shards(
+    workspace, monkeypatch, on_cluster
+):
     def twice_and_backwards(work, shards):
         yield from reversed([work(shard) and work(shard) for shard in reversed(shards)])
 
@@ -80,7 +84,7 @@ def test_a_day_comes_out_the_same_alone_with_others_and_in_shards(workspace, mon
     monkeypatch.setattr(
         dealing, "SHARD_ROWS", catalog.filter(day=DAYS[0])["auctions"].sum() // 3 + 1
     )
-    with spreading_over(twice_and_backwards):
+    with spreading_over(twice_and_backwards) if on_cluster else nullcontext():
         folder = build(workspace)[DAYS[0]]
     assert len(list(folder.glob("auctions-*"))) > 1
     assert {path.name for path in folder.iterdir()} == {

@@ -1,0 +1,96 @@
+"""Builds one large day in shards of whole campaigns, side by side."""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
+from itertools import chain
+
+import pyarrow as pa
+
+from sorl_data import lake
+from sorl_data.replay import dealing
+from sorl_data.replay.ordering import in_order
+from sorl_data.replay.shard_build import Built, Inputs, build_shard, finish_day
+from sorl_data.replay.stored import is_built
+from sorl_data.shards import has_cluster, spread
+from sorl_data.storage.files import discard, discard_staged
+from sorl_data.storage.locks import build_lock
+from sorl_data.workspace import Workspace
+
+_MEGABYTES_PER_SHARD = 300
+# Shards wait for their turn in memory if they take at most half of the limit, and else in files.
+_MEGABYTES_PER_WAITING_SHARD = 70
+_IN_TRANSIT = "dealt"
+
+
+def build_in_shards(workspace: Workspace, inputs: Inputs) -> None:
+    ((day, folder),) = inputs.folders.items()
+    megabytes = workspace.settings.memory_limit_mb
+    threads = min(megabytes // _MEGABYTES_PER_SHARD, os.cpu_count() or 1)
+    fits = inputs.shards * _MEGABYTES_PER_WAITING_SHARD <= megabytes / 2 and not has_cluster()
+    parts = dealing.parts_of_day(inputs.snapshots["impressions"], day, inputs.shards)
+    with workspace.lock(build_lock(day)):
+        if is_built(folder):
+            return
+        discard_staged(folder)
+        terms = (inputs.snapshots[table] for table in ("campaigns", "decisions"))
+        if error := dealing.lake_damage(terms, [day]):
+            raise error
+        try:
+            shards = (_from_memory if fits else _from_files)(workspace, inputs, parts, threads)
+        finally:
+            discard(folder / _IN_TRANSIT)
+        finish_day(folder, shards)
+
+
+def _from_memory(
+    workspace: Workspace, inputs: Inputs, parts: list[lake.Snapshot], threads: int
+) -> list[Built]:
+    (day,), by_shard = inputs.folders, defaultdict(list)
+
+    def deal(part: lake.Snapshot) -> list[tuple[int, pa.RecordBatch]]:
+        return list(dealing.deal(workspace, day, inputs.shards, part))
+
+    def build_one(shard: int) -> Built:
+        return _build_rows(workspace, inputs, shard, lambda: dealing.joined(by_shard.pop(shard)))
+
+    for shard, rows in chain.from_iterable(spread(deal, parts, f"Splitting {day}", threads)):
+        by_shard[shard].append(pa.table(rows))
+    return list(spread(build_one, sorted(by_shard), f"Building {day}", threads))
+
+
+def _from_files(
+    workspace: Workspace, inputs: Inputs, parts: list[lake.Snapshot], threads: int
+) -> list[Built]:
+    ((day, folder),), by_shard = inputs.folders.items(), defaultdict(list)
+    named = [(folder / _IN_TRANSIT / f"part-{number}", part) for number, part in enumerate(parts)]
+    deal = partial(dealing.deal_to_files, workspace, day, inputs.shards)
+    for files in spread(deal, named, f"Splitting {day}", threads):
+        for shard, file in files.items():
+            by_shard[shard].append(file)
+    work = partial(_build_dealt, workspace, inputs)
+    shards = list(spread(work, sorted(by_shard.items()), f"Building {day}", threads))
+    workspace.refresh()
+    return shards
+
+
+def _build_dealt(
+    workspace: Workspace, inputs: Inputs, shard: tuple[int, list[dealing.Dealt]]
+) -> Built:
+    number, files = shard
+    built = _build_rows(workspace, inputs, number, partial(dealing.read_dealt, files))
+    workspace.evict(file.path for file in files)
+    return built
+
+
+def _build_rows(
+    workspace: Workspace, inputs: Inputs, shard: int, read: Callable[[], pa.Table]
+) -> Built:
+    """The rows are read here, so that they are let go of once they are in order."""
+    (day,) = inputs.folders
+    with (
+        workspace.lock(build_lock(day, f"shard-{shard}")),
+        dealing.connected(workspace, [day]) as connection,
+    ):
+        return build_shard(connection, inputs, shard, in_order(read(), [day]))[day]
