@@ -4,6 +4,8 @@ The data alone decides how a job is cut, and results come back in order. So noth
 computed depends on how many workers there are.
 """
 
+import os
+import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -19,6 +21,7 @@ Cluster = Callable[[Callable[[Any], Any], Sequence[Any]], Generator[Any, None, N
 """Like `map`, with each call made by a worker."""
 
 _cluster: ContextVar[Cluster | None] = ContextVar("cluster", default=None)
+_this_thread = threading.local()
 
 
 def spread(
@@ -54,11 +57,15 @@ def spreading_over(cluster: Cluster) -> Iterator[None]:
 def in_threads(
     work: Callable[[Shard], Result], items: Iterable[Shard], threads: int
 ) -> Generator[Result, None, None]:
-    """Like `map`, with at most `threads` results worked out ahead of the one that is asked for."""
-    if threads <= 1:
+    """Like `map`, with at most `threads` results worked out ahead of the one that is asked for.
+
+    Where `work` calls this again, its threads share the cores with those of the other items.
+    """
+    cores = getattr(_this_thread, "cores", os.cpu_count() or 1)
+    if (threads := min(threads, cores)) <= 1:
         yield from map(work, items)
         return
-    pool = ThreadPoolExecutor(threads)
+    pool = ThreadPoolExecutor(threads, initializer=_allow_cores, initargs=(cores // threads,))
     try:
         pending: deque[Future[Result]] = deque()
         for item in items:
@@ -69,3 +76,7 @@ def in_threads(
             yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def _allow_cores(cores: int) -> None:
+    _this_thread.cores = cores

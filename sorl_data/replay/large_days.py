@@ -1,6 +1,5 @@
 """Builds one large day in shards of whole campaigns, side by side."""
 
-import os
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
@@ -27,7 +26,7 @@ _IN_TRANSIT = "dealt"
 def build_in_shards(workspace: Workspace, inputs: Inputs) -> None:
     ((day, folder),) = inputs.folders.items()
     megabytes = workspace.settings.memory_limit_mb
-    threads = min(megabytes // _MEGABYTES_PER_SHARD, os.cpu_count() or 1)
+    threads = megabytes // _MEGABYTES_PER_SHARD
     fits = inputs.shards * _MEGABYTES_PER_WAITING_SHARD <= megabytes / 2 and not has_cluster()
     parts = dealing.parts_of_day(inputs.snapshots["impressions"], day, inputs.shards)
     with workspace.lock(build_lock(day)):
