@@ -46,7 +46,8 @@ def build_in_shards(workspace: Workspace, inputs: Inputs) -> None:
 def _from_memory(
     workspace: Workspace, inputs: Inputs, parts: list[lake.Snapshot], threads: int
 ) -> list[Built]:
-    (day,), by_shard = inputs.folders, defaultdict(list)
+    (day,) = inputs.folders
+    by_shard: dict[int, list[pa.Table]] = defaultdict(list)
 
     def deal(part: lake.Snapshot) -> list[tuple[int, pa.RecordBatch]]:
         return list(dealing.deal(workspace, day, inputs.shards, part))
