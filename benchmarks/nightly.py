@@ -68,12 +68,12 @@ def ingest_and_build(options: argparse.Namespace) -> None:
         say(f"  {name} on disk: {sum(file.stat().st_size for file in files) / 1e6:,.0f} MB")
 
 
-def deliver(folder: Path, days: range, rows_a_day: int, campaigns: int) -> None:
+def deliver(folder: Path, rows_by_day: dict[int, int], campaigns: int) -> None:
     """Replaces what is in the inbox."""
     shutil.rmtree(folder / "inbox", ignore_errors=True)
     workspace = Workspace.open(folder)
-    for day in days:
-        write_day(workspace.inbox, day, rows_a_day, campaigns)
+    for day, rows in rows_by_day.items():
+        write_day(workspace.inbox, day, rows, campaigns)
     time.sleep(workspace.settings.ingest.settle_seconds)
 
 
@@ -86,7 +86,7 @@ def scale(options: argparse.Namespace) -> None:
     days, times = Settings().learn.history_days, []
     for rows in (options.rows // 10, options.rows):
         with tempfile.TemporaryDirectory() as name:
-            deliver(Path(name), range(days), -(-rows // days), options.campaigns)
+            deliver(Path(name), dict.fromkeys(range(days), -(-rows // days)), options.campaigns)
             times.append(measure(f"{rows:,} rows", __file__, "night", name))
     print_ratio(*times)
 
@@ -95,28 +95,33 @@ def history(options: argparse.Namespace) -> None:
     times = []
     for days in (30, 90):
         with tempfile.TemporaryDirectory() as name:
-            deliver(Path(name), range(days), options.rows, options.campaigns)
+            deliver(Path(name), dict.fromkeys(range(days), options.rows), options.campaigns)
             measure(f"the first {days} days", __file__, "night", name)
-            deliver(Path(name), range(days, days + 1), options.rows, options.campaigns)
+            deliver(Path(name), {days: options.rows}, options.campaigns)
             times.append(measure(f"day {days + 1}", __file__, "night", name))
     print_ratio(*times)
 
 
 def later(options: argparse.Namespace) -> None:
-    days, times = Settings().learn.history_days, []
-    for rows in (options.rows // 10, options.rows):
+    """The first night's test days are apart, because the next night has yet to summarise them."""
+    settings, small, large, times = Settings(), options.rows // 10, options.rows, []
+    days = settings.learn.history_days
+    before_test = days - round(days * settings.gate.test_share)
+    for earlier, test in ((small, small), (large, small), (large, large)):
         with tempfile.TemporaryDirectory() as name:
             (Path(name) / "sorl.toml").write_text(_LITTLE_TRAINING)
-            deliver(Path(name), range(days), rows, options.campaigns)
-            measure(f"{days} × {rows:,} rows", __file__, "night", name)
-            deliver(Path(name), range(days, days + 1), options.rows // 10, options.campaigns)
+            sizes = {day: earlier if day < before_test else test for day in range(days)}
+            deliver(Path(name), sizes, options.campaigns)
+            measure(f"{earlier:,} rows a day, {test:,} a test day", __file__, "night", name)
+            deliver(Path(name), {days: small}, options.campaigns)
             times.append(measure(f"day {days + 1}", __file__, "night", name))
-    print_ratio(*times)
+    print_ratio(times[0], times[1])
+    print_ratio(times[0], times[2])
 
 
 def large_day(options: argparse.Namespace) -> None:
     with tempfile.TemporaryDirectory() as name:
-        deliver(Path(name), range(1), options.rows, options.campaigns)
+        deliver(Path(name), {0: options.rows}, options.campaigns)
         measure(f"{options.rows:,} rows", __file__, "build", name)
 
 
