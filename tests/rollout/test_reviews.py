@@ -1,6 +1,7 @@
 import json
 from dataclasses import replace
 from datetime import timedelta
+from itertools import count
 
 import polars as pl
 import pytest
@@ -22,24 +23,31 @@ def day(number):
 
 
 class Trial:
-    """Days 0 to 2 are logged, and then a canary starts on half of 24 campaigns."""
+    """Days 0 to 2 are logged, and then a canary starts on every other one of 24 campaigns."""
 
     def __init__(self, workspace, trained, incumbent=False):
         self.workspace = with_settings(workspace, "[rollout]\nleast_days = 2\nmost_days = 2")
         self.market, self.registry = small_market(campaigns=24), Registry(self.workspace)
         self.pacer = self.market.even_pacer()
         (self.champion,) = ["pid"] if incumbent else add_champions(self.workspace, trained, "a")
-        self.deliver([0, 1, 2], None)
         self.canary = add_policy(self.workspace, trained, "b", day(2))
+        self.chosen = self.market.campaign_ids[::2]
+        self.deliver([0, 1, 2], None)
         promote(self.workspace, self.canary, "a trial", force=True, canary_share=0.5)
+
+    def name_in_logs(self, campaign):
+        """The arms follow a hash of the weights, which differ between processors. One split in
+        twenty is a false alarm, so each campaign takes a name that lands in its own arm."""
+        names, wanted = (f"{campaign}-{n}" for n in count()), campaign in self.chosen
+        return next(name for name in names if in_canary(name, self.canary, 0.5) == wanted)
 
     def deliver(self, numbers, bidder, edit=lambda rows: rows):
         bidders = dict.fromkeys(
             self.market.campaign_ids, replace(self.pacer, policy_id=self.champion)
         )
-        for campaign in bidders if bidder else ():
-            if in_canary(campaign, self.canary, 0.5):
-                bidders[campaign] = replace(bidder, policy_id=self.canary)
+        if bidder:
+            bidders |= dict.fromkeys(self.chosen, replace(bidder, policy_id=self.canary))
+        names = {campaign: self.name_in_logs(campaign) for campaign in bidders}
         results = [self.market.run_day(day(number), bidders) for number in numbers]
         tables = {
             "campaigns": pl.concat(result.campaigns for result in results),
@@ -47,7 +55,7 @@ class Trial:
         }
         for table, rows in tables.items():
             path = self.workspace.root.parent / f"{table}-{numbers[0]}.parquet"
-            rows.write_parquet(path)
+            rows.with_columns(pl.col("campaign_id").replace(names)).write_parquet(path)
             ingest(self.workspace, [path], table=table)
 
 
