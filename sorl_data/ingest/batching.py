@@ -15,6 +15,7 @@ from pathlib import Path
 import duckdb
 import polars as pl
 
+from sorl_data.allocators import reusing_memory
 from sorl_data.contracts import AUCTION_TABLES
 from sorl_data.errors import RetryableError
 from sorl_data.ingest.checking import Checked, TooManyBadRowsError, check
@@ -48,7 +49,7 @@ def in_batches(
     while waiting:
         first = waiting[0].name
         try:
-            with transaction(workspace) as writing:
+            with reusing_memory(), transaction(workspace) as writing:
                 batch = _Batch(writing)
                 while waiting and batch.take_from(waiting):
                     waiting.extend(islice(rest, _LOOK_AHEAD - len(waiting)))

@@ -24,10 +24,12 @@ from sorl_data.ingest.revising import DayRevisions
 from sorl_data.ingest.staging import Span, by_day, lies_apart, read_stored, span
 from sorl_data.ingest.twins import ID, note_ids
 from sorl_data.lake.transactions import DataFile, Transaction
-from sorl_data.storage.files import make_folder, temporary_folder
+from sorl_data.shards import in_threads
+from sorl_data.storage.files import flush, make_folder, temporary_folder
 
 # Chosen by hand, so that an ingest of any size stays under 1 GB.
 ROWS_PER_BUCKET = 1_000_000
+_FILES_AT_ONCE = 2
 
 IdsRepeat = Callable[[date, Span], bool]
 """`twins.ids_repeat`. One search of a day's ids rules out both repeated keys and twins in it."""
@@ -68,9 +70,10 @@ class Merge:
     def finish(self, ids_repeat: IdsRepeat | None = None) -> dict[int, Merged]:
         """Settles every staged repeat, and returns what became of each ingest's rows."""
         staged: dict[date | None, list[Path]] = defaultdict(list)
-        for file in self._edit.flush():
+        files = self._edit.flush()
+        for file, rows in zip(files, in_threads(self._keys_of, files, _FILES_AT_ONCE), strict=True):
             staged[file.day].append(file.path)
-            self._note_staged(file)
+            self._note_staged(file.day, rows)
         merged: dict[int, Merged] = defaultdict(Merged)
         for day, new in staged.items():
             duplicates, replaced = self._settle(day, new, ids_repeat)
@@ -83,19 +86,24 @@ class Merge:
                     counts.days.add(day)
         return merged
 
-    def _note_staged(self, file: DataFile) -> None:
+    def _keys_of(self, file: DataFile) -> pl.DataFrame:
+        # The commit needs it on the disk, and here the wait is spent on another file.
+        flush(file.path)
         table = self._edit.table
         has_ids = table.name in AUCTION_TABLES
         names = [name for name in ("ingest_id", "ts") if name in table.columns] + ID * has_ids
         rows = pl.read_parquet(file.path, columns=names, glob=False, hive_partitioning=False)
-        self._delivered[file.day].update(dict(rows["ingest_id"].value_counts().iter_rows()))
-        if "ts" in rows:
-            times = [*self.spans.get(file.day, ()), *span(rows)]
-            self.spans[file.day] = min(times), max(times)
         if has_ids:
             note_ids(file.path, rows, self._folder)
-            if rows["impression_id"].has_nulls():
-                self._lacking_ids.add(file.day)
+        return rows
+
+    def _note_staged(self, day: date | None, rows: pl.DataFrame) -> None:
+        self._delivered[day].update(dict(rows["ingest_id"].value_counts().iter_rows()))
+        if "ts" in rows:
+            times = [*self.spans.get(day, ()), *span(rows)]
+            self.spans[day] = min(times), max(times)
+        if self._edit.table.name in AUCTION_TABLES and rows["impression_id"].has_nulls():
+            self._lacking_ids.add(day)
 
     def _settle(
         self, day: date | None, new: list[Path], ids_repeat: IdsRepeat | None

@@ -26,13 +26,14 @@ def reshaped(
     parts: list[str] = []
     for rows in source:
         part = scratch / f"source-{len(parts)}.parquet"
-        counts = [name for name, kind in rows.schema.items() if kind.is_integer()]
-        write_parquet(part, as_arrow(rows), (), counts, compression="lz4", write_statistics=False)
+        write_parquet(part, as_arrow(rows), (), ["line"], compression="lz4", write_statistics=False)
         parts.append(glob.escape(str(part)))
     if not parts:
         return
     with lake.connect(workspace) as connection:
         connection.read_parquet(parts, hive_partitioning=False).create_view("source")
+        # So that the query runs on while the batch before is checked and written.
+        connection.execute("SET streaming_buffer_size = '64MB'")
         parameters = {}
         if format.outcome:
             lake.create_view(connection, lake.snapshot(workspace, "impressions"))

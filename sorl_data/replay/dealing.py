@@ -6,6 +6,7 @@ would read the whole day.
 
 import math
 import zlib
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -49,6 +50,7 @@ class Dealt(NamedTuple):
 
     path: Path
     crc: int
+    rows: int
 
 
 def rows_by_day(workspace: Workspace, impressions: lake.Snapshot) -> dict[date | None, int]:
@@ -64,8 +66,7 @@ def parts_of_day(impressions: lake.Snapshot, day: date, shards: int) -> list[lak
     """Parts that can be read apart. Events and revisions are joined with all of a day's rows."""
     files = impressions.files_by_day[day]
     is_joined = any(table_of(path) != "impressions" for path in files)
-    # Dealing a row takes a quarter of the time of building it, so a part can be the larger.
-    count = 1 if is_joined else min(math.ceil(shards / 2), _MAX_PARTS)
+    count = 1 if is_joined else min(shards, _MAX_PARTS)
     size = math.ceil(len(files) / count)
     return [
         replace(impressions, files_by_day={day: files[start : start + size]}, rows={})
@@ -133,22 +134,24 @@ def deal_to_files(
     """
     folder, impressions = part
     crcs: dict[int, int] = {}
+    sizes: Counter[int] = Counter()
     with workspace.lock(build_lock(day, folder.name)):
         discard(folder)
         with new_folder(folder) as staged:
             for shard, rows in deal(workspace, day, shards, impressions):
                 stream = _as_stream(rows)
                 crcs[shard] = zlib.crc32(stream, crcs.get(shard, 0))
+                sizes[shard] += len(rows)
                 with (staged / f"{shard}.arrow").open("ab") as file:
                     file.write(stream)
     workspace.evict(folder.iterdir())
-    return {shard: Dealt(folder / f"{shard}.arrow", crc) for shard, crc in crcs.items()}
+    return {shard: Dealt(folder / f"{shard}.arrow", crcs[shard], sizes[shard]) for shard in crcs}
 
 
 def read_dealt(files: Sequence[Dealt]) -> pa.Table:
     tables = []
     fetch(file.path for file in files)
-    for path, crc in files:
+    for path, crc, _ in files:
         content = pa.memory_map(str(path)).read_buffer()
         if zlib.crc32(content) != crc:
             raise DamagedBuildError(path)

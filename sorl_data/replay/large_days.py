@@ -57,7 +57,8 @@ def _from_memory(
 
     for shard, rows in chain.from_iterable(spread(deal, parts, f"Splitting {day}", threads)):
         by_shard[shard].append(pa.table(rows))
-    return list(spread(build_one, sorted(by_shard), f"Building {day}", threads))
+    order = _largest_first({shard: sum(map(len, rows)) for shard, rows in by_shard.items()})
+    return list(spread(build_one, order, f"Building {day}", threads))
 
 
 def _from_files(
@@ -70,9 +71,16 @@ def _from_files(
         for shard, file in files.items():
             by_shard[shard].append(file)
     work = partial(_build_dealt, workspace, inputs)
-    shards = list(spread(work, sorted(by_shard.items()), f"Building {day}", threads))
+    sizes = {shard: sum(file.rows for file in files) for shard, files in by_shard.items()}
+    jobs = [(shard, by_shard[shard]) for shard in _largest_first(sizes)]
+    shards = list(spread(work, jobs, f"Building {day}", threads))
     workspace.refresh()
     return shards
+
+
+def _largest_first(rows_by_shard: dict[int, int]) -> list[int]:
+    """The small shards go last, so that no worker is left long on its own at the end."""
+    return sorted(rows_by_shard, key=lambda shard: (-rows_by_shard[shard], shard))
 
 
 def _build_dealt(
