@@ -4,16 +4,16 @@ The lake keeps rows in the order in which they came, so a shard that picked out 
 would read the whole day.
 """
 
+import io
 import math
 import zlib
-from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import date
 from itertools import filterfalse, product
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import duckdb
 import numpy as np
@@ -128,24 +128,16 @@ def deal(
 def deal_to_files(
     workspace: Workspace, day: date, shards: int, part: tuple[Path, lake.Snapshot]
 ) -> dict[int, Dealt]:
-    """Writes what `deal` gives to a new folder, in a file for each shard.
-
-    A file is a run of Arrow streams, so it need not stay open.
-    """
+    """Writes what `deal` gives to a new folder, in a file for each shard."""
     folder, impressions = part
-    crcs: dict[int, int] = {}
-    sizes: Counter[int] = Counter()
+    files: dict[int, _ShardFile] = {}
     with workspace.lock(build_lock(day, folder.name)):
         discard(folder)
         with new_folder(folder) as staged:
             for shard, rows in deal(workspace, day, shards, impressions):
-                stream = _as_stream(rows)
-                crcs[shard] = zlib.crc32(stream, crcs.get(shard, 0))
-                sizes[shard] += len(rows)
-                with (staged / f"{shard}.arrow").open("ab") as file:
-                    file.write(stream)
+                files.setdefault(shard, _ShardFile(staged / f"{shard}.arrow")).append(rows)
     workspace.evict(folder.iterdir())
-    return {shard: Dealt(folder / f"{shard}.arrow", crcs[shard], sizes[shard]) for shard in crcs}
+    return {n: Dealt(folder / file.path.name, file.crc, file.rows) for n, file in files.items()}
 
 
 def read_dealt(files: Sequence[Dealt]) -> pa.Table:
@@ -182,11 +174,24 @@ def _by_shard(rows: pa.RecordBatch, shard_of: Ints) -> Iterator[tuple[int, pa.Re
             end += count
 
 
-def _as_stream(rows: pa.RecordBatch) -> pa.Buffer:
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, rows.schema) as stream:
-        stream.write_batch(pa.record_batch(list(map(_with_own_codes, rows.columns)), rows.schema))
-    return sink.getvalue()
+class _ShardFile(io.RawIOBase):
+    """A run of Arrow streams, so that it need not stay open. Columns are written where they lie."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.crc, self.rows = path, 0, 0
+
+    def append(self, rows: pa.RecordBatch) -> None:
+        batch = pa.record_batch(list(map(_with_own_codes, rows.columns)), rows.schema)
+        with self.path.open("ab") as self._file, pa.ipc.new_stream(self, rows.schema) as stream:
+            stream.write_batch(batch)
+        self.rows += len(rows)
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, content: Any) -> int:
+        self.crc = zlib.crc32(content, self.crc)
+        return self._file.write(content)
 
 
 def _narrowed(counts: pa.Array) -> pa.Array:
