@@ -4,13 +4,17 @@
 
 FOLDER holds AuctionNet's period-N.csv files, compressed or not. Each day is made larger by
 repeating its auctions under new numbers. Each side is a process of its own, timed to its exit.
+They take turns, and the medians are compared.
 """
 
 import argparse
+import os
+import shutil
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 from ingest import measure
 
@@ -39,18 +43,26 @@ def enlarge(source: Path, target: Path, repeats: int) -> int:
     return len(rows) * repeats
 
 
+def start_afresh(folder: Path, *files: Path) -> None:
+    """Empties the folder, and waits for the disk, so that no side pays for another's writes."""
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    for file in files:
+        file.unlink()
+    os.sync()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("peer", help="a Python that has rlbidder")
     parser.add_argument("folder", type=Path)
     parser.add_argument("--days", type=int, default=1)
     parser.add_argument("--repeats", type=int, default=30)
+    parser.add_argument("--turns", type=int, default=7)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         raw, ours, theirs = (Path(name, part) for part in ("raw", "ours", "theirs"))
         raw.mkdir()
-        ours.mkdir()
-        (ours / "sorl.toml").write_text("steps_per_day = 48")
         rows = 0
         # In another process, because a child's peak memory starts from its parent's.
         with ProcessPoolExecutor(1) as pool:
@@ -60,9 +72,15 @@ def main() -> None:
         print(f"{rows:,} rows, {sum(f.stat().st_size for f in raw.iterdir()) / 1e9:.2f} GB")
 
         script = Path(__file__).parent / "peers" / "rlbidder_transitions.py"
-        peer = measure("rlbidder", "-c", BECOME, options.peer, script, raw, theirs)
-        mine = measure("sorl ingest and build", "-c", OURS, raw / "*.csv", ours)
-        print(f"ratio: {mine[0] / peer[0]:.2f} on the clock, {mine[1] / peer[1]:.2f} in CPU time")
+        peers, mine = [], []
+        for _ in range(options.turns):
+            start_afresh(theirs, *raw.glob("*.parquet"))
+            peers.append(measure("rlbidder", "-c", BECOME, options.peer, script, raw, theirs))
+            start_afresh(ours)
+            (ours / "sorl.toml").write_text("steps_per_day = 48")
+            mine.append(measure("sorl ingest and build", "-c", OURS, raw / "*.csv", ours))
+        clock, cpu = np.median(mine, axis=0) / np.median(peers, axis=0)
+        print(f"ratio: {clock:.2f} on the clock, {cpu:.2f} in CPU time")
 
         their_rows = pl.read_parquet(theirs / "*.parquet")
         our_rows = pl.read_parquet(ours / "derived/days/*/transitions.parquet")
