@@ -45,6 +45,32 @@ _CODED = ("campaign_id", "policy_id")
 _COUNTS = ("ingest_id", "line")
 
 
+class Shards(NamedTuple):
+    """How a day's campaigns are shared out."""
+
+    number: int
+    by_budget: pa.Array
+    """The ids of the campaigns that have a budget for the day, the largest first."""
+
+    @classmethod
+    def of_day(
+        cls, workspace: Workspace, campaigns: lake.Snapshot, day: date, number: int
+    ) -> "Shards":
+        with connected(workspace, [day]) as connection:
+            lake.create_view(connection, campaigns, days=[day])
+            ids = connection.sql("SELECT campaign_id FROM campaigns ORDER BY budget DESC, 1")
+            return cls(number, ids.to_arrow_table()[0].combine_chunks())
+
+    def of(self, connection: duckdb.DuckDBPyConnection, campaigns: pa.Array) -> Ints:
+        """Each row's shard. Budgets go round the shards and back, which evens out their sizes
+        better than the hash that places the other campaigns."""
+        rank = pc.index_in(campaigns.dictionary, self.by_budget)
+        ids = connection.from_arrow(pa.table({"id": campaigns.dictionary, "rank": rank}))
+        turn, last = f"coalesce(rank::UBIGINT, hash(id)) % {2 * self.number}", 2 * self.number - 1
+        shards = ids.select(f"least({turn}, {last} - {turn})::USMALLINT AS shard")
+        return np.asarray(shards.fetchnumpy()["shard"].take(campaigns.indices.to_numpy()))
+
+
 class Dealt(NamedTuple):
     """The rows that one part of a day has for one shard."""
 
@@ -114,19 +140,19 @@ def logged_rows(
 
 
 def deal(
-    workspace: Workspace, day: date, shards: int, part: lake.Snapshot
+    workspace: Workspace, day: date, shards: Shards, part: lake.Snapshot
 ) -> Iterator[tuple[int, pa.RecordBatch]]:
     """The rows of a part of the day, a few at a time, each batch with the shard that it is for."""
     if error := lake_damage([part], [day]):
         raise error
     with connected(workspace, [day]) as connection, connection.cursor() as hashing:
         for batch in logged_rows(connection, part, [day]):
-            yield from _by_shard(batch, _shards_of(hashing, batch["campaign_id"], shards))
+            yield from _by_shard(batch, shards.of(hashing, batch["campaign_id"]))
     workspace.evict(part.files_by_day[day])
 
 
 def deal_to_files(
-    workspace: Workspace, day: date, shards: int, part: tuple[Path, lake.Snapshot]
+    workspace: Workspace, day: date, shards: Shards, part: tuple[Path, lake.Snapshot]
 ) -> dict[int, Dealt]:
     """Writes what `deal` gives to a new folder, in a file for each shard."""
     folder, impressions = part
@@ -156,12 +182,6 @@ def read_dealt(files: Sequence[Dealt]) -> pa.Table:
 def joined(pieces: list[pa.Table]) -> pa.Table:
     """A shard's pieces as one table. Their counts differ in width."""
     return pa.concat_tables(pieces, promote_options="permissive")
-
-
-def _shards_of(connection: duckdb.DuckDBPyConnection, campaigns: pa.Array, shards: int) -> Ints:
-    ids = connection.from_arrow(pa.table({"id": campaigns.dictionary}))
-    shard_of: Ints = ids.select(f"(hash(id) % {shards})::USMALLINT AS shard").fetchnumpy()["shard"]
-    return np.asarray(shard_of.take(campaigns.indices.to_numpy()))
 
 
 def _by_shard(rows: pa.RecordBatch, shard_of: Ints) -> Iterator[tuple[int, pa.RecordBatch]]:

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from sorl_data import lake
 from sorl_data.replay import dealing
+from sorl_data.replay.dealing import Shards
 from sorl_data.replay.ordering import in_order
 from sorl_data.replay.shard_build import Built, Inputs, build_shard, finish_day
 from sorl_data.replay.stored import is_built
@@ -36,21 +37,23 @@ def build_in_shards(workspace: Workspace, inputs: Inputs) -> None:
         terms = (inputs.snapshots[table] for table in ("campaigns", "decisions"))
         if error := dealing.lake_damage(terms, [day]):
             raise error
+        shards = Shards.of_day(workspace, inputs.snapshots["campaigns"], day, inputs.shards)
+        build = _from_memory if fits else _from_files
         try:
-            shards = (_from_memory if fits else _from_files)(workspace, inputs, parts, threads)
+            built = build(workspace, inputs, shards, parts, threads)
         finally:
             discard(folder / _IN_TRANSIT)
-        finish_day(folder, shards)
+        finish_day(folder, built)
 
 
 def _from_memory(
-    workspace: Workspace, inputs: Inputs, parts: list[lake.Snapshot], threads: int
+    workspace: Workspace, inputs: Inputs, shards: Shards, parts: list[lake.Snapshot], threads: int
 ) -> list[Built]:
     (day,) = inputs.folders
     by_shard: dict[int, list[pa.Table]] = defaultdict(list)
 
     def deal(part: lake.Snapshot) -> list[tuple[int, pa.RecordBatch]]:
-        return list(dealing.deal(workspace, day, inputs.shards, part))
+        return list(dealing.deal(workspace, day, shards, part))
 
     def build_one(shard: int) -> Built:
         return _build_rows(workspace, inputs, shard, lambda: dealing.joined(by_shard.pop(shard)))
@@ -62,20 +65,20 @@ def _from_memory(
 
 
 def _from_files(
-    workspace: Workspace, inputs: Inputs, parts: list[lake.Snapshot], threads: int
+    workspace: Workspace, inputs: Inputs, shards: Shards, parts: list[lake.Snapshot], threads: int
 ) -> list[Built]:
     ((day, folder),), by_shard = inputs.folders.items(), defaultdict(list)
     named = [(folder / _IN_TRANSIT / f"part-{number}", part) for number, part in enumerate(parts)]
-    deal = partial(dealing.deal_to_files, workspace, day, inputs.shards)
+    deal = partial(dealing.deal_to_files, workspace, day, shards)
     for files in spread(deal, named, f"Splitting {day}", threads):
         for shard, file in files.items():
             by_shard[shard].append(file)
     work = partial(_build_dealt, workspace, inputs)
     sizes = {shard: sum(file.rows for file in files) for shard, files in by_shard.items()}
     jobs = [(shard, by_shard[shard]) for shard in _largest_first(sizes)]
-    shards = list(spread(work, jobs, f"Building {day}", threads))
+    built = list(spread(work, jobs, f"Building {day}", threads))
     workspace.refresh()
-    return shards
+    return built
 
 
 def _largest_first(rows_by_shard: dict[int, int]) -> list[int]:

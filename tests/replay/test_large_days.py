@@ -7,11 +7,13 @@ from datetime import date, timedelta
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 import pytest
 from polars.testing import assert_frame_equal
 
+from sorl_data import lake
 from sorl_data.errors import SorlError
-from sorl_data.ingest import ingest
+from sorl_data.ingest import ingest, ingest_rows
 from sorl_data.market import PRESETS, Market
 from sorl_data.nightly.builds import discard_damaged
 from sorl_data.query import query
@@ -96,6 +98,19 @@ def test_a_day_comes_out_the_same_alone_with_others_and_in_shards(
         money = pl.selectors.ends_with("money_left")
         assert_frame_equal(rows.drop(money), together[name].drop(money), check_exact=True)
         assert_frame_equal(rows, together[name], rel_tol=1e-12)
+
+
+def test_shards_even_out_the_budgets_and_place_campaigns_that_have_none(tmp_path):
+    workspace = workspace_with(tmp_path)
+    budgets = pl.DataFrame({"campaign_id": list("abcdef"), "budget": [1.0, 6, 2, 5, 3, 4]})
+    ingest_rows(workspace, budgets.with_columns(day=DAYS[0]), "campaigns", source="s", cursor=1)
+    shards = dealing.Shards.of_day(workspace, lake.snapshot(workspace, "campaigns"), DAYS[0], 3)
+    ids = pa.array([*"abcdef", *map(str, range(300))]).dictionary_encode()
+    with lake.connect(workspace) as connection:
+        found = shards.of(connection, ids)
+        assert shards.of(connection, pa.array(["7"]).dictionary_encode()) == found[6 + 7]
+    assert np.bincount(found[:6], budgets["budget"]).tolist() == [7, 7, 7]
+    assert np.bincount(found[6:]).tolist() == pytest.approx([100] * 3, abs=30)
 
 
 def test_the_replay_and_sql_agree_on_the_least_multiplier_that_wins(tmp_path):
