@@ -1,6 +1,6 @@
 """Some days and columns of a snapshot as Arrow batches, with the rows that its view has."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from datetime import date
 from pathlib import Path
 
@@ -31,7 +31,7 @@ _ARROW_TYPES = {
 
 
 def read_batches(
-    connection: duckdb.DuckDBPyConnection,
+    connect: Callable[[], duckdb.DuckDBPyConnection],
     snapshot: Snapshot,
     days: Collection[date],
     columns: Sequence[Column],
@@ -48,7 +48,7 @@ def read_batches(
     paths = [path for day in days for path in snapshot.files_by_day.get(day, ())]
     has_events = snapshot.part_versions.keys() - {"revisions"}
     if has_events or any(table_of(path) != snapshot.table for path in paths):
-        create_view(connection, snapshot, days)
+        create_view(connection := connect(), snapshot, days)
         rows = connection.view(snapshot.table).select(", ".join(map(identifier, schema.names)))
         batches = _batches_of_query(rows, schema)
     else:

@@ -114,7 +114,7 @@ def empty_tables(workspace: Workspace) -> dict[str, pa.Table]:
     day, nothing = date(2000, 1, 1), {name: lake.Snapshot(name, None, {}) for name in INPUT_TABLES}
     inputs = _inputs(workspace, {day: Path()}, nothing, shards=1)
     with dealing.connected(workspace, [day]) as connection:
-        rows = dealing.logged_rows(connection, nothing["impressions"], [day])
+        rows = dealing.logged_rows(lambda: connection, nothing["impressions"], [day])
         tables, auctions = run_queries(connection, inputs, in_order(rows.read_all(), [day]))
     stored = {"auctions": auctions}
     tables["episodes"] = with_places(tables["episodes"], 0, 1, stored)
@@ -175,7 +175,9 @@ def _build_at_once(workspace: Workspace, inputs: Inputs) -> None:
         if error := dealing.lake_damage(inputs.snapshots.values(), inputs.folders):
             raise error
         connection = stack.enter_context(dealing.connected(workspace, inputs.folders))
-        logged = dealing.logged_rows(connection, inputs.snapshots["impressions"], inputs.folders)
+        logged = dealing.logged_rows(
+            lambda: connection, inputs.snapshots["impressions"], inputs.folders
+        )
         rows = in_order(logged.read_all(), list(inputs.folders))
         for day, built in build_shard(connection, inputs, 0, rows).items():
             if not is_built(inputs.folders[day]):

@@ -7,8 +7,8 @@ would read the whole day.
 import io
 import math
 import zlib
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from datetime import date
 from itertools import filterfalse, product
@@ -61,14 +61,16 @@ class Shards(NamedTuple):
             ids = connection.sql("SELECT campaign_id FROM campaigns ORDER BY budget DESC, 1")
             return cls(number, ids.to_arrow_table()[0].combine_chunks())
 
-    def of(self, connection: duckdb.DuckDBPyConnection, campaigns: pa.Array) -> Ints:
+    def of(self, campaigns: pa.DictionaryArray) -> Ints:
         """Each row's shard. Budgets go round the shards and back, which evens out their sizes
         better than the hash that places the other campaigns."""
-        rank = pc.index_in(campaigns.dictionary, self.by_budget)
-        ids = connection.from_arrow(pa.table({"id": campaigns.dictionary, "rank": rank}))
-        turn, last = f"coalesce(rank::UBIGINT, hash(id)) % {2 * self.number}", 2 * self.number - 1
-        shards = ids.select(f"least({turn}, {last} - {turn})::USMALLINT AS shard")
-        return np.asarray(shards.fetchnumpy()["shard"].take(campaigns.indices.to_numpy()))
+        ids = campaigns.dictionary
+        place = pc.index_in(ids, self.by_budget).fill_null(-1).to_numpy().astype(np.int64)
+        others = ids.filter(place < 0).cast(pa.binary()).to_pylist()
+        place[place < 0] = list(map(zlib.crc32, others))
+        turn = place % (2 * self.number)
+        shards = np.minimum(turn, 2 * self.number - 1 - turn).astype(np.uint16)
+        return np.asarray(shards.take(campaigns.indices.to_numpy()))
 
 
 class Dealt(NamedTuple):
@@ -123,7 +125,9 @@ def connected(workspace: Workspace, days: Iterable[date]) -> Iterator[duckdb.Duc
 
 
 def logged_rows(
-    connection: duckdb.DuckDBPyConnection, impressions: lake.Snapshot, days: Collection[date]
+    connect: Callable[[], duckdb.DuckDBPyConnection],
+    impressions: lake.Snapshot,
+    days: Collection[date],
 ) -> pa.RecordBatchReader:
     """What a build needs of these days' impressions. They have a `day` if there are several.
 
@@ -136,7 +140,7 @@ def logged_rows(
     names = [*_REQUIRED, *(name for name in (*_OPTIONAL, *contract.context) if name in filled)]
     names += ["day"] if len(days) > 1 else []
     columns = [contract.columns[name] for name in names]
-    return read_batches(connection, impressions, days, columns, _CODED)
+    return read_batches(connect, impressions, days, columns, _CODED)
 
 
 def deal(
@@ -145,9 +149,11 @@ def deal(
     """The rows of a part of the day, a few at a time, each batch with the shard that it is for."""
     if error := lake_damage([part], [day]):
         raise error
-    with connected(workspace, [day]) as connection, connection.cursor() as hashing:
-        for batch in logged_rows(connection, part, [day]):
-            yield from _by_shard(batch, shards.of(hashing, batch["campaign_id"]))
+    with ExitStack() as stack:
+        # Only a day whose rows must be joined needs a database, which is slow to start.
+        rows = logged_rows(lambda: stack.enter_context(connected(workspace, [day])), part, [day])
+        for batch in rows:
+            yield from _by_shard(batch, shards.of(batch["campaign_id"]))
     workspace.evict(part.files_by_day[day])
 
 

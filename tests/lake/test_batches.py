@@ -36,7 +36,8 @@ def test_batches_have_the_rows_of_the_view(workspace, monkeypatch, is_revised):
     assert ("revisions" in snapshot.part_versions) == is_revised
     columns = list(snapshot.contract.columns.values())
     with lake.connect(workspace) as connection:
-        read = batches.read_batches(connection, snapshot, DAYS, columns, ["campaign_id"]).read_all()
+        reader = batches.read_batches(lambda: connection, snapshot, DAYS, columns, ["campaign_id"])
+        read = reader.read_all()
         lake.create_view(connection, snapshot)
         expected = connection.sql("FROM impressions").pl()
     assert read["campaign_id"].type == batches.CODED

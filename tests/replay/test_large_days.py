@@ -106,9 +106,8 @@ def test_shards_even_out_the_budgets_and_place_campaigns_that_have_none(tmp_path
     ingest_rows(workspace, budgets.with_columns(day=DAYS[0]), "campaigns", source="s", cursor=1)
     shards = dealing.Shards.of_day(workspace, lake.snapshot(workspace, "campaigns"), DAYS[0], 3)
     ids = pa.array([*"abcdef", *map(str, range(300))]).dictionary_encode()
-    with lake.connect(workspace) as connection:
-        found = shards.of(connection, ids)
-        assert shards.of(connection, pa.array(["7"]).dictionary_encode()) == found[6 + 7]
+    found = shards.of(ids)
+    assert shards.of(pa.array(["7"]).dictionary_encode()) == found[6 + 7]
     assert np.bincount(found[:6], budgets["budget"]).tolist() == [7, 7, 7]
     assert np.bincount(found[6:]).tolist() == pytest.approx([100] * 3, abs=30)
 
