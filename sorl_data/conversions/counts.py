@@ -64,14 +64,15 @@ class Counts:
 
         timed = timed.filter(pl.col("day") >= reported.min())
         delay = pl.col("delay_days").clip(upper_bound=MAX_DELAY_DAYS)
+        predicted = table("value")
         return cls(
             campaigns,
             days,
             age,
             before_the_feed,
-            table("value") * ~before_the_feed,
+            predicted * ~before_the_feed,
             table("conversions") * ~before_the_feed,
             table("revenue") * ~before_the_feed,
-            table("value"),
+            predicted,
             timed.select("row", "column", delay, "conversions"),
         )
