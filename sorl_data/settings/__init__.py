@@ -32,7 +32,8 @@ class Settings(Section):
     """How many times a day a policy sets its multiplier."""
     memory_limit_mb: int = Field(600, ge=200)
     """What DuckDB may hold in memory before it spills to disk. It uses a core for each 150 MB.
-    For each 300 MB, ingest checks one large file at a time, and the build takes one shard."""
+    For each 300 MB, ingest checks one large file at a time, and the build takes one shard. A day's
+    shards wait in memory if they fit in half of it."""
 
     ingest: IngestSettings = IngestSettings()
     health: HealthSettings = HealthSettings()

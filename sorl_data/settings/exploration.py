@@ -9,7 +9,8 @@ class ExplorationSettings(Section):
     """Safe and efficient exploration (SER) in serving."""
 
     max_loss: float = Field(0.01, ge=0, le=0.5)
-    """The share of value that exploring may cost. ξ, σ and the window are fitted to it. 0: off."""
+    """The share of value that exploring may cost, or less where the lead over your own bidder is
+    small. ξ, σ and the window are fitted to it. 0: off."""
     temperature: float = Field(0.05, ge=1e-9)
     """λ. Smaller follows the critic more; larger is closer to plain Gaussian noise."""
     cells: int = Field(32, ge=2, le=10_000)
