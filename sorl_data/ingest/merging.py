@@ -71,9 +71,9 @@ class Merge:
         """Settles every staged repeat, and returns what became of each ingest's rows."""
         staged: dict[date | None, list[Path]] = defaultdict(list)
         files = self._edit.flush()
-        for file, rows in zip(files, in_threads(self._keys_of, files, _FILES_AT_ONCE), strict=True):
+        for file, keys in zip(files, in_threads(self._keys_of, files, _FILES_AT_ONCE), strict=True):
             staged[file.day].append(file.path)
-            self._note_staged(file.day, rows)
+            self._note_staged(file.day, keys)
         merged: dict[int, Merged] = defaultdict(Merged)
         for day, new in staged.items():
             duplicates, replaced = self._settle(day, new, ids_repeat)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from datetime import date
 from functools import partial
 from itertools import groupby
 
@@ -62,10 +63,16 @@ class Store:
 
     def stored_twice(self) -> dict[int, pl.Series]:
         """For each ingest, its impression ids that are now stored with more than one time."""
+        merges = [self._merges[table] for table in AUCTION_TABLES if table in self._merges]
+
+        def is_distinct(day: date) -> bool:
+            """A merge searched the day before the other table's new rows were written."""
+            delivering = [merge for merge in merges if day in merge.spans]
+            return len(delivering) == 1 and day in delivering[0].distinct_days
+
         near = (
-            twins(self._auctions, self._writing.staging, day, span, day in merge.distinct_days)
-            for merge in map(self._merges.get, AUCTION_TABLES)
-            if merge
+            twins(self._auctions, self._writing.staging, day, span, is_distinct(day))
+            for merge in merges
             for day, span in merge.spans.items()
             if day
         )

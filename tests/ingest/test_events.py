@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 from sorl_data import lake
-from sorl_data.ingest import editing, ingest
+from sorl_data.ingest import editing, ingest, ingest_inbox
 from sorl_data.report import status
 from tests.ingest.logs import column, deliver, log, query, row, write
 
@@ -167,6 +167,20 @@ def test_one_id_at_two_times_is_reported(workspace, first, second):
         deliver(workspace, log(row(0, ts=first), row(0, ts=first, campaign_id="b"))).message == ""
     )
     assert "'i0' came before with another ts" in deliver(workspace, log(row(0, ts=second))).message
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_one_id_at_two_times_is_reported_across_the_tables_of_one_batch(workspace, order):
+    hours = {1: "01", 0: "15", 2: "22"}
+    joined = log(*(row(number, ts=f"2026-03-02T{hour}:00:00Z") for number, hour in hours.items()))
+    bids = BIDS + "2026-03-02T10:00:00Z,007,i0,0.01,2\n"
+    for name, content in zip("ab", [joined, bids][::order], strict=True):
+        write(
+            workspace.inbox / ("bids" if content == bids else "impressions") / f"{name}.csv",
+            content,
+        )
+    messages = [result.message for result in ingest_inbox(workspace)]
+    assert sum("'i0' came before with another ts" in message for message in messages) == 1
 
 
 def test_openrtb_responses_and_notices_with_a_users_own_names_on_top(workspace):
