@@ -21,6 +21,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sorl_data import lake
+from sorl_data.contracts.tables import Column
 from sorl_data.core.arrays import Ints
 from sorl_data.errors import SorlError
 from sorl_data.lake.batches import CODED, filled_columns, read_batches
@@ -129,18 +130,32 @@ def logged_rows(
     impressions: lake.Snapshot,
     days: Collection[date],
 ) -> pa.RecordBatchReader:
-    """What a build needs of these days' impressions. They have a `day` if there are several.
+    """What a build needs of these days' impressions. They have a `day` if there are several."""
+    return read_batches(connect, impressions, days, _columns(impressions, days), _CODED)
 
-    Most logs lack most optional columns. Those are left out: a null costs as much as a number.
-    """
+
+def bytes_per_row(impressions: lake.Snapshot, day: date) -> float:
+    """The most that a dealt row takes, which is infinite where it has a text of any length."""
+
+    def width(column: Column) -> float:
+        if column.name in (*_CODED, *_COUNTS):
+            return 4
+        if column.type == "text":
+            return 4 + max(map(len, column.choices)) if column.choices else math.inf
+        return 1 if column.type == "boolean" else 8
+
+    return sum(map(width, _columns(impressions, [day])))
+
+
+def _columns(impressions: lake.Snapshot, days: Collection[date]) -> list[Column]:
+    """Optional columns that the logs lack are left out: a null costs as much as a number."""
     contract = impressions.contract
     paths = fetch(path for day in days for path in impressions.files_by_day.get(day, ()))
     filled = {name for path in paths for name in filled_columns(path)}
     filled |= {"conversions", "converted_at"} if impressions.counts_conversions else set()
     names = [*_REQUIRED, *(name for name in (*_OPTIONAL, *contract.context) if name in filled)]
     names += ["day"] if len(days) > 1 else []
-    columns = [contract.columns[name] for name in names]
-    return read_batches(connect, impressions, days, columns, _CODED)
+    return [contract.columns[name] for name in names]
 
 
 def deal(

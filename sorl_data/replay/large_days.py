@@ -19,16 +19,13 @@ from sorl_data.storage.locks import build_lock
 from sorl_data.workspace import Workspace
 
 _MEGABYTES_PER_SHARD = 300
-# Shards wait for their turn in memory if they take at most half of the limit, and else in files.
-_MEGABYTES_PER_WAITING_SHARD = 70
+_LEAST_BYTES_PER_ROW = 50
 _IN_TRANSIT = "dealt"
 
 
 def build_in_shards(workspace: Workspace, inputs: Inputs) -> None:
     ((day, folder),) = inputs.folders.items()
-    megabytes = workspace.settings.memory_limit_mb
-    threads = megabytes // _MEGABYTES_PER_SHARD
-    fits = inputs.shards * _MEGABYTES_PER_WAITING_SHARD <= megabytes / 2 and not has_cluster()
+    threads = workspace.settings.memory_limit_mb // _MEGABYTES_PER_SHARD
     parts = dealing.parts_of_day(inputs.snapshots["impressions"], day, inputs.shards)
     with workspace.lock(build_lock(day)):
         if is_built(folder):
@@ -38,12 +35,24 @@ def build_in_shards(workspace: Workspace, inputs: Inputs) -> None:
         if error := dealing.lake_damage(terms, [day]):
             raise error
         shards = Shards.of_day(workspace, inputs.snapshots["campaigns"], day, inputs.shards)
-        build = _from_memory if fits else _from_files
+        build = _from_memory if _fits_in_memory(workspace, inputs) else _from_files
         try:
             built = build(workspace, inputs, shards, parts, threads)
         finally:
             discard(folder / _IN_TRANSIT)
         finish_day(folder, built)
+
+
+def _fits_in_memory(workspace: Workspace, inputs: Inputs) -> bool:
+    """Whether the shards can wait for their turn in half of the memory limit, and need no files."""
+    (day,), impressions = inputs.folders, inputs.snapshots["impressions"]
+    room = workspace.settings.memory_limit_mb * 1e6 / 2 / (inputs.shards * dealing.SHARD_ROWS)
+    if has_cluster() or room < _LEAST_BYTES_PER_ROW:  # Without fetching a large day's files.
+        return False
+    try:
+        return dealing.bytes_per_row(impressions, day) <= room
+    except (OSError, pa.ArrowException):  # Dealing verifies the files, and names a damaged one.
+        return False
 
 
 def _from_memory(

@@ -100,6 +100,30 @@ def test_a_day_comes_out_the_same_alone_with_others_and_in_shards(
         assert_frame_equal(rows, together[name], rel_tol=1e-12)
 
 
+@pytest.mark.parametrize(
+    ("context", "in_files"), [({}, False), ({"x_slot": 2.0}, False), ({"x_url": "a"}, True)]
+)
+def test_shards_wait_in_memory_unless_their_rows_may_be_of_any_width(
+    tmp_path, monkeypatch, context, in_files
+):
+    workspace = workspace_with(tmp_path)
+    rows = [auction(n, 1, n / 9, 2) | {"campaign_id": f"c{n % 5}"} | context for n in range(20)]
+    deliver(workspace, "impressions", rows)
+    whole = tables_of(workspace)
+    shutil.rmtree(workspace.derived)
+    monkeypatch.setattr(dealing, "SHARD_ROWS", 7)
+    written, to_files = [], dealing.deal_to_files
+    monkeypatch.setattr(dealing, "deal_to_files", lambda *a: written.append(a) or to_files(*a))
+    for name, table in tables_of(workspace).items():
+        assert_frame_equal(table, whole[name])
+    assert bool(written) == in_files
+
+    shutil.rmtree(workspace.derived)
+    (path := next(workspace.lake_table("impressions").rglob("day=*/*.parquet"))).write_bytes(b"PAR")
+    with pytest.raises(SorlError, match=f"{path.name} is damaged"):
+        build(workspace)
+
+
 def test_shards_even_out_the_budgets_and_place_campaigns_that_have_none(tmp_path):
     workspace = workspace_with(tmp_path)
     budgets = pl.DataFrame({"campaign_id": list("abcdef"), "budget": [1.0, 6, 2, 5, 3, 4]})
