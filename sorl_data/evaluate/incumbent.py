@@ -58,7 +58,8 @@ class LoggedBidder:
         """What `compare` found, for the policy as it serves: exploring loses it this share."""
         if found["gain"] is None:
             return found
-        bounds = {name: (1 + gain) * (1 - loss) - 1 for name, gain in found["gain"].items()}
+        kept = 1 - max(loss, 0)  # A loss below 0 is noise, and no evidence for the policy.
+        bounds = {name: (1 + gain) * kept - 1 for name, gain in found["gain"].items()}
         return self._judge(Estimate(**bounds))
 
     def _logged_scores(self) -> pl.DataFrame:
@@ -107,5 +108,10 @@ class LoggedBidder:
 
 
 def lead_over_incumbent(found: IncumbentRecord | None) -> float:
-    """The estimated gain over the user's own bidder; infinite if there is no such estimate."""
-    return found["gain"]["mean"] if found and found["gain"] and found["is_incumbent"] else np.inf
+    """What exploring may cost: the gain over the user's own bidder, or infinity if it is unknown.
+
+    A policy that is shown to be no worse may spend only its lower bound, and so stays that.
+    """
+    if not (found and found["gain"] and found["is_incumbent"]):
+        return np.inf
+    return found["gain"]["low" if found["gain"]["low"] >= 0 else "mean"]

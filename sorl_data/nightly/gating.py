@@ -14,7 +14,7 @@ from sorl_data.evaluate.replayed import store_replayed_transitions
 from sorl_data.nightly.evaluation import Evaluation, Scored
 from sorl_data.nightly.plan import NightPlan
 from sorl_data.nightly.pricing import prices_record
-from sorl_data.nightly.trials import Trial, best_of, read_trials, training_set
+from sorl_data.nightly.trials import Trial, best_of, read_trials, safe_policy_of, training_set
 from sorl_data.records.details import Details
 from sorl_data.records.nights import Night
 from sorl_data.records.outcomes import store_outcomes
@@ -92,7 +92,7 @@ class _Gate:
 
     def _first_night(self) -> Outcome:
         """There is no champion, so the best safe policy is the candidate's rival."""
-        evaluation, best = self._evaluation, best_of(self._safe)
+        evaluation, best = self._evaluation, safe_policy_of(self._safe)
         if best is None:
             raise SorlError(
                 f"No safe policy could be fitted to these logs: {self._safe[0].failure}."

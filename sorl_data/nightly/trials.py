@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _PARTS = ("actor", "critic")
+# Chosen by hand: about the standard error of a difference on three days of a dozen campaigns.
+_LEAD_OF_A_LEARNER = 0.002
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,15 @@ def read_trials(folder: Path, names: list[str]) -> list[Trial]:
 def best_of(trials: list[Trial]) -> Trial | None:
     finished = [trial for trial in trials if trial.validation is not None]
     return max(finished, key=lambda trial: trial.validation or 0, default=None)
+
+
+def safe_policy_of(trials: list[Trial]) -> Trial | None:
+    """The best of the safe trials. USCB is learnt and can lead by luck, so it needs a margin."""
+
+    def standing(trial: Trial) -> float:
+        return (trial.validation or 0) - _LEAD_OF_A_LEARNER * (trial.algorithm == "uscb")
+
+    return max((t for t in trials if t.validation is not None), key=standing, default=None)
 
 
 def run_trial(workspace: Workspace, folder: Path, name: str) -> Trial:
@@ -131,7 +142,11 @@ def learning_window(layout: Layout, plan: NightPlan) -> Window:
 
 def summarise_past_days(workspace: Workspace, folder: Path) -> None:
     """Stores the days' summaries that training needs, and would otherwise make for itself."""
-    learning_window(workspace, NightPlan.read(folder)).summaries()
+    plan = NightPlan.read(folder)
+    window = learning_window(workspace, plan)
+    window.summaries()
+    for days in (plan.training, plan.validation):
+        window.curves(days, plan.settings.learn.max_episodes)
 
 
 def _start(workspace: Workspace, folder: Path, name: str) -> list[Network]:

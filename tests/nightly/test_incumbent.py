@@ -12,12 +12,13 @@ from sorl_data import rollout
 from sorl_data.cli.app import Output
 from sorl_data.cli.commands.replay import replay
 from sorl_data.errors import SorlError
-from sorl_data.evaluate.incumbent import LoggedBidder
+from sorl_data.evaluate.incumbent import LoggedBidder, lead_over_incumbent
 from sorl_data.evaluate.scores import score_policies
 from sorl_data.ingest import ingest_inbox
 from sorl_data.market import FixedMultiplier
 from sorl_data.nightly import gating, read_nights, run_night
 from sorl_data.nightly.plan import NightPlan
+from sorl_data.nightly.trials import Trial, safe_policy_of
 from sorl_data.registry import Registry, export
 from sorl_data.replay.builder import build
 from sorl_data.replay.catalog import read_catalog
@@ -148,12 +149,35 @@ def test_what_exploring_loses_counts_against_a_policy(undisturbed):
     loss = policy.manifest["safety"]["measured_loss"]
     assert abs(loss) > 1e-5
     assert 1 + policy.manifest["incumbent"]["gain"]["mean"] == pytest.approx(
-        (1 + calm["gain"]["mean"]) * (1 - loss)
+        (1 + calm["gain"]["mean"]) * (1 - max(loss, 0))
     )
 
     just_ahead = {"gain": {"mean": 0.002, "low": 0.001, "high": 0.003}}
     standings = [bidder.when_exploring(just_ahead, cost)["standing"] for cost in (0, 0.002, 0.05)]
     assert standings == ["no_worse", "unclear", "worse"]
+    assert bidder.when_exploring(just_ahead, -0.01)["gain"] == pytest.approx(just_ahead["gain"])
+
+
+@pytest.mark.parametrize(("low", "lead"), [(0.001, 0.001), (-0.001, 0.005)])
+def test_exploring_does_not_spend_the_proof_that_a_policy_is_no_worse(low, lead):
+    found = {"gain": {"mean": 0.005, "low": low, "high": 0.01}, "is_incumbent": True}
+    assert lead_over_incumbent(found) == lead
+    assert lead_over_incumbent(found | {"is_incumbent": False}) == np.inf
+
+
+@pytest.mark.parametrize(
+    ("resolver", "uscb", "chosen"),
+    [
+        (0.994, 0.995, "resolver"),
+        (0.994, 0.997, "uscb"),
+        (None, 0.95, "uscb"),
+        (None, None, "pacer"),
+    ],
+)
+def test_a_learnt_safe_policy_must_lead_clearly(resolver, uscb, chosen):
+    shares = {"pacer": 0.9, "resolver": resolver, "uscb": uscb}
+    trials = [Trial(name, 0, share, None, [], {}) for name, share in shares.items()]
+    assert safe_policy_of(trials).algorithm == chosen
 
 
 def test_a_shadows_decisions_are_compared_with_what_the_incumbent_bid(ingested, tmp_path):
