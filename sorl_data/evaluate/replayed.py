@@ -1,19 +1,35 @@
 """Keeps the latest gate's replays, as the `replayed` rows of the `transitions` table."""
 
 from collections.abc import Mapping
+from itertools import chain
 
 import numpy as np
 import polars as pl
+import pyarrow.parquet as pq
 
 from sorl_data.core.history import StepStats
-from sorl_data.storage.frames import write_frame
+from sorl_data.storage.files import new_file
 from sorl_data.workspace import Workspace
+
+# All the steps of 2,000 campaigns' test days would take 300 MB.
+_EPISODES_AT_ONCE = 1000
+_CODED = ["campaign_id", "policy_id", "source", "end_reason"]
 
 
 def store_replayed_transitions(workspace: Workspace, scores: Mapping[str, pl.DataFrame]) -> None:
     """`scores` holds what `score_policies` returned for each policy id."""
-    rows = pl.concat(_transitions(*item) for item in scores.items())
-    write_frame(workspace.replayed / "gate.parquet", rows)
+    parts = (
+        _transitions(policy_id, some).to_arrow()
+        for policy_id, own in scores.items()
+        for some in own.iter_slices(_EPISODES_AT_ONCE)
+    )
+    first = next(parts)
+    with (
+        new_file(workspace.replayed / "gate.parquet") as staged,
+        pq.ParquetWriter(staged, first.schema, compression="zstd", use_dictionary=_CODED) as writer,
+    ):
+        for part in chain([first], parts):
+            writer.write_table(part)
 
 
 def _transitions(policy_id: str, scores: pl.DataFrame) -> pl.DataFrame:
