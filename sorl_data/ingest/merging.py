@@ -71,7 +71,8 @@ class Merge:
         """Settles every staged repeat, and returns what became of each ingest's rows."""
         staged: dict[date | None, list[Path]] = defaultdict(list)
         files = self._edit.flush()
-        for file, keys in zip(files, in_threads(self._keys_of, files, _FILES_AT_ONCE), strict=True):
+        threads = min(len(files), _FILES_AT_ONCE)
+        for file, keys in zip(files, in_threads(self._keys_of, files, threads), strict=True):
             staged[file.day].append(file.path)
             self._note_staged(file.day, keys)
         merged: dict[int, Merged] = defaultdict(Merged)

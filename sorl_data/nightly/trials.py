@@ -68,18 +68,17 @@ def read_trials(folder: Path, names: list[str]) -> list[Trial]:
     return [Trial.read(folder / "trials" / name) for name in names]
 
 
-def best_of(trials: list[Trial]) -> Trial | None:
+def best_of(trials: list[Trial], uscb_margin: float = 0) -> Trial | None:
+    def standing(trial: Trial) -> float:
+        return (trial.validation or 0) - uscb_margin * (trial.algorithm == "uscb")
+
     finished = [trial for trial in trials if trial.validation is not None]
-    return max(finished, key=lambda trial: trial.validation or 0, default=None)
+    return max(finished, key=standing, default=None)
 
 
 def safe_policy_of(trials: list[Trial]) -> Trial | None:
     """The best of the safe trials. USCB is learnt and can lead by luck, so it needs a margin."""
-
-    def standing(trial: Trial) -> float:
-        return (trial.validation or 0) - _LEAD_OF_A_LEARNER * (trial.algorithm == "uscb")
-
-    return max((t for t in trials if t.validation is not None), key=standing, default=None)
+    return best_of(trials, _LEAD_OF_A_LEARNER)
 
 
 def run_trial(workspace: Workspace, folder: Path, name: str) -> Trial:
