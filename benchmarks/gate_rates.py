@@ -7,11 +7,12 @@ from sorl_data.research.synthetic_scores import Noise, nightly_promotions, promo
 CASES = [
     Noise(100, own=0.008, shared=0.0015),
     Noise(100, own=0.008, shared=0.005),
-    Noise(100, own=0.008, shared=0.005, test_days=9),
     Noise(100, own=0.008, shared=0.0015, giant=True),
+    Noise(100, own=0.008, shared=0.005, giant=True),
     Noise(12, own=0.008, shared=0.0015),
-    Noise(12, own=0.008, shared=0.0015, test_days=2),
-    Noise(12, own=0.008, shared=0.005, test_days=2),
+    Noise(12, own=0.008, shared=0.005),
+    Noise(100, own=0.008, shared=0.005, days=14),
+    Noise(12, own=0.008, shared=0.0015, days=14),
 ]
 GAINS = (0, -0.01, 0.005)
 NIGHTS = 30

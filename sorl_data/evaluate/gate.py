@@ -1,11 +1,13 @@
-"""Decides whether a candidate may replace the champion, from their scores on the test days.
+"""Decides whether a candidate may replace the champion, from their scores on held-out days.
 
 Every figure is a `share` of the value that the best single multiplier attains, and every mean
 weighs a campaign-day by its money.
 """
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from typing import Any, TypeVar
+from datetime import date
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -18,6 +20,7 @@ from sorl_data.evaluate.intervals import (
     paired_gain,
     weighted_mean,
 )
+from sorl_data.evaluate.split import Split
 from sorl_data.settings.gate import GateSettings
 
 _MEANS = ("share", "coverage", "missed", "unspent")
@@ -26,10 +29,11 @@ _SD_PER_MAD = 1.4826
 # Chosen by hand. Campaigns under this share of the mean one's money cannot veto a candidate.
 # However many they are, they hold less than this share of all the money, and count in the gain.
 _MIN_SIZE_TO_VETO = 0.05
-# Chosen by hand. On a window's first days all policies are close to the same cold start.
-_ENOUGH_TEST_DAYS, _SPREAD_DAYS, _DAYS_WITHOUT_PROFILES = 4, 8, 2
-
-Day = TypeVar("Day")
+# Fewer test days cannot show how much days differ, so they never settle a gain alone.
+_ENOUGH_TEST_DAYS = 4
+# Alone, they pass a gain at this share of the stated risk, as in Haybittle and Peto's rule for
+# stopping a trial early. The whole risk then stays as stated.
+_RISK_OF_FIRST_LOOK = 0.1
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,8 @@ class Evidence:
     gain: Estimate
     """The candidate's share less the champion's."""
     episodes: int
+    reserve_days: int
+    """How many count in the gain, beside the test days. All else is from the test days alone."""
     candidate: dict[str, Any]
     champion: dict[str, Any]
     worst_campaigns: list[dict[str, Any]]
@@ -67,34 +73,32 @@ class Evidence:
         return asdict(self) | {"gain": self.gain._asdict(), "passed": self.passed}
 
 
-def spread_days(before: list[Day], test: list[Day]) -> list[Day]:
-    """Those of the days `before` a short test that help to show how much a gain varies.
+class SecondLook(NamedTuple):
+    """The days before the test days. They are replayed only if the verdict may depend on them."""
 
-    Two days alone give a t distribution so wide that hardly any gain is seen.
-    """
-    if len(test) >= _ENOUGH_TEST_DAYS:
-        return []
-    return before[_DAYS_WITHOUT_PROFILES:][len(test) - _SPREAD_DAYS :]
+    split: Split
+    pair_on: Callable[[list[date]], pl.DataFrame | None]
+    """The two policies' `pair` on some days; None if those have no episodes."""
+
+    def take(self) -> pl.DataFrame | None:
+        paired = self.pair_on(self.split.second_look) if self.split.second_look else None
+        held_out = pl.col("day").is_in(self.split.reserve)
+        return None if paired is None else paired.with_columns(held_out=held_out)
 
 
 def judge(
     candidate: pl.DataFrame,
     champion: pl.DataFrame,
     settings: GateSettings,
-    earlier: pl.DataFrame | None = None,
+    second_look: SecondLook | None = None,
 ) -> Evidence:
-    """Puts a candidate through every check. Both frames come from one `score_policies`.
-
-    `earlier` is their `pair` on the `spread_days`, if there are any.
-    """
+    """Puts a candidate through every check. Both frames come from one `score_policies`."""
     paired = pair(candidate, champion)
-    gain = paired_gain(candidate, champion, settings.confidence, earlier=earlier)
     covered_gain = _mean(candidate["covered_share"] - champion["covered_share"], paired["money"])
     own = _summarise(candidate, paired["money"], settings.confidence)
     others = _summarise(champion, paired["money"], settings.confidence)
     campaigns = _by_campaign(paired)
-    checks = [
-        _check_gain(gain, paired["day"].n_unique() == 1 and earlier is None, settings),
+    safety = [
         Check(
             "coverage",
             covered_gain > 0,
@@ -112,12 +116,30 @@ def judge(
         *_check_pacing(own, others, settings),
         _check_worst_campaign(campaigns, settings),
     ]
+    test_days = paired["day"].n_unique()
+    is_settled = test_days >= _ENOUGH_TEST_DAYS and (
+        not all(check.passed for check in safety) or _is_clear(candidate, champion, settings)
+    )
+    earlier = second_look.take() if second_look and not is_settled else None
+    gain = paired_gain(candidate, champion, settings.confidence, earlier=earlier)
+    reserve_days = 0 if earlier is None else earlier.filter("held_out")["day"].n_unique()
+    checks = [
+        _check_gain(gain, reserve_days, test_days == 1 and earlier is None, settings),
+        *safety,
+    ]
     worst = campaigns.head(_WORST_CAMPAIGNS).to_dicts()
-    return Evidence(checks, gain, len(paired), own, others, worst)
+    return Evidence(checks, gain, len(paired), reserve_days, own, others, worst)
 
 
-def _check_gain(gain: Estimate, one_day: bool, settings: GateSettings) -> Check:
+def _is_clear(candidate: pl.DataFrame, champion: pl.DataFrame, settings: GateSettings) -> bool:
+    confidence = 1 - _RISK_OF_FIRST_LOOK * (1 - settings.confidence)
+    return paired_gain(candidate, champion, confidence).low > settings.min_gain
+
+
+def _check_gain(gain: Estimate, reserve_days: int, one_day: bool, settings: GateSettings) -> Check:
     finding = f"the gain is {gain.mean:+.2%} by money, with a lower bound of {gain.low:+.2%}"
+    if reserve_days:
+        finding += f" (with {reserve_days} reserve day{'s' * (reserve_days > 1)})"
     if one_day:
         finding += f" (from one test day, so days are assumed to differ by {ASSUMED_DAY_SHOCK:.1%})"
     return Check("gain", gain.low > settings.min_gain, gain.low, settings.min_gain, finding)

@@ -37,8 +37,8 @@ def paired_gain(
 
     Each frame has `day`, `campaign_id`, `spend` and `column`, for the same episodes in the same
     order. If either has `<column>_draws`, its value under each refitted price model, the bounds
-    also allow for the spread of the gain across those models. `earlier` is their `pair` on days
-    that show only how much the gain varies.
+    also allow for the spread of the gain across those models. `earlier` is their `pair` on other
+    days, as `weighted_mean` takes it.
     """
     paired = pair(candidate, rival, column)
     draws = _draws(candidate, column) - _draws(rival, column)
@@ -80,17 +80,18 @@ def weighted_mean(
     The variance has up to three parts: each campaign's own noise, what the campaigns of a day
     share, and the spread across the columns of `draws`. Each part gets the t quantile of its own
     degrees of freedom, and the margins add in squares. Rows of `earlier` days help to measure the
-    first two parts, and do not count in the mean.
+    first two parts, and count in the mean only where they are `held_out`.
     """
-    rows = _weighted(episodes, column)
-    mean = _mean_of(rows)
-    if earlier is None:
-        margins = _margins(rows, confidence)
-    else:
+    rows = counted = every_day = _weighted(episodes, column)
+    if earlier is not None:
         columns = [*EPISODE, "money", column]
-        every_day = _weighted(pl.concat([earlier[columns], episodes[columns]]), column)
-        fewer_days = np.sqrt(_effective_days(every_day) / _effective_days(rows))
-        margins = [margin * fewer_days for margin in _margins(every_day, confidence)]
+        counted, every_day = (
+            _weighted(pl.concat([more[columns], episodes[columns]]), column)
+            for more in (earlier.filter("held_out"), earlier)
+        )
+    mean = _mean_of(counted)
+    fewer_days = np.sqrt(_effective_days(every_day) / _effective_days(counted))
+    margins = [margin * fewer_days for margin in _margins(every_day, confidence)]
     if draws is not None and draws.shape[1] > 1:
         means = rows["weight"].to_numpy() @ draws
         margins.append(stdtrit(len(means) - 1, confidence) * means.std(ddof=1))

@@ -1,8 +1,10 @@
 """Scores a night's policies on its test days, and registers them with that evidence."""
 
+import logging
 from collections.abc import Collection, Mapping
 from dataclasses import asdict, replace
 from datetime import date
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,7 +15,7 @@ from sorl_data.core.actor import Actor
 from sorl_data.core.network import Network
 from sorl_data.core.profiles import Profiles
 from sorl_data.evaluate.fqe import second_opinion
-from sorl_data.evaluate.gate import Evidence, judge, spread_days
+from sorl_data.evaluate.gate import Evidence, SecondLook, judge
 from sorl_data.evaluate.incumbent import LoggedBidder, lead_over_incumbent
 from sorl_data.evaluate.intervals import mean_share, pair
 from sorl_data.evaluate.q_curves import q_curves
@@ -28,6 +30,8 @@ from sorl_data.replay.steering import with_steering
 from sorl_data.replay.window import Window
 from sorl_data.serving.model import Model
 from sorl_data.workspace import Workspace
+
+logger = logging.getLogger(__name__)
 
 # Chosen by hand: enough to measure what exploring loses, and few enough to replay quickly.
 _EXPLORATION_EPISODES = 300
@@ -90,7 +94,8 @@ class Evaluation:
         settings = self._plan.settings.gate
         own, other = (self._on_recent_days(each.policy) for each in (candidate, rival))
         opinion = second_opinion(own, other, self._recent, settings.confidence)
-        evidence = judge(candidate.scores, rival.scores, settings, self._earlier(candidate, rival))
+        second_look = SecondLook(self._plan.split, partial(self._pair_on, candidate, rival))
+        evidence = judge(candidate.scores, rival.scores, settings, second_look)
         return replace(evidence, second_opinion=opinion)
 
     def register_trial(
@@ -162,11 +167,10 @@ class Evaluation:
         assert scored.incumbent
         return self.logged.when_exploring(scored.incumbent, manifest["safety"]["measured_loss"])
 
-    def _earlier(self, candidate: Scored, rival: Scored) -> pl.DataFrame | None:
-        plan = self._plan
-        days = spread_days(plan.training + plan.validation, plan.test)
+    def _pair_on(self, candidate: Scored, rival: Scored, days: list[date]) -> pl.DataFrame | None:
         if self.window.on(days).is_empty():
             return None
+        logger.info(f"The test days cannot tell alone, so {len(days)} earlier days are replayed")
         both = {"candidate": candidate.policy, "rival": rival.policy}
         scores = score_policies(self.window.without_refits(), days, both, self._trained_with)
         return pair(scores["candidate"], scores["rival"])
@@ -199,7 +203,7 @@ class Evaluation:
         origin = {
             "parent": parent,
             "night": self._night,
-            "days": plan.split(),
+            "days": plan.days_by_use(),
             "lake_versions": plan.lake_versions,
             "test_ratio": mean_share(scored.scores),
             "incumbent": scored.incumbent and self._exploring(scored, about),

@@ -53,7 +53,7 @@ class _Gate:
         )
         self._evaluation = evaluation = Evaluation(workspace, folder)
         self._details = Details(
-            days=plan.split(),
+            days=plan.days_by_use(),
             response=asdict(evaluation.window.response),
             caveats=caveats(evaluation.window.catalog, evaluation.window.prices),
             logged_ratio=evaluation.logged.share(),

@@ -14,6 +14,7 @@ import polars as pl
 from pydantic import BaseModel, ValidationError
 
 from sorl_data.errors import NotEnoughDataError, SorlError
+from sorl_data.evaluate.split import Split
 from sorl_data.health import without
 from sorl_data.nightly.day_selection import CheckedDays
 from sorl_data.prices.model import PriceModel
@@ -49,6 +50,7 @@ class NightPlan(BaseModel):
     day: date
     """The latest healthy day."""
     training: list[date]
+    reserve: list[date] = []
     validation: list[date]
     test: list[date]
     test_episodes: int
@@ -117,9 +119,13 @@ class NightPlan(BaseModel):
         seeds = 1 if learn.algorithm in ("pacer", "pid", "resolver") else learn.seeds
         return [f"seed-{learn.seed + offset}" for offset in range(seeds)]
 
-    def split(self) -> dict[str, list[str]]:
-        parts = {"training": self.training, "validation": self.validation, "test": self.test}
-        return {name: [day.isoformat() for day in days] for name, days in parts.items()}
+    @property
+    def split(self) -> Split:
+        return Split(self.training, self.reserve, self.validation, self.test)
+
+    def days_by_use(self) -> dict[str, list[str]]:
+        parts = self.split._asdict().items()
+        return {use: [day.isoformat() for day in days] for use, days in parts if days}
 
 
 @dataclass(frozen=True)
@@ -169,17 +175,14 @@ def _is_unfinished_first_night(workspace: Workspace, checked: CheckedDays) -> bo
 
 
 def _new_plan(workspace: Workspace, checked: CheckedDays) -> NightPlan:
-    """Splits the healthy days into training, validation and test days."""
     settings = workspace.settings
-    training, validation, test = _split(checked, settings.gate)
+    split = _split(checked, settings.gate)
     day, registry = max(checked.builds), Registry(workspace)
     parent = champion_as_of(registry, day)
     return NightPlan(
         day=day,
-        training=training,
-        validation=validation,
-        test=test,
-        test_episodes=sum(checked.episodes[d] for d in test),
+        **split._asdict(),
+        test_episodes=sum(checked.episodes[d] for d in split.test),
         builds={
             d: checked.builds[d].relative_to(workspace.derived).as_posix() for d in checked.episodes
         },
@@ -191,8 +194,8 @@ def _new_plan(workspace: Workspace, checked: CheckedDays) -> NightPlan:
     )
 
 
-def _split(checked: CheckedDays, gate: GateSettings) -> tuple[list[date], ...]:
-    episodes, days = checked.episodes, list(checked.episodes)
+def _split(checked: CheckedDays, gate: GateSettings) -> Split:
+    days = list(checked.episodes)
     if len(days) < _MIN_DAYS:
         failed = [check for check in checked.checks if not check.passed]
         broken = "".join(f" {check.day} is left out: {check.finding}." for check in failed[:3])
@@ -201,9 +204,4 @@ def _split(checked: CheckedDays, gate: GateSettings) -> tuple[list[date], ...]:
             f"{_MIN_DAYS}, one each to train, to choose and to test on. A day can be replayed "
             f"if a campaign's budget could have bought some value in it.{broken}"
         )
-    tested = max(round(gate.test_share * len(days)), 1)
-    while sum(episodes[d] for d in days[-tested:]) < gate.min_episodes and tested < len(days) // 3:
-        tested += 1
-    validated = max(round(gate.validation_share * len(days)), 1)
-    trained = max(len(days) - tested - validated, 1)
-    return days[:trained], days[trained:-tested], days[-tested:]
+    return Split.of(checked.episodes, gate)

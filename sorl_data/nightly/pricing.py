@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 
 
 def fit_night_prices(workspace: Workspace, folder: Path) -> Path | None:
-    """Fits the price model on the plan's training and validation days, unless it is stored.
+    """Fits the price model on all but the plan's test days, unless it is stored.
 
     Returns its folder, or None if no auction of those days was bid on.
     """
@@ -34,7 +34,7 @@ def fit_night_prices(workspace: Workspace, folder: Path) -> Path | None:
         except SorlError:
             logger.warning("the stored price model is damaged, and is being fitted again.")
             delete(stored)
-    catalog = plan.catalog(workspace, plan.training + plan.validation)
+    catalog = plan.catalog(workspace, plan.split.before_test)
     logger.info(describe_mix(auction_mix(catalog)))
     model = fit_prices(catalog, plan.settings.steps_per_day)
     if model is None:

@@ -1,4 +1,4 @@
-"""A night's training runs. They see the training and validation days, and never the test days."""
+"""A night's training runs. They learn from the training days, and never see the test days."""
 
 import logging
 from dataclasses import dataclass
@@ -136,7 +136,7 @@ def training_set(layout: Layout, folder: Path) -> "TrainingSet":
 
 
 def learning_window(layout: Layout, plan: NightPlan) -> Window:
-    return plan.window(layout, plan.training + plan.validation)
+    return plan.window(layout, plan.split.before_test)
 
 
 def summarise_past_days(workspace: Workspace, folder: Path) -> None:

@@ -188,7 +188,13 @@ def losses(figure: Figure, seeds: Sequence[Record]) -> None:
 def volume(figure: Figure, days: Sequence[Record], split: Mapping[str, list[str]]) -> None:
     (axes,) = _panels(figure, _HALF, 1.9)
     uses = {day: use for use, used in split.items() for day in used}
-    colours = {"not used": _LINE, "training": "#b9cdf7", "validation": "#7aa0f2", "test": CANDIDATE}
+    colours = {
+        "not used": _LINE,
+        "training": "#b9cdf7",
+        "validation": "#7aa0f2",
+        "test": CANDIDATE,
+        "reserve": "#16307a",
+    }
     for use, colour in colours.items():
         if own := [day for day in days if uses.get(day["day"].isoformat(), "not used") == use]:
             places = [day["day"].toordinal() for day in own]
@@ -200,7 +206,7 @@ def volume(figure: Figure, days: Sequence[Record], split: Mapping[str, list[str]
     axes.grid(axis="x", visible=False)
     axes.yaxis.set_major_formatter(EngFormatter(sep=""))
     if uses:
-        figure.legend(loc="outside upper right", ncols=4, handlelength=1, borderpad=0)
+        figure.legend(loc="outside upper right", ncols=5, handlelength=1, borderpad=0)
 
 
 def impact(figure: Figure, model: Record) -> None:

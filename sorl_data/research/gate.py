@@ -5,6 +5,7 @@ Better and worse are by money, in the live market.
 
 from dataclasses import replace
 from datetime import date
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -12,14 +13,15 @@ import polars as pl
 
 from sorl_data.core.arrays import Floats
 from sorl_data.core.network import Network
-from sorl_data.evaluate.gate import judge, spread_days
-from sorl_data.evaluate.intervals import mean_share, pair
+from sorl_data.evaluate.intervals import mean_share
 from sorl_data.evaluate.scores import score_policies
+from sorl_data.evaluate.split import Split
 from sorl_data.registry import Registry
 from sorl_data.replay.corrected import Response
 from sorl_data.replay.window import Window
 from sorl_data.research.lab import Lab
 from sorl_data.research.study import Finding
+from sorl_data.research.synthetic_scores import judge_scored
 from sorl_data.research.variants import Variants
 from sorl_data.simulation import SimulatedNight
 
@@ -108,23 +110,18 @@ def _night(
     settings = lab.workspace.settings
     window = lab.window_of(night, settings.learn.correct_replay)
     manifest = Registry(lab.workspace).manifest(night.candidate or night.champion)
-    training, validation, test_days = (
-        [date.fromisoformat(day) for day in manifest["days"][part]]
-        for part in ("training", "validation", "test")
+    split = Split(
+        *([*map(date.fromisoformat, manifest["days"].get(use, []))] for use in Split._fields)
     )
-    days = spread_days(training + validation, test_days) + test_days
-    tested = pl.col("day").is_in(test_days)
+    days, tested = split.second_look + split.test, pl.col("day").is_in(split.test)
 
     def scores(field: _Field, seen: Window = window) -> list[pl.DataFrame]:
         named = {str(number): actor for number, actor in enumerate(field.actors)}
         return list(score_policies(seen, days, named, field.response).values())
 
-    def passed(own: pl.DataFrame, other: pl.DataFrame) -> bool:
-        earlier = pair(own, other).filter(~tested) if days != test_days else None
-        return judge(own.filter(tested), other.filter(tested), settings.gate, earlier).passed
-
     def passes(candidates: list[pl.DataFrame], champions: list[pl.DataFrame]) -> list[bool]:
-        return [passed(own, other) for own in candidates for other in champions]
+        pairs = product(candidates, champions)
+        return [judge_scored(own, other, split, settings.gate).passed for own, other in pairs]
 
     field, share = _rival(lab, rival_id, window)
     search, rival = _Search(lab, night, window, share), scores(field)

@@ -1,20 +1,24 @@
 """Puts synthetic scores, whose true gain and noise are known, through the real gate."""
 
 from dataclasses import dataclass
+from datetime import date, timedelta
 
 import numpy as np
 import polars as pl
 
 from sorl_data.core.arrays import Floats
-from sorl_data.evaluate.gate import judge, spread_days
+from sorl_data.evaluate.gate import Evidence, SecondLook, judge
 from sorl_data.evaluate.intervals import pair
+from sorl_data.evaluate.split import Split
 from sorl_data.settings.gate import GateSettings
+from sorl_data.settings.learn import LearnSettings
 
 # As in the default market: budgets of $50 to $50,000 that move by 15% from day to day.
 _BUDGETS, _BUDGET_SHOCK = (50, 50_000), 0.15
 _CHAMPION_SHARE = 0.97
 # Real gains have heavier tails than a normal's, so a campaign-day's luck is Student's t.
 _TAIL_FREEDOM = 5
+_FIRST_DAY = date(1970, 1, 1)
 
 
 @dataclass(frozen=True)
@@ -28,9 +32,8 @@ class Noise:
     """What all the campaigns of a day share."""
     giant: bool = False
     """Whether one campaign holds half the money."""
-    test_days: int = 4
-    days_before: int = 8
-    """Those of the night that are not test days."""
+    days: int = LearnSettings().history_days
+    """How many a night has, to divide as the default settings do."""
 
 
 def promotion_rate(noise: Noise, gain: float, trials: int, seed: int = 0) -> float:
@@ -47,38 +50,46 @@ def nightly_promotions(
     `same_candidate`, one that was rejected is tried again the next night with the same luck, as if
     retraining changed nothing.
     """
-    random, days = np.random.default_rng(seed), noise.days_before + nights + noise.test_days - 1
+    random, days = np.random.default_rng(seed), noise.days + nights - 1
+    splits = [_split(noise, night) for night in range(nights)]
     promoted = np.zeros((runs, nights))
     for run in range(runs):
         money = _money(noise, days, random)
         champion, candidate = _luck(noise, days, random), _luck(noise, days, random)
-        for night in range(nights):
-            shares = _CHAMPION_SHARE + gain + candidate, _CHAMPION_SHARE + champion
-            first_test = night + noise.days_before
-            test = list(range(first_test, first_test + noise.test_days))
-            before = spread_days(list(range(night, first_test)), test)
-            earlier = pair(*_frames(shares, money, before)) if before else None
-            own, other = _frames(shares, money, test)
-            if judge(own, other, GateSettings(), earlier).passed:
+        for night, split in enumerate(splits):
+            own, other = (
+                score_frame(_CHAMPION_SHARE + luck, money) for luck in (gain + candidate, champion)
+            )
+            if judge_scored(own, other, split, GateSettings()).passed:
                 promoted[run, night], champion = 1, candidate
             if promoted[run, night] or not same_candidate:
                 candidate = _luck(noise, days, random)
     return promoted
 
 
-def _frames(
-    shares: tuple[Floats, Floats], money: Floats, days: list[int]
-) -> tuple[pl.DataFrame, pl.DataFrame]:
-    own, other = (score_frame(share[days], money[days], days[0]) for share in shares)
-    return own, other
+def judge_scored(
+    candidate: pl.DataFrame, champion: pl.DataFrame, split: Split, settings: GateSettings
+) -> Evidence:
+    """The gate's verdict on scores that already cover every day that it may look at."""
+
+    def on(days: list[date]) -> tuple[pl.DataFrame, pl.DataFrame]:
+        chosen = pl.col("day").is_in(days)
+        return candidate.filter(chosen), champion.filter(chosen)
+
+    return judge(*on(split.test), settings, SecondLook(split, lambda days: pair(*on(days))))
 
 
-def score_frame(share: Floats, money: Floats, first_day: int = 0) -> pl.DataFrame:
+def _split(noise: Noise, night: int) -> Split:
+    days = (_FIRST_DAY + timedelta(night + day) for day in range(noise.days))
+    return Split.of(dict.fromkeys(days, noise.campaigns), GateSettings())
+
+
+def score_frame(share: Floats, money: Floats) -> pl.DataFrame:
     """The scores of a policy that paces well in an exact replay, from (days, campaigns) arrays."""
     day, campaign = np.indices(share.shape).reshape(2, -1)
     return pl.DataFrame(
         {
-            "day": pl.Series(first_day + day).cast(pl.Date),
+            "day": pl.Series(day).cast(pl.Date),
             "campaign_id": pl.Series(campaign).cast(pl.String),
             "spend": money.ravel(),
             "share": share.ravel(),

@@ -1,9 +1,12 @@
+from datetime import date, timedelta
+
 import numpy as np
 import polars as pl
 import pytest
 
-from sorl_data.evaluate.gate import judge, spread_days
+from sorl_data.evaluate.gate import SecondLook, judge
 from sorl_data.evaluate.intervals import pair, paired_gain
+from sorl_data.evaluate.split import Split
 from sorl_data.research.synthetic_scores import (
     Noise,
     nightly_promotions,
@@ -60,7 +63,7 @@ def test_earlier_days_show_how_much_a_gain_varies_and_do_not_count_in_it():
     gains[:6] -= 0.002
     own, other = (scores(0.9 + each, days=8) for each in (gains, 0 * gains))
     tested = pl.col("day").cast(pl.Int32) >= 6
-    earlier = pair(own, other).filter(~tested)
+    earlier = pair(own, other).filter(~tested).with_columns(held_out=False)
     alone, helped = (
         paired_gain(own.filter(tested), other.filter(tested), 0.9, earlier=days)
         for days in (None, earlier)
@@ -71,10 +74,61 @@ def test_earlier_days_show_how_much_a_gain_varies_and_do_not_count_in_it():
     assert helped.mean - helped.low == pytest.approx(1.415 * gains.std(ddof=1) / 2**0.5, rel=0.02)
 
 
-def test_only_a_short_test_borrows_days_and_never_a_windows_first_two():
-    assert spread_days(list(range(8)), [8, 9]) == [2, 3, 4, 5, 6, 7]
-    assert spread_days(list(range(18)), [18, 19, 20]) == [13, 14, 15, 16, 17]
-    assert spread_days([0, 1], [2]) == spread_days(list(range(24)), [24, 25, 26, 27]) == []
+def verdict(reserve, test, others=0.5, days=28, **columns):
+    """The evidence on these daily gains, and the days that the gate asked to have replayed."""
+    dates = [date(1970, 1, 1) + timedelta(number) for number in range(days)]
+    split, asked = Split.of(dict.fromkeys(dates, 8), GateSettings()), []
+    gains = dict(zip(split.reserve + split.test, reserve + test, strict=True))
+    by_day = np.array([[gains.get(day, others)] for day in dates])
+    both = scores(0.9 + by_day, days=days, **columns), scores(days=days)
+
+    def on(days):
+        return [each.filter(pl.col("day").is_in(days)) for each in both]
+
+    def pair_on(days):
+        asked.extend(days)
+        return pair(*on(days))
+
+    return judge(*on(split.test), GateSettings(), SecondLook(split, pair_on)), asked
+
+
+CLOSE = [0.012, -0.002, 0.009, 0.001]
+
+
+def test_a_close_call_is_decided_by_the_test_and_reserve_days_together():
+    evidence, asked = verdict(CLOSE, CLOSE)
+    assert evidence.passed and evidence.reserve_days == len(asked) == 4
+    assert "with 4 reserve days" in evidence.reason
+    # A t interval with seven degrees of freedom. The four test days alone do not pass.
+    margin = 1.415 * np.std(CLOSE * 2, ddof=1) / 8**0.5
+    assert evidence.gain.mean == pytest.approx(0.005)
+    assert evidence.gain.high - 0.005 == pytest.approx(margin, rel=0.02)
+    assert failed(scores(0.9 + np.array(CLOSE)[:, None])) == ["gain"]
+
+
+def test_a_gain_that_just_passes_on_the_test_days_can_fail_on_the_reserve_days():
+    lucky = [0.012, 0.002, 0.009, 0.001]
+    assert failed(scores(0.9 + np.array(lucky)[:, None])) == []
+    assert not verdict([-0.004] * 4, lucky)[0].passed
+
+
+@pytest.mark.parametrize(
+    ("test", "columns", "passed"),
+    [
+        ([0.02, 0.021, 0.019, 0.022], {}, True),
+        ([-gain for gain in CLOSE], {}, False),
+        (CLOSE, {"missed": 0.3}, False),
+    ],
+)
+def test_no_earlier_day_is_replayed_once_the_test_days_have_settled_it(test, columns, passed):
+    evidence, asked = verdict([0.05] * 4, test, **columns)
+    assert (evidence.passed, evidence.reserve_days, asked) == (passed, 0, [])
+
+
+def test_a_short_log_always_looks_back_and_counts_no_day_that_the_candidate_saw():
+    evidence, asked = verdict([0.01, 0.02], [0.03, 0.04], days=14)
+    assert (len(asked), evidence.reserve_days) == (6, 2)
+    assert evidence.gain.mean == pytest.approx(0.025)
 
 
 def test_an_identical_policy_is_not_promoted():
@@ -139,7 +193,7 @@ def test_with_no_true_gain_it_promotes_at_its_stated_rate():
 
 def test_it_rejects_a_loss_of_one_percent_and_passes_a_gain_of_half_that():
     assert promotion_rate(Noise(100, 0.008, 0.005, giant=True), -0.01, 100) <= 0.02
-    assert promotion_rate(Noise(100, 0.008, 0.0015), 0.005, 100) >= 0.8
+    assert promotion_rate(Noise(100, 0.008, 0.005), 0.005, 200) >= 0.8
 
 
 def test_thirty_nights_on_overlapping_days_do_not_raise_the_rate():

@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 
 from sorl_data.nightly import run_night
+from sorl_data.nightly.trials import training_set
 from sorl_data.registry import Registry
 from sorl_data.replay.corrected import Response
+from sorl_data.storage.layout import Layout
 from sorl_data.workspace import Workspace
 from tests.conftest import FIRST_DAY, QUICK_SETTINGS, small_market, workspace_with_logs
 from tests.nightly.faults import Unreported
@@ -41,6 +43,21 @@ def test_the_test_days_leave_no_trace_in_the_weights_or_the_choice_of_seed(tmp_p
     assert nights[0].details["seeds"] == nights[1].details["seeds"]
     for a, b in zip(*((*model.actor, *model.critic) for model in models), strict=True):
         np.testing.assert_array_equal(a, b)
+
+
+def test_the_gate_counts_a_reserve_day_that_training_does_not_play(tmp_path):
+    workspace = workspace_with_logs(tmp_path / "w", small_market(), days=8, settings=BRIEF)
+    night = run_night(workspace)
+    days, (folder,) = night.details["days"], workspace.nights.glob("*/plan.json")
+    data = training_set(Layout(workspace.root), folder.parent)
+    played = {
+        str(day)
+        for part in (data.training, data.validation)
+        for day in part.replay.episodes.table["day"]
+    }
+    assert played == {*days["training"], *days["validation"]}
+    assert len(set(days["reserve"]) - played) == night.details["gate"]["reserve_days"] == 1
+    assert Registry(workspace).manifest(night.candidate)["days"] == days
 
 
 @pytest.fixture
