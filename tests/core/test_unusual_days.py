@@ -154,6 +154,30 @@ def test_a_day_that_spends_a_tenth_raises_the_multiplier_by_a_bounded_step():
     assert decision.multiplier == pytest.approx(BEST * np.exp(0.3))
 
 
+@pytest.mark.parametrize("scale", [10, 0.1])
+def test_the_step_is_bounded_after_a_jump_in_value_too(scale):
+    steps = [
+        outcome(BEST / scale, share, scale)._replace(spend=100 * share) for share in CURVE[:30]
+    ]
+    decision = policy_with().decide("007", DAY, BUDGET, steps, explore=False)
+    assert decision.multiplier * scale == pytest.approx(BEST * np.exp(0.3))
+
+
+@pytest.mark.parametrize(("budget", "best"), [(BUDGET, BEST), (2.25 * BUDGET, 1.5 * BEST)])
+def test_behind_a_first_stage_a_jump_is_followed_though_a_high_bid_hides_a_third_of_it(
+    budget, best
+):
+    policy, history = policy_with(volume_elasticity=2.0), []
+    for share in CURVE[:12]:
+        decision = policy.decide("007", DAY, budget, history, explore=False)
+        stats, excess = outcome(decision.multiplier, share, 10), 10 * decision.multiplier / best
+        seen = stats.value_offered / max(excess, 1) ** (1 / 3)
+        history.append(
+            stats._replace(value_offered=seen, spend=min(stats.spend, decision.max_spend))
+        )
+    assert [10 * step.multiplier for step in history[2:]] == pytest.approx([best] * 10, rel=0.1)
+
+
 def test_a_budget_that_is_raised_after_it_ran_out_is_bid_on_at_once():
     history = [outcome(BEST, share) for share in CURVE[:47]] + [outcome(BEST / 20, CURVE[47])]
     decision = policy_with().decide("007", DAY, BUDGET, history, explore=False)
