@@ -18,7 +18,7 @@ GAINS = (0, -0.01, 0.005)
 NIGHTS = 30
 
 
-def main(trials: int = 300) -> None:
+def main(trials: int = 1000) -> None:
     print("Promoted at a true gain of", *(f"{gain:+.1%}" for gain in GAINS))
     for seed, noise in enumerate(CASES):
         print(noise, *(f"{promotion_rate(noise, gain, trials, seed):.1%}" for gain in GAINS))

@@ -17,7 +17,7 @@ from sorl_data.rollout.reviews import last_review
 from sorl_data.storage.locks import Lock
 from sorl_data.workspace import Workspace
 
-_SAFE_REASON = "the better safe policy on the validation days"
+_SAFE_REASON = "it is the safe policy that the validation days chose"
 
 
 class Contender(NamedTuple):

@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 from sorl_data.nightly import run_night
-from sorl_data.nightly.trials import training_set
+from sorl_data.nightly.trials import summarise_past_days, training_set
 from sorl_data.registry import Registry
+from sorl_data.replay import summaries
 from sorl_data.replay.corrected import Response
 from sorl_data.storage.layout import Layout
 from sorl_data.workspace import Workspace
@@ -58,6 +59,21 @@ def test_the_gate_counts_a_reserve_day_that_training_does_not_play(tmp_path):
     assert played == {*days["training"], *days["validation"]}
     assert len(set(days["reserve"]) - played) == night.details["gate"]["reserve_days"] == 1
     assert Registry(workspace).manifest(night.candidate)["days"] == days
+
+
+def test_once_past_days_are_summarised_training_reads_no_auctions(
+    trained_workspace, tmp_path, monkeypatch
+):
+    workspace = Workspace.open(shutil.copytree(trained_workspace.root, tmp_path / "w"))
+    folder = next(workspace.nights.glob("*/plan.json")).parent
+    monkeypatch.setattr(summaries, "LARGE_DAY", 0)
+    summarise_past_days(workspace, folder)
+    auctions = list(workspace.derived.rglob("auctions*.parquet"))
+    assert auctions
+    for path in auctions:
+        path.unlink()
+    data = training_set(Layout(workspace.root), folder)
+    assert len(data.training.replay.episodes.table) > len(data.optimum) > 0
 
 
 @pytest.fixture

@@ -17,6 +17,7 @@ from sorl_data.evaluate.scores import score_policies
 from sorl_data.ingest import ingest_inbox
 from sorl_data.market import FixedMultiplier
 from sorl_data.nightly import gating, read_nights, run_night
+from sorl_data.nightly.evaluation import Evaluation
 from sorl_data.nightly.plan import NightPlan
 from sorl_data.nightly.trials import Trial, safe_policy_of
 from sorl_data.registry import Registry, export
@@ -138,7 +139,7 @@ def test_the_comparison_is_at_equal_spend_whatever_the_budgets_say(
     assert now == pytest.approx(usual, abs=0.03)
 
 
-def test_what_exploring_loses_counts_against_a_policy(undisturbed):
+def test_what_exploring_loses_counts_against_a_policy(undisturbed, trained):
     policy = Registry(undisturbed).policy("champion")
     plan = NightPlan.read(undisturbed.nights / policy.manifest["night"])
     window, actor = plan.window(undisturbed, list(plan.builds)), {"": policy.model.actor}
@@ -151,6 +152,11 @@ def test_what_exploring_loses_counts_against_a_policy(undisturbed):
     assert 1 + policy.manifest["incumbent"]["gain"]["mean"] == pytest.approx(
         (1 + calm["gain"]["mean"]) * (1 - max(loss, 0))
     )
+
+    evaluation = Evaluation(trained, trained.nights / policy.manifest["night"])
+    costly = add_policy(trained, undisturbed, "costly", safety={"measured_loss": 0.03})
+    found = evaluation.against_incumbent(costly, evaluation.score(actor)[""])
+    assert 1 + found["gain"]["mean"] == pytest.approx((1 + calm["gain"]["mean"]) * 0.97)
 
     just_ahead = {"gain": {"mean": 0.002, "low": 0.001, "high": 0.003}}
     standings = [bidder.when_exploring(just_ahead, cost)["standing"] for cost in (0, 0.002, 0.05)]
