@@ -35,7 +35,8 @@ _STARVED, _MIN_EXPECTED = 0.15, 10
 # The search for auctions climbs at most this much a step, for this share of a usual day's spend.
 _MAX_SEARCH_CLIMB, _SEARCHED_SHARE = 1.0, 0.06
 # A bid that is too high takes poorer auctions through a first stage, whose mean value then hides
-# part of a jump. So a cut that is larger than usual, in logs, is made deeper by this share.
+# part of a jump. So a cut that is larger than usual, in logs, is made deeper by this share,
+# and by less behind a stage so weak that the auctions' elasticity is under 1.
 _USUAL_CUT, _HIDDEN_BY_FIRST_STAGE = 0.2, 0.5
 
 
@@ -83,9 +84,9 @@ def solve(
     held_back = ops.where(has_steps, ops.maximum(wanted - highest, 0.0), 0.0)
     wanted = wanted - held_back
     if ops.may_hold(profiles.volume_elasticity > 0):
-        excess = last - wanted - _USUAL_CUT
-        hidden = _HIDDEN_BY_FIRST_STAGE * surprises.value_jump * ops.maximum(excess, 0.0)
-        wanted = wanted - ops.where(profiles.volume_elasticity > 0, hidden, 0.0)
+        hidden = _HIDDEN_BY_FIRST_STAGE * ops.clip(profiles.volume_elasticity, 0.0, 1.0)
+        cut = ops.maximum(last - wanted - _USUAL_CUT, 0.0)
+        wanted = wanted - surprises.value_jump * hidden * cut
         climb = _climb_past_first_stage(ops, sums, step, last, profiles)
         wanted = ops.where((climb > 0) & (lead < 0), ops.maximum(wanted, last + climb), wanted)
     return Solution(wanted, log_need, part, held_back * profiles.known)

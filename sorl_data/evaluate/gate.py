@@ -29,7 +29,7 @@ _SD_PER_MAD = 1.4826
 # Chosen by hand. Campaigns under this share of the mean one's money cannot veto a candidate.
 # However many they are, they hold less than this share of all the money, and count in the gain.
 _MIN_SIZE_TO_VETO = 0.05
-# Fewer test days cannot show how much days differ, so they never settle a gain alone.
+# Fewer test days cannot show how much days differ, so they never pass a gain alone.
 _ENOUGH_TEST_DAYS = 4
 # Alone, they pass a gain at this share of the stated risk, as in Haybittle and Peto's rule for
 # stopping a trial early. The whole risk then stays as stated.
@@ -117,8 +117,8 @@ def judge(
         _check_worst_campaign(campaigns, settings),
     ]
     test_days = paired["day"].n_unique()
-    is_settled = test_days >= _ENOUGH_TEST_DAYS and (
-        not all(check.passed for check in safety) or _is_clear(candidate, champion, settings)
+    is_settled = not all(check.passed for check in safety) or (
+        test_days >= _ENOUGH_TEST_DAYS and _is_clear(candidate, champion, settings)
     )
     earlier = second_look.take() if second_look and not is_settled else None
     gain = paired_gain(candidate, champion, settings.confidence, earlier=earlier)

@@ -32,7 +32,9 @@ class Split(NamedTuple):
         validated = max(round(settings.validation_share * len(days)), 1)
         early = days[: max(len(days) - tested - validated, 1)]
         due = [d for d in early[_DAYS_WITHOUT_PROFILES:] if d.toordinal() % _RESERVE_EVERY == 0]
-        reserve = _latest(due, min(_GATE_DAYS - tested, len(early) // _RESERVE_EVERY))
+        # No run of consecutive days has more that are due. A log with gaps may.
+        most = (len(early) + 1) // _RESERVE_EVERY
+        reserve = _latest(due, min(_GATE_DAYS - tested, most))
         training = [day for day in early if day not in reserve]
         return cls(training, reserve, days[len(early) : -tested], days[-tested:])
 

@@ -136,7 +136,7 @@ class Details(TypedDict, total=False):
     refresh: RefreshRecord
     shadow: ShadowRecord
     days: dict[str, list[str]]
-    """The `training`, `validation` and `test` days."""
+    """The `training`, `validation` and `test` days, and any in `reserve`."""
     response: dict[str, Any]
     """How the market's first stage responds to the bid."""
     prices: PricesRecord

@@ -62,6 +62,10 @@ def measure_response(
         estimate = prior + (slope - prior) * prior_variance / (prior_variance + variance)
         span = round(2 * float(np.sqrt(sums[0, 2, 0] / count)), 6)
     volume, spend, value = np.clip(estimate, *_PLAUSIBLE).round(6).tolist()
+    if first_stage.ruled_out and not len(stage1):
+        # The draws alone measure it far more loosely, and any volume above 0 has a policy search
+        # for auctions behind a first stage.
+        volume = 0.0
     return Response(volume, spend, value, count, len(stage1), span, first_stage.ruled_out)
 
 

@@ -178,6 +178,11 @@ def test_behind_a_first_stage_a_jump_is_followed_though_a_high_bid_hides_a_third
     assert [10 * step.multiplier for step in history[2:]] == pytest.approx([best] * 10, rel=0.1)
 
 
+def test_a_first_stage_that_turns_almost_nothing_away_does_not_deepen_the_cut():
+    multipliers, *_ = play(policy_with(volume_elasticity=0.01), value_scale=lambda _: 10)
+    assert 10 * multipliers[1:] == pytest.approx(BEST, rel=0.12)
+
+
 def test_a_budget_that_is_raised_after_it_ran_out_is_bid_on_at_once():
     history = [outcome(BEST, share) for share in CURVE[:47]] + [outcome(BEST / 20, CURVE[47])]
     decision = policy_with().decide("007", DAY, BUDGET, history, explore=False)

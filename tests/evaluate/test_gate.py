@@ -125,10 +125,11 @@ def test_no_earlier_day_is_replayed_once_the_test_days_have_settled_it(test, col
     assert (evidence.passed, evidence.reserve_days, asked) == (passed, 0, [])
 
 
-def test_a_short_log_always_looks_back_and_counts_no_day_that_the_candidate_saw():
+def test_a_short_log_looks_back_before_any_promotion_and_counts_no_day_that_the_candidate_saw():
     evidence, asked = verdict([0.01, 0.02], [0.03, 0.04], days=14)
     assert (len(asked), evidence.reserve_days) == (6, 2)
     assert evidence.gain.mean == pytest.approx(0.025)
+    assert verdict([0.01, 0.02], [-0.03, 0.02], days=14)[1] == []
 
 
 def test_an_identical_policy_is_not_promoted():

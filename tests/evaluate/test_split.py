@@ -18,7 +18,7 @@ def split_of(count, first=0, every=1):
     ("count", "sizes"),
     [
         (3, [1, 0, 1, 1]),
-        (5, [3, 0, 1, 1]),
+        (4, [2, 0, 1, 1]),
         (14, [8, 2, 2, 2]),
         (28, [16, 4, 4, 4]),
         (60, [42, 0, 9, 9]),
@@ -30,10 +30,11 @@ def test_each_day_has_one_use_and_the_gate_gets_up_to_eight(count, sizes, first)
     assert split.before_test + split.test == [FIRST + timedelta(first + n) for n in range(count)]
 
 
-def test_no_earlier_night_trained_on_a_reserve_day():
+@pytest.mark.parametrize("first", range(4))
+def test_no_earlier_night_trained_on_a_reserve_day_as_a_log_grows_and_then_moves_on(first):
     trained = set()
-    for last in range(28, 70):
-        split = split_of(28, last - 28)
+    for logged in range(3, 70):
+        split = split_of(min(logged, 28), first + max(logged - 28, 0))
         assert trained.isdisjoint(split.reserve)
         trained.update(split.training)
 

@@ -5,6 +5,7 @@ import pytest
 from sorl_data.evaluate.scores import score_policies
 from sorl_data.ingest import ingest_inbox
 from sorl_data.learn.controllers import linear_actor
+from sorl_data.registry import Registry
 from sorl_data.replay.builder import build
 from sorl_data.replay.catalog import read_catalog
 from sorl_data.replay.first_stage import FirstStage, elasticity_of
@@ -25,6 +26,20 @@ def test_a_pacers_log_rules_out_a_first_stage_once_it_is_long_enough(tmp_path):
     scores = score_policies(Window.of(catalog, 24), [day(6)], {"own": linear_actor(resolver=1)})
     assert scores["own"]["coverage"].mean() < 0.9
     assert (scores["own"]["share"] - scores["own"]["covered_share"]).mean() < 0.0005
+
+
+def test_noisy_draws_do_not_bring_back_a_first_stage_that_is_ruled_out(tmp_path, trained_workspace):
+    market = small_market(campaigns=12, impressions_per_step=40, shortlist=1001)
+    workspace = deliver(
+        new_workspace(tmp_path / "ws"), [day(n) for n in range(1, 7)], market=market
+    )
+    policy = Registry(trained_workspace).policy("champion")
+    for number in (7, 8):
+        market.run_day(day(number), policy, explore=True).write(workspace.inbox)
+    ingest_inbox(workspace)
+    response = measure_response(read_catalog(build(workspace)), 24)
+    assert response.explored_steps > 30 and response.spend != 0
+    assert (response.no_first_stage, response.volume) == (True, 0)
 
 
 def test_a_pacers_log_shows_the_first_stage_that_there_is(trained_workspace):
