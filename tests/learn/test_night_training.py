@@ -7,7 +7,9 @@ from datetime import timedelta
 import numpy as np
 import pytest
 
+from sorl_data.learn.controllers import linear_actor
 from sorl_data.nightly import run_night
+from sorl_data.nightly.evaluation import Evaluation
 from sorl_data.nightly.trials import summarise_past_days, training_set
 from sorl_data.registry import Registry
 from sorl_data.replay import summaries
@@ -57,8 +59,15 @@ def test_the_gate_counts_a_reserve_day_that_training_does_not_play(tmp_path):
         for day in part.replay.episodes.table["day"]
     }
     assert played == {*days["training"], *days["validation"]}
-    assert len(set(days["reserve"]) - played) == night.details["gate"]["reserve_days"] == 1
+    assert len(set(days["reserve"]) - played) == 1
     assert Registry(workspace).manifest(night.candidate)["days"] == days
+
+    # The night's own candidate may fail a safety check, after which no more days are replayed.
+    evaluation = Evaluation(workspace, folder.parent)
+    scored = evaluation.score({"paced": linear_actor(resolver=1), "hasty": linear_actor(0.5)})
+    evidence = evaluation.judge(scored["paced"], scored["hasty"])
+    assert evidence.passed and evidence.reserve_days == 1
+    assert evaluation.judge(scored["hasty"], scored["paced"]).reserve_days == 0
 
 
 def test_once_past_days_are_summarised_training_reads_no_auctions(
