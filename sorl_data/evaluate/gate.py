@@ -29,7 +29,7 @@ _SD_PER_MAD = 1.4826
 # Chosen by hand. Campaigns under this share of the mean one's money cannot veto a candidate.
 # However many they are, they hold less than this share of all the money, and count in the gain.
 _MIN_SIZE_TO_VETO = 0.05
-# Fewer test days cannot show how much days differ, so they never pass a gain alone.
+# Fewer test days cannot show how much days differ, so no gain on them counts as clear.
 _ENOUGH_TEST_DAYS = 4
 # Alone, they pass a gain at this share of the stated risk, as in Haybittle and Peto's rule for
 # stopping a trial early. The whole risk then stays as stated.

@@ -195,12 +195,11 @@ def _new_plan(workspace: Workspace, checked: CheckedDays) -> NightPlan:
 
 
 def _split(checked: CheckedDays, gate: GateSettings) -> Split:
-    days = list(checked.episodes)
-    if len(days) < _MIN_DAYS:
+    if (count := len(checked.episodes)) < _MIN_DAYS:
         failed = [check for check in checked.checks if not check.passed]
         broken = "".join(f" {check.day} is left out: {check.finding}." for check in failed[:3])
         raise NotEnoughDataError(
-            f"Too little data: {len(days)} of the logged days can be replayed, and a night needs "
+            f"Too little data: {count} of the logged days can be replayed, and a night needs "
             f"{_MIN_DAYS}, one each to train, to choose and to test on. A day can be replayed "
             f"if a campaign's budget could have bought some value in it.{broken}"
         )
