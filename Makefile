@@ -22,8 +22,8 @@ demo: $(INSTALLED)
 dist:
 	$(PYTHON) -m pip wheel --quiet --no-deps --wheel-dir dist . ./packaging/serving
 
-QUICK := contracts conversions core prices release storage evaluate/test_gate.py \
-	ingest/test_warehouse_files.py replay/test_build.py rollout/test_comparison.py \
+QUICK := contracts bidding estimate storage rollout/test_gate.py \
+	ingest/test_warehouse_files.py datasets/test_build.py rollout/test_comparison.py \
 	serving/test_bids.py serving/test_caps.py serving/test_policy.py serving/test_progress.py
 
 quick: $(INSTALLED)

@@ -21,7 +21,7 @@ from ingest import measure
 BECOME = "import os, sys; os.execv(sys.argv[1], sys.argv[1:])"
 OURS = """
 import sys, time
-from sorl_data.replay.builder import build
+from sorl_data.datasets.builder import build
 from sorl_data.ingest import ingest
 from sorl_data.workspace import Workspace
 

@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 
-from sorl_data.onnx_export.bids import bids_to_onnx
+from sorl_data.registry.onnx.bids import bids_to_onnx
 from sorl_data.serving import load
 
 BATCH, ROUNDS = 20_000, 15

@@ -18,8 +18,8 @@ import numpy as np
 import polars as pl
 from platform_logs import STEPS, write_day
 
+from sorl_data.datasets.builder import build
 from sorl_data.ingest import ingest
-from sorl_data.replay.builder import build
 from sorl_data.workspace import Workspace
 
 _DAY_US = 86_400 * 10**6

@@ -26,17 +26,17 @@ import polars as pl
 import psutil
 from platform_logs import write_day
 
-from sorl_data.evaluate.incumbent import LoggedBidder
-from sorl_data.evaluate.scores import score_policies
+from sorl_data.datasets.builder import lake_days
+from sorl_data.datasets.catalog import read_catalog
+from sorl_data.estimate.prices.sample import fit_prices
+from sorl_data.estimate.prices.summary import calibration
 from sorl_data.flows.cluster import on_cluster
 from sorl_data.ingest import ingest
 from sorl_data.learn.controllers import linear_actor
 from sorl_data.nightly.stages import Stages
-from sorl_data.replay.builder import lake_days
-from sorl_data.replay.catalog import read_catalog
-from sorl_data.replay.price_fit import fit_prices
-from sorl_data.replay.price_summary import calibration
+from sorl_data.replay.scores import score_policies
 from sorl_data.replay.window import Window
+from sorl_data.rollout.incumbent import LoggedBidder
 from sorl_data.workspace import Workspace
 
 sys.path.insert(0, str(Path(__file__).parents[1]))

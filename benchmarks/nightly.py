@@ -19,9 +19,9 @@ from ingest import measure
 from platform_logs import write_day
 
 from sorl_data.cli.printing import say
+from sorl_data.datasets.builder import lake_days
 from sorl_data.nightly import run_night
 from sorl_data.nightly.stages import Stages
-from sorl_data.replay.builder import lake_days
 from sorl_data.settings import Settings
 from sorl_data.workspace import Workspace
 

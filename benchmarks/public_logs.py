@@ -12,16 +12,16 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from sorl_data.bidding.history import SPEND, VALUE_WON
+from sorl_data.bidding.terms import objective
 from sorl_data.cli.app import Output
 from sorl_data.cli.printing import print_rows
-from sorl_data.core.history import SPEND, VALUE_WON
-from sorl_data.core.terms import objective
+from sorl_data.datasets.builder import build, lake_days
+from sorl_data.datasets.catalog import read_catalog
 from sorl_data.ingest import ingest
 from sorl_data.nightly import run_night
 from sorl_data.registry import Registry, export
 from sorl_data.replay import replay, replay_by_campaign
-from sorl_data.replay.builder import build, lake_days
-from sorl_data.replay.catalog import read_catalog
 from sorl_data.replay.exact import ExactReplay
 from sorl_data.replay.playing import play_multipliers
 from sorl_data.serving import load

@@ -16,10 +16,10 @@ import numpy as np
 import polars as pl
 from platform_logs import STEPS, USUAL_MULTIPLIER, write_day
 
-from sorl_data.core.history import SPEND, VALUE_WON, WINS
+from sorl_data.bidding.history import SPEND, VALUE_WON, WINS
+from sorl_data.datasets.builder import build
+from sorl_data.datasets.catalog import read_catalog
 from sorl_data.ingest import ingest
-from sorl_data.replay.builder import build
-from sorl_data.replay.catalog import read_catalog
 from sorl_data.replay.exact import ExactReplay
 from sorl_data.replay.playing import play_multipliers
 from sorl_data.workspace import Workspace

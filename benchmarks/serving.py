@@ -19,7 +19,7 @@ import numpy as np
 import onnxruntime
 import polars as pl
 
-from sorl_data.core.features import FEATURES
+from sorl_data.bidding.features import FEATURES
 from sorl_data.serving import StepStats, load
 
 BATCH, ROUNDS, DAY = 4096, 8, date(2026, 3, 2)

@@ -21,8 +21,8 @@ from sorl_data.learn.algorithms.vcql import VCQL
 from sorl_data.learn.learner import Batch
 from sorl_data.learn.training import one_thread
 from sorl_data.replay import export_transitions
-from sorl_data.resources import resource
 from sorl_data.settings.learn import LearnSettings
+from sorl_data.support.resources import resource
 from sorl_data.workspace import Workspace
 
 SHAPES = [

@@ -2,7 +2,7 @@
 
 from prefect import flow
 
-from sorl_data.replay.builder import lake_days
+from sorl_data.datasets.builder import lake_days
 
 from . import tasks
 

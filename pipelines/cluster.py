@@ -8,7 +8,7 @@ import cloudpickle  # type: ignore[import-untyped]
 
 from sorl_data.flows.cluster import connected
 from sorl_data.nightly.plan import Planned
-from sorl_data.progress import track
+from sorl_data.support.progress import track
 from sorl_data.workspace import Workspace
 
 from . import tasks

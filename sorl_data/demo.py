@@ -6,9 +6,9 @@ from typing import Any
 from sorl_data import lake
 from sorl_data.errors import SorlError
 from sorl_data.flows import run_flow
-from sorl_data.resources import resource
 from sorl_data.storage.locations import Url
 from sorl_data.storage.objects import list_objects
+from sorl_data.support.resources import resource
 from sorl_data.workspace import Workspace
 
 __all__ = ["run_demo"]

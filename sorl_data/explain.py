@@ -11,23 +11,23 @@ import numpy as np
 import polars as pl
 
 from sorl_data import lake
-from sorl_data.core import explanation
-from sorl_data.core.arithmetic import NUMBERS
-from sorl_data.core.arrays import Floats
-from sorl_data.core.history import MULTIPLIER
-from sorl_data.core.memory import remember
-from sorl_data.core.state import read_state
-from sorl_data.core.targets import max_cost_per_value, steered_limit
+from sorl_data.bidding import explanation
+from sorl_data.bidding.arithmetic import NUMBERS
+from sorl_data.bidding.history import MULTIPLIER
+from sorl_data.bidding.memory import remember
+from sorl_data.bidding.state import read_state
+from sorl_data.bidding.targets import max_cost_per_value, steered_limit
+from sorl_data.datasets.builder import day_bounds, lake_days
+from sorl_data.datasets.catalog import read_steps
+from sorl_data.datasets.episodes import load_episodes
 from sorl_data.registry import Registry
-from sorl_data.replay.builder import day_bounds, lake_days
-from sorl_data.replay.catalog import read_steps
-from sorl_data.replay.episodes import load_episodes
 from sorl_data.replay.totals import select_episodes
 from sorl_data.serving import Policy
 from sorl_data.serving.caps import Caps
 from sorl_data.serving.requests import epoch_day
+from sorl_data.support.arrays import Floats
+from sorl_data.support.zones import known_zone
 from sorl_data.workspace import Workspace
-from sorl_data.zones import known_zone
 
 __all__ = ["Explained", "explain"]
 

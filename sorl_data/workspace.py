@@ -137,7 +137,7 @@ class Workspace(Layout):
     def for_workers(self) -> str:
         """Commits, and returns what a worker opens. It can commit only while our locks last."""
         self.commit()
-        holder = self.bucket and (self.bucket.holder or self.bucket.patron)
+        holder = self.bucket and (self.bucket.holder or self.bucket.on_behalf_of)
         return f"{self.location}#{holder}" if holder else self.location
 
 

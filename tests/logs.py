@@ -5,9 +5,9 @@ from datetime import datetime, timedelta
 
 import polars as pl
 
+from sorl_data.datasets.builder import build
+from sorl_data.datasets.catalog import read_catalog
 from sorl_data.ingest import ingest
-from sorl_data.replay.builder import build
-from sorl_data.replay.catalog import read_catalog
 from sorl_data.replay.exact import ExactReplay
 from sorl_data.workspace import Workspace
 

@@ -17,7 +17,7 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
-def say(message: str) -> None:
+def print_note(message: str) -> None:
     """Prints a remark on standard error, which leaves standard output to data."""
     print(shown(message), file=sys.stderr, flush=True)
 

@@ -7,7 +7,7 @@ from functools import cache, lru_cache
 from typing import Any
 
 from sorl_data.errors import SorlError
-from sorl_data.resources import resource
+from sorl_data.support.resources import resource
 
 AUCTION_TABLES = ("impressions", "bids")
 EVENT_TABLES = ("wins", "losses", "conversions")

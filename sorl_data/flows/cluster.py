@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from sorl_data import __version__
 from sorl_data.errors import RetryableError, SorlError
-from sorl_data.flows.parcels import Post
-from sorl_data.shards import spreading_over
+from sorl_data.flows.transport import Transport
+from sorl_data.support.shards import spreading_over
 from sorl_data.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -65,31 +65,31 @@ def connected(workspace: Workspace) -> Iterator["Client"]:
 def _map(
     workspace: Workspace, work: Callable[[Any], Any], shards: Sequence[Any]
 ) -> Generator[Any, None, None]:
-    post, name = Post(workspace), uuid.uuid4().hex
+    transport, name = Transport(workspace), uuid.uuid4().hex
     with connected(workspace) as client:
         import dask
 
         run = partial(_run_shard, workspace.for_workers(), name)
         with dask.config.set(_DASK_SETTINGS):
             # A task, and not scattered data, which would be lost with the worker that held it.
-            packed_work = client.submit(bytes, post.pack(work), key=f"work-{name}")
+            packed_work = client.submit(bytes, transport.pack(work), key=f"work-{name}")
             keys = [("shard-" + name, number) for number in range(len(shards))]
             # Dask names a pure call by a hash of its arguments, which takes as long as the work.
-            packed = list(map(post.pack, shards))
+            packed = list(map(transport.pack, shards))
             futures = client.map(run, packed, key=keys, pure=False, work=packed_work)
         try:
             while futures:
-                result = post.unpack(_result(client, futures.pop(0)))
+                result = transport.unpack(_result(client, futures.pop(0)))
                 workspace.refresh()
                 yield result
         finally:
             client.cancel(futures)
-            post.clear(name)
+            transport.clear(name)
 
 
 def _run_shard(location: str, job: str, shard: bytes, work: bytes) -> bytes:
-    post = Post(Workspace.open(location), job)
-    return post.pack(post.unpack(work)(post.unpack(shard)))
+    transport = Transport(Workspace.open(location), job)
+    return transport.pack(transport.unpack(work)(transport.unpack(shard)))
 
 
 def _about_worker(marker: str | None) -> tuple[str, bool]:

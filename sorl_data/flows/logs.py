@@ -3,7 +3,7 @@
 import logging
 from functools import cache
 
-from sorl_data.progress import log_to_stderr
+from sorl_data.support.progress import log_to_stderr
 
 
 @cache

@@ -8,7 +8,7 @@ from uuid import UUID
 from sorl_data.errors import SorlError
 from sorl_data.flows.logs import send_log_to_prefect
 from sorl_data.flows.server import connected
-from sorl_data.resources import resource
+from sorl_data.support.resources import resource
 from sorl_data.workspace import Workspace
 
 if TYPE_CHECKING:

@@ -14,8 +14,8 @@ from sorl_data.errors import LockHeldError, SorlError
 from sorl_data.flows.running import load_flow
 from sorl_data.flows.server import connected, set_prefect_defaults
 from sorl_data.storage.locks import Lock
+from sorl_data.support.zones import known_zone
 from sorl_data.workspace import Workspace
-from sorl_data.zones import known_zone
 
 if TYPE_CHECKING:
     from prefect.runner import Runner

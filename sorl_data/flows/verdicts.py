@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 from sorl_data.flows.running import PartlyFailedError
 from sorl_data.nightly import Night, read_nights
 from sorl_data.nightly.stages import Stages
-from sorl_data.notify import notify
 from sorl_data.records.nights import UNFINISHED
+from sorl_data.records.notices import notify
 from sorl_data.workspace import Workspace
 
 logger = logging.getLogger(__name__)

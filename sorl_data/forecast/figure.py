@@ -8,11 +8,11 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
-from sorl_data.amounts import amount
 from sorl_data.errors import SorlError
 from sorl_data.report.charts import CANDIDATE, CHAMPION, label, styled
 from sorl_data.storage.files import new_file
 from sorl_data.storage.locations import local_path
+from sorl_data.support.amounts import amount
 
 _TERMS = {"budget": "Daily budget", "cpa_target": "CPA target", "roas_target": "ROAS target"}
 

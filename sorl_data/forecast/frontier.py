@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from sorl_data.core.arrays import TINY, Floats, Ints
 from sorl_data.replay import landscapes
 from sorl_data.replay.window import Window
+from sorl_data.support.arrays import TINY, Floats, Ints
 
 # In logs from each day's best multiplier: 1% apart there, and reaching 400-fold either way.
 _SHIFTS = 0.6 * np.sinh(np.linspace(-3, 3, 361))

@@ -11,16 +11,16 @@ import numpy as np
 import polars as pl
 from scipy.special import ndtri
 
-from sorl_data.core.targets import max_cost_per_value
+from sorl_data.bidding.targets import max_cost_per_value
+from sorl_data.datasets.auctions import UNCERTAIN, WINS_ONLY
 from sorl_data.errors import NotEnoughDataError, SorlError
+from sorl_data.estimate.caveats import caveats
+from sorl_data.estimate.prices.shading import shading_of
+from sorl_data.estimate.prices.summary import basis_of
+from sorl_data.estimate.targets import with_real_targets
 from sorl_data.forecast.frontier import Frontier
 from sorl_data.nightly.day_selection import healthy_catalog
-from sorl_data.prices.shading import shading_of
-from sorl_data.replay.auctions import UNCERTAIN, WINS_ONLY
-from sorl_data.replay.caveats import caveats
 from sorl_data.replay.corrected import REACH
-from sorl_data.replay.price_summary import basis_of
-from sorl_data.replay.targets import with_real_targets
 from sorl_data.replay.window import Window
 from sorl_data.workspace import Workspace
 

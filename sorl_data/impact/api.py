@@ -12,9 +12,9 @@ from sorl_data.errors import NotEnoughDataError
 from sorl_data.impact import versions
 from sorl_data.impact.views import source_snapshots
 from sorl_data.registry.impact_models import ImpactModels
-from sorl_data.resources import sql_text
 from sorl_data.serving.artifact import read_manifest
 from sorl_data.storage.locks import Lock
+from sorl_data.support.resources import sql_text
 from sorl_data.workspace import Workspace
 
 

@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
-from sorl_data.core.arrays import Floats
-from sorl_data.core.impact_parameters import SHAPE_FLOOR, log_shape, split_coefficients
-from sorl_data.core.impact_planner import FIRST, Integers
+from sorl_data.bidding.impact_parameters import SHAPE_FLOOR, log_shape, split_coefficients
+from sorl_data.bidding.impact_planner import FIRST, Integers
 from sorl_data.impact.journeys import Features, Journeys, batches
 from sorl_data.impact.newton import Likelihood, Maximum, maximise
+from sorl_data.support.arrays import Floats
 
 # The priors are chosen by hand, and benchmarks/impact_accuracy.py checks their coverage.
 # Added to each level and carry-over, so that a set with no conversions has a finite estimate.

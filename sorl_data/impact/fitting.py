@@ -3,8 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
-from sorl_data.core.impact_parameters import Parameters, is_known
-from sorl_data.core.impact_planner import BASE
+from sorl_data.bidding.impact_parameters import Parameters, is_known
+from sorl_data.bidding.impact_planner import BASE
 from sorl_data.impact.conversions import ConversionFit
 from sorl_data.impact.intervals import Z_95, curves, differs_within_customers
 from sorl_data.impact.journeys import Journeys, batches, whiten

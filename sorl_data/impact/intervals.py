@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sorl_data.core.arrays import Floats
-from sorl_data.core.impact_parameters import SHAPE_FLOOR, log_shape, split_coefficients
-from sorl_data.core.impact_planner import BASE, FIRST
+from sorl_data.bidding.impact_parameters import SHAPE_FLOOR, log_shape, split_coefficients
+from sorl_data.bidding.impact_planner import BASE, FIRST
 from sorl_data.impact.conversions import ConversionFit, run_starts
 from sorl_data.impact.journeys import batches
+from sorl_data.support.arrays import Floats
 
 Z_95 = 1.96
 # All chosen by hand. A set is identified if this many conversions were to be expected

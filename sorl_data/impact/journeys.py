@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from sorl_data.core.arrays import Flags, Floats
-from sorl_data.core.impact_parameters import ContextMap, is_known
-from sorl_data.core.impact_planner import BASE, FIRST, Integers
+from sorl_data.bidding.impact_parameters import ContextMap, is_known
+from sorl_data.bidding.impact_planner import BASE, FIRST, Integers
+from sorl_data.support.arrays import Flags, Floats
 
 Features = NDArray[np.float32]
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sorl_data.core.arrays import Floats
+from sorl_data.support.arrays import Floats
 
 _TOLERANCE = 1e-4
 _MAX_STEPS = 50

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import log_ndtr, ndtr, ndtri
 
-from sorl_data.core.arrays import TINY, Flags, Floats
-from sorl_data.core.impact_parameters import ContextMap
-from sorl_data.core.impact_planner import Integers
+from sorl_data.bidding.impact_parameters import ContextMap
+from sorl_data.bidding.impact_planner import Integers
 from sorl_data.impact.journeys import Features, Rows, batches
 from sorl_data.impact.newton import Likelihood, maximise
+from sorl_data.support.arrays import TINY, Flags, Floats
 
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 # Chosen by hand.

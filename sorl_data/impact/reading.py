@@ -9,12 +9,12 @@ import pyarrow as pa
 from numpy.typing import DTypeLike
 
 from sorl_data import lake
-from sorl_data.core.arrays import Floats
-from sorl_data.core.impact_parameters import VALUE
-from sorl_data.core.impact_planner import FIRST, Integers
+from sorl_data.bidding.impact_parameters import VALUE
+from sorl_data.bidding.impact_planner import FIRST, Integers
 from sorl_data.impact.journeys import Journeys, Rows
 from sorl_data.impact.views import context_columns, create_views
-from sorl_data.resources import sql_text
+from sorl_data.support.arrays import Floats
+from sorl_data.support.resources import sql_text
 from sorl_data.workspace import Workspace
 
 _ROWS_PER_BATCH = 65_536

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from datetime import UTC, date, datetime
 from typing import Any
 
-from sorl_data.impact.gate import Candidate, Contender, Verdict, judge
+from sorl_data.impact.acceptance import Candidate, Contender, Verdict, judge
 from sorl_data.impact.reading import read_journeys
 from sorl_data.lake import Snapshot
 from sorl_data.registry.impact_models import ImpactModels

@@ -7,8 +7,8 @@ from datetime import date
 import duckdb
 
 from sorl_data import lake
-from sorl_data.core.impact_parameters import VALUE
-from sorl_data.resources import sql_text
+from sorl_data.bidding.impact_parameters import VALUE
+from sorl_data.support.resources import sql_text
 from sorl_data.workspace import Workspace
 
 VIEWS = {

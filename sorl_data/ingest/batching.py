@@ -15,7 +15,6 @@ from pathlib import Path
 import duckdb
 import polars as pl
 
-from sorl_data.allocators import reusing_memory
 from sorl_data.contracts import AUCTION_TABLES
 from sorl_data.errors import RetryableError
 from sorl_data.ingest.checking import Checked, TooManyBadRowsError, check
@@ -28,6 +27,7 @@ from sorl_data.ingest.results import IngestResult, RefusedError
 from sorl_data.ingest.storing import Store
 from sorl_data.lake.transactions import Transaction, transaction
 from sorl_data.storage.files import temporary_folder
+from sorl_data.support.allocators import reusing_memory
 from sorl_data.workspace import Workspace
 
 # Both chosen by hand. They bound what a crash makes one read again, and how long another writer

@@ -18,8 +18,8 @@ from sorl_data.ingest.deliveries import Delivery, FileDelivery
 from sorl_data.ingest.history import History
 from sorl_data.ingest.results import RefusedError
 from sorl_data.lake.transactions import Transaction
-from sorl_data.shards import spread
 from sorl_data.storage.files import STAGING_PREFIX, discard, make_folder
+from sorl_data.support.shards import spread
 from sorl_data.workspace import Workspace
 
 # About what checking one large file holds in memory.

@@ -24,10 +24,10 @@ from sorl_data.ingest.results import UNREADABLE, IngestResult
 from sorl_data.ingest.sources import Source
 from sorl_data.lake.layout import FORMAT_VERSION, read_record
 from sorl_data.lake.transactions import transaction
-from sorl_data.progress import track
 from sorl_data.storage.files import discard_staged, write_json
 from sorl_data.storage.locations import Url
 from sorl_data.storage.locks import Lock
+from sorl_data.support.progress import track
 from sorl_data.workspace import Workspace
 
 

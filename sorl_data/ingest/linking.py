@@ -18,10 +18,10 @@ from sorl_data.contracts.validation import DTYPES
 from sorl_data.errors import SorlError
 from sorl_data.ingest.editing import TableEdit
 from sorl_data.ingest.staging import by_day, lies_apart
-from sorl_data.resources import sql_text
 from sorl_data.storage.cache import fetch
+from sorl_data.support.resources import sql_text
+from sorl_data.support.zones import known_zone, local_days
 from sorl_data.workspace import Workspace
-from sorl_data.zones import known_zone, local_days
 
 # An event may seem to come before its bid by as much as two logs' time zones can differ.
 _MAX_LEAD = timedelta(days=1)

@@ -15,7 +15,7 @@ from sorl_data.ingest.downloads import unchanged_objects
 from sorl_data.ingest.finding import Request, requested
 from sorl_data.ingest.reading_ahead import read_ahead
 from sorl_data.ingest.results import IngestResult, RefusedError
-from sorl_data.progress import track
+from sorl_data.support.progress import track
 from sorl_data.workspace import Workspace
 
 

@@ -15,9 +15,9 @@ from sorl_data.contracts import DELIVERED_TABLES, Contract, contract
 from sorl_data.contracts.tables import columns_of
 from sorl_data.errors import SorlError
 from sorl_data.ingest.names import name_key, snake_case
-from sorl_data.resources import resource
 from sorl_data.settings.ingest import ReadingOptions
 from sorl_data.settings.section import Section, problems
+from sorl_data.support.resources import resource
 from sorl_data.workspace import Workspace
 
 _DIVISORS = {None: 1, "cents": 100, "percent": 100, "cpm": 1e3, "micros": 1e6, "cpm_micros": 1e9}

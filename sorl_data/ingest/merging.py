@@ -20,19 +20,19 @@ from sorl_data.contracts import AUCTION_TABLES
 from sorl_data.ingest.collisions import colliding
 from sorl_data.ingest.editing import TableEdit
 from sorl_data.ingest.matching import Identity
+from sorl_data.ingest.retimed import ID, note_ids
 from sorl_data.ingest.revising import DayRevisions
 from sorl_data.ingest.staging import Span, by_day, lies_apart, read_stored, span
-from sorl_data.ingest.twins import ID, note_ids
 from sorl_data.lake.transactions import DataFile, Transaction
-from sorl_data.shards import in_threads
 from sorl_data.storage.files import flush, make_folder, temporary_folder
+from sorl_data.support.shards import in_threads
 
 # Chosen by hand, so that an ingest of any size stays under 1 GB.
 ROWS_PER_BUCKET = 1_000_000
 _FILES_AT_ONCE = 2
 
 IdsRepeat = Callable[[date, Span], bool]
-"""`twins.ids_repeat`. One search of a day's ids rules out both repeated keys and twins in it."""
+"""`retimed.ids_repeat`. One search of a day's ids rules out both repeated keys and retimed rows."""
 
 
 @dataclass

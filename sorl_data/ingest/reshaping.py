@@ -11,8 +11,8 @@ from sorl_data.contracts import contract
 from sorl_data.contracts.validation import faults
 from sorl_data.ingest.mappings import BuiltIn
 from sorl_data.ingest.rows import Rows, completed
-from sorl_data.resources import sql_text
 from sorl_data.storage.parquet import as_arrow, write_parquet
+from sorl_data.support.resources import sql_text
 from sorl_data.workspace import Workspace
 
 _BATCH_ROWS = 250_000

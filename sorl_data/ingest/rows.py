@@ -12,7 +12,7 @@ from sorl_data.contracts.validation import DTYPES, faults
 from sorl_data.ingest.cells import as_text, read_cells
 from sorl_data.ingest.plans import ReadingPlan
 from sorl_data.ingest.readers.base import Batch
-from sorl_data.shards import in_threads
+from sorl_data.support.shards import in_threads
 
 # One thread reads and checksums a file about as fast as this many parse it.
 _MAX_THREADS = 4

@@ -20,7 +20,7 @@ from sorl_data.lake.layout import fingerprint, is_intact
 from sorl_data.lake.transactions import DataFile
 from sorl_data.storage.cache import fetched
 from sorl_data.storage.parquet import as_arrow, write_parquet
-from sorl_data.zones import local_days
+from sorl_data.support.zones import local_days
 
 # Both chosen by hand, so that an ingest of any size stays under 1 GB.
 ROWS_PER_FILE = 1_000_000

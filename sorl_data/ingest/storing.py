@@ -13,9 +13,9 @@ from sorl_data.ingest.checking import Checked
 from sorl_data.ingest.editing import TableEdit
 from sorl_data.ingest.linking import Linker
 from sorl_data.ingest.merging import Merge, Merged
+from sorl_data.ingest.retimed import ids_repeat, retimed_rows
 from sorl_data.ingest.revising import DayRevisions
 from sorl_data.ingest.staging import Stage
-from sorl_data.ingest.twins import ids_repeat, twins
 from sorl_data.lake.transactions import Transaction
 from sorl_data.storage.files import delete
 
@@ -71,7 +71,7 @@ class Store:
             return len(delivering) == 1 and day in delivering[0].distinct_days
 
         near = (
-            twins(self._auctions, self._writing.staging, day, span, is_distinct(day))
+            retimed_rows(self._auctions, self._writing.staging, day, span, is_distinct(day))
             for merge in merges
             for day, span in merge.spans.items()
             if day

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from sorl_data.ingest.readers.base import any_match
 from sorl_data.ingest.results import RefusedError
-from sorl_data.zones import known_zone, periods, zone_names
+from sorl_data.support.zones import known_zone, periods, zone_names
 
 _MICROSECONDS = pl.Datetime("us")
 # Seconds since 1970 from 1985 to 2099. In no two units do these spans overlap.

@@ -9,7 +9,7 @@ from functools import cache
 import duckdb
 import numpy as np
 
-from sorl_data.zones import periods
+from sorl_data.support.zones import periods
 
 
 def define_clock(connection: duckdb.DuckDBPyConnection, zone: str) -> None:

@@ -13,9 +13,9 @@ from sorl_data.contracts import EVENT_TABLES, contract
 from sorl_data.errors import SorlError
 from sorl_data.lake.connection import connect, identifier, literal
 from sorl_data.lake.snapshots import Snapshot, snapshot
-from sorl_data.resources import sql_text
 from sorl_data.storage.cache import fetch
 from sorl_data.storage.files import write_json
+from sorl_data.support.resources import sql_text
 from sorl_data.workspace import Workspace
 
 # Hive partitioning would give the day too, but takes columns from folders above the workspace.

@@ -4,13 +4,13 @@ from itertools import product
 
 import numpy as np
 
-from sorl_data.core.arrays import TINY, Floats
-from sorl_data.core.features import FEATURES
-from sorl_data.core.network import Network
-from sorl_data.core.profiles import Profiles
-from sorl_data.core.state import State, log_multiplier_of
+from sorl_data.bidding.features import FEATURES
+from sorl_data.bidding.network import Network
+from sorl_data.bidding.profiles import Profiles
+from sorl_data.bidding.state import State, log_multiplier_of
 from sorl_data.learn.experience import Days
 from sorl_data.replay.playing import play_varied
+from sorl_data.support.arrays import TINY, Floats
 
 _SEARCH_DAYS = 400
 

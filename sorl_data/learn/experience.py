@@ -13,17 +13,17 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from sorl_data.core.arrays import TINY, Floats, Ints
-from sorl_data.core.history import MULTIPLIER
-from sorl_data.core.network import Network
-from sorl_data.core.profiles import Profiles
-from sorl_data.core.state import (
+from sorl_data.bidding.history import MULTIPLIER
+from sorl_data.bidding.network import Network
+from sorl_data.bidding.profiles import Profiles
+from sorl_data.bidding.state import (
     ACTION_LIMIT,
     log_multiplier_of,
 )
-from sorl_data.core.terms import Terms
+from sorl_data.bidding.terms import Terms
 from sorl_data.replay.curves import CurveReplay
 from sorl_data.replay.walk import Walk
+from sorl_data.support.arrays import TINY, Floats, Ints
 
 _SPENT_OUT = 1e-3
 _ROWS_IN_CACHE = 1_000

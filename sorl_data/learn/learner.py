@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sorl_data.core.network import Network
-from sorl_data.core.state import ACTION_LIMIT
+from sorl_data.bidding.network import Network
+from sorl_data.bidding.state import ACTION_LIMIT
 from sorl_data.learn.networks import Net, frozen_copy, q_of
 from sorl_data.settings.learn import LearnSettings
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from sorl_data.core.features import FEATURES
-from sorl_data.core.network import Network
+from sorl_data.bidding.features import FEATURES
+from sorl_data.bidding.network import Network
 from sorl_data.errors import SorlError
 from sorl_data.learn.experience import Days, Transitions, near, replayed_transitions
 from sorl_data.learn.learner import Batch, Learner

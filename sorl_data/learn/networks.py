@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sorl_data.core.features import FEATURES
-from sorl_data.core.network import MIN_CURVATURE, Network
+from sorl_data.bidding.features import FEATURES
+from sorl_data.bidding.network import MIN_CURVATURE, Network
 
 _PAPER_FEATURES = ("money_left", "time_left", "money_spent")
 Module = TypeVar("Module", bound=nn.Module)

@@ -9,8 +9,7 @@ import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
-from sorl_data.core.arrays import Floats
-from sorl_data.core.network import Network
+from sorl_data.bidding.network import Network
 from sorl_data.errors import SorlError
 from sorl_data.learn.algorithms import LEARNERS
 from sorl_data.learn.algorithms.evaluation import Evaluation
@@ -20,6 +19,7 @@ from sorl_data.learn.loop import Fitted, fit
 from sorl_data.replay.playing import actor_bidder, play
 from sorl_data.replay.window import Window
 from sorl_data.settings.learn import LearnSettings
+from sorl_data.support.arrays import Floats
 
 CONTROLLERS = {"pacer": fit_even_pacer, "pid": fit_pid, "resolver": resolver}
 # Chosen by hand on the simulated market; `critic_of` says why it is steep.

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from sorl_data.compiled import compiled
+from sorl_data.support.compiled import compiled
 
 Floats = NDArray[np.float64]
 Singles = NDArray[np.float32]

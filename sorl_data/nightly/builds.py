@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 from datetime import date
 from pathlib import Path
 
+from sorl_data.datasets.builder import Snapshots, build, day_folder
+from sorl_data.datasets.stored import CONTENTS, damaged_files, is_built
 from sorl_data.errors import SorlError
-from sorl_data.replay.builder import Snapshots, build, day_folder
-from sorl_data.replay.stored import CONTENTS, damaged_files, is_built
 from sorl_data.storage.files import discard
 from sorl_data.storage.locks import build_lock
 from sorl_data.workspace import Workspace

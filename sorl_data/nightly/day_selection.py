@@ -9,8 +9,11 @@ from pathlib import Path
 
 import polars as pl
 
+from sorl_data.datasets.builder import build, input_snapshots, lake_days, prune
+from sorl_data.datasets.catalog import read_catalog, without
 from sorl_data.errors import NotEnoughDataError
-from sorl_data.health import (
+from sorl_data.nightly.builds import build_checked
+from sorl_data.nightly.health import (
     CampaignHealth,
     Check,
     DayHealth,
@@ -18,12 +21,8 @@ from sorl_data.health import (
     check_days,
     check_freshness,
     today,
-    without,
 )
-from sorl_data.nightly.builds import build_checked
 from sorl_data.records.nights import campaign_faults_before
-from sorl_data.replay.builder import build, input_snapshots, lake_days, prune
-from sorl_data.replay.catalog import read_catalog
 from sorl_data.replay.window import USABLE
 from sorl_data.workspace import Workspace
 

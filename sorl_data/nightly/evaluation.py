@@ -10,25 +10,25 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from sorl_data.allocators import release_unused_memory
-from sorl_data.core.actor import Actor
-from sorl_data.core.network import Network
-from sorl_data.core.profiles import Profiles
-from sorl_data.evaluate.fqe import second_opinion
-from sorl_data.evaluate.gate import Evidence, SecondLook, judge
-from sorl_data.evaluate.incumbent import LoggedBidder, lead_over_incumbent
-from sorl_data.evaluate.intervals import mean_share, pair
-from sorl_data.evaluate.q_curves import q_curves
-from sorl_data.evaluate.safety import fit_exploration, no_exploration
-from sorl_data.evaluate.scores import Stored, score_policies
+from sorl_data.bidding.actor import Actor
+from sorl_data.bidding.network import Network
+from sorl_data.bidding.profiles import Profiles
+from sorl_data.estimate.response import Response
+from sorl_data.estimate.steering import with_steering
+from sorl_data.learn.exploration import fit_exploration, no_exploration
+from sorl_data.learn.fqe import second_opinion
+from sorl_data.learn.q_curves import q_curves
 from sorl_data.nightly.plan import RECORDED_SETTINGS, NightPlan
 from sorl_data.nightly.trials import Trial, learning_window
 from sorl_data.records.details import IncumbentRecord
 from sorl_data.registry import Registry
-from sorl_data.replay.corrected import Response
-from sorl_data.replay.steering import with_steering
+from sorl_data.replay.scores import Stored, score_policies
 from sorl_data.replay.window import Window
+from sorl_data.rollout.gate import Evidence, SecondLook, judge
+from sorl_data.rollout.incumbent import LoggedBidder, lead_over_incumbent
+from sorl_data.rollout.intervals import mean_share, pair
 from sorl_data.serving.model import Model
+from sorl_data.support.allocators import release_unused_memory
 from sorl_data.workspace import Workspace
 
 logger = logging.getLogger(__name__)

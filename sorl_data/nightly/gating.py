@@ -7,10 +7,8 @@ from pathlib import Path
 
 import polars as pl
 
-from sorl_data.allocators import release_unused_memory
 from sorl_data.errors import SorlError
-from sorl_data.evaluate.intervals import mean_share, paired_gain
-from sorl_data.evaluate.replayed import store_replayed_transitions
+from sorl_data.estimate.caveats import caveats
 from sorl_data.nightly.evaluation import Evaluation, Scored
 from sorl_data.nightly.plan import NightPlan
 from sorl_data.nightly.pricing import prices_record
@@ -20,10 +18,12 @@ from sorl_data.records.nights import Night
 from sorl_data.records.outcomes import store_outcomes
 from sorl_data.registry import Registry
 from sorl_data.registry.catalog import day_of
-from sorl_data.replay.caveats import caveats
+from sorl_data.replay.gate_transitions import store_replayed_transitions
 from sorl_data.rollout import decision
 from sorl_data.rollout.decision import Contender, Outcome
+from sorl_data.rollout.intervals import mean_share, paired_gain
 from sorl_data.rollout.shadow import compare_shadow
+from sorl_data.support.allocators import release_unused_memory
 from sorl_data.workspace import Workspace
 
 logger = logging.getLogger(__name__)

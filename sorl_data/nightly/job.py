@@ -118,7 +118,7 @@ def only_night(workspace: Workspace, scheduled: bool = False) -> Iterator[None]:
 
 def day_to_run(workspace: Workspace, day: date | None, scheduled: bool) -> date | None:
     """The day that was asked for, which for a scheduled night is yesterday by default."""
-    from sorl_data.health import today
+    from sorl_data.nightly.health import today
 
     return day or (today(workspace.settings) - timedelta(days=1) if scheduled else None)
 
@@ -127,7 +127,7 @@ def runs_between(
     stages: Stages, first: date | None, last: date | None, ingests: list[IngestRecord]
 ) -> Iterator[Run]:
     """Yields a run for each logged day of a backfill. The first one reports the `ingests`."""
-    from sorl_data.replay.builder import lake_days
+    from sorl_data.datasets.builder import lake_days
 
     days = [day for day in lake_days(stages.workspace) if (first or day) <= day <= (last or day)]
     if not days:

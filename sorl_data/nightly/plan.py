@@ -13,19 +13,18 @@ from typing import Literal
 import polars as pl
 from pydantic import BaseModel, ValidationError
 
+from sorl_data.datasets.catalog import read_catalog, without
 from sorl_data.errors import NotEnoughDataError, SorlError
-from sorl_data.evaluate.split import Split
-from sorl_data.health import without
+from sorl_data.estimate.prices.model import PriceModel
+from sorl_data.estimate.prices.shading import shading_of
+from sorl_data.estimate.response import Response
+from sorl_data.estimate.summaries import SummaryStore
 from sorl_data.nightly.day_selection import CheckedDays
-from sorl_data.prices.model import PriceModel
-from sorl_data.prices.shading import shading_of
 from sorl_data.records.nights import RECORD
 from sorl_data.registry import Registry
-from sorl_data.replay.catalog import read_catalog
-from sorl_data.replay.corrected import Response
-from sorl_data.replay.summaries import SummaryStore
 from sorl_data.replay.window import Window
 from sorl_data.rollout.decision import champion_as_of
+from sorl_data.rollout.split import Split
 from sorl_data.settings import Settings
 from sorl_data.settings.gate import GateSettings
 from sorl_data.storage.files import write_atomically

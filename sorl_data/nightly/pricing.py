@@ -4,17 +4,17 @@ import logging
 from collections import Counter
 from pathlib import Path
 
-from sorl_data.core.actor import Actor
+from sorl_data.bidding.actor import Actor
 from sorl_data.errors import SorlError
-from sorl_data.evaluate.intervals import paired_gain
-from sorl_data.evaluate.scores import score_policies
+from sorl_data.estimate.prices.model import PriceModel
+from sorl_data.estimate.prices.sample import fit_prices
+from sorl_data.estimate.prices.shading import shading_of
+from sorl_data.estimate.prices.summary import auction_mix, basis_of, calibration, describe_mix
 from sorl_data.nightly.plan import PRICES, NightPlan
-from sorl_data.prices.model import PriceModel
-from sorl_data.prices.shading import shading_of
 from sorl_data.records.details import PricesRecord
-from sorl_data.replay.price_fit import fit_prices
-from sorl_data.replay.price_summary import auction_mix, basis_of, calibration, describe_mix
+from sorl_data.replay.scores import score_policies
 from sorl_data.replay.window import Window
+from sorl_data.rollout.intervals import paired_gain
 from sorl_data.storage.files import delete, new_folder
 from sorl_data.workspace import Workspace
 

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
 
 from sorl_data.errors import NotEnoughDataError, RetryableError, SorlError, shown
 from sorl_data.nightly.stages import Stages
-from sorl_data.notify import notify
 from sorl_data.records.details import CheckRecord, Details, IngestRecord
 from sorl_data.records.nights import Night, begin_run, end_run, last_recorded
+from sorl_data.records.notices import notify
 from sorl_data.registry import Registry
 from sorl_data.registry.integrity import require_whole_history
 from sorl_data.rollout.decision import verdict_without_training
@@ -216,7 +216,7 @@ class Run:
         return replace(night, details=details | night.details)
 
     def _about_campaigns(self) -> str | None:
-        from sorl_data.health import describe_faults
+        from sorl_data.nightly.health import describe_faults
 
         faults = self.checked.campaigns.faults if self.checked else []
         return describe_faults(faults) if faults else None

@@ -35,8 +35,8 @@ class Stages:
 
     def build(self, days: list[date]) -> list[Path]:
         """Builds the derived tables of `days`, and returns their folders."""
+        from sorl_data.datasets.builder import input_snapshots
         from sorl_data.nightly.builds import build_checked
-        from sorl_data.replay.builder import input_snapshots
 
         return build_checked(self.workspace, days, input_snapshots(self.workspace))
 
@@ -105,7 +105,7 @@ class Stages:
 def _on_many_small_arrays() -> Iterator[None]:
     from threadpoolctl import threadpool_limits
 
-    from sorl_data.allocators import reusing_memory
+    from sorl_data.support.allocators import reusing_memory
 
     # On arrays of this size, a second thread only spins.
     with threadpool_limits(1, user_api="blas"), reusing_memory():

@@ -6,8 +6,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
-from sorl_data.core.features import FEATURES, FORMAT_1_FEATURES
-from sorl_data.core.network import Network
+from sorl_data.bidding.features import FEATURES, FORMAT_1_FEATURES
+from sorl_data.bidding.network import Network
 from sorl_data.errors import SorlError
 from sorl_data.nightly.plan import SAFE_TRIALS, NightPlan
 from sorl_data.records.details import TrialRecord

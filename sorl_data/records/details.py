@@ -148,7 +148,7 @@ class Details(TypedDict, total=False):
     test_ratios: dict[str, float]
     """Each policy's share of what the best single multiplier wins on the test days."""
     gate: dict[str, Any]
-    """The record of `evaluate.gate.Evidence`, if there was a candidate."""
+    """The record of `rollout.gate.Evidence`, if there was a candidate."""
     outcomes: OutcomesRecord
     q_curves: Any
     """For the report's chart of the candidate's critic."""

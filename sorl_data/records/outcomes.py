@@ -5,7 +5,7 @@ from pathlib import Path
 
 import polars as pl
 
-from sorl_data.conversions.outcomes import outcomes
+from sorl_data.estimate.conversions.outcomes import outcomes
 from sorl_data.records.details import OutcomesRecord
 from sorl_data.records.nights import Night
 from sorl_data.storage.cache import fetched

@@ -93,7 +93,7 @@ def in_workspace(workspace: Workspace, folder: str | Path | Url) -> Path | Url:
 
 def _exported(catalog: Catalog, policy_id: str, additions: dict[str, Any]) -> Artifact:
     # Imported here, so that reading the registry does not load onnx.
-    from sorl_data.onnx_export import files_for_ports
+    from sorl_data.registry.onnx import files_for_ports
 
     artifact = read_artifact(catalog.folder(policy_id))
     manifest = {key: value for key, value in artifact.manifest.items() if key != "sha256"}

@@ -8,8 +8,8 @@ from typing import Any
 from sorl_data.contracts import EVENT_TABLES
 from sorl_data.errors import SorlError
 from sorl_data.registry.store import Registry
-from sorl_data.resources import sql_text
 from sorl_data.settings.section import current_key
+from sorl_data.support.resources import sql_text
 from sorl_data.workspace import Workspace
 
 logger = logging.getLogger(__name__)

@@ -9,7 +9,7 @@ from importlib.metadata import version
 from typing import Any
 
 from sorl_data.errors import RetryableError, SorlError
-from sorl_data.notify import notify
+from sorl_data.records.notices import notify
 from sorl_data.registry.catalog import Catalog
 from sorl_data.registry.history import CHANGES, Event, Standing, announcement, append_event, now
 from sorl_data.registry.publishing import publish, still_serves

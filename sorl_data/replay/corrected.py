@@ -11,23 +11,23 @@
 With none of the three in the log, this is the exact replay.
 """
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from sorl_data.core.arrays import TINY, Floats, Ints, clip
-from sorl_data.core.history import (
+from sorl_data.bidding.history import (
     AUCTIONS,
     MULTIPLIER,
     SPEND,
     VALUE_OFFERED,
     VALUE_WON,
 )
+from sorl_data.estimate.response import Response
 from sorl_data.replay import landscapes
 from sorl_data.replay.exact import COVERED_VALUE, ExactReplay, step_stats
+from sorl_data.support.arrays import TINY, Floats, Ints, clip
 
 REACH = 0.7
 """No correction is carried further than this, in logs, from the logged multiplier."""
@@ -35,39 +35,10 @@ REACH = 0.7
 # `REACH` and these were chosen by hand on the simulated markets.
 # Above a log of wins, spend rises as it did over this span below its bids, and at most this fast.
 _BELOW, _STEEPEST_CENSORED = 0.3, 4.0
-_ENOUGH_EXPLORED_STEPS = 500
 # For this long after a log ends, its own last steps are the best stand-ins.
 _NEARBY_SHARE_OF_DAY = 1 / 8
-# Wider than any policy's range, in logs.
-_ANY_SPAN = 10.0
 
 _EPISODES_IN_CACHE = 8
-
-
-@dataclass(frozen=True)
-class Response:
-    """By how much the live market's elasticities in the multiplier exceed the replay's."""
-
-    volume: float = 0.0
-    spend: float = 0.0
-    value: float = 0.0
-    explored_steps: int = 0
-    stage1_episodes: int = 0
-    explored_span: float = 0.0
-    """How far the draws went from the planned multiplier, in logs: twice their deviation."""
-    no_first_stage: bool = False
-    """The logs show that the multiplier does not decide which auctions are seen."""
-
-    @property
-    def measured(self) -> bool:
-        return self.explored_steps >= _ENOUGH_EXPLORED_STEPS or self.stage1_episodes > 0
-
-    @property
-    def tested_span(self) -> float:
-        """How far above a logged multiplier, in logs, the correction rests on evidence."""
-        if self.no_first_stage:
-            return _ANY_SPAN
-        return self.explored_span if self.explored_steps >= _ENOUGH_EXPLORED_STEPS else 0.0
 
 
 def within_reach(shift: Floats) -> Floats:

@@ -12,15 +12,15 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from sorl_data.compiled import compiled
-from sorl_data.core.arrays import TINY, Floats, Ints, NamedArrays
-from sorl_data.core.history import AUCTIONS, MULTIPLIER, VALUE_OFFERED, StepStats
-from sorl_data.core.spend_table import PARTS_OF_DAY, part_of_day
-from sorl_data.core.terms import objective
+from sorl_data.bidding.history import AUCTIONS, MULTIPLIER, VALUE_OFFERED, StepStats
+from sorl_data.bidding.spend_table import PARTS_OF_DAY, part_of_day
+from sorl_data.bidding.terms import objective
+from sorl_data.datasets.episodes import Episodes
 from sorl_data.replay import landscapes
 from sorl_data.replay.corrected import CorrectedReplay, within_reach
-from sorl_data.replay.episodes import Episodes
 from sorl_data.replay.exact import step_stats
+from sorl_data.support.arrays import TINY, Floats, Ints, NamedArrays
+from sorl_data.support.compiled import compiled
 
 SHIFTS = 0.8 * np.sinh(np.linspace(-2.7, 2.7, 73))
 """The knots, in logs from the episode's best multiplier: 6% apart there, wider further out."""

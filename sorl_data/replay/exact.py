@@ -5,15 +5,16 @@ from typing import Protocol
 import numpy as np
 import polars as pl
 
-from sorl_data.core.arrays import TINY, Flags, Floats, Ints
-from sorl_data.core.history import MULTIPLIER, SPEND, VALUE_WON, WINS
-from sorl_data.core.shading import Segments, Shading
-from sorl_data.prices.model import PriceModel
+from sorl_data.bidding.history import MULTIPLIER, SPEND, VALUE_WON, WINS
+from sorl_data.bidding.shading import Segments, Shading
+from sorl_data.datasets.auctions import Auctions, parts_of
+from sorl_data.datasets.episodes import Episodes, load_episodes
+from sorl_data.estimate.prices.model import PriceModel
 from sorl_data.replay import landscapes
-from sorl_data.replay.auctions import Auctions, load_auctions, parts_of
-from sorl_data.replay.bidding import apply_shading
-from sorl_data.replay.episodes import Episodes, load_episodes
+from sorl_data.replay.drawn_prices import load_auctions
 from sorl_data.replay.landscapes import Landscapes, Scales
+from sorl_data.replay.shaded_bids import apply_shading
+from sorl_data.support.arrays import TINY, Flags, Floats, Ints
 
 # A replayed step is a StepStats row and two more columns.
 CONVERSIONS = 7

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from sorl_data.compiled import compiled
-from sorl_data.core.arrays import TINY, Floats, Ints
-from sorl_data.replay.auctions import Auctions
-from sorl_data.replay.bidding import Bidding
+from sorl_data.datasets.auctions import Auctions
+from sorl_data.replay.shaded_bids import Bidding
+from sorl_data.support.arrays import TINY, Floats, Ints
+from sorl_data.support.compiled import compiled
 
 WINS, SPEND, VALUE, CONVERSIONS = range(4)
 _SECOND_PRICE_COST, _FIRST_PRICE_VALUE, _VALUE, _CONVERSIONS = range(4)

@@ -5,9 +5,9 @@ from datetime import date
 
 import polars as pl
 
-from sorl_data.core.terms import Terms
-from sorl_data.replay.optimum import outdated_optimum, with_optima
-from sorl_data.replay.price_fit import prices_if_needed
+from sorl_data.bidding.terms import Terms
+from sorl_data.estimate.prices.sample import prices_if_needed
+from sorl_data.replay.hindsight import outdated_optimum, with_optima
 from sorl_data.replay.totals import select_episodes
 from sorl_data.workspace import Workspace
 

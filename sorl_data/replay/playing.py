@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sorl_data.core.actor import Actor
-from sorl_data.core.arrays import Floats, Ints
-from sorl_data.core.history import MULTIPLIER, SPEND, VALUE_WON
-from sorl_data.core.profiles import Profiles
-from sorl_data.core.state import State, log_multiplier_of
-from sorl_data.core.terms import Terms
+from sorl_data.bidding.actor import Actor
+from sorl_data.bidding.history import MULTIPLIER, SPEND, VALUE_WON
+from sorl_data.bidding.profiles import Profiles
+from sorl_data.bidding.state import State, log_multiplier_of
+from sorl_data.bidding.terms import Terms
 from sorl_data.replay.exact import COVERED_VALUE, Replay
 from sorl_data.replay.walk import Walk, rows_of
+from sorl_data.support.arrays import Floats, Ints
 
 Bidder = Callable[[State, Profiles, int], Floats]
 """From a state, its profiles and the step, to a log multiplier for each row."""

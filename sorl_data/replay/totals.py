@@ -8,21 +8,21 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from sorl_data.conversions.outcomes import outcomes
-from sorl_data.core.history import SPEND, VALUE_WON, WINS
+from sorl_data.bidding.history import SPEND, VALUE_WON, WINS
+from sorl_data.datasets.builder import build, input_snapshots, lake_days
+from sorl_data.datasets.catalog import batch_tables, read_catalog
+from sorl_data.datasets.flights import plan_day
 from sorl_data.errors import NotEnoughDataError, SorlError
-from sorl_data.prices.model import PriceModel
-from sorl_data.progress import track
-from sorl_data.replay.builder import build, input_snapshots, lake_days
-from sorl_data.replay.catalog import batch_tables, read_catalog
-from sorl_data.replay.caveats import caveats
+from sorl_data.estimate.caveats import caveats
+from sorl_data.estimate.conversions.outcomes import outcomes
+from sorl_data.estimate.prices.model import PriceModel
+from sorl_data.estimate.prices.sample import prices_if_needed
+from sorl_data.estimate.targets import with_real_targets
 from sorl_data.replay.exact import CONVERSIONS, ExactReplay
-from sorl_data.replay.flights import plan_day
-from sorl_data.replay.optimum import outdated_optimum, with_optima
+from sorl_data.replay.hindsight import outdated_optimum, with_optima
 from sorl_data.replay.playing import actor_bidder, play, play_multipliers
-from sorl_data.replay.price_fit import prices_if_needed
-from sorl_data.replay.targets import with_real_targets
 from sorl_data.serving import Policy
+from sorl_data.support.progress import track
 from sorl_data.workspace import Workspace
 
 logger = logging.getLogger(__name__)

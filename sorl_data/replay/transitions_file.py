@@ -10,22 +10,22 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from sorl_data.core.arrays import TINY
-from sorl_data.core.features import FEATURES
-from sorl_data.core.history import MULTIPLIER
-from sorl_data.core.profiles import Profiles
-from sorl_data.core.state import ACTION_LIMIT
+from sorl_data.bidding.features import FEATURES
+from sorl_data.bidding.history import MULTIPLIER
+from sorl_data.bidding.profiles import Profiles
+from sorl_data.bidding.state import ACTION_LIMIT
+from sorl_data.datasets.builder import build, lake_days
+from sorl_data.datasets.catalog import batch_tables, read_catalog, read_steps
+from sorl_data.datasets.episodes import Episodes, load_episodes
+from sorl_data.datasets.gaps import incomplete_days
 from sorl_data.errors import NotEnoughDataError, SorlError
-from sorl_data.progress import track
-from sorl_data.replay.builder import build, lake_days
-from sorl_data.replay.catalog import batch_tables, read_catalog, read_steps
-from sorl_data.replay.episodes import Episodes, load_episodes
-from sorl_data.replay.gaps import incomplete_days
 from sorl_data.replay.totals import select_episodes
 from sorl_data.replay.walk import Walk
 from sorl_data.replay.window import Window
 from sorl_data.storage.files import write_atomically
 from sorl_data.storage.locations import local_path
+from sorl_data.support.arrays import TINY
+from sorl_data.support.progress import track
 from sorl_data.workspace import Workspace
 
 logger = logging.getLogger(__name__)

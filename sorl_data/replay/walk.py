@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from sorl_data.core.arrays import Floats, Ints
-from sorl_data.core.history import MULTIPLIER, SPEND, VALUE_WON
-from sorl_data.core.memory import advance, empty_memory
-from sorl_data.core.profiles import Profiles
-from sorl_data.core.state import State, observe
-from sorl_data.core.terms import Terms
+from sorl_data.bidding.history import MULTIPLIER, SPEND, VALUE_WON
+from sorl_data.bidding.memory import advance, empty_memory
+from sorl_data.bidding.profiles import Profiles
+from sorl_data.bidding.state import State, observe
+from sorl_data.bidding.terms import Terms
+from sorl_data.support.arrays import Floats, Ints
 
 
 @dataclass(frozen=True)

@@ -12,23 +12,25 @@ from typing import Any, TypeVar
 import numpy as np
 import polars as pl
 
-from sorl_data.allocators import release_unused_memory
-from sorl_data.core.arrays import Ints
-from sorl_data.core.profiles import Profiles
-from sorl_data.core.shading import Shading
-from sorl_data.prices.model import PriceModel
-from sorl_data.progress import track
-from sorl_data.replay.auctions import UNCERTAIN, WINS_ONLY
-from sorl_data.replay.catalog import batch_tables, over_batches
-from sorl_data.replay.corrected import CorrectedReplay, Response, with_closing_steps
+from sorl_data.bidding.profiles import Profiles
+from sorl_data.bidding.shading import Shading
+from sorl_data.datasets.auctions import UNCERTAIN, WINS_ONLY
+from sorl_data.datasets.catalog import batch_tables, over_batches
+from sorl_data.estimate.prices.model import PriceModel
+from sorl_data.estimate.prices.sample import prices_if_needed, refitted_prices
+from sorl_data.estimate.response import Response
+from sorl_data.estimate.summaries import LOG_TARGET, SummaryStore, price_knowledge
+from sorl_data.estimate.targets import with_real_targets
+from sorl_data.estimate.usual_days import DaySummaries
+from sorl_data.replay.corrected import CorrectedReplay, with_closing_steps
 from sorl_data.replay.curves import CurveReplay
+from sorl_data.replay.day_summaries import summary_rows
 from sorl_data.replay.exact import ExactReplay
-from sorl_data.replay.optimum import outdated_optimum, with_optima
-from sorl_data.replay.price_fit import prices_if_needed, refitted_prices
-from sorl_data.replay.response import measure_response
-from sorl_data.replay.summaries import LOG_TARGET, SummaryStore, price_knowledge
-from sorl_data.replay.targets import with_real_targets
-from sorl_data.replay.usual_days import DaySummaries, summary_rows
+from sorl_data.replay.explored_steps import measure_response
+from sorl_data.replay.hindsight import outdated_optimum, with_optima
+from sorl_data.support.allocators import release_unused_memory
+from sorl_data.support.arrays import Ints
+from sorl_data.support.progress import track
 
 Result = TypeVar("Result")
 _Loader = Callable[[pl.DataFrame], CorrectedReplay]

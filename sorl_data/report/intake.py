@@ -12,7 +12,7 @@ from sorl_data.errors import SorlError
 from sorl_data.lake.views import auctions_by_day
 from sorl_data.records.details import CheckRecord
 from sorl_data.records.nights import Night
-from sorl_data.resources import sql_text
+from sorl_data.support.resources import sql_text
 from sorl_data.workspace import Workspace
 
 _DAYS_SHOWN = 35

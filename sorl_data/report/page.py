@@ -7,14 +7,14 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from sorl_data.amounts import amount
 from sorl_data.errors import SorlError
 from sorl_data.records.nights import Night, read_nights
 from sorl_data.registry import Registry
 from sorl_data.report.intake import files_not_taken, intake, intake_start, own_faults
 from sorl_data.storage.files import write_atomically
+from sorl_data.support.amounts import amount
+from sorl_data.support.zones import known_zone
 from sorl_data.workspace import Workspace
-from sorl_data.zones import known_zone
 
 _EVENTS_SHOWN = 15
 _SHOWN_AS_RECORDED = ("incumbent", "shadow", "gate", "prices", "health", "days")

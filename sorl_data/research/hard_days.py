@@ -6,8 +6,7 @@ from functools import reduce
 
 import numpy as np
 
-from sorl_data.core.arrays import TINY, Floats
-from sorl_data.core.history import (
+from sorl_data.bidding.history import (
     AUCTIONS,
     MEAN_PRICE,
     MULTIPLIER,
@@ -16,11 +15,11 @@ from sorl_data.core.history import (
     VALUE_WON,
     StepStats,
 )
-from sorl_data.core.profiles import Profiles
-from sorl_data.core.terms import Terms
+from sorl_data.bidding.profiles import Profiles
+from sorl_data.bidding.terms import Terms
 from sorl_data.errors import SorlError
-from sorl_data.evaluate.safety import no_exploration
 from sorl_data.learn.controllers import linear_actor
+from sorl_data.learn.exploration import no_exploration
 from sorl_data.market import LiveDay, Market
 from sorl_data.replay.walk import Walk
 from sorl_data.research.lab import Lab
@@ -28,6 +27,7 @@ from sorl_data.research.study import TRUE_SHARE, Finding
 from sorl_data.serving.model import Model
 from sorl_data.simulation.isolation import throwaway
 from sorl_data.simulation.profiling import logged_window
+from sorl_data.support.arrays import TINY, Floats
 
 
 @dataclass(frozen=True)

@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from sorl_data.core.arrays import Floats
-from sorl_data.evaluate.scores import score_policies
 from sorl_data.learn.training import TrainingSet
 from sorl_data.replay.playing import actor_bidder
+from sorl_data.replay.scores import score_policies
 from sorl_data.replay.window import Window
 from sorl_data.research.lab import Lab
 from sorl_data.research.market_training import in_the_market
 from sorl_data.research.study import TRUE_SHARE, Finding
 from sorl_data.research.variants import Variants
 from sorl_data.simulation.live import LiveEpisodes
+from sorl_data.support.arrays import Floats
 
 _CHANGE_SIZES = (0.02, 0.2)
 _RANKED_DAYS = 5

@@ -7,13 +7,13 @@ from functools import cached_property
 from importlib.metadata import version
 from typing import Any
 
-from sorl_data.core.actor import Actor
-from sorl_data.core.network import Network
+from sorl_data.bidding.actor import Actor
+from sorl_data.bidding.network import Network
+from sorl_data.datasets.builder import build
+from sorl_data.datasets.catalog import read_catalog
+from sorl_data.estimate.response import Response
 from sorl_data.learn.training import TrainingSet, train
 from sorl_data.registry import Registry
-from sorl_data.replay.builder import build
-from sorl_data.replay.catalog import read_catalog
-from sorl_data.replay.corrected import Response
 from sorl_data.replay.window import Window
 from sorl_data.serving.model import Model
 from sorl_data.settings.learn import LearnSettings

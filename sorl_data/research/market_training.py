@@ -4,13 +4,13 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from sorl_data.core.arrays import Floats, Ints
 from sorl_data.learn.experience import Days
 from sorl_data.market import Market, auction
 from sorl_data.replay import landscapes
 from sorl_data.replay.curves import SHIFTS, CurveReplay
 from sorl_data.replay.exact import step_stats
 from sorl_data.simulation.live import LiveEpisodes
+from sorl_data.support.arrays import Floats, Ints
 
 _OUTCOMES = {
     landscapes.WINS: auction.WINS,

@@ -14,9 +14,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from sorl_data.core.arrays import Floats
 from sorl_data.market.bidders import BidderDecision, PlainDecision
 from sorl_data.serving import StepStats
+from sorl_data.support.arrays import Floats
 
 # The recipe's own constants, which were not tuned here.
 _FADING_STEPS, _PRIOR_SHARE_OF_DAY, _VALUE_BANDS = 16, 0.03, 8

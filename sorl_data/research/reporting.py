@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sorl_data.core.arrays import Floats
 from sorl_data.errors import SorlError
 from sorl_data.market import DayResult, Market
 from sorl_data.registry import Registry
 from sorl_data.research.lab import Lab
 from sorl_data.research.study import Finding
 from sorl_data.serving import Policy, StepStats
+from sorl_data.support.arrays import Floats
 
 _NOON = 12
 

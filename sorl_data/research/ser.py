@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from sorl_data.core.exploration import Exploration
-from sorl_data.core.network import Network
+from sorl_data.bidding.exploration import Exploration
+from sorl_data.bidding.network import Network
 from sorl_data.research.lab import Lab
 from sorl_data.research.study import Finding
 from sorl_data.serving import Policy

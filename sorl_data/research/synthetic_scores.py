@@ -6,12 +6,12 @@ from datetime import date, timedelta
 import numpy as np
 import polars as pl
 
-from sorl_data.core.arrays import Floats
-from sorl_data.evaluate.gate import Evidence, SecondLook, judge
-from sorl_data.evaluate.intervals import pair
-from sorl_data.evaluate.split import Split
+from sorl_data.rollout.gate import Evidence, SecondLook, judge
+from sorl_data.rollout.intervals import pair
+from sorl_data.rollout.split import Split
 from sorl_data.settings.gate import GateSettings
 from sorl_data.settings.learn import LearnSettings
+from sorl_data.support.arrays import Floats
 
 # As in the default market: budgets of $50 to $50,000 that move by 15% from day to day.
 _BUDGETS, _BUDGET_SHOCK = (50, 50_000), 0.15

@@ -6,12 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sorl_data.core.arrays import TINY, Floats
 from sorl_data.errors import SorlError
-from sorl_data.evaluate.safety import no_exploration
 from sorl_data.forecast.scenarios import forecast_in
 from sorl_data.ingest import ingest_inbox
 from sorl_data.learn.controllers import linear_actor
+from sorl_data.learn.exploration import no_exploration
 from sorl_data.market import DayResult, Market
 from sorl_data.nightly import run_night
 from sorl_data.nightly.day_selection import healthy_catalog
@@ -26,6 +25,7 @@ from sorl_data.simulation import Scenario
 from sorl_data.simulation.delivery import deliver
 from sorl_data.simulation.isolation import simulated_logs, throwaway
 from sorl_data.storage.frames import write_frame
+from sorl_data.support.arrays import TINY, Floats
 from sorl_data.workspace import Workspace
 
 _BIASES = (0.7, 1.3)

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from sorl_data.core.arrays import Floats
-from sorl_data.core.network import Network
+from sorl_data.bidding.network import Network
 from sorl_data.serving.model import Model
 from sorl_data.simulation.fresh_days import FreshDays
+from sorl_data.support.arrays import Floats
 
 _MAX_FEATURES = 3
 _MIN_SCATTER = 1e-3

@@ -7,11 +7,11 @@ from datetime import date
 import polars as pl
 
 from sorl_data import lake, serving
-from sorl_data.health import without
+from sorl_data.datasets.catalog import without
 from sorl_data.registry.catalog import day_of
 from sorl_data.registry.history import Canary
-from sorl_data.resources import sql_text
 from sorl_data.rollout.limits import with_cost_limits
+from sorl_data.support.resources import sql_text
 from sorl_data.workspace import Workspace
 
 # These three are chosen by hand.

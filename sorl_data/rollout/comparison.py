@@ -11,9 +11,9 @@ import numpy as np
 import polars as pl
 from scipy.special import stdtrit
 
-from sorl_data.core.arrays import TINY, Floats
-from sorl_data.core.terms import objective
+from sorl_data.bidding.terms import objective
 from sorl_data.settings.rollout import RolloutSettings
+from sorl_data.support.arrays import TINY, Floats
 
 # Each metric is a measure, or one over another. The first decides; the others are for people.
 _METRICS = {

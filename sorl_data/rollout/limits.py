@@ -6,10 +6,10 @@ from datetime import date
 import polars as pl
 
 from sorl_data import lake
-from sorl_data.conversions.rates import learn_rates
-from sorl_data.conversions.steering import HIGHEST_FACTOR
-from sorl_data.core.targets import max_cost_per_value
-from sorl_data.replay.flights import flights_on, summary_of_day
+from sorl_data.bidding.targets import max_cost_per_value
+from sorl_data.datasets.flights import flights_on, summary_of_day
+from sorl_data.estimate.conversions.rates import learn_rates
+from sorl_data.estimate.conversions.steering import HIGHEST_FACTOR
 from sorl_data.workspace import Workspace
 
 _TARGETS = ("cpa_target", "roas_target")

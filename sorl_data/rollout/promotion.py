@@ -103,7 +103,7 @@ def canary_in_the_way(registry: Registry) -> str | None:
 
 def last_logged_day(workspace: Workspace, policy_id: str) -> date:
     """The day after which a canary's logs count as evidence."""
-    from sorl_data.replay.builder import lake_days
+    from sorl_data.datasets.builder import lake_days
 
     return max([day_of(policy_id), *lake_days(workspace)])
 

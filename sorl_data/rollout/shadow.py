@@ -14,8 +14,8 @@ import polars as pl
 from sorl_data import lake
 from sorl_data.records.details import ShadowRecord
 from sorl_data.registry import Registry
-from sorl_data.resources import sql_text
 from sorl_data.storage.cache import fetch
+from sorl_data.support.resources import sql_text
 from sorl_data.workspace import Workspace
 
 _DAYS_COMPARED = 7

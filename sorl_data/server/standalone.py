@@ -8,10 +8,10 @@ import os
 import sys
 
 from sorl_data.errors import SorlError
-from sorl_data.progress import log_to_stderr
 from sorl_data.server.running import serve
 from sorl_data.settings import read_settings
 from sorl_data.storage.locations import local_path
+from sorl_data.support.progress import log_to_stderr
 
 
 def main() -> None:

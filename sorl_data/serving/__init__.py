@@ -1,6 +1,6 @@
 """Bidding with an exported policy. Imports numpy and the standard library, nothing else."""
 
-from sorl_data.core.history import StepStats
+from sorl_data.bidding.history import StepStats
 from sorl_data.serving.decisions import Decision, Decisions
 from sorl_data.serving.errors import ArtifactError, RequestError
 from sorl_data.serving.flight import Flight

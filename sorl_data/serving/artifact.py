@@ -16,7 +16,6 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from sorl_data.core.arrays import NamedArrays
 from sorl_data.errors import SorlError
 from sorl_data.serving.errors import ArtifactError
 from sorl_data.storage.cache import fetch
@@ -29,6 +28,7 @@ from sorl_data.storage.files import (
     write_json,
 )
 from sorl_data.storage.locations import Url, bucket_client
+from sorl_data.support.arrays import NamedArrays
 
 MANIFEST = "manifest.json"
 FORMAT_VERSION = 2

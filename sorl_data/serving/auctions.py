@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from sorl_data.core.arrays import Flags, Floats
-from sorl_data.core.shading import Shading
+from sorl_data.bidding.shading import Shading
 from sorl_data.serving.decisions import Decision
 from sorl_data.serving.errors import RequestError
 from sorl_data.serving.requests import MAX_INPUT
+from sorl_data.support.arrays import Flags, Floats
 
 
 class Auctions(NamedTuple):

@@ -8,14 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from sorl_data.core.arithmetic import ARRAYS
-from sorl_data.core.arrays import Floats, Ints
-from sorl_data.core.exploration import seeded_uniform
-from sorl_data.core.history import MULTIPLIER
-from sorl_data.core.memory import MEMORY_SIZE, remember
-from sorl_data.core.profiles import Profiles
-from sorl_data.core.state import read_state
-from sorl_data.core.targets import steered_limit
+from sorl_data.bidding.arithmetic import ARRAYS
+from sorl_data.bidding.exploration import seeded_uniform
+from sorl_data.bidding.history import MULTIPLIER
+from sorl_data.bidding.memory import MEMORY_SIZE, remember
+from sorl_data.bidding.profiles import Profiles
+from sorl_data.bidding.state import read_state
+from sorl_data.bidding.targets import steered_limit
 from sorl_data.serving import requests
 from sorl_data.serving.caps import Caps, Choice, within
 from sorl_data.serving.decisions import Decisions
@@ -23,6 +22,7 @@ from sorl_data.serving.flight import Flight, budget_today
 from sorl_data.serving.model import Model
 from sorl_data.serving.progress import Progress, memories
 from sorl_data.serving.tokens import Carried, Tokens
+from sorl_data.support.arrays import Floats, Ints
 
 # A batch is worked in parts whose intermediate arrays stay in the processor's cache.
 _ROWS_AT_ONCE = 512

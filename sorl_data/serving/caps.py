@@ -1,14 +1,14 @@
 """The user's guard rails: caps on the bid, on the multiplier, and on its change in one step.
 
-The formulas run on arrays, on plain numbers and into the ONNX graph: see `core.arithmetic`.
+The formulas run on arrays, on plain numbers and into the ONNX graph: see `bidding.arithmetic`.
 """
 
 import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from sorl_data.core.arithmetic import Arithmetic, Value
-from sorl_data.core.arrays import TINY
+from sorl_data.bidding.arithmetic import Arithmetic, Value
+from sorl_data.support.arrays import TINY
 
 # A draw in less than this share of its zone teaches next to nothing, and its density is huge.
 # Chosen by hand.

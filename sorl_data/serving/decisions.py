@@ -7,8 +7,8 @@ from datetime import date
 from functools import cache
 from typing import Any
 
-from sorl_data.core.arrays import Floats, Ints
-from sorl_data.core.features import FORMAT_1_FEATURES
+from sorl_data.bidding.features import FORMAT_1_FEATURES
+from sorl_data.support.arrays import Floats, Ints
 
 _RECORDED = (
     *("policy_id", "campaign_id", "day", "step", "budget", "money_left"),

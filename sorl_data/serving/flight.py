@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from sorl_data.core.arrays import Floats
-from sorl_data.core.flights import day_so_far, plan_budget
-from sorl_data.core.profiles import Profiles
+from sorl_data.bidding.flights import day_so_far, plan_budget
+from sorl_data.bidding.profiles import Profiles
 from sorl_data.serving import requests
 from sorl_data.serving.errors import RequestError
+from sorl_data.support.arrays import Floats
 
 
 @dataclass(frozen=True)

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sorl_data.core.arrays import Flags, Floats
-from sorl_data.core.impact_parameters import VALUE, Parameters
-from sorl_data.core.impact_planner import plan, shaded_bid, state_after
+from sorl_data.bidding.impact_parameters import VALUE, Parameters
+from sorl_data.bidding.impact_planner import plan, shaded_bid, state_after
 from sorl_data.serving.artifact import read_artifact, unpack_arrays
 from sorl_data.serving.auctions import is_first_price
 from sorl_data.serving.errors import ArtifactError, RequestError
 from sorl_data.storage.locations import Url, locate
+from sorl_data.support.arrays import Flags, Floats
 
 KIND = "impact"
 WEIGHTS = "impact.npz"

@@ -6,9 +6,9 @@ from datetime import date
 
 import numpy as np
 
-from sorl_data.core.arithmetic import NUMBERS
-from sorl_data.core.exploration import Exploration, campaign_seed, seeded_uniform
-from sorl_data.core.history import StepStats
+from sorl_data.bidding.arithmetic import NUMBERS
+from sorl_data.bidding.exploration import Exploration, campaign_seed, seeded_uniform
+from sorl_data.bidding.history import StepStats
 from sorl_data.serving import requests
 from sorl_data.serving.caps import Choice, within
 from sorl_data.serving.decisions import Decision

@@ -8,17 +8,17 @@ from itertools import repeat
 
 import numpy as np
 
-from sorl_data.core.actor import Actor
-from sorl_data.core.arithmetic import ARRAYS, Arithmetic
-from sorl_data.core.arrays import Floats, Ints, NamedArrays
-from sorl_data.core.exploration import Exploration
-from sorl_data.core.features import FEATURES, columns_of
-from sorl_data.core.network import Network, advantages
-from sorl_data.core.profiles import SATURDAY, STORED_FIELDS, Profiles
-from sorl_data.core.shading import Shading
-from sorl_data.core.state import State, log_multiplier_of
+from sorl_data.bidding.actor import Actor
+from sorl_data.bidding.arithmetic import ARRAYS, Arithmetic
+from sorl_data.bidding.exploration import Exploration
+from sorl_data.bidding.features import FEATURES, columns_of
+from sorl_data.bidding.network import Network, advantages
+from sorl_data.bidding.profiles import SATURDAY, STORED_FIELDS, Profiles
+from sorl_data.bidding.shading import Shading
+from sorl_data.bidding.state import State, log_multiplier_of
 from sorl_data.serving.artifact import Artifact, pack_arrays, unpack_arrays
 from sorl_data.serving.errors import ArtifactError
+from sorl_data.support.arrays import Floats, Ints, NamedArrays
 
 WEIGHTS = "weights.npz"
 KIND = "policy"

@@ -10,13 +10,12 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from sorl_data.core.arithmetic import ARRAYS, NUMBERS
-from sorl_data.core.arrays import TINY, Floats
-from sorl_data.core.exploration import campaign_seed, seeded_uniform
-from sorl_data.core.history import StepStats
-from sorl_data.core.profiles import Profiles
-from sorl_data.core.state import State, read_state
-from sorl_data.core.targets import steered_limit
+from sorl_data.bidding.arithmetic import ARRAYS, NUMBERS
+from sorl_data.bidding.exploration import campaign_seed, seeded_uniform
+from sorl_data.bidding.history import StepStats
+from sorl_data.bidding.profiles import Profiles
+from sorl_data.bidding.state import State, read_state
+from sorl_data.bidding.targets import steered_limit
 from sorl_data.serving import requests
 from sorl_data.serving.artifact import Artifact, read_artifact
 from sorl_data.serving.auctions import read_auctions
@@ -30,6 +29,7 @@ from sorl_data.serving.model import Model
 from sorl_data.serving.progress import read_progress
 from sorl_data.serving.tokens import Carried, write_token
 from sorl_data.storage.locations import Url, locate
+from sorl_data.support.arrays import TINY, Floats
 
 INCUMBENT_KIND = "incumbent"
 

@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sorl_data.core.arrays import Floats
-from sorl_data.core.history import MULTIPLIER, SPEND, StepStats
-from sorl_data.core.memory import MEMORY_SIZE, Sums, advance, catch_up, remember
-from sorl_data.core.profiles import Profiles
+from sorl_data.bidding.history import MULTIPLIER, SPEND, StepStats
+from sorl_data.bidding.memory import MEMORY_SIZE, Sums, advance, catch_up, remember
+from sorl_data.bidding.profiles import Profiles
 from sorl_data.serving import requests
 from sorl_data.serving.errors import RequestError
 from sorl_data.serving.tokens import Carried, read_token
+from sorl_data.support.arrays import Floats
 
 _NO_STEP = np.full(len(StepStats._fields), np.nan)
 

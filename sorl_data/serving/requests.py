@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sorl_data.core.arrays import Floats, Ints
-from sorl_data.core.history import MEAN_PRICE, StepStats
+from sorl_data.bidding.history import MEAN_PRICE, StepStats
 from sorl_data.serving.caps import Caps
 from sorl_data.serving.errors import RequestError
+from sorl_data.support.arrays import Floats, Ints
 
 MAX_INPUT = 1e50
 

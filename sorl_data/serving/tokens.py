@@ -13,8 +13,8 @@ from zlib import crc32
 
 import numpy as np
 
-from sorl_data.core.arrays import Floats
 from sorl_data.serving.errors import RequestError
+from sorl_data.support.arrays import Floats
 
 _HEAD = struct.Struct("<IIIdddd")
 _CHECKSUM_BYTES = 4

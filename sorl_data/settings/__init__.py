@@ -18,7 +18,7 @@ from sorl_data.settings.operations import OperationsSettings
 from sorl_data.settings.rollout import RolloutSettings
 from sorl_data.settings.section import Section, problems
 from sorl_data.settings.serving import ServingSettings
-from sorl_data.zones import known_zone
+from sorl_data.support.zones import known_zone
 
 __all__ = ["Settings", "read_settings"]
 

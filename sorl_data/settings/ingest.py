@@ -3,7 +3,7 @@ from typing import Literal
 from pydantic import Field, field_validator
 
 from sorl_data.settings.section import Section
-from sorl_data.zones import known_zone
+from sorl_data.support.zones import known_zone
 
 
 class ReadingOptions(Section):

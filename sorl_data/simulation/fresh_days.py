@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sorl_data.core.actor import Actor
-from sorl_data.core.arrays import TINY, Floats
-from sorl_data.core.features import FEATURES
-from sorl_data.evaluate.safety import exploring_bidder
+from sorl_data.bidding.actor import Actor
+from sorl_data.bidding.features import FEATURES
+from sorl_data.learn.exploration import exploring_bidder
 from sorl_data.market import Bidder, Market, auction
 from sorl_data.replay.playing import actor_bidder
 from sorl_data.serving import Decision, Policy
 from sorl_data.serving.model import Model
 from sorl_data.simulation.live import LiveEpisodes
 from sorl_data.simulation.scenario import Scenario
+from sorl_data.support.arrays import TINY, Floats
 
 
 class Outcome(NamedTuple):

@@ -9,16 +9,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sorl_data.core.arrays import Floats, Ints
-from sorl_data.core.profiles import Profiles
-from sorl_data.core.targets import max_cost_per_value
-from sorl_data.core.terms import Terms
+from sorl_data.bidding.profiles import Profiles
+from sorl_data.bidding.targets import max_cost_per_value
+from sorl_data.bidding.terms import Terms
 from sorl_data.errors import SorlError
 from sorl_data.market import Market, auction
 from sorl_data.market.auction import Conditions, Rules
 from sorl_data.market.two_stage import TwoStageWorld
 from sorl_data.replay import playing
 from sorl_data.replay.walk import Walk
+from sorl_data.support.arrays import Floats, Ints
 
 _NO_LOG = np.empty((0, len(auction.LOG_COLUMNS)))
 

@@ -7,8 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from sorl_data.core.arrays import TINY
-from sorl_data.core.network import Network, advantages
+from sorl_data.bidding.network import Network, advantages
 from sorl_data.errors import SorlError
 from sorl_data.market import Bidder, Market
 from sorl_data.nightly import Night, read_nights, run_night
@@ -24,6 +23,7 @@ from sorl_data.simulation.isolation import claim, sealed
 from sorl_data.simulation.record import SimulatedNight, Simulation
 from sorl_data.simulation.scenario import Scenario
 from sorl_data.storage.locks import Lock
+from sorl_data.support.arrays import TINY
 from sorl_data.workspace import Workspace
 
 logger = logging.getLogger(__name__)

@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
+from sorl_data.datasets.builder import build
+from sorl_data.datasets.catalog import read_catalog
+from sorl_data.estimate.prices.shading import shading_of
+from sorl_data.estimate.response import Response
 from sorl_data.ingest import ingest_inbox
 from sorl_data.market import Bidder, Market
-from sorl_data.prices.shading import shading_of
-from sorl_data.replay.builder import build
-from sorl_data.replay.catalog import read_catalog
-from sorl_data.replay.corrected import Response
 from sorl_data.replay.window import Window
 from sorl_data.serving.model import Model
 from sorl_data.simulation.scenario import Scenario

@@ -4,8 +4,8 @@ import logging
 from pathlib import Path
 from typing import Any
 
+from sorl_data.estimate.response import Response
 from sorl_data.registry import Registry
-from sorl_data.replay.corrected import Response
 from sorl_data.serving import Policy, load
 from sorl_data.simulation.choice import choose_scenario
 from sorl_data.simulation.fresh_days import FreshDays

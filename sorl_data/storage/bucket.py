@@ -31,11 +31,11 @@ class LeaseLostError(SorlError):
 class Bucket:
     """A process is one holder, whichever of its threads took a lock. Use `open_bucket` to get it.
 
-    With a `patron`, the process works for that holder, and commits only while its lease lasts.
+    A process that works `on_behalf_of` another holder commits only while that lease lasts.
     """
 
-    def __init__(self, url: Url, patron: str | None = None) -> None:
-        self.url, self.patron = url, patron
+    def __init__(self, url: Url, on_behalf_of: str | None = None) -> None:
+        self.url, self.on_behalf_of = url, on_behalf_of
         self.replica = Replica(url)
         self.root, self.state = self.replica.root, self.replica.log.state
         self._mutex = threading.RLock()
@@ -175,7 +175,7 @@ class Bucket:
                 f"This job showed no sign of life for {heartbeats.LEASE_SECONDS:g} s, and another "
                 f"took over its {min(lost)} lock of {self.url}. It has committed nothing since."
             )
-        if self.patron and self.patron not in leases:
+        if self.on_behalf_of and self.on_behalf_of not in leases:
             raise LeaseLostError(f"The job that asked for this work on {self.url} has ended.")
 
     def _rivals(self, pattern: str) -> set[str]:
@@ -206,12 +206,12 @@ _opened: dict[tuple[Url, str | None, str | None], Bucket] = {}
 _opening = threading.Lock()
 
 
-def open_bucket(url: Url, patron: str | None = None) -> Bucket:
+def open_bucket(url: Url, on_behalf_of: str | None = None) -> Bucket:
     """The process's one view of the workspace at `url`, brought up to date."""
     parent = os.environ.get("SORL_CACHE")
     with _opening:
         own = _opened.get((url, None, parent))
-        key = (url, None if own and own.holder == patron else patron, parent)
+        key = (url, None if own and own.holder == on_behalf_of else on_behalf_of, parent)
         if key in _opened:
             _opened[key].refresh()
             return _opened[key]

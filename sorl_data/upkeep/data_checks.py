@@ -8,11 +8,11 @@ from typing import Any
 import pyarrow.parquet as pq
 
 from sorl_data import lake
+from sorl_data.datasets.stored import CONTENTS, SUMMARIES, damaged_files
 from sorl_data.lake.layout import is_intact
 from sorl_data.lake.snapshots import open_delta, stored_snapshot
-from sorl_data.progress import track
-from sorl_data.replay.stored import CONTENTS, SUMMARIES, damaged_files
 from sorl_data.storage.cache import fetched
+from sorl_data.support.progress import track
 from sorl_data.upkeep.remarks import RESTORE, Remark, fault_of
 from sorl_data.workspace import Workspace
 

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from sorl_data import lake
-from sorl_data.progress import track
 from sorl_data.registry import Registry
 from sorl_data.registry.impact_models import ImpactModels
 from sorl_data.registry.integrity import require_whole_history
@@ -14,6 +13,7 @@ from sorl_data.registry.publishing import serving_fault, serving_folder
 from sorl_data.rollout import last_review
 from sorl_data.serving.artifact import read_artifact
 from sorl_data.storage.files import STAGING_PREFIX
+from sorl_data.support.progress import track
 from sorl_data.upkeep.remarks import RESTORE, Remark, fault_of
 from sorl_data.workspace import Workspace
 

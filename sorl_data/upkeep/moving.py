@@ -7,7 +7,6 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from sorl_data.errors import SorlError
-from sorl_data.progress import track
 from sorl_data.storage import objects
 from sorl_data.storage.cache import LostFileError, fetched
 from sorl_data.storage.commit_log import STORE
@@ -16,6 +15,7 @@ from sorl_data.storage.layout import Layout
 from sorl_data.storage.locations import Url, locate
 from sorl_data.storage.locks import Lock
 from sorl_data.storage.replica import COMMITTED, committed_files
+from sorl_data.support.progress import track
 from sorl_data.workspace import Workspace
 
 logger = logging.getLogger(__name__)

@@ -8,7 +8,7 @@ import pytest
 
 from sorl_data.errors import SorlError
 from sorl_data.query import connect, query
-from sorl_data.query_files import write_database, write_parquet
+from sorl_data.query.files import write_database, write_parquet
 from tests.logs import auction, budget, deliver
 
 TABLES = (

@@ -4,8 +4,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from sorl_data.health.campaigns import describe_faults, find_jumps
 from sorl_data.nightly import run_night
+from sorl_data.nightly.health.campaigns import describe_faults, find_jumps
 from sorl_data.query import query
 from sorl_data.registry import Registry
 from sorl_data.report import status

@@ -8,7 +8,7 @@ import pytest
 from scipy.stats import lognorm
 
 from sorl_data import impact
-from sorl_data.core.impact_planner import Outlook, plan, shaded_bid
+from sorl_data.bidding.impact_planner import Outlook, plan, shaded_bid
 from sorl_data.impact.fitting import FittedModel
 from sorl_data.research.impact.environments import reference
 from sorl_data.research.impact.simulation import as_table, placebo_journeys

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.stats import lognorm
 
-from sorl_data.core.impact_planner import Outlook, auction, plan, state_after, states
+from sorl_data.bidding.impact_planner import Outlook, auction, plan, state_after, states
 
 
 def one_customer(rates, carry_over, mean, sd, auction_chance=1.0):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from sorl_data import impact
-from sorl_data.core.impact_planner import plan
+from sorl_data.bidding.impact_planner import plan
 from sorl_data.research.impact.environments import reference
 from sorl_data.serving import ArtifactError, RequestError, load
 from sorl_data.serving.impact import load_impact

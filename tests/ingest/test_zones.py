@@ -9,7 +9,7 @@ import pytest
 from sorl_data import lake
 from sorl_data.ingest.times import from_datetimes, instants
 from sorl_data.query import query
-from sorl_data.zones import known_zone, local_days, periods
+from sorl_data.support.zones import known_zone, local_days, periods
 from tests.ingest.logs import configured, deliver, log, row
 
 # Zones whose rules changed in 2026, one that moves by half an hour, and one that lost a day.

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from sorl_data.core.features import FEATURES
+from sorl_data.bidding.features import FEATURES
 from sorl_data.learn import loop
 from sorl_data.learn.algorithms import LEARNERS
 from sorl_data.learn.learner import Batch

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import torch
 
-from sorl_data.core.features import FEATURES
-from sorl_data.core.network import MIN_CURVATURE, advantages
+from sorl_data.bidding.features import FEATURES
+from sorl_data.bidding.network import MIN_CURVATURE, advantages
 from sorl_data.learn.algorithms.vcql import VCQL
 from sorl_data.learn.controllers import linear_actor
 from sorl_data.learn.learner import Batch

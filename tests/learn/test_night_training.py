@@ -7,13 +7,13 @@ from datetime import timedelta
 import numpy as np
 import pytest
 
+from sorl_data.estimate import summaries
+from sorl_data.estimate.response import Response
 from sorl_data.learn.controllers import linear_actor
 from sorl_data.nightly import run_night
 from sorl_data.nightly.evaluation import Evaluation
 from sorl_data.nightly.trials import summarise_past_days, training_set
 from sorl_data.registry import Registry
-from sorl_data.replay import summaries
-from sorl_data.replay.corrected import Response
 from sorl_data.storage.layout import Layout
 from sorl_data.workspace import Workspace
 from tests.conftest import FIRST_DAY, QUICK_SETTINGS, small_market, workspace_with_logs

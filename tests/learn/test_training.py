@@ -3,8 +3,8 @@ from datetime import timedelta
 import numpy as np
 import pytest
 
-from sorl_data.core.history import MULTIPLIER
-from sorl_data.core.state import ACTION_LIMIT
+from sorl_data.bidding.history import MULTIPLIER
+from sorl_data.bidding.state import ACTION_LIMIT
 from sorl_data.errors import SorlError
 from sorl_data.learn.controllers import linear_actor
 from sorl_data.learn.experience import logged_transitions, replayed_transitions

@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from sorl_data.core.features import FEATURES
+from sorl_data.bidding.features import FEATURES
 from sorl_data.errors import SorlError
 from sorl_data.market import PRESETS, EvenPacer, FixedMultiplier, Market, MarketConfig
 from sorl_data.market.hindsight import hold

@@ -3,7 +3,7 @@ import gzip
 import polars as pl
 
 from sorl_data.market.sample import write_sample
-from sorl_data.resources import resource
+from sorl_data.support.resources import resource
 
 SAMPLE = resource("data/sample")
 

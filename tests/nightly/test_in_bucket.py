@@ -10,13 +10,13 @@ from pathlib import Path
 import pytest
 from deltalake import DeltaTable
 
+from sorl_data.datasets.builder import build
 from sorl_data.errors import LockHeldError, SorlError
 from sorl_data.nightly import read_nights, run_night
 from sorl_data.nightly.builds import discard_damaged
 from sorl_data.nightly.stages import Stages
 from sorl_data.query import query
 from sorl_data.registry import Registry, export
-from sorl_data.replay.builder import build
 from sorl_data.report import status
 from sorl_data.server.registry_source import RegistrySource
 from sorl_data.serving import load

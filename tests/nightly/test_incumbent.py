@@ -11,9 +11,10 @@ import pytest
 from sorl_data import rollout
 from sorl_data.cli.app import Output
 from sorl_data.cli.commands.replay import replay
+from sorl_data.datasets.builder import build
+from sorl_data.datasets.catalog import read_catalog
 from sorl_data.errors import SorlError
-from sorl_data.evaluate.incumbent import LoggedBidder, lead_over_incumbent
-from sorl_data.evaluate.scores import score_policies
+from sorl_data.estimate.response import Response
 from sorl_data.ingest import ingest_inbox
 from sorl_data.market import FixedMultiplier
 from sorl_data.nightly import gating, read_nights, run_night
@@ -21,12 +22,11 @@ from sorl_data.nightly.evaluation import Evaluation
 from sorl_data.nightly.plan import NightPlan
 from sorl_data.nightly.trials import Trial, safe_policy_of
 from sorl_data.registry import Registry, export
-from sorl_data.replay.builder import build
-from sorl_data.replay.catalog import read_catalog
-from sorl_data.replay.corrected import Response
+from sorl_data.replay.scores import score_policies
 from sorl_data.replay.window import Window
 from sorl_data.report import status
 from sorl_data.rollout.decision import Contender, settle_first_night
+from sorl_data.rollout.incumbent import LoggedBidder, lead_over_incumbent
 from sorl_data.rollout.shadow import compare_shadow
 from tests.conftest import small_market
 from tests.nightly.faults import Unreported

@@ -8,10 +8,10 @@ import pytest
 
 from sorl_data import impact, rollout
 from sorl_data.errors import NotEnoughDataError, RetryableError, SorlError
-from sorl_data.health import today
 from sorl_data.nightly import backfill, read_nights, run_night
+from sorl_data.nightly.health import today
 from sorl_data.nightly.stages import Stages
-from sorl_data.notify import notify
+from sorl_data.records.notices import notify
 from sorl_data.registry import Registry
 from sorl_data.report.intake import files_not_taken
 from sorl_data.serving import in_canary, load

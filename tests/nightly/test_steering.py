@@ -17,7 +17,7 @@ from sorl_data.serving.requests import epoch_day
 from sorl_data.workspace import Workspace
 from tests.conftest import small_market
 from tests.nightly.logs import copy_of, day, deliver
-from tests.onnx_export.test_onnx import as_inputs, runner
+from tests.registry.test_onnx import as_inputs, runner
 
 MARKET = small_market()
 CAMPAIGN = MARKET.campaign_ids[0]

@@ -14,20 +14,20 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
+from sorl_data.datasets import catalog, sharding
 from sorl_data.errors import RetryableError, SorlError
+from sorl_data.estimate.prices import fitting
 from sorl_data.flows import PartlyFailedError, run_flow
 from sorl_data.flows.cluster import on_cluster
-from sorl_data.health import today
 from sorl_data.ingest import reading_ahead, staging
 from sorl_data.nightly import read_nights, run_night
+from sorl_data.nightly.health import today
 from sorl_data.nightly.stages import Stages
-from sorl_data.prices import fitting
 from sorl_data.query import query
-from sorl_data.replay import catalog, dealing
-from sorl_data.resources import resource
 from sorl_data.serving import load
-from sorl_data.shards import spread
 from sorl_data.storage import objects
+from sorl_data.support.resources import resource
+from sorl_data.support.shards import spread
 from sorl_data.upkeep import examine, move
 from tests.clusters import dask_cluster
 from tests.nightly.faults import Unreported
@@ -39,7 +39,7 @@ from tests.pipelines.conftest import ENVIRONMENT, wait_for
 WATCHED = """
 import os, signal
 from contextlib import suppress
-from sorl_data.flows import parcels
+from sorl_data.flows import transport
 from sorl_data.ingest import staging
 from sorl_data.nightly.stages import Stages
 
@@ -48,7 +48,7 @@ def die_if_first(task):
         os.mkdir(f"killed at {task}")
         os.kill(os.getpid(), signal.SIGKILL)
 
-def pack(self, result, real=parcels.Post.pack):
+def pack(self, result, real=transport.Transport.pack):
     print("finished", type(result).__name__, flush=True)
     if type(result).__name__ == "Built":
         die_if_first("build")
@@ -58,7 +58,7 @@ def train(self, *arguments, real=Stages.train):
     die_if_first("train")
     return real(self, *arguments)
 
-parcels.Post.pack, Stages.train, staging.LARGE_ROWS = pack, train, 100
+transport.Transport.pack, Stages.train, staging.LARGE_ROWS = pack, train, 100
 """
 
 
@@ -125,7 +125,7 @@ def test_workers_that_share_only_a_bucket_give_the_local_result_though_two_are_k
     spare, rows = copy_of(local, tmp_path / "spare"), len(whole) // 4
     monkeypatch.setattr(staging, "LARGE_ROWS", 100)
     monkeypatch.setattr(reading_ahead, "MAX_SMALL_BYTES", 0)
-    monkeypatch.setattr(dealing, "SHARD_ROWS", rows * 2 // 5)
+    monkeypatch.setattr(sharding, "SHARD_ROWS", rows * 2 // 5)
     monkeypatch.setattr(catalog, "_BATCH_AUCTIONS", rows * 2 // 3)
     monkeypatch.setattr(fitting, "_ROWS_PER_GROUP", rows)
     reach = {name: os.environ[name] for name in os.environ if name.startswith(("AWS_", "NO_PROXY"))}

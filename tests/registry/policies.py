@@ -5,9 +5,9 @@ from datetime import date
 
 import polars as pl
 
+from sorl_data.datasets.builder import input_snapshots
 from sorl_data.ingest import ingest
 from sorl_data.registry import Registry
-from sorl_data.replay.builder import input_snapshots
 from tests.nightly.logs import with_settings
 
 

@@ -6,16 +6,17 @@ import numpy as np
 import polars as pl
 import pytest
 
-from sorl_data.core.history import SPEND, VALUE_WON
-from sorl_data.evaluate.incumbent import LoggedBidder
-from sorl_data.evaluate.scores import score_policies
+from sorl_data.bidding.history import SPEND, VALUE_WON
+from sorl_data.estimate.response import Response
 from sorl_data.ingest import ingest_inbox
 from sorl_data.learn.controllers import linear_actor
 from sorl_data.market import FixedMultiplier
-from sorl_data.replay.corrected import Response, _source_steps, with_closing_steps
+from sorl_data.replay.corrected import _source_steps, with_closing_steps
+from sorl_data.replay.explored_steps import _in_turn
 from sorl_data.replay.playing import play_multipliers
-from sorl_data.replay.response import _in_turn
+from sorl_data.replay.scores import score_policies
 from sorl_data.replay.window import Window
+from sorl_data.rollout.incumbent import LoggedBidder
 from tests.conftest import FIRST_DAY, small_market
 from tests.logs import auction, budget, catalog_of, deliver, workspace_with
 

@@ -7,17 +7,17 @@ import numpy as np
 import polars as pl
 import pytest
 
-from sorl_data.core.history import SPEND, VALUE_WON, WINS
-from sorl_data.evaluate.scores import score_policies
+from sorl_data.bidding.history import SPEND, VALUE_WON, WINS
+from sorl_data.estimate.prices.sample import fit_prices
+from sorl_data.estimate.prices.shading import shading_of
 from sorl_data.ingest import ingest
 from sorl_data.learn.controllers import linear_actor
 from sorl_data.market import PRESETS, FixedMultiplier, Market
-from sorl_data.prices.shading import shading_of
 from sorl_data.query import query
 from sorl_data.replay.exact import ExactReplay
-from sorl_data.replay.optimum import with_optima
+from sorl_data.replay.hindsight import with_optima
 from sorl_data.replay.playing import play_multipliers
-from sorl_data.replay.price_fit import fit_prices
+from sorl_data.replay.scores import score_policies
 from sorl_data.replay.window import Window
 from tests.conftest import FIRST_DAY
 from tests.logs import auction, budget, catalog_of, deliver, workspace_with

@@ -3,7 +3,7 @@ from datetime import date
 import numpy as np
 import pytest
 
-from sorl_data.core.state import ACTION_LIMIT
+from sorl_data.bidding.state import ACTION_LIMIT
 from sorl_data.errors import SorlError
 from sorl_data.replay import export_transitions
 from tests.logs import auction, budget, deliver, workspace_with

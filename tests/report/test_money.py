@@ -6,7 +6,7 @@ from sorl_data.query import query
 from sorl_data.records.nights import Night
 from sorl_data.records.outcomes import store_outcomes
 from sorl_data.report import write_report
-from tests.conversions.test_outcomes import logged
+from tests.estimate.test_outcomes import logged
 from tests.report.browser import seen_in_browser
 
 AWKWARD = '</script><img src=x onerror="alert(1)">'

@@ -5,11 +5,11 @@ from datetime import timedelta
 
 import pytest
 
+from sorl_data.datasets.builder import build
+from sorl_data.datasets.catalog import read_catalog
 from sorl_data.ingest import ingest_inbox
 from sorl_data.learn.controllers import linear_actor
 from sorl_data.market import PRESETS, Market
-from sorl_data.replay.builder import build
-from sorl_data.replay.catalog import read_catalog
 from sorl_data.replay.window import Window
 from sorl_data.research.hard_days import HARD_DAYS, HardDay, shares
 from tests.conftest import FIRST_DAY, workspace_with_logs

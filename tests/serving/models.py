@@ -5,11 +5,11 @@ from datetime import date
 
 import numpy as np
 
-from sorl_data.core.exploration import Exploration
-from sorl_data.core.features import FEATURES
-from sorl_data.core.network import Network
-from sorl_data.core.profiles import LOG_RANGE, Profiles
-from sorl_data.core.shading import Segments, Shading, ShadingTable
+from sorl_data.bidding.exploration import Exploration
+from sorl_data.bidding.features import FEATURES
+from sorl_data.bidding.network import Network
+from sorl_data.bidding.profiles import LOG_RANGE, Profiles
+from sorl_data.bidding.shading import Segments, Shading, ShadingTable
 from sorl_data.registry import Registry
 from sorl_data.serving import Policy, StepStats
 from sorl_data.serving.model import Model

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy import stats
 
-from sorl_data.core.arithmetic import NUMBERS
-from sorl_data.core.exploration import Exploration, campaign_seed, seeded_uniform
+from sorl_data.bidding.arithmetic import NUMBERS
+from sorl_data.bidding.exploration import Exploration, campaign_seed, seeded_uniform
 from sorl_data.serving import Policy
 from tests.serving.models import DAY, STEPS, random_policy, random_request
 

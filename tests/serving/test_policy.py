@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sorl_data.bidding.features import FEATURES
 from sorl_data.contracts import contract
-from sorl_data.core.features import FEATURES
 from sorl_data.serving import RequestError, StepStats
 from sorl_data.serving.requests import history_array
 from tests.serving.models import (

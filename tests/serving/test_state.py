@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from sorl_data.core.features import FEATURES
-from sorl_data.core.memory import ENTRIES, advance, empty_memory, remember
-from sorl_data.core.state import observe
+from sorl_data.bidding.features import FEATURES
+from sorl_data.bidding.memory import ENTRIES, advance, empty_memory, remember
+from sorl_data.bidding.state import observe
 from sorl_data.serving.requests import history_array
 from tests.serving.models import DAY, EVERYONE, STEPS, random_policy, random_request
 
@@ -14,7 +14,7 @@ def test_remembering_a_day_equals_advancing_through_it():
     history = np.array(list(map(history_array, days)))
     history[:, -1, 1:6] *= [[0], [1], [1], [1]]
     profiles = policy.model.profiles
-    profiles = profiles._replace(heard_chance=0.9 * profiles.heard_chance)
+    profiles = profiles._replace(active_chance=0.9 * profiles.active_chance)
     memory = empty_memory(len(history))
     for step in range(STEPS):
         np.testing.assert_allclose(remember(history[:, :step], profiles), memory, rtol=1e-12)

@@ -6,7 +6,6 @@ import pytest
 from numba.core.caching import CacheImpl
 
 from sorl_data import impact
-from sorl_data.compiled import compiled
 from sorl_data.errors import SorlError
 from sorl_data.flows.server import set_prefect_defaults
 from sorl_data.ingest import ingest, preview
@@ -14,6 +13,7 @@ from sorl_data.registry import export
 from sorl_data.replay import export_transitions
 from sorl_data.server import create_app
 from sorl_data.storage.locations import local_path
+from sorl_data.support.compiled import compiled
 from sorl_data.workspace import Workspace
 
 URLS = ["ftp://models", "https://me:secret@host/x", "file:///tmp/x"]

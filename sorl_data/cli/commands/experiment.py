@@ -13,7 +13,7 @@ from sorl_data.cli.commands.simulate import (
     MarketOption,
     WarmDaysOption,
 )
-from sorl_data.cli.printing import print_rows, say
+from sorl_data.cli.printing import print_note, print_rows
 from sorl_data.storage.locations import local_path
 
 if TYPE_CHECKING:
@@ -25,8 +25,11 @@ NightsOption = Annotated[int, typer.Option(min=1, help="Simulated nights in each
 _SHARES = ("mean", "low", "high", "least", "most")
 
 
-def _register(name: str, summary: str, size: tuple[str, int, int, str] | None = None) -> None:
+def _register(
+    name: str, summary: str, size: tuple[str, int, int, str] | None = None, study_name: str = ""
+) -> None:
     """`size` is the one option of the study's own: its name, default, least value and help."""
+    study_name = study_name or name.replace("-", "_")
     keyword, default, least, about = size or ("size", 0, 0, "")
     own = typer.Option(f"--{keyword.replace('_', '-')}", min=least, help=about)
 
@@ -46,7 +49,6 @@ def _register(name: str, summary: str, size: tuple[str, int, int, str] | None = 
         from sorl_data.simulation import choose_scenario
         from sorl_data.workspace import Workspace
 
-        study_name = name.replace("-", "_")
         measure = getattr(import_module(f"sorl_data.research.{study_name}"), study_name)
         opened, options = Workspace.open(workspace), {keyword: amount} if size else {}
         scenario = choose_scenario(opened, market, first_seed, warm_days, fresh_days)
@@ -129,8 +131,8 @@ def handover(
 def show_study(study: "Study", output: Output, figure: Path) -> None:
     _print(study.rows(), output)
     study.draw(figure)
-    say("low and high bound a 95% interval; least and most are the extremes over seeds.")
-    say(f"The figure is {figure}.")
+    print_note("low and high bound a 95% interval; least and most are the extremes over seeds.")
+    print_note(f"The figure is {figure}.")
 
 
 def _print(rows: list[dict[str, Any]], output: Output) -> None:
@@ -175,4 +177,5 @@ _register(
     "gate",
     "How often the gate promotes truly worse candidates, and truly better ones.",
     ("candidates", 20, 3, "Worse candidates for each market's first night, and for its last."),
+    "gate_rates",
 )

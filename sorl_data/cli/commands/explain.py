@@ -4,10 +4,10 @@ from typing import Annotated, Any
 
 import typer
 
-from sorl_data.amounts import amount
 from sorl_data.cli.app import DAY_FORMATS, Output, OutputOption, WorkspaceOption, app, day_of
 from sorl_data.cli.printing import print_figures, print_rows, readable
 from sorl_data.errors import SorlError
+from sorl_data.support.amounts import amount
 
 _MEANINGS = {
     "usual": "the best multiplier of the campaign's usual day",

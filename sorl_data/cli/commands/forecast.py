@@ -4,9 +4,9 @@ from typing import Annotated, Any
 
 import typer
 
-from sorl_data.amounts import amount
 from sorl_data.cli.app import Output, OutputOption, WorkspaceOption, app
-from sorl_data.cli.printing import print_figures, print_rows, say
+from sorl_data.cli.printing import print_figures, print_note, print_rows
+from sorl_data.support.amounts import amount
 
 
 class Varied(StrEnum):
@@ -51,8 +51,8 @@ def forecast(
         print_figures([_line(row, term) for row in found.rows])
     else:
         print_rows(found.rows, output)
-    say(f"\nA mean day of the {len(found.days)} from {found.days[0]} to {found.days[-1]}.")
-    say("\n".join([*found.notes, f"The figure is {path}."]))
+    print_note(f"\nA mean day of the {len(found.days)} from {found.days[0]} to {found.days[-1]}.")
+    print_note("\n".join([*found.notes, f"The figure is {path}."]))
 
 
 def _line(row: dict[str, Any], term: str) -> dict[str, str]:

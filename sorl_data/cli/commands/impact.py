@@ -15,7 +15,7 @@ from sorl_data.cli.app import (
     WorkspaceOption,
     app,
 )
-from sorl_data.cli.printing import print_object, print_rows, say
+from sorl_data.cli.printing import print_note, print_object, print_rows
 from sorl_data.storage.locations import local_path
 
 impact_app = typer.Typer(
@@ -111,7 +111,7 @@ def promote(model_id: str, workspace: WorkspaceOption = None) -> None:
     from sorl_data.workspace import Workspace
 
     impact.promote(Workspace.open(workspace), model_id)
-    say(f"{model_id} is the current impact model. Export it to serve it.")
+    print_note(f"{model_id} is the current impact model. Export it to serve it.")
 
 
 @impact_app.command()
@@ -124,7 +124,7 @@ def export(
     from sorl_data import impact
     from sorl_data.workspace import Workspace
 
-    say(f"Exported {impact.export(Workspace.open(workspace), to, model_id)} to {to}.")
+    print_note(f"Exported {impact.export(Workspace.open(workspace), to, model_id)} to {to}.")
 
 
 @impact_app.command()
@@ -140,7 +140,9 @@ def simulate(
     from sorl_data.research.impact.simulation import write_journeys
 
     truth = write_journeys(local_path(to, "The journeys' file"), environment.value, customers, seed)
-    say(f"Wrote {to}. True carry-over by lag: {', '.join(f'{d:.3g}' for d in truth.carry_over)}.")
+    print_note(
+        f"Wrote {to}. True carry-over by lag: {', '.join(f'{d:.3g}' for d in truth.carry_over)}."
+    )
 
 
 def _print_fit(summary: dict[str, Any], output: Output) -> None:
@@ -150,7 +152,7 @@ def _print_fit(summary: dict[str, Any], output: Output) -> None:
         columns = ["curve", "lag", "gap", *summary["base_rate"]]
         rows = ({"curve": curve} | row for curve in _CURVES for row in summary[curve])
         print_rows(rows, output, columns)
-        say(summary["assumption"])
+        print_note(summary["assumption"])
     else:
         _print_fit_tables(summary)
     _warn(summary)
@@ -188,4 +190,4 @@ def _readable_row(row: dict[str, Any]) -> dict[str, Any]:
 
 def _warn(summary: dict[str, Any]) -> None:
     for warning in summary["warnings"]:
-        say(f"Warning: {warning}")
+        print_note(f"Warning: {warning}")

@@ -7,7 +7,7 @@ import typer
 from sorl_data.cli.app import Output, OutputOption, WorkspaceOption, experiment_app
 from sorl_data.cli.commands.impact import Reference
 from sorl_data.cli.commands.simulate import FigureOption
-from sorl_data.cli.printing import print_object, print_rows, say
+from sorl_data.cli.printing import print_note, print_object, print_rows
 
 
 @experiment_app.command()
@@ -44,7 +44,7 @@ def regret(
     study = study_regret(names, seeds, customers, widths, theory)
     print_rows(study.rows(), output)
     study.draw(figure)
-    say(f"{CALIBRATION_NOTE}\nThe figure is {figure}.")
+    print_note(f"{CALIBRATION_NOTE}\nThe figure is {figure}.")
 
 
 @experiment_app.command()

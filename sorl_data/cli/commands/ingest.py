@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from sorl_data.cli.app import Output, OutputOption, WorkspaceOption, app
-from sorl_data.cli.printing import print_object, print_rows, readable, say
+from sorl_data.cli.printing import print_note, print_object, print_rows, readable
 from sorl_data.contracts import DELIVERED_TABLES
 
 if TYPE_CHECKING:
@@ -129,7 +129,7 @@ def _say_messages(results: Sequence["IngestResult | Preview"]) -> None:
             files[result.status == "refused", result.message].append(_short(result.file))
     for (is_refused, message), (first, *others) in files.items():
         more = f" and {len(others):,} more" if others else ""
-        say(readable(f"{'Refused ' * is_refused}{first}{more}: {message}"))
+        print_note(readable(f"{'Refused ' * is_refused}{first}{more}: {message}"))
 
 
 def _print_results(results: Sequence["IngestResult"], output: Output) -> None:

@@ -3,7 +3,6 @@ from typing import Annotated, Any
 
 import typer
 
-from sorl_data.amounts import amount
 from sorl_data.cli.app import (
     FromOption,
     Output,
@@ -13,7 +12,8 @@ from sorl_data.cli.app import (
     app,
     day_of,
 )
-from sorl_data.cli.printing import print_figures, print_object, print_rows, say
+from sorl_data.cli.printing import print_figures, print_note, print_object, print_rows
+from sorl_data.support.amounts import amount
 
 _METRICS = {
     "spend": "spend",
@@ -98,9 +98,13 @@ def _print_totals(totals: dict[str, Any], output: Output) -> None:
     ]
     print_figures(lines, text=["in money"])
     if not totals["tracked"]:
-        say("Too few conversions are logged, so expected conversions and CPA are as predicted.")
+        print_note(
+            "Too few conversions are logged, so expected conversions and CPA are as predicted."
+        )
     elif totals["incomplete"]:
-        say("Conversions are still coming in for these days. The expected ones allow for that.")
+        print_note(
+            "Conversions are still coming in for these days. The expected ones allow for that."
+        )
 
 
 def _print_campaigns(rows: list[dict[str, Any]], output: Output) -> None:
@@ -116,7 +120,9 @@ def _print_campaigns(rows: list[dict[str, Any]], output: Output) -> None:
         for row in rows
     ]
     print_figures(lines, text=["campaign"])
-    say("In brackets is the change from the incumbent's. --output csv also gives the bounds.")
+    print_note(
+        "In brackets is the change from the incumbent's. --output csv also gives the bounds."
+    )
 
 
 def _span(figures: dict[str, Any], name: str, written: Callable[[float], str]) -> str:

@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from sorl_data.cli.app import Output, OutputOption, WorkspaceOption, app
-from sorl_data.cli.printing import print_object, print_rows, say
+from sorl_data.cli.printing import print_note, print_object, print_rows
 from sorl_data.storage.locations import local_path
 
 
@@ -72,7 +72,11 @@ def simulate(
     figure = figure or opened.reports / "simulation.png"
     result.draw(figure)
     others = ", ".join(f"{name} {outcome.share:.4f}" for name, outcome in result.references.items())
-    say(f"True values are shares of the best single multiplier in hindsight. Compare: {others}.")
+    print_note(
+        f"True values are shares of the best single multiplier in hindsight. Compare: {others}."
+    )
     if result.converged(tolerance):
-        say(f"Q has converged: it changed by under {tolerance:.1%}. To go on, add --tolerance 0.")
-    say(f"The figure is {figure}.")
+        print_note(
+            f"Q has converged: it changed by under {tolerance:.1%}. To go on, add --tolerance 0."
+        )
+    print_note(f"The figure is {figure}.")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from sorl_data.cli.app import Output, OutputOption, WorkspaceOption, app
-from sorl_data.cli.printing import print_rows, readable, say
+from sorl_data.cli.printing import print_note, print_rows, readable
 
 if TYPE_CHECKING:
     import duckdb
@@ -46,12 +46,12 @@ def sql(
     if len(files) < len(file or []):
         raise typer.BadParameter("two files have one name; write NAME=PATH", param_hint="--file")
 
-    from sorl_data.query import running
-    from sorl_data.query_files import write_parquet
+    from sorl_data.query.files import write_parquet
+    from sorl_data.query.tables import running
     from sorl_data.workspace import Workspace
 
     if to is not None:
-        say(readable(f"Wrote {write_parquet(Workspace.open(workspace), query, to, files)}"))
+        print_note(readable(f"Wrote {write_parquet(Workspace.open(workspace), query, to, files)}"))
         return
     with running(Workspace.open(workspace), query, files) as result:
         columns: list[str] = []
@@ -63,7 +63,7 @@ def sql(
         shown = _ROWS_IN_A_TABLE if output is Output.table else None
         print_rows(islice(rows, shown), output, columns)
         if next(rows, None):
-            say(f"Only the first {shown:,} rows are shown; --output csv gives them all.")
+            print_note(f"Only the first {shown:,} rows are shown; --output csv gives them all.")
 
 
 @app.command()
@@ -72,10 +72,10 @@ def views(
     workspace: WorkspaceOption = None,
 ) -> None:
     """Write a DuckDB file with every table and view, for a BI tool. Run it again after a night."""
-    from sorl_data.query_files import write_database
+    from sorl_data.query.files import write_database
     from sorl_data.workspace import Workspace
 
-    say(readable(f"Wrote {write_database(Workspace.open(workspace), to)}"))
+    print_note(readable(f"Wrote {write_database(Workspace.open(workspace), to)}"))
 
 
 def _named(file: str) -> tuple[str, str]:

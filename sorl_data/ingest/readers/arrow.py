@@ -12,7 +12,7 @@ from sorl_data.ingest.names import name_key
 from sorl_data.ingest.readers import nested
 from sorl_data.ingest.readers.base import Batch, check_width, dotted_fields
 from sorl_data.ingest.results import RefusedError
-from sorl_data.zones import zone_names
+from sorl_data.support.zones import zone_names
 
 BATCH_ROWS = 250_000
 

@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import brentq
 
-from sorl_data.core.arrays import Floats
-from sorl_data.core.impact_planner import Outlook, plan
+from sorl_data.bidding.impact_planner import Outlook, plan
 from sorl_data.errors import SorlError
-from sorl_data.progress import track
 from sorl_data.research.impact.environments import play
 from sorl_data.research.impact.online import Arrivals
+from sorl_data.support.arrays import Floats
+from sorl_data.support.progress import track
 
 _PACING_GAIN = 0.01
 

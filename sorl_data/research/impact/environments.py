@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sorl_data.core.arrays import Flags, Floats
-from sorl_data.core.impact_planner import FIRST, Integers, Outlook, states
+from sorl_data.bidding.impact_planner import FIRST, Integers, Outlook, states
 from sorl_data.errors import SorlError
+from sorl_data.support.arrays import Flags, Floats
 
 
 @dataclass(frozen=True)

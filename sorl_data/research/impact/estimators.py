@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import brentq
 
-from sorl_data.core.arrays import Floats
-from sorl_data.core.impact_planner import Integers
+from sorl_data.bidding.impact_planner import Integers
 from sorl_data.impact.prices import MIN_PRICE_SD
 from sorl_data.research.impact.environments import Bounds, Rounds
+from sorl_data.support.arrays import Floats
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ Logs, whose scale is not known in advance, are fitted in `conversions`.
 
 import numpy as np
 
-from sorl_data.core.arrays import Floats
-from sorl_data.core.impact_planner import Integers
+from sorl_data.bidding.impact_planner import Integers
 from sorl_data.impact.newton import Likelihood, Maximum, maximise
+from sorl_data.support.arrays import Floats
 
 _RATE_FLOOR = 0.1
 _THETA_PRIOR_SD = 10.0

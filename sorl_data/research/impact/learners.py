@@ -5,11 +5,11 @@ from typing import Protocol
 
 import numpy as np
 
-from sorl_data.core.arrays import Floats
-from sorl_data.core.impact_planner import Outlook, plan, states
+from sorl_data.bidding.impact_planner import Outlook, plan, states
 from sorl_data.research.impact.environments import Bounds, Rounds
 from sorl_data.research.impact.estimators import CarryOverRatio, PriceRidge, TruncatedNewton, Widths
 from sorl_data.research.impact.joint import fit_jointly, unpack
+from sorl_data.support.arrays import Floats
 
 _GROWTH_BETWEEN_FITS = 1.1
 _SHORT_BLOCK = 2

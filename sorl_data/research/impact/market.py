@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from sorl_data.core.arrays import Flags, Floats
-from sorl_data.core.impact_planner import state_after, win_and_loss_rates
+from sorl_data.bidding.impact_planner import state_after, win_and_loss_rates
 from sorl_data.market import Bidder
 from sorl_data.research.impact.environments import Environment, draw_prices
 from sorl_data.serving import StepStats
+from sorl_data.support.arrays import Flags, Floats
 
 Valuer = Callable[[Floats, list[Flags], float], Floats]
 """Each auction's value, from its context, its customer's ads so far and the step's multiplier."""

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sorl_data.core.arrays import Floats
-from sorl_data.core.impact_planner import Outlook, plan, states, win_and_loss_rates
-from sorl_data.progress import track
+from sorl_data.bidding.impact_planner import Outlook, plan, states, win_and_loss_rates
 from sorl_data.research.impact.environments import Environment, draw_prices, play
 from sorl_data.research.impact.learners import Learner
+from sorl_data.support.arrays import Floats
+from sorl_data.support.progress import track
 
 Baseline = Callable[[Outlook, float, np.random.Generator], list[Floats]]
 

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from sorl_data.core.arrays import Floats
 from sorl_data.research.impact.environments import reference
 from sorl_data.research.impact.estimators import Widths
 from sorl_data.research.impact.learners import Learner, ThompsonLearner, TwoStageLearner
@@ -20,6 +19,7 @@ from sorl_data.research.impact.online import (
     regret_order,
 )
 from sorl_data.storage.files import new_file
+from sorl_data.support.arrays import Floats
 
 CALIBRATION_NOTE = (
     "Environment A was calibrated so that its aggressive, random and passive baselines match the "

@@ -17,13 +17,11 @@ import pyarrow.parquet as pq
 from scipy.stats import t as student
 
 from sorl_data import registry, serving
-from sorl_data.core.arrays import Flags, Floats
-from sorl_data.core.impact_planner import FIRST
+from sorl_data.bidding.impact_planner import FIRST
 from sorl_data.impact.fitting import FittedModel
 from sorl_data.ingest import ingest
 from sorl_data.market import Bidder, EvenPacer
 from sorl_data.nightly import run_night
-from sorl_data.progress import track
 from sorl_data.research.impact.environments import Environment, at_real_rates
 from sorl_data.research.impact.market import CustomerMarket, MarketDay, Valuer
 from sorl_data.research.impact.simulation import simulate_journeys
@@ -31,6 +29,8 @@ from sorl_data.serving.impact import ImpactModel
 from sorl_data.settings import Settings
 from sorl_data.settings.learn import LearnSettings
 from sorl_data.storage.files import temporary_folder
+from sorl_data.support.arrays import Flags, Floats
+from sorl_data.support.progress import track
 from sorl_data.workspace import Workspace
 
 _HORIZON, _CONTEXT_SIZE = 7, 4

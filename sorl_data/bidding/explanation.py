@@ -1,0 +1,60 @@
+"""Splits a decision's log multiplier into parts that add up to it."""
+
+from typing import NamedTuple
+
+from sorl_data.bidding import spend_table
+from sorl_data.bidding.arithmetic import ARRAYS, Arithmetic, Value
+from sorl_data.bidding.profiles import Profiles
+from sorl_data.bidding.state import State
+
+
+class Explanation(NamedTuple):
+    """Each part is a change of the log multiplier, given the parts before it."""
+
+    usual: Value
+    """The log of the campaign's reference multiplier, or of a new campaign's first one."""
+    pace: Value
+    """To spend the money left on the rest of a usual day. For a new campaign, its controller's."""
+    market_level: Value
+    """For today's spend against a usual day's at the same bids, and any jump in `value`."""
+    target: Value
+    """To end the day on the CPA or ROAS target. It is never positive."""
+    network: Value
+    """Where the actor departs from the re-solver, which is the sum of the other parts."""
+    limits: Value
+    """To stay within the campaign's limits, the limit on one step's climb, and any cap."""
+    draw: Value
+    """Exploration's."""
+
+
+def explain(
+    state: State, profiles: Profiles, planned: Value, chosen: Value, ops: Arithmetic = ARRAYS
+) -> Explanation:
+    """The parts of `chosen`, the log multiplier that was bid.
+
+    Args:
+        state: The state that was decided on.
+        profiles: The profiles that it was read with.
+        planned: The actor's log multiplier, as `Model.plan` gives it.
+        chosen: The log multiplier after the draw.
+        ops: `NUMBERS` for the state of a single row.
+
+    A caller that capped `planned` should move the cap's effect from `draw` to `limits`.
+    """
+    solution, usual = state.solution, profiles.log_reference
+    solved = solution.log_multiplier
+    shift = spend_table.shift_for(
+        ops, profiles.rest_response, solution.part_of_day, solution.log_need
+    )
+    paced = ops.where(profiles.known > 0, usual + shift, solved)
+    targeted = ops.minimum(solved, state.ceiling)
+    limited = ops.clip(targeted, profiles.log_lowest, profiles.log_highest)
+    return Explanation(
+        usual=usual,
+        pace=paced - usual,
+        market_level=solved + solution.held_back - paced,
+        target=targeted - solved,
+        network=planned - limited,
+        limits=limited - targeted - solution.held_back,
+        draw=chosen - planned,
+    )

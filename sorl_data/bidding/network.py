@@ -1,0 +1,73 @@
+"""The actor and the critic as numpy runs them. Training holds the same shapes in torch."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sorl_data.bidding.arithmetic import ARRAYS, Arithmetic, Value
+from sorl_data.bidding.features import FEATURES, columns_of
+from sorl_data.bidding.profiles import Profiles
+from sorl_data.bidding.state import State
+from sorl_data.support.arrays import Floats, NamedArrays, clip
+
+MIN_CURVATURE = 0.02
+"""Keeps the critic's parabola from going flat. Chosen by hand on the simulated market."""
+
+_FIRST_LAYERS = ("linear", "weight_1")
+
+
+class Network(NamedTuple):
+    """Two hidden layers, beside a linear path from the state to the output.
+
+    It reads all of `FEATURES`. One with a single output is an `Actor`.
+    """
+
+    linear: Floats
+    weight_1: Floats
+    bias_1: Floats
+    weight_2: Floats
+    bias_2: Floats
+    weight_3: Floats
+    bias_3: Floats
+
+    def __call__(self, features: Floats) -> Floats:
+        hidden = features
+        for weight, bias in ((self.weight_1, self.bias_1), (self.weight_2, self.bias_2)):
+            hidden = hidden.dot(weight)
+            hidden += bias
+            hidden = np.maximum(hidden, 0.0, out=hidden)
+        output: Floats = hidden.dot(self.weight_3) + self.bias_3 + features.dot(self.linear)
+        return output
+
+    def act(self, state: State, profiles: Profiles, ops: Arithmetic = ARRAYS) -> Value:
+        return ops.pick(self(state.features).T, 0)
+
+    def as_network(self) -> "Network":
+        return self
+
+    def to_arrays(self, features: tuple[str, ...]) -> NamedArrays:
+        """The weights, with first layers that have a row for each of `features`."""
+        arrays, rows = self._asdict(), columns_of(features)
+        if any(np.delete(arrays[name], rows, axis=0).any() for name in _FIRST_LAYERS):
+            raise ValueError("The network reads a feature that is not among those to be stored.")
+        return arrays | {name: arrays[name][rows] for name in _FIRST_LAYERS}
+
+    @classmethod
+    def from_arrays(cls, arrays: NamedArrays, features: tuple[str, ...]) -> "Network":
+        """The same function of the state: features that it did not know get zero weights."""
+        padded = {name: np.zeros((len(FEATURES), arrays[name].shape[1])) for name in _FIRST_LAYERS}
+        for name, weights in padded.items():
+            weights[columns_of(features)] = arrays[name]
+        return cls(**arrays | padded)
+
+
+def advantages(critic: Network, features: Floats, actions: Floats) -> Floats:
+    """Q less its peak, at (rows, any number of) actions.
+
+    The critic's outputs are a parabola's greatest Q, the action there and its raw curvature.
+    """
+    outputs = clip(critic(features), -1e50, 1e50).T
+    curvature = np.logaddexp(0.0, outputs[2]) + MIN_CURVATURE
+    distance = actions.T - outputs[1]
+    q_values: Floats = -0.5 * curvature * distance * distance
+    return q_values.T

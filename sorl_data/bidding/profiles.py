@@ -1,0 +1,246 @@
+"""Each campaign's usual day: the scaling that lets one network serve campaigns of any unit."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sorl_data.bidding.own_curve import wave_variances
+from sorl_data.bidding.spend_table import power_law_table
+from sorl_data.support.arrays import Floats, Ints, NamedArrays
+
+LOG_RANGE = 3.0
+"""A policy stays within this distance, in logs, of a known campaign's reference multiplier.
+
+That is twentyfold either way. Like the other constants here, it was chosen by hand.
+"""
+
+COLD_LOG_MARGIN = float(np.log(1e4))
+"""An unknown campaign stays within this distance of the known ones."""
+
+# A first step that is too low loses only that step. One that is too high can spend the day.
+_COLD_START_DISCOUNT = float(np.log(20))
+# So that one campaign's odd hours do not starve a new campaign in the others.
+_EVEN_PART_OF_POOLED_CURVE = 0.05
+_COLD_ELASTICITY_RANGE = (1.2, 3.0)
+_UNMEASURED_BIDS_PER_SPEND = 5.0
+_UNMEASURED_VALUE_NOISE = 1e6
+SATURDAY = 5
+"""The first day of the weekend, counting from 0 for Monday."""
+
+_RENAMED = {"bend": "elasticity_kink", "heard_chance": "active_chance"}
+
+
+class Profiles(NamedTuple):
+    """One row per campaign. The curves have a column per step.
+
+    It describes a day from Monday to Friday, until `on` has chosen the day.
+    """
+
+    known: Floats
+    """1, or 0 in the row that stands for every campaign without logs."""
+    log_reference: Floats
+    """Log of the multiplier that was best on a usual day."""
+    log_lowest: Floats
+    log_highest: Floats
+    usual_spend: Floats
+    """A usual day's spend at the reference multiplier."""
+    inertia: Floats
+    """A usual day counts as this share of a day's evidence about today."""
+    elasticity: Floats
+    """Slope of log spend in log multiplier."""
+    elasticity_kink: Floats
+    """What that slope gains above the reference, and loses below it."""
+    volume_elasticity: Floats
+    """Slope of log auctions in log multiplier: the mark of a first auction stage."""
+    cost_ratio: Floats
+    """Usual cost per unit of value, over the multiplier: 1 at first price, less at second."""
+    cpa_target: Floats
+    """The latest target in the logs; 0 for none."""
+    spend_share: Floats
+    """Curve: the step's share of `usual_spend`."""
+    spend_share_left: Floats
+    """Curve: the share of this step and the later ones."""
+    auction_share: Floats
+    """Curve: the step's share of a day's auctions. Zero where the logs hold only wins."""
+    per_auction: Floats
+    """One over a usual day's auctions; zero likewise."""
+    per_price: Floats
+    """Curve: one over the usual mean market price."""
+    per_value: Floats
+    """Curve: one over the usual mean value."""
+    roas_target: Floats
+    """The latest target in the logs; 0 for none."""
+    max_bid: Floats
+    """The latest cap in the logs; 0 for none."""
+    conversion_ratio: Floats
+    """Real conversions per predicted one."""
+    revenue_per_conversion: Floats
+    steering: Floats
+    """The factor on the cost limit that would end the campaign's flight on its target."""
+    steered_limit: Floats
+    """The limit that it is a factor on, which the flight's own targets give; 0 for none."""
+    steered_from: Floats
+    """The first day on which it holds, in days since 1970."""
+    steered_until: Floats
+    weekly_spend: Floats
+    """(campaigns, 7), from Monday: what each day spends at one multiplier. The mean is 1."""
+    weekend_levels: Floats
+    """(campaigns, 4): the log of a weekend's spend, auctions, price and value over a weekday's."""
+    weekend_spend_share: Floats
+    weekend_auction_share: Floats
+    step_response: Floats
+    """Table (see `spend_table`): how a step's spend responds to the multiplier."""
+    rest_response: Floats
+    """Table: how the spend of the rest of the day does."""
+    guarded: Floats
+    """1, or 0 in format 1, which has no answer to outages or value jumps and an even cold start."""
+    active_chance: Floats
+    """Curve: the chance that the step has any auction."""
+    value_noise: Floats
+    """The log of a step's mean value scatters by this over the root of its auctions."""
+    win_cost: Floats
+    """What a win usually costs."""
+    bids_per_spend: Floats
+    """The sum of a usual day's `multiplier × value` over its spend; 0 if only wins are logged."""
+    wave_variances: Floats
+    """(campaigns, 4): the prior of `own_curve`. Only the cold start's row is read."""
+
+    @classmethod
+    def from_arrays(cls, arrays: NamedArrays) -> "Profiles":
+        """Profiles of any format. A field that they lack gets a value that changes no decision."""
+        fields = {_RENAMED.get(name, name): array for name, array in arrays.items()}
+        ones = np.ones(len(fields["known"]))
+        table = power_law_table(fields["elasticity"], fields["elasticity_kink"])
+        neutral = {
+            "roas_target": 0 * ones,
+            "max_bid": 0 * ones,
+            "conversion_ratio": ones,
+            "revenue_per_conversion": ones,
+            **no_steering(len(ones)),
+            "weekly_spend": np.ones((len(ones), 7)),
+            "weekend_levels": np.zeros((len(ones), 4)),
+            "weekend_spend_share": fields["spend_share"],
+            "weekend_auction_share": fields["auction_share"],
+            "step_response": table,
+            "rest_response": table,
+            "guarded": 0 * ones,
+            "active_chance": np.ones_like(fields["spend_share"]),
+            "value_noise": _UNMEASURED_VALUE_NOISE * ones,
+            "win_cost": fields["usual_spend"] * fields["known"] / 100,
+            "bids_per_spend": 0 * ones,
+            "wave_variances": np.ones((len(ones), 4)),
+        }
+        return cls(**neutral | fields)
+
+    @property
+    def steps(self) -> int:
+        return int(self.spend_share.shape[-1])
+
+    def take(self, rows: Ints | slice) -> "Profiles":
+        return Profiles(*(column[rows] for column in self))
+
+    def single(self, row: int) -> "Profiles":
+        """One campaign, as plain numbers and one-dimensional curves."""
+        return Profiles._make(
+            column[row] if column.ndim > 1 else column.item(row) for column in self
+        )
+
+    def join(self, other: "Profiles") -> "Profiles":
+        return Profiles(*map(np.concatenate, zip(self, other, strict=True)))
+
+    def on(self, weekday: Ints | int) -> "Profiles":
+        """The profiles for a day of the week, from 0 for Monday: one for all rows, or one each.
+
+        The result is the same on every day, so a second call changes nothing.
+        """
+        weekend = np.broadcast_to(np.asarray(weekday) >= SATURDAY, self.known.shape)[:, None]
+        spend, auctions, price, value = np.exp(self.weekend_levels * weekend).T
+        spend_share = np.where(weekend, self.weekend_spend_share, self.spend_share)
+        auction_share = np.where(weekend, self.weekend_auction_share, self.auction_share)
+        return self._replace(
+            usual_spend=self.usual_spend * spend,
+            spend_share=spend_share,
+            spend_share_left=shares_left(spend_share),
+            auction_share=auction_share,
+            per_auction=self.per_auction / auctions,
+            per_price=self.per_price / price[:, None],
+            per_value=self.per_value / value[:, None],
+            weekend_levels=np.zeros_like(self.weekend_levels),
+            weekend_spend_share=spend_share,
+            weekend_auction_share=auction_share,
+        )
+
+    def unsteered(self) -> "Profiles":
+        return self._replace(**no_steering(len(self.known)))
+
+    def with_cold_start(self) -> "Profiles":
+        """Adds a last row for unknown campaigns, with the known ones' mean daily curves.
+
+        It starts below every known campaign's multiplier, and each of its usual levels is 1.
+        """
+        lowest, highest = self.log_reference.min(), self.log_reference.max()
+        one, flat = np.ones(1), np.ones((1, self.steps))
+
+        def pooled(shares: Floats) -> Floats:
+            even = _EVEN_PART_OF_POOLED_CURVE
+            return np.asarray((1 - even) * shares.mean(axis=0) + even * flat / self.steps)
+
+        elasticity = np.clip(np.median(self.elasticity), *_COLD_ELASTICITY_RANGE) * one
+        table = power_law_table(elasticity, 0 * one)
+        measured = self.bids_per_spend[self.bids_per_spend > 0]
+        bids_per_spend = np.median(measured) if len(measured) else _UNMEASURED_BIDS_PER_SPEND
+        return self.join(
+            Profiles(
+                known=0 * one,
+                log_reference=(lowest - _COLD_START_DISCOUNT) * one,
+                log_lowest=(lowest - COLD_LOG_MARGIN) * one,
+                log_highest=(highest + COLD_LOG_MARGIN) * one,
+                usual_spend=one,
+                inertia=0.25 * one,
+                elasticity=elasticity,
+                elasticity_kink=0 * one,
+                volume_elasticity=np.median(self.volume_elasticity) * one,
+                cost_ratio=np.median(self.cost_ratio) * one,
+                cpa_target=0 * one,
+                spend_share=pooled(self.spend_share),
+                spend_share_left=shares_left(pooled(self.spend_share)),
+                auction_share=0 * flat,
+                per_auction=one,
+                per_price=flat,
+                per_value=flat,
+                roas_target=0 * one,
+                max_bid=0 * one,
+                conversion_ratio=np.median(self.conversion_ratio) * one,
+                revenue_per_conversion=np.median(self.revenue_per_conversion) * one,
+                **no_steering(1),
+                weekly_spend=self.weekly_spend.mean(axis=0, keepdims=True),
+                weekend_levels=np.zeros((1, 4)),
+                weekend_spend_share=pooled(self.weekend_spend_share),
+                weekend_auction_share=0 * flat,
+                step_response=table,
+                rest_response=table,
+                guarded=one,
+                active_chance=flat,
+                value_noise=_UNMEASURED_VALUE_NOISE * one,
+                win_cost=0 * one,
+                bids_per_spend=bids_per_spend * one,
+                wave_variances=wave_variances(
+                    self.spend_share, self.auction_share, pooled(self.spend_share)
+                )[None],
+            )
+        )
+
+
+def no_steering(rows: int) -> NamedArrays:
+    """The fields of profiles that steer no flight."""
+    unset = ("steered_limit", "steered_from", "steered_until")
+    return {"steering": np.ones(rows)} | {name: np.zeros(rows) for name in unset}
+
+
+def shares_left(shares: Floats) -> Floats:
+    """For each step of a curve, the share of that step and the later ones."""
+    return shares[:, ::-1].cumsum(axis=1)[:, ::-1].copy()
+
+
+STORED_FIELDS = (*Profiles._fields, *_RENAMED)
+"""The names that a field has in this format or had in an earlier one."""

@@ -1,0 +1,193 @@
+"""Learns each campaign's ratio of real to predicted conversions, and revenue per conversion."""
+
+from dataclasses import dataclass, field
+from datetime import date
+
+import numpy as np
+import polars as pl
+
+from sorl_data.estimate.conversions.counts import Counts
+from sorl_data.estimate.conversions.delays import completeness
+from sorl_data.support.arrays import TINY, Flags, Floats
+
+MIN_COMPLETENESS = 0.95
+"""A day with less of its conversions in is marked as incomplete."""
+
+# These were chosen by hand, and checked on the made-up logs of the tests.
+_MIN_CONVERSIONS = 10
+"""Fewer in all campaigns together say nothing. None where this many were due is a gap in
+tracking: by chance it would happen once in 22,000 times."""
+_PRIOR_CONVERSIONS = (0.5, 100.0)
+"""The range of the pool's weight, in conversions. Campaigns are taken to differ by 10% at least."""
+_CALIBRATION = 0.1
+"""The scale of a Cauchy prior on the log of the pool's ratio. Half of all models are taken to be
+within 10% of the truth, and the long tails let `value` be in another unit altogether."""
+_MIN_REVENUE_VARIANCE = 0.01
+_MIN_CHANGE, _MIN_CHANGE_DEVIATIONS = 0.2, 4.0
+_MIN_DAYS_SINCE_CHANGE, _MIN_UNTIMED_DAYS_SINCE_CHANGE = 3, 14
+
+_CAMPAIGNS = pl.Schema(
+    {
+        "campaign_id": pl.String,
+        "tracked": pl.Boolean,
+        "predicted": pl.Float64,
+        "conversions": pl.Float64,
+        "still_to_come": pl.Float64,
+        "conversion_ratio": pl.Float64,
+        "conversion_ratio_error": pl.Float64,
+        "has_revenue": pl.Boolean,
+        "revenue_per_conversion": pl.Float64,
+        "revenue_per_conversion_error": pl.Float64,
+    }
+)
+_DAYS = pl.Schema(
+    {
+        "campaign_id": pl.String,
+        "day": pl.Date,
+        "completeness": pl.Float64,
+        "final_conversions": pl.Float64,
+        "final_revenue": pl.Float64,
+    }
+)
+
+
+@dataclass(frozen=True)
+class Rates:
+    campaigns: pl.DataFrame = field(default_factory=_CAMPAIGNS.to_frame)
+    """A row per campaign, with the columns that docs/guides/terms.md gives `conversion_rates`."""
+    days: pl.DataFrame = field(default_factory=_DAYS.to_frame)
+    """A row per campaign and day, with the columns of `conversion_days` in the same guide."""
+
+
+def learn_rates(rows: pl.DataFrame, through: date | None = None) -> Rates:
+    """The rates in rows of sql/build/conversion_counts.sql, as known on the day `through`.
+
+    A campaign whose conversions are not tracked has the ratio 1, so its targets stay on predicted
+    value. Where no campaign has revenue, that value is also taken for predicted revenue.
+    """
+    if rows.is_empty():
+        return Rates()
+    counts = Counts.of(rows, through)
+    complete = completeness(counts)
+    due = counts.predicted * complete
+    tracked, tracked_days = _tracked(counts.conversions, due)
+    used = tracked_days & _since_last_change(counts, due * tracked_days)
+    conversions, exposure = (counts.conversions * used).sum(axis=1), (due * used).sum(axis=1)
+
+    ratio, error = np.ones(len(tracked)), np.full(len(tracked), np.nan)
+    if tracked.any():
+        ratio[tracked], error[tracked] = _shrunk_ratios(conversions[tracked], exposure[tracked])
+    revenue, revenue_error = _revenue_per_conversion(counts, ratio * due.sum(axis=1))
+    campaigns = pl.DataFrame(
+        {
+            "campaign_id": counts.campaigns,
+            "tracked": tracked,
+            "predicted": (counts.predicted * used).sum(axis=1),
+            "conversions": conversions,
+            "still_to_come": ((counts.predicted - due) * used).sum(axis=1) * ratio * tracked,
+            "conversion_ratio": ratio,
+            "conversion_ratio_error": error,
+            "has_revenue": counts.revenue.sum(axis=1) > 0,
+            "revenue_per_conversion": revenue,
+            "revenue_per_conversion_error": revenue_error,
+        },
+        _CAMPAIGNS,
+    ).fill_nan(None)
+    days = campaigns.select("campaign_id").join(
+        counts.days.to_frame(), how="cross", maintain_order="left_right"
+    )
+    expected, heard = counts.all_predicted * ratio[:, None], tracked_days & ~counts.before_the_feed
+    to_come = expected * (1 - complete)
+    final = np.where(np.outer(tracked, heard), counts.conversions + to_come, expected)
+    # A day without revenue has earned none, unless its conversions show that some is missing.
+    has_revenue = campaigns["has_revenue"].to_numpy()
+    missing = ~counts.revenue.any(axis=0) & counts.conversions[has_revenue].any(axis=0)
+    paid = np.outer(has_revenue, heard & ~missing)
+    earned = np.where(paid, counts.revenue + to_come * revenue[:, None], final * revenue[:, None])
+    by_day = {"completeness": complete, "final_conversions": final, "final_revenue": earned}
+    return Rates(campaigns, days.with_columns(pl.Series(n, by_day[n].ravel()) for n in by_day))
+
+
+def _tracked(conversions: Floats, due: Floats) -> tuple[Flags, Flags]:
+    """Which campaigns, and which days, had their conversions reported."""
+    if conversions.sum() < _MIN_CONVERSIONS:
+        return np.zeros(len(due), dtype=np.bool_), np.ones(due.shape[1], dtype=np.bool_)
+    campaigns, days = conversions.sum(axis=1) > 0, conversions.sum(axis=0) > 0
+    campaigns &= due.sum(axis=1) > 0
+    due = due * conversions.sum() / max(due[campaigns][:, days].sum(), TINY)
+    days |= due[campaigns].sum(axis=0) < _MIN_CONVERSIONS
+    return campaigns | (due[:, days].sum(axis=1) < _MIN_CONVERSIONS), days
+
+
+def _since_last_change(counts: Counts, due: Floats) -> Flags:
+    """(campaigns, days): False before a clear jump in a ratio, as from a new pCVR model."""
+    recent, recent_due = counts.conversions.cumsum(axis=1), due.cumsum(axis=1)
+    total, share = recent[:, -1:], recent_due / (recent_due[:, -1:] + TINY)
+    deviations = np.abs(recent - total * share) / np.sqrt(total * share * (1 - share) + 1)
+    change = np.log((recent + 1) / (share + TINY) * (1 - share + TINY) / (total - recent + 1))
+    # Without times, a campaign whose conversions are slower than the pool's would seem to jump.
+    min_days = _MIN_DAYS_SINCE_CHANGE if len(counts.timed) else _MIN_UNTIMED_DAYS_SINCE_CHANGE
+    column = np.arange(due.shape[1])
+    deviations *= (np.abs(change) > _MIN_CHANGE) & (column + 1 >= min_days) & (recent > 0)
+    jumped = deviations.max(axis=1, keepdims=True) > _MIN_CHANGE_DEVIATIONS
+    return np.asarray(~jumped | (column <= deviations.argmax(axis=1)[:, None]))
+
+
+def _shrunk_ratios(conversions: Floats, due: Floats) -> tuple[Floats, Floats]:
+    """Posterior means and their relative errors, under a gamma prior fitted to all campaigns."""
+    # Imported here, since every query loads this module and few need SciPy.
+    from scipy.optimize import minimize
+    from scipy.special import gammaln
+
+    def negative_log_likelihood(logs: Floats) -> float:
+        mean, weight = np.exp(logs)
+        expected = mean * due + TINY
+        terms = (
+            gammaln(conversions + weight)
+            - gammaln(weight)
+            - weight * np.log1p(expected / weight)
+            - conversions * np.log1p(weight / expected)
+        )
+        return -float(terms.mean())
+
+    pooled = np.log(max(conversions.sum(), TINY) / max(due.sum(), TINY))
+    bounds = [(pooled - 10, pooled + 10), np.log(_PRIOR_CONVERSIONS)]
+    mean, weight = np.exp(minimize(negative_log_likelihood, [pooled, 2.0], bounds=bounds).x)
+    mean = _toward_one(mean, float((1 / (1 / weight + 1 / (mean * due + TINY))).sum()))
+    # The pool cannot lend a campaign more evidence than the other campaigns have.
+    evidence = conversions + np.minimum(weight, conversions.sum() - conversions)
+    return (conversions + weight) / (due + weight / mean), evidence**-0.5
+
+
+def _toward_one(ratio: float, evidence: float) -> float:
+    """The posterior mean, in logs, of a ratio that is as sure as so many conversions make it."""
+    errors = np.linspace(-8, 8, 1001)
+    logs = np.log(ratio) + errors / np.sqrt(evidence)
+    density = np.exp(-(errors**2) / 2) / (_CALIBRATION**2 + logs**2)
+    return float(np.exp(np.average(logs, weights=density)))
+
+
+def _revenue_per_conversion(counts: Counts, expected: Floats) -> tuple[Floats, Floats]:
+    """Each campaign's mean, shrunk in logs toward the pool's, and its relative error."""
+    revenue = counts.revenue.sum(axis=1)
+    logged = counts.conversions * (counts.revenue.sum(axis=0) > 0)
+    # A log with revenue and no count of conversions has only the expected ones to divide by.
+    conversions = np.where(logged.sum(axis=1) > 0, logged.sum(axis=1), expected)
+    own = (revenue > 0) & (conversions > 0)
+    if not own.any():
+        return np.ones(len(own)), np.full(len(own), np.nan)
+    mean, logged = revenue[own] / conversions[own], logged[own]
+
+    # How much single conversions differ shows in how much the days' means do. Until it does,
+    # their deviation is taken to equal their mean.
+    gaps = (counts.revenue[own] / mean[:, None] - logged)[logged > 0]
+    freedom = np.maximum((logged > 0).sum(axis=1) - 1, 0).sum()
+    noise = (1 + (gaps**2 / logged[logged > 0]).sum()) / (1 + freedom) / conversions[own]
+    logs = np.log(mean)
+    spread = max(logs.var(ddof=1) - np.median(noise), _MIN_REVENUE_VARIANCE) if len(logs) > 1 else 1
+    pooled = np.average(logs, weights=1 / (spread + noise))
+    trust = np.zeros(len(own))
+    trust[own] = spread / (spread + noise)
+    shrunk = np.full(len(own), pooled)
+    shrunk[own] += trust[own] * (logs - pooled)
+    return np.exp(shrunk), np.sqrt(spread * (1 - trust))

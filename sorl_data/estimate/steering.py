@@ -1,0 +1,116 @@
+"""Gives profiles the steering of each flight with a target, from how the flight has gone so far."""
+
+from collections.abc import Sequence
+from datetime import date, timedelta
+
+import numpy as np
+import polars as pl
+
+from sorl_data import lake
+from sorl_data.bidding.profiles import Profiles
+from sorl_data.bidding.targets import max_cost_per_value
+from sorl_data.datasets.flights import flights_on, money_left, summary_of_day
+from sorl_data.estimate.conversions.rates import learn_rates
+from sorl_data.estimate.conversions.steering import Account, steer
+from sorl_data.estimate.targets import conversion_counts
+from sorl_data.support.arrays import Flags, Floats
+from sorl_data.workspace import Workspace
+
+_EPISODE = ["day", "campaign_id"]
+# Chosen by hand: nights may fail over a weekend, but a policy that is older than that has missed
+# too many conversions to steer by.
+_MAX_STEERED_DAYS = 3
+
+
+def with_steering(
+    workspace: Workspace, catalog: pl.DataFrame, campaigns: Sequence[str], profiles: Profiles
+) -> Profiles:
+    """`profiles`, whose first rows are those of `campaigns`, for the days after the catalog's."""
+    day: date = max(catalog["day"])
+    tomorrow = day + timedelta(1)
+    flights = flights_on(lake.snapshot(workspace, "flights"), tomorrow)
+    if flights.is_empty():
+        return profiles
+    rows = pl.DataFrame({"campaign_id": campaigns}).with_row_index("row")
+    flights = (
+        flights.join(rows, on="campaign_id")
+        .with_columns(pl.col("cpa_target", "roas_target").fill_null(0))
+        .filter(pl.col("start_day") <= day, pl.max_horizontal("cpa_target", "roas_target") > 0)
+    )
+    if flights.is_empty():
+        return profiles
+    impressions = lake.snapshot(workspace, "impressions")
+    flights = flights.with_columns(money_left(workspace, impressions, flights, tomorrow))
+    logged = _logged_days(workspace, impressions, catalog, min(flights["start_day"]))
+    flights = _with_totals(flights, logged, day)
+    row = flights["row"].to_numpy()
+    plain, steered = _limits(flights, profiles.take(row))
+    last = flights["end_day"].clip(upper_bound=day + timedelta(_MAX_STEERED_DAYS))
+    found = {
+        "steering": steered / plain,
+        "steered_limit": plain,
+        "steered_from": pl.Series([tomorrow]).to_physical().to_numpy(),
+        "steered_until": last.to_physical().to_numpy(),
+    }
+    columns = {name: getattr(profiles, name).copy() for name in found}
+    for name, column in columns.items():
+        column[row] = found[name]
+    return profiles._replace(**columns)
+
+
+def _logged_days(
+    workspace: Workspace, impressions: lake.Snapshot, catalog: pl.DataFrame, first: date
+) -> pl.DataFrame:
+    """What the catalog's campaign-days spent and won, and the lake's from `first` until those."""
+    oldest = min(catalog["day"])
+    usable = impressions.files_by_day.keys() - workspace.settings.health.skip_days
+    older = sorted(day for day in usable if day and first <= day < oldest)
+
+    def with_older(recent: pl.DataFrame, query: str) -> pl.DataFrame:
+        days = (summary_of_day(workspace, impressions, day, query) for day in older)
+        parts = [recent, *(each.select(recent.columns) for each in days)]
+        return pl.concat(parts, how="vertical_relaxed")
+
+    counts = with_older(conversion_counts(catalog), "conversion_counts")
+    value = counts.group_by(_EPISODE).agg(pl.col("value").sum())
+    rates = learn_rates(counts, through=max(catalog["day"]))
+    known = rates.campaigns.select("campaign_id", "tracked", "has_revenue")
+    outcomes = rates.days.join(value, on=_EPISODE).join(known, on="campaign_id")
+    spend = with_older(catalog.select(*_EPISODE, "spend"), "day_spend")
+    return spend.join(outcomes, on=_EPISODE).sort(_EPISODE)
+
+
+def _with_totals(flights: pl.DataFrame, logged: pl.DataFrame, day: date) -> pl.DataFrame:
+    totals = (
+        logged.join(
+            flights.select("campaign_id", "start_day"), "campaign_id", maintain_order="left"
+        )
+        .filter(pl.col("day") >= pl.col("start_day"), pl.col("spend") > 0)
+        .group_by("campaign_id", "tracked", "has_revenue")
+        .agg(pl.col("spend", "value", "final_conversions", "final_revenue").sum(), days=pl.len())
+    )
+    days_left = (pl.col("end_day") - day).dt.total_days()
+    left = pl.min_horizontal("money_left", pl.col("daily_cap") * days_left)
+    return flights.join(totals, on="campaign_id").with_columns(
+        days_ahead=days_left / pl.col("days"), money_left=left.clip(lower_bound=0)
+    )
+
+
+def _limits(flights: pl.DataFrame, profiles: Profiles) -> tuple[Floats, Floats]:
+    """What a unit of value may cost, without steering and with it. The tighter target holds."""
+    column = {series.name: series.to_numpy() for series in flights}
+    cpa, roas = column["cpa_target"], column["roas_target"]
+    rates = profiles.conversion_ratio, profiles.revenue_per_conversion
+    shared = {name: column[name] for name in ("spend", "value", "days_ahead", "money_left")}
+
+    def steered(limit: Floats, justified: Floats, is_real: Flags) -> Floats:
+        factor = steer(Account(justified=justified, limit=limit, **shared))
+        # A surplus that is only predicted is no reason to pay more than the target.
+        factor = np.where(is_real, factor, np.minimum(factor, 1))
+        return np.where(limit > 0, factor * limit, np.inf)
+
+    paid_for = column["final_conversions"] * cpa
+    earned = column["final_revenue"] / np.where(roas > 0, roas, 1)
+    by_cpa = steered(max_cost_per_value(cpa, 0, *rates), paid_for, column["tracked"])
+    by_roas = steered(max_cost_per_value(0, roas, *rates), earned, column["has_revenue"])
+    return max_cost_per_value(cpa, roas, *rates), np.minimum(by_cpa, by_roas)

@@ -1,0 +1,256 @@
+"""Estimates each campaign's usual day from its other days.
+
+The constants were chosen by hand, on the simulated markets and the first 126 days of iPinYou's
+campaign 2997.
+"""
+
+from dataclasses import dataclass
+from datetime import date
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+from scipy.ndimage import gaussian_filter1d
+from scipy.sparse import csr_array
+
+from sorl_data.bidding.profiles import LOG_RANGE, SATURDAY, Profiles, no_steering, shares_left
+from sorl_data.bidding.spend_table import PARTS_OF_DAY
+from sorl_data.estimate import spend_tables, weekends
+from sorl_data.support.arrays import TINY, Floats
+
+_HALF_LIFE_DAYS = 7.0
+_SMOOTHING_SHARE_OF_DAY = 0.02
+ELASTICITY_RANGE = (0.6, 8.0)
+_MIN_PAST_DAYS = 4
+_MIN_SCATTER = 0.02
+_MIN_DAY_VARIANCE = 0.02
+_INERTIA_RANGE = (0.005, 1.0)
+_SCATTERS_ALIKE = 3.0
+_MIN_HEARD_CHANCE = 0.05
+_UNMEASURED_VALUE_VARIANCE = 2.0
+# The fields that a profile takes from its campaign's latest day, with their columns in a catalog.
+_TERMS = {"cpa_target": "stated_cpa_target"} | {
+    name: name for name in ("roas_target", "max_bid", "conversion_ratio", "revenue_per_conversion")
+}
+_CURVES = 7
+_SCALARS = (
+    "log_best",
+    "log_spend",
+    "slope_below",
+    "slope_above",
+    "cost_ratio",
+    "auctions",
+    "blind",
+    "volume_slope",
+    "overpays",
+    "log_value",
+    "value_variance",
+    "wins",
+)
+
+
+@dataclass(frozen=True)
+class DaySummaries:
+    """Each episode as it would have gone at its best multiplier."""
+
+    table: pl.DataFrame
+    """day, campaign_id, the terms and the scalars."""
+    curves: NDArray[np.float32]
+    """(episodes, steps, 7): evidence; shares of spend, auctions and priced auctions; price; share
+    of value; whether there were auctions. Each is multiplied by the evidence."""
+    spend_tables: Floats
+
+    @classmethod
+    def from_rows(
+        cls, episodes: pl.DataFrame, rows: pl.DataFrame, volume_slope: float
+    ) -> "DaySummaries":
+        """From rows of a catalog, and their `summary_rows`."""
+        table = episodes.select("day", "campaign_id", **_TERMS, volume_slope=volume_slope)
+        curves, tables = (
+            np.concatenate([chunk.to_numpy() for chunk in rows[name].get_chunks()])
+            for name in ("curves", "spend_tables")
+        )
+        return cls(
+            table.hstack(rows.drop("curves", "spend_tables")).rechunk(),
+            curves.reshape(len(rows), -1, _CURVES),
+            tables.reshape(len(rows), PARTS_OF_DAY, -1),
+        )
+
+    def on(self, days: list[date]) -> "DaySummaries":
+        kept = self.table["day"].is_in(days).to_numpy()
+        return DaySummaries(self.table.filter(kept), self.curves[kept], self.spend_tables[kept])
+
+    def profiles(self, targets: pl.DataFrame, borrow_later_days: bool = False) -> Profiles:
+        """A profile for each (`campaign_id`, `day`) of `targets`, from the days before it.
+
+        With `borrow_later_days`, for training only, a day with a short past uses the later days
+        too, and a campaign's only day uses itself. A campaign with no day gets the cold start.
+        """
+        weights, recency, latest = self._weights(targets, borrow_later_days)
+        known = np.flatnonzero(weights.sum(axis=1) > 0)
+        if len(known) == 0:
+            everyone = self.table.select(
+                "campaign_id", day=pl.col("day").max() + pl.duration(days=1)
+            )
+            cold = self.profiles(everyone).with_cold_start()
+            return cold.take(np.full(len(targets), len(everyone)))
+        weights = weights[known]
+        means = dict(
+            zip(_SCALARS, (weights @ self.table.select(_SCALARS).to_numpy()).T, strict=True)
+        )
+        curves, tables = (_weighted(weights, each) for each in (self.curves, self.spend_tables))
+        terms = self.table[latest].select(list(_TERMS)).fill_null(0)
+        usual = _usual(means, curves, tables, terms, self._inertia(weights))
+        usual = weekends.with_weekends(usual, self._each_day, weights, recency[known])
+        rows = np.full(len(targets), len(known))
+        rows[known] = np.arange(len(known))
+        return usual.with_cold_start().take(rows)
+
+    @cached_property
+    def _each_day(self) -> weekends.EachDay:
+        evidence, spend, volume, priced, price, *_ = np.moveaxis(self.curves, -1, 0)
+        columns = self.table["log_best", "log_spend", "auctions", "log_value"].to_numpy()
+        log_best, log_spend, auctions, log_value = columns.T
+        # TINY is zero in single precision, and a day may have no priced auction.
+        total, count = (each.sum(axis=1, dtype=np.float64) + TINY for each in (price, priced))
+        log_price = np.log(total / count)
+        return weekends.EachDay(
+            # Polars counts Monday as 1.
+            weekend=(self.table["day"].dt.weekday() - 1 >= SATURDAY).to_numpy(),
+            log_multiplier=log_best,
+            log_levels=np.column_stack([log_spend, np.log(auctions), log_price, log_value]),
+            spend_share=_smooth(spend / evidence),
+            auction_share=_smooth(volume / evidence),
+        )
+
+    def _inertia(self, weights: csr_array) -> Floats:
+        """How far to stay with the usual day, from how well mornings have foretold afternoons.
+
+        At one multiplier, what the log spends of a day's two halves share is the day's level, and
+        what they do not share is noise.
+        """
+        pairs = weights.tocoo()
+        days = self.table[pairs.col]
+
+        def mean(values: Floats) -> Floats:
+            return np.bincount(pairs.row, pairs.data * values, weights.shape[0]).astype(np.float64)
+
+        slope = mean((days["slope_below"] + days["slope_above"]).to_numpy() / 2)[pairs.row]
+        level = days["log_spend"].to_numpy() - slope * days["log_best"].to_numpy()
+        share = days["early_share"].to_numpy()
+        early, late = (x - mean(x)[pairs.row] for x in level + np.log([share, 1 - share]))
+        shared = mean(early * late)
+        noise = mean(share) * mean((early - late) ** 2)
+        few_wins = 1 / mean(days["wins"].to_numpy())
+        inertia = (noise + few_wins) / (np.maximum(shared, 0) + _MIN_DAY_VARIANCE)
+        return np.asarray(np.clip(inertia, *_INERTIA_RANGE))
+
+    def _weights(
+        self, targets: pl.DataFrame, borrow_later_days: bool
+    ) -> tuple[csr_array, csr_array, pl.Series]:
+        """Two sets of weights, (targets, episodes), and the latest episode of those that have any.
+
+        The second set fades half as fast and ignores likeness, since weekends are few and unlike.
+        """
+        age = (pl.col("day") - pl.col("day_source")).dt.total_days()
+        short_past = (age > 0).sum().over("target") < _MIN_PAST_DAYS
+        alone = pl.len().over("target") == 1
+        weight = pl.col("weight")
+        pairs = (
+            targets.select("campaign_id", "day")
+            .with_row_index("target")
+            .join(
+                self.table.with_row_index("source"),
+                on="campaign_id",
+                suffix="_source",
+            )
+            .filter((age > 0) | (((age < 0) | alone) & short_past & borrow_later_days))
+            .sort("target", "day_source")
+            .with_columns(recency=0.5 ** (age.abs() / (2 * _HALF_LIFE_DAYS)))
+            .with_columns(weight=pl.col("recency") ** 2 * _likeness_to_latest())
+            .with_columns(weight=weight / weight.sum().over("target"))
+        )
+        places = pairs["target"].to_numpy(), pairs["source"].to_numpy()
+        weights, recency = (
+            csr_array((pairs[name].to_numpy(), places), shape=(len(targets), len(self.table)))
+            for name in ("weight", "recency")
+        )
+        return weights, recency, pairs.unique("target", keep="last", maintain_order=True)["source"]
+
+
+def _weighted(weights: csr_array, arrays: NDArray[np.floating]) -> Floats:
+    """The product is taken in the arrays' own precision, which spares a wider copy of them."""
+    means = weights.astype(arrays.dtype) @ arrays.reshape(len(arrays), -1)
+    return np.asarray(means, np.float64).reshape(-1, *arrays.shape[1:])
+
+
+def _likeness_to_latest() -> pl.Expr:
+    """Near 1 for days within the usual scatter of the last three, and near 0 for the rest.
+
+    So an odd day hardly counts, and after a lasting shift the days before it are soon forgotten.
+    """
+    level = pl.col("log_best")
+    scatter = level.diff().abs().median().fill_null(1) + _MIN_SCATTER
+    distance = (level - level.tail(3).median()) / (_SCATTERS_ALIKE * scatter)
+    return (1 / (1 + distance**4)).over("target")
+
+
+def _smooth(curves: Floats) -> Floats:
+    width = _SMOOTHING_SHARE_OF_DAY * curves.shape[1]
+    return np.asarray(gaussian_filter1d(curves, width, axis=1))
+
+
+def _usual(
+    means: dict[str, Floats], curves: Floats, tables: Floats, terms: pl.DataFrame, inertia: Floats
+) -> Profiles:
+    """Profiles that are the same on every day of the week, from weighted means of summaries."""
+    log_best, auctions = means["log_best"], means["auctions"]
+    usual_spend, steps = np.exp(means["log_spend"]), curves.shape[1]
+    # A step that never had an auction lies outside the campaign's hours; smoothing stops there.
+    is_open = (curves[..., 2] > 0)[..., None]
+    smooth = _smooth(curves * is_open) * is_open
+    evidence, spend, volume, priced, price, value, heard = np.moveaxis(smooth + TINY, -1, 0)
+
+    def shares(curve: Floats) -> Floats:
+        per_step = np.where(is_open[..., 0], curve / evidence, 0) + 1e-3 / steps
+        return np.asarray(per_step / per_step.sum(axis=1, keepdims=True))
+
+    # A censored log cannot say how many auctions serving will see, nor their prices.
+    sighted = means["blind"] < 0.5
+    spend_share, auction_share = shares(spend), shares(volume) * sighted[:, None]
+    step_response, rest_response = spend_tables.responses(tables)
+    below, above = np.clip([means["slope_below"], means["slope_above"]], *ELASTICITY_RANGE)
+    return Profiles(
+        known=np.ones(len(log_best)),
+        log_reference=log_best,
+        log_lowest=log_best - LOG_RANGE,
+        # At first price, once everything is won, a higher bid only pays more for the same.
+        log_highest=log_best + LOG_RANGE * (means["overpays"] < 0.5),
+        usual_spend=usual_spend,
+        inertia=inertia,
+        elasticity=(above + below) / 2,
+        elasticity_kink=(above - below) / 2,
+        volume_elasticity=means["volume_slope"],
+        cost_ratio=means["cost_ratio"],
+        **{name: terms[name].to_numpy(writable=True) for name in _TERMS},
+        **no_steering(len(log_best)),
+        spend_share=spend_share,
+        spend_share_left=shares_left(spend_share),
+        auction_share=auction_share,
+        per_auction=sighted / auctions,
+        per_price=priced / price,
+        per_value=volume / value * np.exp(-means["log_value"])[:, None],
+        weekly_spend=np.ones((len(log_best), 7)),
+        weekend_levels=np.zeros((len(log_best), 4)),
+        weekend_spend_share=spend_share,
+        weekend_auction_share=auction_share,
+        step_response=step_response,
+        rest_response=rest_response,
+        guarded=np.ones(len(log_best)),
+        active_chance=np.clip(heard / evidence, _MIN_HEARD_CHANCE, 1),
+        value_noise=np.sqrt(means["value_variance"]),
+        wave_variances=np.ones((len(log_best), 4)),
+        win_cost=usual_spend / means["wins"],
+        bids_per_spend=sighted * auctions * np.exp(log_best + means["log_value"]) / usual_spend,
+    )

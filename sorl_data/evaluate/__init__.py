@@ -1,1 +1,0 @@
-"""Scores policies in the replay, and decides on them."""

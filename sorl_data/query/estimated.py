@@ -1,0 +1,122 @@
+"""The SQL tables that are estimated, not logged: conversion rates, steering, outcomes, win rates.
+
+Each takes some work, so it has rows only if the query may read it.
+"""
+
+import re
+from collections.abc import Mapping
+from datetime import date
+from pathlib import Path
+
+import duckdb
+import polars as pl
+
+from sorl_data import lake
+from sorl_data.datasets.catalog import read_catalog
+from sorl_data.datasets.optimum import Optimum
+from sorl_data.estimate.conversions.rates import MIN_COMPLETENESS, Rates, learn_rates
+from sorl_data.estimate.prices.model import PriceModel
+from sorl_data.estimate.prices.summary import WIN_RATES, win_rates
+from sorl_data.estimate.targets import with_real_targets
+from sorl_data.records.nights import read_nights
+from sorl_data.records.outcomes import read_outcomes
+from sorl_data.registry import Registry
+from sorl_data.replay.hindsight import outdated_optimum, with_optima
+from sorl_data.support.resources import sql_text
+from sorl_data.workspace import Workspace
+
+_NEEDS_RATES = "conversion_rates|conversion_days|performance(_by)?|by_campaign|by_day|by_policy"
+_RETARGETED = {"day": pl.Date(), "campaign_id": pl.String()} | dict.fromkeys(
+    ("max_cost_per_value", *Optimum._fields), pl.Float64()
+)
+_STEERING = pl.Schema(
+    {
+        "policy_id": pl.String,
+        "campaign_id": pl.String,
+        "first_day": pl.Date,
+        "last_day": pl.Date,
+        "factor": pl.Float64,
+        "max_cost_per_value": pl.Float64,
+    }
+)
+_NO_OUTCOMES = {"day": pl.Date(), "policy_id": pl.String(), "campaign_id": pl.String()}
+
+
+def create_estimated_tables(
+    connection: duckdb.DuckDBPyConnection,
+    workspace: Workspace,
+    impressions: lake.Snapshot,
+    builds: Mapping[date, Path],
+    sql: str | None,
+) -> None:
+    """Creates them for the query `sql` or, with None, for any."""
+
+    def named(tables: str) -> bool:
+        return sql is None or bool(re.search(rf"\b({tables})\b", sql, re.IGNORECASE))
+
+    rates = _latest_rates(workspace, impressions) if named(_NEEDS_RATES) else Rates()
+    tables = {
+        "conversion_rates": rates.campaigns,
+        "conversion_days": rates.days,
+        "retargeted": _retargeted(workspace, builds if named("episodes") else {}),
+        "steering": _steering(workspace) if named("steering") else _STEERING.to_frame(),
+        "outcomes": _outcomes(workspace) if named("outcomes") else pl.DataFrame(None, _NO_OUTCOMES),
+        "win_rates": _win_rates(workspace) if named("win_rates") else WIN_RATES.to_frame(),
+    }
+    for name, table in tables.items():
+        connection.from_arrow(table.to_arrow()).create_view(name)
+    connection.execute("SET VARIABLE min_completeness = $1", [MIN_COMPLETENESS])
+
+
+def _latest_rates(workspace: Workspace, impressions: lake.Snapshot) -> Rates:
+    logged = sorted(day for day in impressions.files_by_day if day)
+    with lake.connect(workspace) as connection:
+        lake.create_view(connection, impressions, logged[-workspace.settings.learn.history_days :])
+        return learn_rates(connection.sql(sql_text("build/conversion_counts")).pl())
+
+
+def _retargeted(workspace: Workspace, builds: Mapping[date, Path]) -> pl.DataFrame:
+    """The latest days' episodes whose targets, and so whose optima, depend on the rates."""
+    latest = dict(sorted(builds.items())[-workspace.settings.learn.history_days :])
+    if not latest:
+        return pl.DataFrame(schema=_RETARGETED)
+    changed = with_real_targets(read_catalog(latest)).filter(outdated_optimum(None))
+    found = with_optima(changed, workspace.settings.steps_per_day)
+    return found.rename({"cpa_target": "max_cost_per_value"}).select(list(_RETARGETED))
+
+
+def _steering(workspace: Workspace) -> pl.DataFrame:
+    """Read from the champion, so it is what serving does even if the logs have moved on."""
+    registry = Registry(workspace)
+    if (champion := registry.champion()) is None:
+        return _STEERING.to_frame()
+    model = registry.policy(champion).model
+    own = model.profiles.take(slice(len(model.campaigns)))
+    columns = {
+        "policy_id": champion,
+        "campaign_id": model.campaigns,
+        "first_day": own.steered_from.astype(int),
+        "last_day": own.steered_until.astype(int),
+        "factor": own.steering,
+        "max_cost_per_value": own.steering * own.steered_limit,
+    }
+    return pl.DataFrame(columns).cast(_STEERING).filter(own.steered_limit > 0)
+
+
+def _outcomes(workspace: Workspace) -> pl.DataFrame:
+    """Those of the last night that has any."""
+    for night in reversed(read_nights(workspace)):
+        if (table := read_outcomes(workspace, night)) is not None:
+            return table.select(pl.lit(date.fromisoformat(night.day)).alias("day"), pl.all())
+    return pl.DataFrame(schema=_NO_OUTCOMES)
+
+
+def _win_rates(workspace: Workspace) -> pl.DataFrame:
+    """From the last night's price model."""
+    from sorl_data.nightly.plan import PRICES
+
+    for night in reversed(read_nights(workspace)):
+        record = night.details.get("outcomes")
+        if record and (folder := workspace.nights / record["folder"] / PRICES).exists():
+            return win_rates(PriceModel.read(folder))
+    return WIN_RATES.to_frame()

@@ -1,0 +1,157 @@
+"""The whole of `Policy.decide` as a graph: scaling, cold start, networks, exploration and caps."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sorl_data.bidding.arithmetic import Value
+from sorl_data.bidding.features import columns_of
+from sorl_data.bidding.history import MEAN_PRICE, MULTIPLIER, SPEND
+from sorl_data.bidding.memory import ENTRIES, Sums, memory_weights, summands
+from sorl_data.bidding.profiles import SATURDAY, Profiles
+from sorl_data.bidding.state import read_state
+from sorl_data.bidding.targets import steered_limit
+from sorl_data.registry.onnx.files import Inputs, position_in, serialise
+from sorl_data.registry.onnx.tracing import GRAPH, Traced, gather, where
+from sorl_data.serving import Policy, StepStats
+from sorl_data.serving.caps import Caps, Choice, within
+from sorl_data.serving.model import Model
+from sorl_data.serving.requests import MAX_INPUT
+
+# A negative number stands for an argument that Python was not given.
+_OPTIONAL = {
+    **dict.fromkeys(("day_of_week", "days_since_1970", "history_steps", "report_lag"), -1),
+    **dict.fromkeys(("roas_target", "spent", *Caps._fields), -1.0),
+}
+
+
+def to_onnx(policy: Policy) -> bytes:
+    examples: dict[str, NDArray[Any]] = {
+        "campaign_id": np.array([""], dtype=object),
+        "step": np.zeros(1, np.int64),
+        "budget": np.ones(1),
+        "cpa_target": np.zeros(1),
+        "history": np.ones((1, policy.steps_per_day, len(StepStats._fields))),
+        "explore": np.ones(1, bool),
+        "uniform": np.zeros(1),
+    }
+    inputs = Inputs(examples, _OPTIONAL)
+    metadata = {
+        "policy_id": policy.policy_id,
+        "steps_per_day": str(policy.steps_per_day),
+        "history_columns": ",".join(StepStats._fields),
+        "state_columns": ",".join(policy.model.features),
+        "shading": "true" if policy.model.shading else "false",
+    }
+    return serialise(inputs, _decide(policy, inputs), metadata)
+
+
+class _Request(NamedTuple):
+    """A graph's checked inputs. It cannot raise, so a bad row is flagged and set to zeros."""
+
+    valid: Value
+    step: Value
+    reported: Value
+    filled: Value
+    """The number of the history's steps that were given."""
+    stats: Value
+    budget: Value
+    cpa_target: Value
+    roas_target: Value
+    spent: Value
+    uniform: Value
+
+
+def _decide(policy: Policy, given: dict[str, Value]) -> dict[str, Traced]:
+    model = policy.model
+    profiles = _profiles(model, given["campaign_id"], given["day_of_week"])
+    asked = _checked(given, profiles)
+    valid, step, has_spent = asked.valid, asked.step, given["spent"] >= 0.0
+
+    sums = Sums.of(_sums(asked.stats, np.minimum(asked.filled, asked.reported), profiles))
+    spent = where(has_spent, asked.spent, sums.spent)
+    memory = sums.caught_up(GRAPH, asked.reported, spent, profiles).entries()
+    day = given["days_since_1970"]
+    target = steered_limit(asked.cpa_target, asked.roas_target, day, profiles, GRAPH)
+    state: Value = read_state(GRAPH, memory, asked.reported, asked.budget, target, profiles)
+    known_spend: Value = where(has_spent, asked.spent, asked.stats[SPEND].sum(axis=0))
+    left = GRAPH.maximum(asked.budget - known_spend, 0.0)
+    money_left = where(asked.reported < step, left, state.money_left)
+
+    draws = valid & given["explore"] & model.exploration.covers(step)
+    plans = [model.plan(state, profiles, exploring, GRAPH) for exploring in (True, False)]
+    plan: Value = where(draws, *plans)
+    drawn, density = model.draw(state, plan, asked.uniform, GRAPH)
+    chosen = GRAPH.exp(where(draws, drawn, plan))
+    choice = Choice(GRAPH.exp(plan), chosen, where(draws, density, 0.0))
+
+    defaults = Caps(max_bid=where(profiles.max_bid > 0, profiles.max_bid, np.inf))
+    caps = Caps._make(map(_given_or, map(given.get, Caps._fields), defaults))
+    caps = caps.tightened(policy.caps, GRAPH)
+    last = GRAPH.pick(asked.stats[MULTIPLIER], np.maximum(asked.filled - 1, 0))
+    choice = within(choice, model.exploration.zone, *caps.bounds(last, GRAPH), GRAPH)
+    return {
+        "multiplier": where(valid, choice.multiplier, 0.0),
+        "planned_multiplier": where(valid, choice.planned, 0.0),
+        "density": choice.density,
+        "money_left": money_left,
+        "state": gather(state.features, columns_of(model.features), axis=1),
+        "valid": valid,
+        "max_spend": GRAPH.minimum(state.max_spend, money_left),
+        "bid_cap": where(valid, caps.max_bid, 0.0),
+    }
+
+
+def _profiles(model: Model, campaign_id: Traced, day_of_week: Value) -> Profiles:
+    """`Model.profiles_on`. A column that is the same at weekends is stored once."""
+    row, rows = position_in(model.campaigns, campaign_id), len(model.profiles.known)
+    place = row + where(day_of_week >= SATURDAY, rows, 0)
+    return Profiles._make(
+        gather(column[:rows], row)
+        if np.array_equal(column[:rows], column[rows:])
+        else gather(column, place)
+        for column in model.by_kind_of_day
+    )
+
+
+def _checked(given: dict[str, Value], profiles: Profiles) -> _Request:
+    step, steps = given["step"], profiles.steps
+    reported = np.maximum(step - _given_or(given["report_lag"], 0), 0)
+    filled = _given_or(given["history_steps"], step)
+    stats: Value = where(np.arange(steps)[:, None] < filled, given["history"].T, 0.0)
+    amounts = (
+        given["budget"],
+        _given_or(given["cpa_target"], profiles.cpa_target),
+        _given_or(given["roas_target"], profiles.roas_target),
+        _given_or(given["spent"], 0.0),
+        given["uniform"],
+    )
+    is_price = np.arange(len(StepStats._fields))[:, None, None] == MEAN_PRICE
+    checked = where(is_price, np.fmax(stats, 0.0), stats)
+    faults = where(_within(checked, MAX_INPUT), 0.0, 1.0).sum(axis=0).sum(axis=0)
+    accounted_for = where(given["spent"] >= 0.0, reported, filled) >= reported
+    valid = (faults < 1.0) & _within(step, steps) & (filled <= step) & accounted_for
+    valid = valid & (given["uniform"] < 1.0) & (given["day_of_week"] < 7)
+    for amount in amounts:
+        valid = valid & _within(amount, MAX_INPUT)
+    counts = (where(valid, count, 0) for count in (step, reported, filled))
+    return _Request(valid, *counts, *(where(valid, one, 0.0) for one in (stats, *amounts)))
+
+
+def _given_or(given: Value, default: Value) -> Value:
+    return where(given >= 0, given, default)
+
+
+def _sums(stats: Traced, step: Value, profiles: Profiles) -> list[Traced]:
+    """`remember`, for rows that are each at their own step of a padded history."""
+    steps = profiles.steps
+    column = np.minimum(np.arange(steps)[:, None] + steps - step, steps)
+    weights = gather(np.pad(memory_weights(steps), ((0, 0), (0, 1))), column, axis=1)
+    of_span = [weights[span] for span in range(weights.shape[0])]
+    added = summands(GRAPH, stats, np.arange(steps)[:, None], profiles, lambda curve: curve.T)
+    return [(of_span[span] * added[name]).sum(axis=0) for span, name in ENTRIES]
+
+
+def _within(value: Value, end: float) -> Value:
+    return (value >= 0) & (value < end)

@@ -1,0 +1,88 @@
+from datetime import date, timedelta
+
+import pytest
+
+from sorl_data.datasets.builder import build
+from sorl_data.estimate.caveats import caveats
+from sorl_data.query import query
+from sorl_data.replay import replay
+from sorl_data.replay.totals import select_episodes
+from tests.logs import auction, budget, deliver, workspace_with
+
+
+def flight(amount, first=1, last=4, **more):
+    days = {"start_day": f"2026-03-{first:02}", "end_day": f"2026-03-{last:02}"}
+    return {"campaign_id": "a", "budget": float(amount)} | days | more
+
+
+def logs(folder, wins, losses=0):
+    """Each day from 1 March wins that many auctions for 1 each, and loses some that cost 2."""
+    workspace = workspace_with(folder)
+    rows = [
+        auction(24 * day + n / 10, 1, 1 if n < count else 2, 1.5)
+        for day, count in enumerate(wins)
+        for n in range(count + losses)
+    ]
+    deliver(workspace, "impressions", rows)
+    return workspace
+
+
+def column(workspace, name):
+    return query(workspace, "FROM episodes ORDER BY day")[name].to_pylist()
+
+
+def warnings(workspace):
+    return " ".join(caveats(select_episodes(workspace, None, date.min, date.max)))
+
+
+def test_a_short_day_is_made_up_for_and_a_campaigns_row_overrides_the_plan(tmp_path):
+    workspace = logs(tmp_path, [10, 10, 10, 10])
+    deliver(workspace, "flights", [flight(100, cpa_target=3.0, max_bid=9.0, daily_cap=60.0)])
+    assert column(workspace, "budget") == pytest.approx([25, 30, 40, 60])
+    before = build(workspace)
+    deliver(workspace, "campaigns", [budget(12, day="2026-03-02", cpa_target=0.0)])
+    assert column(workspace, "budget") == pytest.approx([25, 12, 40, 60])
+    assert column(workspace, "cpa_target") == [3, None, 3, 3]
+    assert column(workspace, "max_bid") == [9] * 4
+    assert column(workspace, "budget_is_planned") == [True, False, True, True]
+    assert [before[day] == folder for day, folder in build(workspace).items()].count(False) == 1
+    assert not warnings(workspace).count("flight")
+
+
+def test_late_rows_change_the_plan_of_the_days_after_them(tmp_path):
+    workspace = logs(tmp_path, [10, 10])
+    deliver(workspace, "flights", [flight(40, last=2)])
+    assert column(workspace, "budget") == pytest.approx([20, 30])
+    deliver(workspace, "impressions", [auction(5, 1, 1.25, 1.5)])
+    assert column(workspace, "budget") == pytest.approx([20, 28.75])
+
+
+def test_a_busy_weekday_gets_more_of_the_money(tmp_path):
+    first = date(2026, 3, 1)
+    workspace = logs(tmp_path, [6 if (first + timedelta(n)).weekday() else 18 for n in range(16)])
+    deliver(workspace, "flights", [flight(100, first=16, last=17)])
+    assert 70 < column(workspace, "budget")[-1] <= 75
+
+
+def test_a_replay_ends_a_flight_on_budget_whatever_the_logs_spent(tmp_path):
+    workspace = logs(tmp_path, [2, 2, 2, 2], losses=30)
+    deliver(workspace, "flights", [flight(100)])
+    assert sum(column(workspace, "budget")) > 150
+    totals = replay(workspace, 5.0)
+    assert 99 <= totals["spend"] <= 100
+    assert totals["incumbent_spend"] == 8
+
+
+def test_of_overlapping_flights_the_last_delivered_counts_with_a_warning(tmp_path):
+    workspace = logs(tmp_path, [10, 10])
+    deliver(workspace, "flights", [flight(999, first=2)])
+    deliver(workspace, "flights", [flight(100)])
+    assert column(workspace, "budget") == pytest.approx([25, 30])
+    assert "overlaps another" in warnings(workspace)
+
+
+def test_days_from_before_the_logs_count_as_spent_evenly_with_a_warning(tmp_path):
+    workspace = logs(tmp_path, [10])
+    deliver(workspace, "flights", [flight(100, last=2, start_day="2026-02-21")])
+    assert column(workspace, "budget") == pytest.approx([10])
+    assert "earlier days that have no logs" in warnings(workspace)
