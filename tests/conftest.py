@@ -16,6 +16,11 @@ from tests import buckets
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
+# Trained weights differ between processors, and so does the policy that wins a night. No test may
+# depend on either. Every training run takes this seed, so another value stands in for another
+# machine.
+TRAINING_SEED = int(os.environ.get("SORL_TEST_SEED", "0"))
+
 
 @pytest.fixture
 def workspace(tmp_path):
@@ -81,9 +86,10 @@ def outside_data():
     return folder
 
 
-QUICK_SETTINGS = """
+QUICK_SETTINGS = f"""
 steps_per_day = 24
 [learn]
+seed = {TRAINING_SEED}
 seeds = 1
 rounds = 2
 updates_per_round = 100

@@ -10,13 +10,15 @@ from sorl_data.demo import run_demo
 from sorl_data.errors import SorlError
 from sorl_data.query import query
 from sorl_data.serving import load
+from tests.conftest import TRAINING_SEED
 from tests.logs import auction, deliver
 
 DOCS = Path(__file__).parents[2] / "docs"
 
 
 def test_the_demos_policy_beats_the_logged_one_and_can_be_queried_and_served(sorl, workspace):
-    (workspace.root / "sorl.toml").write_text("[learn]\nseeds = 1\nrounds = 2\nreplayed_days = 100")
+    brief = f"[learn]\nseed = {TRAINING_SEED}\nseeds = 1\nrounds = 2\nreplayed_days = 100"
+    (workspace.root / "sorl.toml").write_text(brief)
     night = sorl.json("demo")
     assert night["candidate"].startswith("vcql")
     details = night["details"]

@@ -7,10 +7,10 @@ from sorl_data.datasets.catalog import read_catalog
 from sorl_data.estimate.first_stage import FirstStage, elasticity_of
 from sorl_data.ingest import ingest_inbox
 from sorl_data.learn.controllers import linear_actor
-from sorl_data.registry import Registry
 from sorl_data.replay.explored_steps import measure_response
 from sorl_data.replay.scores import score_policies
 from sorl_data.replay.window import Window
+from tests.bidders import Jittered
 from tests.conftest import small_market
 from tests.nightly.logs import day, deliver, new_workspace
 
@@ -28,22 +28,26 @@ def test_a_pacers_log_rules_out_a_first_stage_once_it_is_long_enough(tmp_path):
     assert (scores["own"]["share"] - scores["own"]["covered_share"]).mean() < 0.0005
 
 
-def test_noisy_draws_do_not_bring_back_a_first_stage_that_is_ruled_out(tmp_path, trained_workspace):
+def test_noisy_draws_do_not_bring_back_a_first_stage_that_is_ruled_out(tmp_path):
     market = small_market(campaigns=12, impressions_per_step=40, shortlist=1001)
     workspace = deliver(
         new_workspace(tmp_path / "ws"), [day(n) for n in range(1, 7)], market=market
     )
-    policy = Registry(trained_workspace).policy("champion")
-    for number in (7, 8):
-        market.run_day(day(number), policy, explore=True).write(workspace.inbox)
+    market.run_day(day(7), Jittered(market.usual_multipliers)).write(workspace.inbox)
     ingest_inbox(workspace)
-    response = measure_response(read_catalog(build(workspace)), 24)
-    assert response.explored_steps > 30 and response.spend != 0
+    catalog = read_catalog(build(workspace))
+    # Too few episodes to rule anything out, so their draws' noise is taken for an effect.
+    few = measure_response(catalog.tail(6), 24)
+    assert not few.no_first_stage and few.volume != 0
+    response = measure_response(catalog, 24)
+    assert response.explored_steps > few.explored_steps and response.spend != 0
     assert (response.no_first_stage, response.volume) == (True, 0)
 
 
-def test_a_pacers_log_shows_the_first_stage_that_there_is(trained_workspace):
-    catalog = read_catalog(build(trained_workspace))
+def test_a_pacers_log_shows_the_first_stage_that_there_is(tmp_path):
+    workspace = deliver(new_workspace(tmp_path / "ws"), [day(n) for n in range(1, 11)])
+    ingest_inbox(workspace)
+    catalog = read_catalog(build(workspace))
     assert elasticity_of(catalog, pl.col("auctions"))[0] > 0.8
     assert not FirstStage.of(catalog).ruled_out
 

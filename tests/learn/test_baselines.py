@@ -16,6 +16,7 @@ from sorl_data.nightly import run_night
 from sorl_data.registry import Registry
 from sorl_data.settings.learn import Algorithm, LearnSettings
 from sorl_data.workspace import Workspace
+from tests.conftest import TRAINING_SEED
 
 BASELINES = ["bc", "ddpg", "bcq", "cql_h", "cql_rho", "iql"]
 STATE = torch.zeros(128, len(FEATURES))
@@ -24,8 +25,8 @@ STATE = torch.zeros(128, len(FEATURES))
 def bandit(algorithm, best, updates=250, ends=True, **changes):
     """A learner after one state's data: actions about 0.1 either side of 0.1, best at `best`."""
     settings = LearnSettings(width=8, learning_rate=0.03, soft_update=0.2, **changes)
-    learner = LEARNERS[algorithm](settings, None, None, np.random.default_rng(0))
-    random, one = np.random.default_rng(1), torch.ones(len(STATE), 1)
+    learner = LEARNERS[algorithm](settings, None, None, np.random.default_rng(TRAINING_SEED))
+    random, one = np.random.default_rng(TRAINING_SEED + 1), torch.ones(len(STATE), 1)
     with one_thread():
         for update in range(updates):
             action = torch.tensor(random.normal(0.1, 0.1, one.shape), dtype=torch.float32)
@@ -104,7 +105,8 @@ def candidate_of(trained_workspace, tmp_path_factory):
     workspace = Workspace.open(root)
 
     def run(**changes):
-        learn = LearnSettings(seeds=1, rounds=1, updates_per_round=20, replayed_days=20, **changes)
+        brief = {"seeds": 1, "rounds": 1, "updates_per_round": 20, "replayed_days": 20}
+        learn = LearnSettings(seed=TRAINING_SEED, **brief, **changes)
         changed = replace(
             workspace, settings=workspace.settings.model_copy(update={"learn": learn})
         )

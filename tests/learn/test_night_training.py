@@ -16,13 +16,24 @@ from sorl_data.nightly.trials import summarise_past_days, training_set
 from sorl_data.registry import Registry
 from sorl_data.storage.layout import Layout
 from sorl_data.workspace import Workspace
-from tests.conftest import FIRST_DAY, QUICK_SETTINGS, small_market, workspace_with_logs
+from tests.conftest import (
+    FIRST_DAY,
+    QUICK_SETTINGS,
+    TRAINING_SEED,
+    small_market,
+    workspace_with_logs,
+)
 from tests.nightly.faults import Unreported
 from tests.registry.policies import add_policy
 
-BRIEF = """
+BRIEF = f"""
 steps_per_day = 24
-learn = { seeds = 2, rounds = 1, updates_per_round = 20, replayed_days = 10 }
+[learn]
+seed = {TRAINING_SEED}
+seeds = 2
+rounds = 1
+updates_per_round = 20
+replayed_days = 10
 """
 
 
@@ -114,7 +125,7 @@ def test_exploration_can_stay_around_the_first_safe_policy(with_settings):
 
 
 def test_a_night_without_explored_days_keeps_the_champions_correction(with_settings):
-    workspace = with_settings("seed = 7")
+    workspace = with_settings("batch_size = 64")
     measured = asdict(Response(volume=1.5, spend=1.0, value=0.9, explored_steps=4000))
     champion = add_policy(workspace, workspace, "corrected", FIRST_DAY, response=measured)
     Registry(workspace).promote(champion, "it had explored days to learn from")

@@ -7,13 +7,14 @@ import polars as pl
 
 from sorl_data.registry import Registry
 from sorl_data.workspace import Workspace
-from tests.conftest import FIRST_DAY, small_market
+from tests.conftest import FIRST_DAY, TRAINING_SEED, small_market
 
-TINY = """
+TINY = f"""
 steps_per_day = 24
 [ingest]
 settle_seconds = 0
 [learn]
+seed = {TRAINING_SEED}
 seeds = 2
 rounds = 1
 updates_per_round = 20
@@ -56,6 +57,17 @@ def with_settings(workspace, more):
     with (workspace.root / "sorl.toml").open("a") as file:
         file.write(f"\n{more}\n")
     return Workspace.open(workspace.root)
+
+
+def only_refreshing(workspace, more=""):
+    """Its nights train no candidate, and refresh the champion unless that is surely a loss.
+
+    On a few test episodes, chance alone could otherwise make the new profiles look worse.
+    """
+    settings = workspace.settings_file.read_text()
+    settings = settings.replace("min_episodes = 4", "min_episodes = 400")
+    workspace.settings_file.write_text(settings.replace("confidence = 0.5", "confidence = 0.999"))
+    return with_settings(workspace, more)
 
 
 def copy_of(workspace, folder):

@@ -7,6 +7,7 @@ from sorl_data.nightly import read_nights, run_night
 from sorl_data.nightly.stages import Stages
 from sorl_data.query import query
 from sorl_data.registry import Registry
+from tests.conftest import TRAINING_SEED
 from tests.nightly.faults import Unreported, fill_disk, kill, night_with
 from tests.nightly.logs import copy_of, day, deliver, outcome, with_settings
 from tests.registry.policies import damage
@@ -16,7 +17,7 @@ MOMENTS = [
     ("days/2026-03-02_[0-9a-f]+/contents.json", 1),
     ("days/2026-03-04_[0-9a-f]+/contents.json", 1),
     ("trials/safe-uscb$", 1),
-    ("trials/seed-0$", 1),
+    (f"trials/seed-{TRAINING_SEED}$", 1),
     ("history.jsonl", 2),
     ("history.jsonl", 2),
     ("_[0-9a-f]+/night.json", 1),
@@ -69,7 +70,7 @@ def test_damaged_derived_files_and_trials_are_made_again(ingested, undisturbed, 
         run_night(workspace, stages=Ungated)
     damage(next(workspace.derived.glob("days/2026-03-05_*/auctions-*.parquet")))
     next(workspace.derived.glob("days/2026-03-01_*/episodes.parquet")).write_bytes(b"")
-    damage(next(workspace.nights.glob("*/trials/seed-1/actor*.npz")))
+    damage(next(workspace.nights.glob(f"*/trials/seed-{TRAINING_SEED + 1}/actor*.npz")))
     run_night(workspace, stages=Unreported)
     assert outcome(workspace) == outcome(undisturbed)
     assert caplog.text.count("is damaged, and is being") == 3

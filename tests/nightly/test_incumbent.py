@@ -16,6 +16,7 @@ from sorl_data.datasets.catalog import read_catalog
 from sorl_data.errors import SorlError
 from sorl_data.estimate.response import Response
 from sorl_data.ingest import ingest_inbox
+from sorl_data.learn.controllers import linear_actor
 from sorl_data.market import FixedMultiplier
 from sorl_data.nightly import gating, read_nights, run_night
 from sorl_data.nightly.evaluation import Evaluation
@@ -30,7 +31,15 @@ from sorl_data.rollout.incumbent import LoggedBidder, lead_over_incumbent
 from sorl_data.rollout.shadow import compare_shadow
 from tests.conftest import small_market
 from tests.nightly.faults import Unreported
-from tests.nightly.logs import copy_of, day, deliver, new_workspace, outcome, with_settings
+from tests.nightly.logs import (
+    copy_of,
+    day,
+    deliver,
+    new_workspace,
+    only_refreshing,
+    outcome,
+    with_settings,
+)
 from tests.registry.policies import add_policy
 from tests.serving.models import random_shading
 
@@ -125,7 +134,7 @@ def test_the_comparison_is_at_equal_spend_whatever_the_budgets_say(
     (budgets,) = workspace.inbox.glob("campaigns-*")
     pl.read_parquet(budgets).with_columns(pl.col("budget") * budget_factor).write_parquet(budgets)
     ingest_inbox(workspace)
-    actor = Registry(undisturbed).policy("latest").model.actor
+    actor = linear_actor(resolver=1)
 
     def measure(own):
         window = Window(read_catalog(build(own)), 24, Response())
@@ -148,7 +157,7 @@ def test_what_exploring_loses_counts_against_a_policy(undisturbed, trained):
     bidder = LoggedBidder(window, plan.test, bool)
     calm = bidder.compare(scores, plan.settings.gate.confidence)
     loss = policy.manifest["safety"]["measured_loss"]
-    assert abs(loss) > 1e-5
+    assert loss != 0  # It was measured. Its size and its sign depend on the weights.
     assert 1 + policy.manifest["incumbent"]["gain"]["mean"] == pytest.approx(
         (1 + calm["gain"]["mean"]) * (1 - max(loss, 0))
     )
@@ -211,9 +220,7 @@ def test_a_champion_that_stays_gets_new_profiles_once_and_can_be_rolled_back(tra
             super().decide(folder)
             raise SorlError("stopped after the refresh")
 
-    settings = trained.settings_file.read_text().replace("min_episodes = 4", "min_episodes = 400")
-    trained.settings_file.write_text(settings)
-    workspace, registry = with_settings(trained, ""), Registry(trained)
+    workspace, registry = only_refreshing(trained), Registry(trained)
     before = registry.policy("champion")
     deliver(workspace, [day(6)])
     with pytest.raises(SorlError, match="stopped"):
@@ -266,9 +273,7 @@ def test_only_the_resolver_is_refreshed_with_tonights_correction(
 
 
 def test_a_refresh_never_starts_shading(trained):
-    settings = trained.settings_file.read_text().replace("min_episodes = 4", "min_episodes = 400")
-    trained.settings_file.write_text(settings)
-    workspace = with_settings(trained, "[bidding]\nshading = true")
+    workspace = only_refreshing(trained, "[bidding]\nshading = true")
     night = run_night(deliver(workspace, [day(6)]), stages=Unreported)
     assert night.champion == night.details["refresh"]["policy_id"]
     assert Registry(workspace).policy("champion").model.shading is None

@@ -14,9 +14,8 @@ from sorl_data.query import query
 from sorl_data.registry import Registry, export
 from sorl_data.serving import Policy, load
 from sorl_data.serving.requests import epoch_day
-from sorl_data.workspace import Workspace
 from tests.conftest import small_market
-from tests.nightly.logs import copy_of, day, deliver
+from tests.nightly.logs import copy_of, day, deliver, only_refreshing
 from tests.registry.test_onnx import as_inputs, runner
 
 MARKET = small_market()
@@ -28,10 +27,7 @@ TARGET = MARKET.usual_budgets[CAMPAIGN] / MARKET.usual_values[CAMPAIGN] / 2
 @pytest.fixture(scope="module")
 def refreshed(undisturbed, tmp_path_factory):
     """A night that keeps the champion, after three days of a flight that has paid too much."""
-    workspace = copy_of(undisturbed, tmp_path_factory.mktemp("steered") / "ws")
-    settings = workspace.settings_file.read_text().replace("min_episodes = 4", "min_episodes = 400")
-    workspace.settings_file.write_text(settings)
-    workspace = Workspace.open(workspace.root)
+    workspace = only_refreshing(copy_of(undisturbed, tmp_path_factory.mktemp("steered") / "ws"))
     flight = {"campaign_id": CAMPAIGN, "start_day": day(4), "end_day": day(20), "budget": 1e9}
     pl.DataFrame([flight | {"cpa_target": TARGET}]).write_parquet(
         workspace.inbox / "flights.parquet"

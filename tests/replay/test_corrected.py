@@ -17,27 +17,12 @@ from sorl_data.replay.playing import play_multipliers
 from sorl_data.replay.scores import score_policies
 from sorl_data.replay.window import Window
 from sorl_data.rollout.incumbent import LoggedBidder
+from tests.bidders import Jittered
 from tests.conftest import FIRST_DAY, small_market
 from tests.logs import auction, budget, catalog_of, deliver, workspace_with
 
 DAYS = [FIRST_DAY + timedelta(offset) for offset in range(4)]
 LOGGED = 0.75  # of the usual multiplier: low enough that no budget binds
-
-
-class Jittered(FixedMultiplier):
-    """Explores at random around its multipliers, and records that it did."""
-
-    def __init__(self, multipliers):
-        super().__init__(multipliers)
-        self.random = np.random.default_rng(0)
-
-    def decide(self, **request):
-        planned = super().decide(**request)
-        drawn = planned._replace(
-            multiplier=planned.multiplier * np.exp(self.random.normal(0, 0.15))
-        )
-        record = drawn.to_record() | {"planned_multiplier": planned.multiplier, "density": 1.0}
-        return type("Decision", (), {**drawn._asdict(), "to_record": lambda _: record})()
 
 
 def scaled(market, scale, kind=FixedMultiplier):

@@ -10,10 +10,12 @@ from sorl_data.cli.app import app
 from sorl_data.research.lab import Lab
 from sorl_data.simulation import choose_scenario
 from sorl_data.workspace import Workspace
+from tests.conftest import TRAINING_SEED
 
-SETTINGS = """
+SETTINGS = f"""
 steps_per_day = 12
 [learn]
+seed = {TRAINING_SEED}
 seeds = 1
 rounds = 1
 updates_per_round = 60
