@@ -18,7 +18,7 @@ import torch
 
 from sorl_data.ingest import ingest
 from sorl_data.learn.algorithms.vcql import VCQL
-from sorl_data.learn.learner import Batch
+from sorl_data.learn.learner import SAMPLED_ACTIONS, Batch
 from sorl_data.learn.training import one_thread
 from sorl_data.replay import export_transitions
 from sorl_data.settings.learn import LearnSettings
@@ -26,7 +26,7 @@ from sorl_data.support.resources import resource
 from sorl_data.workspace import Workspace
 
 SHAPES = [
-    {"batch_size": batch_size, "width": width, "sampled_actions": 10}
+    {"batch_size": batch_size, "width": width, "sampled_actions": SAMPLED_ACTIONS}
     for batch_size, width in ((512, 64), (200, 64), (200, 256))
 ]
 
@@ -39,7 +39,8 @@ def our_rate(file: Path, shape: dict[str, int], seconds: float) -> float:
     )
     unused = torch.zeros_like(action)
     table = Batch(state, action, action, reward, state.roll(-1, 0), done, unused, unused)
-    learner = VCQL(LearnSettings(**shape), None, None, np.random.default_rng(0))
+    settings = LearnSettings(batch_size=shape["batch_size"], width=shape["width"])
+    learner = VCQL(settings, None, None, np.random.default_rng(0))
 
     def update() -> dict[str, torch.Tensor]:
         rows = torch.randint(len(state), (shape["batch_size"],))

@@ -122,7 +122,7 @@ def _window(workspace: Workspace, catalog: pl.DataFrame, campaign: str) -> Windo
     largest = sizes.sort("auctions", "campaign_id").tail(_POOL_CAMPAIGNS)["campaign_id"]
     pool = catalog.filter(pl.col("campaign_id").is_in([campaign, *largest]))
     settings = workspace.settings
-    window = Window.of(pool, settings.steps_per_day, settings.learn.correct_replay)
+    window = Window.of(pool, settings.steps_per_day)
     if window.prices and settings.bidding.shading:
         return window.with_shading(shading_of(window.prices))
     return window

@@ -12,7 +12,7 @@ from sorl_data.replay import landscapes
 from sorl_data.replay.curves import SHIFTS, CurveReplay
 from sorl_data.replay.playing import Bidder, actor_bidder, play
 from sorl_data.serving.model import Model
-from sorl_data.settings.exploration import ExplorationSettings
+from sorl_data.settings.bidding import ExplorationSettings
 from sorl_data.support.arrays import TINY, Floats
 
 # These constants were chosen by hand on the simulated markets.
@@ -22,6 +22,8 @@ _SIGMAS_AND_WINDOWS = (
     *((0.02, share) for share in (0.5, 0.25, 0.1)),
 )
 _ZONE_IN_SIGMAS = 2.0
+# The paper's M: the number of equal cells in the safety zone.
+_CELLS = 32
 # A miss in the last steps can no longer be made up for.
 _EXPLORED_SHARE_OF_DAY = 0.92
 # The replay is not the market, so exploration is fitted to a share of the allowance: a smaller
@@ -33,7 +35,7 @@ _TRIAL_DAYS = 300
 
 
 def no_exploration(settings: ExplorationSettings) -> Exploration:
-    return Exploration(0.0, 1.0, settings.temperature, settings.cells, 0, -1)
+    return Exploration(0.0, 1.0, settings.temperature, _CELLS, 0, -1)
 
 
 def fit_exploration(
@@ -56,9 +58,7 @@ def fit_exploration(
     for sigma, share in _SIGMAS_AND_WINDOWS if settings.max_loss else ():
         first = int(explored_steps * (1 - share) / 2)
         window = first, explored_steps - 1 - first
-        trial = Exploration(
-            _ZONE_IN_SIGMAS * sigma, sigma, settings.temperature, settings.cells, *window
-        )
+        trial = Exploration(_ZONE_IN_SIGMAS * sigma, sigma, settings.temperature, _CELLS, *window)
         measured = exploration_loss(replace(model, exploration=trial), replay, profiles, calm)
         if measured[0] + 2 * measured[1] <= allowed:
             chosen, (loss, error) = trial, measured

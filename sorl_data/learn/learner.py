@@ -15,6 +15,8 @@ from sorl_data.settings.learn import LearnSettings
 
 # Chosen by hand: the share of the learning rate at which the cosine ends.
 _FINAL_RATE = 0.05
+# Actions drawn for each state, for the conservative terms of the loss.
+SAMPLED_ACTIONS = 10
 
 
 class Batch(NamedTuple):
@@ -92,12 +94,12 @@ class Learner(ABC):
 
     def uniform_actions(self, batch: Batch) -> Tensor:
         """(batch, sampled actions), drawn evenly from the whole range."""
-        shape = len(batch.state), self.settings.sampled_actions
+        shape = len(batch.state), SAMPLED_ACTIONS
         actions = (2 * self.random.random(shape, dtype=np.float32) - 1) * ACTION_LIMIT
         return torch.from_numpy(actions).to(batch.state.device)
 
     def normal_draws(self, batch: Batch) -> Tensor:
         """(batch, sampled actions), from the standard normal distribution."""
-        shape = len(batch.state), self.settings.sampled_actions
+        shape = len(batch.state), SAMPLED_ACTIONS
         draws = self.random.standard_normal(shape, dtype=np.float32)
         return torch.from_numpy(draws).to(batch.state.device)

@@ -26,7 +26,7 @@ from sorl_data.replay.window import Window
 from sorl_data.rollout.decision import champion_as_of
 from sorl_data.rollout.split import Split
 from sorl_data.settings import Settings
-from sorl_data.settings.gate import GateSettings
+from sorl_data.settings.rollout import GateSettings
 from sorl_data.storage.files import write_atomically
 from sorl_data.storage.layout import Layout
 from sorl_data.workspace import Workspace
@@ -97,11 +97,10 @@ class NightPlan(BaseModel):
         return Window.of(
             catalog,
             settings.steps_per_day,
-            settings.learn.correct_replay,
-            self.parent_response,
-            prices,
-            shading_of(prices) if prices and settings.bidding.shading else None,
-            SummaryStore.of(catalog.filter(~pl.col("day").is_in(self.test)), self.day),
+            inherited=self.parent_response,
+            prices=prices,
+            shading=shading_of(prices) if prices and settings.bidding.shading else None,
+            store=SummaryStore.of(catalog.filter(~pl.col("day").is_in(self.test)), self.day),
         )
 
     @property

@@ -8,7 +8,7 @@ from typing import Any
 from sorl_data.contracts import EVENT_TABLES
 from sorl_data.errors import SorlError
 from sorl_data.registry.store import Registry
-from sorl_data.settings.section import current_key
+from sorl_data.settings.migration import as_recorded
 from sorl_data.support.resources import sql_text
 from sorl_data.workspace import Workspace
 
@@ -23,7 +23,7 @@ _PLAIN_FACTS = (
     "validation_share",
     "test_ratio",
 )
-_NESTED_FACTS = ("lake_versions", "exploration", "response", "settings")
+_NESTED_FACTS = ("lake_versions", "exploration", "response")
 
 
 def describe(workspace: Workspace, reference: str = "champion") -> dict[str, Any]:
@@ -125,14 +125,11 @@ def _facts(registry: Registry, reference: str) -> dict[str, Any]:
         **_leaves("gate.gain", gate.get("gain", {})),
         "safety.measured_loss": manifest["safety"]["measured_loss"],
         **{k: v for name in _NESTED_FACTS for k, v in _leaves(name, manifest[name]).items()},
+        **_leaves("settings", as_recorded(manifest["settings"])),
     }
 
 
 def _leaves(path: str, value: Any) -> dict[str, Any]:
     if not isinstance(value, Mapping):
         return {path: value}
-    return {
-        k: v
-        for name in value
-        for k, v in _leaves(f"{path}.{current_key(name)}", value[name]).items()
-    }
+    return {k: v for name in value for k, v in _leaves(f"{path}.{name}", value[name]).items()}

@@ -64,7 +64,7 @@ def export_transitions(
     if not days:
         raise NotEnoughDataError("Each of those days lacks part of its logs.")
     catalog = read_catalog({day: folder for day, folder in builds.items() if day not in incomplete})
-    window = Window.of(catalog, settings.steps_per_day, settings.learn.correct_replay)
+    window = Window.of(catalog, settings.steps_per_day)
     usable = window.on(days)
     if usable.is_empty():
         raise NotEnoughDataError("No campaign's budget could have bought any value on those days.")

@@ -108,7 +108,7 @@ def _night(
     lab: Lab, night: SimulatedNight, rival_id: str, count: int, hardest: tuple[_Field, _Field]
 ) -> dict[tuple[str, str], list[bool]]:
     settings = lab.workspace.settings
-    window = lab.window_of(night, settings.learn.correct_replay)
+    window = lab.window_of(night)
     manifest = Registry(lab.workspace).manifest(night.candidate or night.champion)
     split = Split(
         *([*map(date.fromisoformat, manifest["days"].get(use, []))] for use in Split._fields)
@@ -127,7 +127,7 @@ def _night(
     search, rival = _Search(lab, night, window, share), scores(field)
     just, clearly, slightly = (scores(search.find(count, x)) for x in (_JUST, _CLEARLY, _SLIGHTLY))
     # As in a night whose champion is that rival.
-    its_window = lab.window_of(night, settings.learn.correct_replay, hardest[1].response)
+    its_window = lab.window_of(night, inherited=hardest[1].response)
     flattered, best = (scores(field, its_window) for field in hardest)
     worse = {
         "1% to 1.25% worse": passes(just, rival),

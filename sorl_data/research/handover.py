@@ -16,7 +16,7 @@ from sorl_data.registry import Registry
 from sorl_data.research.lab import Lab
 from sorl_data.research.peer_resolver import PeerResolver
 from sorl_data.research.study import Finding, Study, stored_findings
-from sorl_data.settings.incumbent import IncumbentSettings
+from sorl_data.settings.rollout import IncumbentSettings
 from sorl_data.simulation import Scenario
 from sorl_data.storage.files import delete
 from sorl_data.workspace import Workspace

@@ -70,10 +70,10 @@ class Lab:
 
     @cached_property
     def window(self) -> Window:
-        return self.window_of(self.nights[-1], self.workspace.settings.learn.correct_replay)
+        return self.window_of(self.nights[-1])
 
     def window_of(
-        self, night: SimulatedNight, correct: bool, inherited: Response | None = None
+        self, night: SimulatedNight, correct: bool = True, inherited: Response | None = None
     ) -> Window:
         days = {day: folder for day, folder in build(self.workspace).items() if day <= night.day}
         steps = self.workspace.settings.steps_per_day

@@ -9,8 +9,8 @@ import polars as pl
 from sorl_data.rollout.gate import Evidence, SecondLook, judge
 from sorl_data.rollout.intervals import pair
 from sorl_data.rollout.split import Split
-from sorl_data.settings.gate import GateSettings
 from sorl_data.settings.learn import LearnSettings
+from sorl_data.settings.rollout import GateSettings
 from sorl_data.support.arrays import Floats
 
 # As in the default market: budgets of $50 to $50,000 that move by 15% from day to day.

@@ -21,7 +21,7 @@ from sorl_data.rollout.intervals import (
     weighted_mean,
 )
 from sorl_data.rollout.split import Split
-from sorl_data.settings.gate import GateSettings
+from sorl_data.settings.rollout import GateSettings
 
 _MEANS = ("share", "coverage", "missed", "unspent")
 _WORST_CAMPAIGNS = 10

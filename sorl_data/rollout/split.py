@@ -4,8 +4,10 @@ from collections.abc import Mapping
 from datetime import date
 from typing import NamedTuple
 
-from sorl_data.settings.gate import GateSettings
+from sorl_data.settings.rollout import GateSettings
 
+# The share of the days, just before the test days, on which seeds are chosen.
+_VALIDATION_SHARE = 0.15
 # If days differ by 0.5%, it takes eight to find a gain of 0.5% in well over 80% of tries.
 _GATE_DAYS = 8
 # By the calendar, so that no earlier night trained on a reserve day either. Four does not divide
@@ -29,7 +31,7 @@ class Split(NamedTuple):
         tested = max(round(settings.test_share * len(days)), 1)
         while sum(episodes[day] for day in days[-tested:]) < enough and tested < len(days) // 3:
             tested += 1
-        validated = max(round(settings.validation_share * len(days)), 1)
+        validated = max(round(_VALIDATION_SHARE * len(days)), 1)
         early = days[: max(len(days) - tested - validated, 1)]
         due = [d for d in early[_DAYS_WITHOUT_PROFILES:] if d.toordinal() % _RESERVE_EVERY == 0]
         # No run of consecutive days has more that are due. A log with gaps may.

@@ -1,21 +1,21 @@
 """The settings of a workspace, read from its sorl.toml. Every key is optional."""
 
 import tomllib
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
-from pydantic import Field, ValidationError, field_validator
+from pydantic import Field, ValidationError, field_validator, model_validator
 
 from sorl_data.errors import SorlError
-from sorl_data.settings.bidding import BiddingSettings
-from sorl_data.settings.exploration import ExplorationSettings
-from sorl_data.settings.gate import GateSettings
+from sorl_data.settings.bidding import BiddingSettings, ExplorationSettings
 from sorl_data.settings.health import HealthSettings
 from sorl_data.settings.impact import ImpactSettings
-from sorl_data.settings.incumbent import IncumbentSettings
 from sorl_data.settings.ingest import IngestSettings
 from sorl_data.settings.learn import LearnSettings
+from sorl_data.settings.migration import in_force
 from sorl_data.settings.operations import OperationsSettings
-from sorl_data.settings.rollout import RolloutSettings
+from sorl_data.settings.rollout import GateSettings, IncumbentSettings, RolloutSettings
 from sorl_data.settings.section import Section, problems
 from sorl_data.settings.serving import ServingSettings
 from sorl_data.support.zones import known_zone
@@ -46,6 +46,11 @@ class Settings(Section):
     serving: ServingSettings = ServingSettings()
     impact: ImpactSettings = ImpactSettings()
     operations: OperationsSettings = OperationsSettings()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrated(cls, given: Any) -> Any:
+        return in_force(given) if isinstance(given, Mapping) else given
 
     @field_validator("timezone")
     @classmethod

@@ -10,8 +10,6 @@ class HealthSettings(Section):
 
     max_age_days: int = Field(1, ge=1)
     """How old the latest whole day of logs may be. 1 is yesterday; raise it if logs come late."""
-    compared_days: int = Field(14, ge=2)
-    """A day is compared with this many before it, and fails if it differs from most of them."""
     min_volume: float = Field(0.35, ge=0, le=1)
     """The least share of another day's auctions. At 0, volume is not checked."""
     max_missing: float = Field(0.15, ge=0, le=1)
@@ -24,8 +22,6 @@ class HealthSettings(Section):
     """The largest factor, up or down, in one campaign's values, prices or spend against budget."""
     known_policies: tuple[str, ...] = ()
     """Tags of policies from outside the registry, with * for any text, such as "pid-*"."""
-    max_unknown: float = Field(0.2, ge=0, le=1)
-    """The largest share of campaigns that may run under an unknown tag."""
     max_replay_error: float = Field(0.2, ge=0)
     """The largest share by which replaying the logged bids may miss the logged spend or value."""
     accept_days: tuple[date, ...] = ()

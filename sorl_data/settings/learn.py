@@ -45,8 +45,6 @@ class LearnSettings(Section):
     """With few campaigns, older days are added until there are this many campaign-days."""
     max_episodes: int = Field(600, ge=1)
     """Training takes a sample of this many campaign-days, if there are more."""
-    correct_replay: bool = True
-    """Correct the replay's response to the multiplier for a first auction stage."""
     state: Literal["market", "paper"] = "market"
     """What the networks see: market (every feature), or paper (money left, time, money spent)."""
     shaped_reward: bool = True
@@ -79,8 +77,6 @@ class LearnSettings(Section):
     """α2, which pushes Q up at the behaviour policy's action."""
     beta: float = Field(0.001, ge=0)
     """β, which holds Q's shape to the champion's critic."""
-    sampled_actions: int = Field(10, ge=2)
-    """Actions drawn per state for those three terms."""
 
     @model_validator(mode="before")
     @classmethod

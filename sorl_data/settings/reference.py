@@ -16,12 +16,17 @@ class _Key(NamedTuple):
 
 
 def commented_toml() -> str:
-    lines = ["# Every key is optional, and is shown with its default. An unknown key is an error."]
+    """Has dotted keys and no table headers, since TOML would refuse a table that is added again."""
+    lines = [
+        "# Every key is optional, and is shown with its default. An unknown key is an error.",
+        "# To set one, remove the # before it, or add its [table] and the key at the end.",
+    ]
     for table, purpose, keys in _tables("", Settings()):
-        lines += ["", f"[{table}]  # {purpose}"] if table else []
+        lines += ["", "", f"# --- {table}: {purpose}"] if table else []
         for key in keys:
             lines += ["", *(f"# {line}" for line in textwrap.wrap(key.meaning, 96))]
-            lines.append(f"# {key.name} = {key.default}" if key.default else f"# {key.name} =")
+            name = f"{table}.{key.name}".lstrip(".")
+            lines.append(f"# {name} = {key.default or ''}".rstrip())
     return "\n".join(lines) + "\n"
 
 

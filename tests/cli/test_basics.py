@@ -15,12 +15,19 @@ def test_init_writes_the_defaults_and_keeps_an_existing_file(sorl, workspace):
     sorl("init")
     path = workspace.root / "sorl.toml"
     assert read_settings(path) == Settings()
-    uncommented = re.sub(r"^# (\w+ = \S.*)$", r"\1", path.read_text(), flags=re.MULTILINE)
+    uncommented = re.sub(r"^# ([\w.]+ = \S.*)$", r"\1", path.read_text(), flags=re.MULTILINE)
     assert Settings.model_validate(tomllib.loads(uncommented)) == Settings()
-    assert "seeds = 3" in uncommented.splitlines()
+    assert "learn.seeds = 3" in uncommented.splitlines()
     path.write_text("steps_per_day = 48")
     assert "Kept" in sorl("init").stdout
     assert path.read_text() == "steps_per_day = 48"
+
+
+def test_a_table_can_be_appended_to_what_init_wrote(sorl, workspace):
+    sorl("init")
+    with workspace.settings_file.open("a") as settings:
+        settings.write('[serving]\nfolder = "live"\n')
+    assert Workspace.open(workspace.root).settings.serving.folder == "live"
 
 
 def test_the_settings_page_is_current():

@@ -7,7 +7,7 @@ import pytest
 from sorl_data.datasets.builder import build
 from sorl_data.ingest import ingest, ingest_inbox
 from sorl_data.market import PRESETS, FixedMultiplier, Market
-from sorl_data.nightly.health import check_campaigns, check_days, check_freshness
+from sorl_data.nightly.health import check_campaigns, check_days, check_freshness, measures
 from sorl_data.support.resources import resource
 from tests.conftest import small_market
 from tests.nightly.logs import day, deliver, new_workspace, scaled, until
@@ -97,10 +97,11 @@ def test_broken_days_do_not_vouch_for_each_other_or_taint_a_later_one(logs):
     assert failed(health_of(logs, names)).keys() == {DAY_OF[name] for name in names[:2]}
 
 
-def test_a_lasting_change_becomes_usual(logs):
+def test_a_lasting_change_becomes_usual(logs, monkeypatch):
     names = ["money per thousand", "cost alone in cents", "values in percent"]
     assert "price_drift" in failed(health_of(logs, names))[DAY_OF[names[1]]]
-    assert "price_drift" not in failed(health_of(logs, names, compared_days=2))[DAY_OF[names[1]]]
+    monkeypatch.setattr(measures, "COMPARED_DAYS", 2)
+    assert "price_drift" not in failed(health_of(logs, names))[DAY_OF[names[1]]]
 
 
 def test_settings_let_a_tag_or_a_day_pass(logs):

@@ -101,7 +101,7 @@ def candidate_of(trained_workspace, tmp_path_factory):
     """Runs a brief night with other learner settings, and returns its candidate and its parent."""
     root = shutil.copytree(trained_workspace.root, tmp_path_factory.mktemp("baselines") / "ws")
     with (root / "sorl.toml").open("a") as settings:
-        settings.write("[exploration]\nmost_loss = 0\n")
+        settings.write("[exploration]\nmax_loss = 0\n")
     workspace = Workspace.open(root)
 
     def run(**changes):

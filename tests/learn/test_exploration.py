@@ -12,7 +12,7 @@ from sorl_data.learn.fqe import fitted_value
 from sorl_data.registry import Registry
 from sorl_data.replay.window import Window
 from sorl_data.serving import Policy
-from sorl_data.settings.exploration import ExplorationSettings
+from sorl_data.settings.bidding import ExplorationSettings
 from tests.conftest import FIRST_DAY, small_market
 from tests.logs import catalog_of
 

@@ -101,7 +101,7 @@ def test_a_day_that_has_only_begun_is_left_for_later(trained):
 
 @pytest.mark.parametrize("scheduled", [False, True])
 def test_where_logs_may_be_late_a_day_that_lacks_its_end_waits(trained, scheduled):
-    late = with_settings(deliver(trained, [day(6)], until(12)), "[health]\nmost_age_days = 2")
+    late = with_settings(deliver(trained, [day(6)], until(12)), "[health]\nmax_age_days = 2")
     night = run_night(late, day(6), Untrainable, scheduled=scheduled)
     assert (night.day, night.verdict, faults(night)) == ("2026-03-05", "unchanged", set())
 
@@ -129,7 +129,7 @@ def test_a_day_without_logs_is_stale(trained):
     assert faults(run_night(trained, None, Untrainable, scheduled=True)) == {
         (yesterday, "freshness")
     }
-    patient = with_settings(trained, "[health]\nmost_age_days = 2")
+    patient = with_settings(trained, "[health]\nmax_age_days = 2")
     assert run_night(patient, day(6), Untrainable, scheduled=True).verdict == "unchanged"
 
 
@@ -304,7 +304,7 @@ def test_a_night_stops_the_canary_that_broke_its_day(trained, heard):
     def silenced(rows):
         return rows.filter(~chosen).with_columns(policy_id=pl.lit(champion))
 
-    trained = with_settings(trained, "[health]\nleast_volume = 1")
+    trained = with_settings(trained, "[health]\nmin_volume = 1")
     night = run_night(deliver(trained, [day(6)], silenced), stages=Untrainable)
     assert ("2026-03-06", "volume") in faults(night)
     assert (night.verdict, registry.live()) == ("kept", (champion, None, 0))

@@ -42,6 +42,17 @@ def test_diff_lists_only_what_differs(workspace, trained_workspace):
     assert diff(workspace, a, a) == []
 
 
+def test_diff_reads_the_settings_that_an_earlier_release_recorded(workspace, trained_workspace):
+    (a,) = add_champions(workspace, trained_workspace, "a")
+    settings = Registry(workspace).manifest(a)["settings"]
+    settings["gate"]["least_gain"] = settings["gate"].pop("min_gain")
+    settings["gate"]["validation_share"] = 0.15
+    settings["exploration"]["cells"] = 8
+    b = add_policy(workspace, trained_workspace, "b", settings=settings)
+    changed = [row for row in diff(workspace, b, a) if row["field"].startswith("settings.")]
+    assert changed == [{"field": "settings.exploration.cells", "old": 8, "new": None}]
+
+
 def test_the_commands(workspace, trained_workspace, sorl):
     workspace = copy_of(trained_workspace, workspace)
     champion = Registry(workspace).champion()

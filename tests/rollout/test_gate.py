@@ -13,7 +13,7 @@ from sorl_data.research.synthetic_scores import (
 from sorl_data.rollout.gate import SecondLook, judge
 from sorl_data.rollout.intervals import pair, paired_gain
 from sorl_data.rollout.split import Split
-from sorl_data.settings.gate import GateSettings
+from sorl_data.settings.rollout import GateSettings
 
 
 def scores(share=0.9, money=100.0, campaigns=8, days=4, **columns):

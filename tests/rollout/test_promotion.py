@@ -80,9 +80,7 @@ def test_one_canary_at_a_time(workspace, trained_workspace):
 def test_a_resumed_night_ends_as_it_did_and_undoes_no_rollback(
     workspace, trained_workspace, share, verdict
 ):
-    settings = (
-        f"[gate]\nconfidence = 0.5\nmost_campaign_loss = 1\n[rollout]\ncanary_share = {share}"
-    )
+    settings = f"[gate]\nconfidence = 0.5\nmax_campaign_loss = 1\n[rollout]\ncanary_share = {share}"
     workspace = copy_of(trained_workspace, workspace, settings)
     registry, market = Registry(workspace), small_market()
     weak = add_weak_champion(workspace, trained_workspace)

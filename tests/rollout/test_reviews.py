@@ -26,7 +26,7 @@ class Trial:
     """Days 0 to 2 are logged, and then a canary starts on every other one of 24 campaigns."""
 
     def __init__(self, workspace, trained, incumbent=False):
-        self.workspace = with_settings(workspace, "[rollout]\nleast_days = 2\nmost_days = 2")
+        self.workspace = with_settings(workspace, "[rollout]\nmin_days = 2\nmax_days = 2")
         self.market, self.registry = small_market(campaigns=24), Registry(self.workspace)
         self.pacer = self.market.even_pacer()
         (self.champion,) = ["pid"] if incumbent else add_champions(self.workspace, trained, "a")

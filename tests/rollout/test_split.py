@@ -3,7 +3,7 @@ from datetime import date, timedelta
 import pytest
 
 from sorl_data.rollout.split import Split
-from sorl_data.settings.gate import GateSettings
+from sorl_data.settings.rollout import GateSettings
 
 FIRST = date(2026, 3, 2)
 

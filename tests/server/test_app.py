@@ -33,7 +33,7 @@ TOKEN = "0123456789abcdef"
 
 @pytest.fixture
 def workspace(tmp_path):
-    return serving_workspace(tmp_path, "max_batch = 60\nlargest_body_mb = 0.5")
+    return serving_workspace(tmp_path, "max_batch = 60\nmax_body_mb = 0.5")
 
 
 @pytest.fixture

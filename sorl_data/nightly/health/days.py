@@ -57,7 +57,7 @@ def check_days(workspace: Workspace, builds: Mapping[date, Path]) -> dict[date, 
             ),
             "price_drift": rules.drift(found.pairs, prices, limits.max_price_change),
             "value_drift": rules.drift(found.pairs, {"value": "values"}, limits.max_value_change),
-            "policy_tags": rules.policy_tags(unknown[day], others, limits),
+            "policy_tags": rules.policy_tags(unknown[day], others),
             "replay_fidelity": rules.fidelity(found.fidelity[0], limits),
         }
         if day in limits.accept_days:

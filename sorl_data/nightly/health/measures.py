@@ -18,6 +18,8 @@ from sorl_data.workspace import Workspace
 
 Rows = list[dict[str, Any]]
 
+# A day is compared with this many before it, and fails if it differs from most of them.
+COMPARED_DAYS = 14
 # Mean prices are not compared across a larger change in `loss_reporting` (sql/health/levels.sql).
 # Chosen by hand: it is about what halving the reports on losses gives.
 MAX_REPORTING_CHANGE = 0.15
@@ -37,7 +39,7 @@ def measure_days(workspace: Workspace, builds: Mapping[date, Path]) -> dict[date
     settings = workspace.settings
     queries = {
         "pairs": {
-            "compared": settings.health.compared_days,
+            "compared": COMPARED_DAYS,
             "max_reporting_change": MAX_REPORTING_CHANGE,
         },
         "steps": {"steps": settings.steps_per_day},

@@ -14,6 +14,8 @@ Outcome = tuple[bool, str]
 _NOT_COMPARED = True, "there are too few days to compare it with"
 # Chance alone would end fewer campaigns than this.
 _MIN_CAMPAIGNS_GONE = 3
+# The largest share of campaigns that may run under an unknown tag.
+_MAX_UNKNOWN_TAGS = 0.2
 
 
 def volume(pairs: Rows, settings: HealthSettings) -> Outcome:
@@ -71,12 +73,12 @@ def drift(pairs: Rows, measures: dict[str, str], max_change: float) -> Outcome:
     return min(outcomes, key=lambda outcome: outcome[0], default=_NOT_COMPARED)
 
 
-def policy_tags(unknown: Rows, on_other_days: list[Rows], settings: HealthSettings) -> Outcome:
+def policy_tags(unknown: Rows, on_other_days: list[Rows]) -> Outcome:
     """Takes the rows of unknown tags. They are no fault where most days have them."""
     if not unknown:
         return True, "every policy tag is known"
     share, *others = (sum(tag["share"] for tag in tags) for tags in (unknown, *on_other_days))
-    limit = settings.max_unknown
+    limit = _MAX_UNKNOWN_TAGS
     names = ", ".join(repr(tag["policy_id"][:80]) for tag in unknown[:3])
     return not (share > limit and majority([other <= limit for other in others])), (
         f"{share:.0%} of the campaigns ran under a tag that is new and not in the registry "
