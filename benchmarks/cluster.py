@@ -26,13 +26,13 @@ import polars as pl
 import psutil
 from platform_logs import write_day
 
+from sorl_data.bidding.network import linear_actor
 from sorl_data.datasets.builder import lake_days
 from sorl_data.datasets.catalog import read_catalog
 from sorl_data.estimate.prices.sample import fit_prices
 from sorl_data.estimate.prices.summary import calibration
 from sorl_data.flows.cluster import on_cluster
 from sorl_data.ingest import ingest
-from sorl_data.learn.controllers import linear_actor
 from sorl_data.nightly.stages import Stages
 from sorl_data.replay.scores import score_policies
 from sorl_data.replay.window import Window

@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from sorl_data.bidding.goal import objective
 from sorl_data.bidding.history import SPEND, VALUE_WON
-from sorl_data.bidding.terms import objective
 from sorl_data.cli.app import Output
 from sorl_data.cli.printing import print_rows
 from sorl_data.datasets.builder import build, lake_days
@@ -72,12 +72,12 @@ def auctionnet(folder, files):
         won = catalog.select("campaign_id").join(by_campaign, "campaign_id", maintain_order="left")
         value = won["expected_conversions"] / won["conversion_ratio"]
         results[name] = value.to_numpy(), won["spend"].to_numpy()
-    at_target = play_multipliers(exact, np.arange(len(catalog)), column("cpa_target"))
+    at_target = play_multipliers(exact, np.arange(len(catalog)), column("max_cost_per_value"))
     results["bid = CPA × pValue"] = at_target.total(VALUE_WON), at_target.total(SPEND)
     results["as logged"] = column("value"), column("spend")
     rows = []
     for name, (value, spend) in results.items():
-        score = objective(value, spend, column("cpa_target")).sum()
+        score = objective(value, spend, column("max_cost_per_value")).sum()
         ratio = score / column("optimal_value").sum()
         rows.append({"policy": name, "spend": spend.sum(), "score": score, "ratio": ratio})
     return rows

@@ -31,7 +31,7 @@ def campaign_days() -> pl.DataFrame:
     market = Market(replace(PRESETS["default"], campaigns=600, steps_per_day=24), seed=0)
     days = [FIRST_LIVE_DAY + timedelta(offset) for offset in range(-7, SETTINGS.max_days)]
     totals = [market.run_day(day, market.even_pacer(), log=False).totals for day in days]
-    return pl.concat(totals).with_columns(pl.col("cpa_target").fill_null(0))
+    return pl.concat(totals).with_columns(max_cost_per_value=pl.col("cpa_target").fill_null(0))
 
 
 def trial(rows: pl.DataFrame, canary: str, share: float, loss: float) -> str:

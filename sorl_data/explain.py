@@ -13,17 +13,17 @@ import polars as pl
 from sorl_data import lake
 from sorl_data.bidding import explanation
 from sorl_data.bidding.arithmetic import NUMBERS
+from sorl_data.bidding.caps import Caps
 from sorl_data.bidding.history import MULTIPLIER
 from sorl_data.bidding.memory import remember
 from sorl_data.bidding.state import read_state
-from sorl_data.bidding.targets import max_cost_per_value, steered_limit
+from sorl_data.bidding.terms import Terms
 from sorl_data.datasets.builder import day_bounds, lake_days
 from sorl_data.datasets.catalog import read_steps
 from sorl_data.datasets.episodes import load_episodes
 from sorl_data.registry import Registry
 from sorl_data.replay.totals import select_episodes
 from sorl_data.serving import Policy
-from sorl_data.serving.caps import Caps
 from sorl_data.serving.requests import epoch_day
 from sorl_data.support.arrays import Floats
 from sorl_data.support.zones import known_zone
@@ -44,7 +44,7 @@ class Explained:
     campaign_id: str
     day: date
     terms: dict[str, float | None]
-    """`budget`, `cpa_target`, `roas_target` and `max_bid`, as the lake has them."""
+    """The budget, the targets and the bid cap, as the lake has them."""
     steps: list[dict[str, Any]]
     """A row per step, with the columns that docs/guides/forecast.md lists."""
 
@@ -72,9 +72,7 @@ def explain(
     """
     day = day or max(lake_days(workspace), default=date.min)
     episode = select_episodes(workspace, campaign, day, day)
-    terms = episode.select("budget", "roas_target", "max_bid", cpa_target="stated_cpa_target").row(
-        0, named=True
-    )
+    terms = episode.select(Terms._fields).row(0, named=True)
     count, registry = workspace.settings.steps_per_day, Registry(workspace)
     history = load_episodes(episode, count).logged[0]
     history[:, MULTIPLIER] = pl.Series(history[:, MULTIPLIER]).fill_nan(0).to_numpy()
@@ -122,10 +120,8 @@ def _parts(
     """The parts of the multiplier that was `recorded` or, with no record, that would be planned."""
     model = policy.model
     profile = model.profile_on(model.row_of(campaign), day.weekday())
-    cpa, roas = terms["cpa_target"] or 0.0, terms["roas_target"] or 0.0
-    rates = profile.conversion_ratio, profile.revenue_per_conversion
-    plain = max_cost_per_value(cpa, roas, *rates, NUMBERS)
-    target = steered_limit(cpa, roas, epoch_day(day), profile, NUMBERS)
+    plain = Terms.of_row(terms).max_cost_per_value(profile, NUMBERS)
+    target = profile.steered_cost(Terms.of_row(terms), epoch_day(day), NUMBERS)
     budget = terms["budget"] if recorded.get("budget") is None else recorded["budget"]
     memory = remember(history, profile).tolist()
     state = read_state(NUMBERS, memory, len(history), budget, target, profile)

@@ -20,7 +20,7 @@ class Explanation(NamedTuple):
     target: Value
     """To end the day on the CPA or ROAS target. It is never positive."""
     network: Value
-    """Where the actor departs from the re-solver, which is the sum of the other parts."""
+    """Where the actor departs from the planner, which is the sum of the other parts."""
     limits: Value
     """To stay within the campaign's limits, the limit on one step's climb, and any cap."""
     draw: Value

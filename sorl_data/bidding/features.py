@@ -34,7 +34,7 @@ FORMAT_1_FEATURES = (
 )
 FEATURES: tuple[str, ...] = (
     *FORMAT_1_FEATURES,
-    "resolver",  # the re-solver's action
+    "resolver",  # the planner's action
 )
 
 

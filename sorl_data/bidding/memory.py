@@ -27,7 +27,7 @@ from sorl_data.support.arrays import TINY, Floats, clip
 
 # About two hours; chosen by hand on the simulated market.
 _RECENT_SHARE_OF_DAY = 0.08
-# The re-solver's 16 steps of 96.
+# The planner's 16 steps of 96.
 _RESOLVER_SHARE_OF_DAY = 1 / 6
 # All but the latest step that adds anything are as good as forgotten.
 _LATEST_FADING = 1e-3
@@ -35,7 +35,7 @@ _NEVER_BID = 1e-290
 # A step that should spend more than this many usual ones counts ever less: it may have been capped.
 _MAX_EVIDENCE = 2.0
 PROBE = 0.5
-"""The re-solver also sums what bids this far below and above its own, in logs, usually spend."""
+"""The planner also sums what bids this far below and above its own, in logs, usually spend."""
 
 COMPARED = (
     ("spend_share", "even_expected"),
@@ -220,7 +220,7 @@ def summands(
     relative_value = stats[VALUE_OFFERED] * profiles.per_auction * usual(profiles.per_value)
     valued_volume = volume * (relative_value > 0)
 
-    # The re-solver learns nothing from an empty step, and expects that much more of the others.
+    # The planner learns nothing from an empty step, and expects that much more of the others.
     active_chance, heard = usual(profiles.active_chance), stats[AUCTIONS] + spend > 0
     active_share, bidding = share * heard, ops.where(multiplier > 0, 1.0, 0.0)
     expected_share = active_share / active_chance

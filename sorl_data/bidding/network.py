@@ -71,3 +71,12 @@ def advantages(critic: Network, features: Floats, actions: Floats) -> Floats:
     distance = actions.T - outputs[1]
     q_values: Floats = -0.5 * curvature * distance * distance
     return q_values.T
+
+
+def linear_actor(bias: float = 0.0, **weights: float) -> Network:
+    """The actor whose action is `bias` plus these features, each times its weight."""
+    linear = np.zeros((len(FEATURES), 1))
+    for name, weight in weights.items():
+        linear[FEATURES.index(name)] = weight
+    one = np.zeros((1, 1))
+    return Network(linear, 0 * linear, one[0], one, one[0], one, np.array([bias]))

@@ -4,8 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sorl_data.bidding.arithmetic import ARRAYS, Arithmetic, Value
 from sorl_data.bidding.own_curve import wave_variances
 from sorl_data.bidding.spend_table import power_law_table
+from sorl_data.bidding.terms import OPTIONAL, Terms
 from sorl_data.support.arrays import Floats, Ints, NamedArrays
 
 LOG_RANGE = 3.0
@@ -22,6 +24,8 @@ _COLD_START_DISCOUNT = float(np.log(20))
 # So that one campaign's odd hours do not starve a new campaign in the others.
 _EVEN_PART_OF_POOLED_CURVE = 0.05
 _COLD_ELASTICITY_RANGE = (1.2, 3.0)
+# A target may have been rounded to single precision on its way to the bidder.
+_SAME_LIMIT = 1e-6
 _UNMEASURED_BIDS_PER_SPEND = 5.0
 _UNMEASURED_VALUE_NOISE = 1e6
 SATURDAY = 5
@@ -112,8 +116,7 @@ class Profiles(NamedTuple):
         ones = np.ones(len(fields["known"]))
         table = power_law_table(fields["elasticity"], fields["elasticity_kink"])
         neutral = {
-            "roas_target": 0 * ones,
-            "max_bid": 0 * ones,
+            **dict.fromkeys(OPTIONAL, 0 * ones),
             "conversion_ratio": ones,
             "revenue_per_conversion": ones,
             **no_steering(len(ones)),
@@ -170,6 +173,21 @@ class Profiles(NamedTuple):
             weekend_auction_share=auction_share,
         )
 
+    def logged_terms(self, ops: Arithmetic = ARRAYS) -> Terms:
+        """The latest terms in the logs, with a usual day's spend as the budget."""
+        stored = ((getattr(self, name), none) for name, none in OPTIONAL.items())
+        return Terms(self.usual_spend, *[ops.where(own > 0, own, none) for own, none in stored])
+
+    def steered_cost(self, terms: Terms, day: Value, ops: Arithmetic = ARRAYS) -> Value:
+        """`Terms.max_cost_per_value` as it is served on `day`, which is in days since 1970.
+
+        A flight's steering holds only on the days, and for the targets, that it was worked out for.
+        """
+        limit = terms.max_cost_per_value(self, ops)
+        in_time = (day >= self.steered_from) & (day <= self.steered_until)
+        same_targets = abs(limit - self.steered_limit) < _SAME_LIMIT * limit
+        return ops.where(in_time & same_targets, limit * self.steering, limit)
+
     def unsteered(self) -> "Profiles":
         return self._replace(**no_steering(len(self.known)))
 
@@ -201,15 +219,13 @@ class Profiles(NamedTuple):
                 elasticity_kink=0 * one,
                 volume_elasticity=np.median(self.volume_elasticity) * one,
                 cost_ratio=np.median(self.cost_ratio) * one,
-                cpa_target=0 * one,
                 spend_share=pooled(self.spend_share),
                 spend_share_left=shares_left(pooled(self.spend_share)),
                 auction_share=0 * flat,
                 per_auction=one,
                 per_price=flat,
                 per_value=flat,
-                roas_target=0 * one,
-                max_bid=0 * one,
+                **dict.fromkeys(OPTIONAL, 0 * one),
                 conversion_ratio=np.median(self.conversion_ratio) * one,
                 revenue_per_conversion=np.median(self.revenue_per_conversion) * one,
                 **no_steering(1),

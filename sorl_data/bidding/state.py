@@ -1,7 +1,7 @@
 """The one definition of the state, shared by serving, replay and training.
 
 The state is read from the day's `memory`, and is free of units. A policy's action is the log of
-its multiplier over the state's `anchor`: an even pacer's on a usual day, and the re-solver's on one
+its multiplier over the state's `anchor`: an even pacer's on a usual day, and the planner's on one
 full of `Surprises`.
 
 The formulas run on arrays, on plain numbers and into the ONNX graph: see `arithmetic`. Their
@@ -15,8 +15,8 @@ from sorl_data.bidding.arithmetic import ARRAYS, Arithmetic, Value
 from sorl_data.bidding.cold_start import cold_start
 from sorl_data.bidding.features import FEATURES
 from sorl_data.bidding.memory import COMPARED, Sums, recent_fading
+from sorl_data.bidding.planner import Solution, solve
 from sorl_data.bidding.profiles import LOG_RANGE, Profiles
-from sorl_data.bidding.resolver import Solution, solve
 from sorl_data.bidding.surprises import Surprises
 from sorl_data.support.arrays import TINY, Floats, clip
 
@@ -45,17 +45,19 @@ class State(NamedTuple):
     """The most that this step should spend."""
     last: Floats
     """Log of the day's latest multiplier above 0, or of the reference if there has been none."""
+    planner_action: Floats
+    """The action that carries out the planner's choice, within the target and the limits."""
     solution: Solution
-    """The re-solver's choice, or for a new campaign the cold start's."""
+    """The planner's choice, or for a new campaign the cold start's."""
     ceiling: Floats
     """The greatest log multiplier that keeps to the CPA target."""
 
 
 def observe(
-    memory: Floats, step: int, budget: Floats, cpa_target: Floats, profiles: Profiles
+    memory: Floats, step: int, budget: Floats, max_cost: Floats, profiles: Profiles
 ) -> State:
-    """The state at the start of `step`. A `cpa_target` of 0 means none."""
-    return read_state(ARRAYS, memory.T, step, budget, cpa_target, profiles)
+    """The state at the start of `step`. `max_cost` is per unit of value, and 0 for none."""
+    return read_state(ARRAYS, memory.T, step, budget, max_cost, profiles)
 
 
 def read_state(
@@ -63,7 +65,7 @@ def read_state(
     memory: Value,
     step: Value,
     budget: Value,
-    cpa_target: Value,
+    max_cost: Value,
     profiles: Profiles,
 ) -> State:
     """`observe` in any arithmetic, from a memory that has its entries first."""
@@ -108,7 +110,7 @@ def read_state(
         cold = cold_start(ops, sums, step, money_left, lead, profiles)
         solved, paced = (ops.where(profiles.known > 0, own, cold) for own in (solved, paced))
     spend_ahead = ops.minimum(money_left, profiles.usual_spend * curve_left + spent * time_left)
-    ceiling = _cpa_ceiling(ops, sums, cpa_target, spend_ahead, profiles)
+    ceiling = _cpa_ceiling(ops, sums, max_cost, spend_ahead, profiles)
     anchor = ops.clip(ops.minimum(paced, ceiling), lowest, highest)
     forecast = ops.clip(ops.minimum(along_curve, ceiling), lowest, highest)
     resolver = ops.clip(ops.minimum(solved, ceiling), lowest, highest) - anchor
@@ -144,6 +146,7 @@ def read_state(
         trust=profiles.known * (1 - surprise),
         max_spend=_max_spend(ops, sums, step, money_left, surprises.awaited, profiles),
         last=sums.last_log_multiplier(ops, profiles),
+        planner_action=ops.clip(resolver, -_FEATURE_LIMIT, _FEATURE_LIMIT),
         solution=solution._replace(log_multiplier=solved),
         ceiling=ceiling,
     )
@@ -171,7 +174,7 @@ def _max_spend(
 def _cpa_ceiling(
     ops: Arithmetic,
     sums: Sums,
-    cpa_target: Value,
+    max_cost: Value,
     spend_ahead: Value,
     profiles: Profiles,
 ) -> Value:
@@ -179,10 +182,10 @@ def _cpa_ceiling(
     spent, value, bid_value = (sums.day[name] for name in ("spend", "value_won", "winning_bids"))
     usual = profiles.inertia * profiles.usual_spend * profiles.known + TINY
     cost_ratio = (spent + usual) / (bid_value + usual / ops.maximum(profiles.cost_ratio, TINY))
-    slack = cpa_target * value - spent
-    on_target = ops.log(ops.maximum(cpa_target, TINY) / ops.maximum(cost_ratio, 0.05))
+    slack = max_cost * value - spent
+    on_target = ops.log(ops.maximum(max_cost, TINY) / ops.maximum(cost_ratio, 0.05))
     ceiling = on_target + ops.clip(slack / ops.maximum(spend_ahead, TINY), -0.5, 0.5)
-    return ops.where(cpa_target > 0, ceiling, profiles.log_highest + LOG_RANGE)
+    return ops.where(max_cost > 0, ceiling, profiles.log_highest + LOG_RANGE)
 
 
 def log_multiplier_of(

@@ -1,7 +1,7 @@
 """Notices days that are unlike any that a network was trained on.
 
 Those are a jump in the scale of `value`, an outage, and a day whose first steps the bidder has
-lost. The network's say fades out on them, and the re-solver, which allows for each, bids instead.
+lost. The network's say fades out on them, and the planner, which allows for each, bids instead.
 
 The thresholds were chosen by hand on the simulated markets, so that usual days do not pass them.
 """

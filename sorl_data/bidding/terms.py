@@ -1,32 +1,62 @@
-"""What an advertiser bought for one campaign-day, and the objective that follows from it."""
+"""What an advertiser bought for a campaign's day: one value, from the lake to the bid.
 
-from typing import NamedTuple
+Each field is also a column of `campaigns`, `flights` and `episodes`, and an argument of `decide`.
+"""
 
-import numpy as np
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Protocol
 
-from sorl_data.bidding.arithmetic import Value
-from sorl_data.support.arrays import TINY, Floats, Ints
+from sorl_data.bidding.arithmetic import ARRAYS, Arithmetic, Value
+from sorl_data.support.arrays import TINY
 
 
-def objective(value: Value, spend: Value, cpa_target: Value) -> Value:
-    """value × min(1, (target / CPA)²), where CPA is spend / value and a target of 0 means none.
+class Rates(Protocol):
+    """What a unit of predicted value really brings."""
 
-    It takes numbers or arrays, and has no branch, so the replay compiles this very function.
-    """
-    within = np.minimum(cpa_target * value / np.maximum(spend, TINY), 1.0)
-    return value * np.maximum(within**2, (cpa_target <= 0) | (spend <= 0))
+    @property
+    def conversion_ratio(self) -> Value:
+        """Real conversions per predicted one."""
+
+    @property
+    def revenue_per_conversion(self) -> Value: ...
+
+
+class MeasuredRates(NamedTuple):
+    conversion_ratio: Value = 1.0
+    revenue_per_conversion: Value = 1.0
 
 
 class Terms(NamedTuple):
-    """Each field has an entry for each campaign-day, or is a plain number for a single one."""
+    """Each field has an entry for each campaign-day, or is a plain number for a single one.
 
-    budget: Floats
-    cpa_target: Floats
-    """The most that a unit of value should cost over the day; 0 for no target."""
+    A default stands for no such term.
+    """
 
-    def take(self, rows: Ints) -> "Terms":
-        return Terms._make(column[rows] for column in self)
+    budget: Value
+    cpa_target: Value = 0.0
+    roas_target: Value = 0.0
+    max_bid: Value = math.inf
 
-    def score(self, value: Floats, spend: Floats) -> Floats:
-        """The `objective` of a day that won `value` for `spend`."""
-        return np.asarray(objective(value, spend, self.cpa_target))
+    @classmethod
+    def of_row(cls, row: Mapping[str, Any]) -> "Terms":
+        """From a row of a table, in which null stands for no such term."""
+        return cls(row["budget"], **{name: row[name] or none for name, none in OPTIONAL.items()})
+
+    def max_cost_per_value(self, rates: Rates, ops: Arithmetic = ARRAYS) -> Value:
+        """The most that a unit of predicted value may cost, or 0 if there is no target.
+
+        Of two targets the tighter holds. Where a pCVR model predicts 100 conversions for 80 real
+        ones, a CPA target of $10 lets a predicted conversion cost $8.
+        """
+        cpa, roas = self.cpa_target, self.roas_target
+        by_revenue = rates.revenue_per_conversion / ops.maximum(roas, TINY)
+        tighter = ops.where(cpa > 0, ops.minimum(cpa, by_revenue), by_revenue)
+        return ops.where(roas > 0, tighter, cpa) * rates.conversion_ratio
+
+
+OPTIONAL: dict[str, float] = Terms._field_defaults
+"""The terms that a campaign may lack, each with the value that says so. A decision that is not
+given one takes the campaign's latest in the logs."""
+TARGETS = ("cpa_target", "roas_target")
+"""The terms that limit the cost of a unit of value."""

@@ -29,10 +29,12 @@ def read_catalog(folders: Mapping[date, Path]) -> pl.DataFrame:
 
 
 def located(episodes: pl.DataFrame, folder: Path) -> pl.DataFrame:
-    """Episodes of one day as a catalog."""
+    """Episodes of one day as a catalog, with predicted conversions taken for real ones."""
     # A sum in another order may come out a bit higher, and must still afford the day's last win.
     budget = pl.col("budget") * (1 + 1e-11 * pl.col("budget_is_logged_spend"))
-    return episodes.with_columns(budget, folder=pl.lit(str(folder)))
+    return episodes.with_columns(
+        budget, max_cost_per_value="cpa_target", folder=pl.lit(str(folder))
+    )
 
 
 def batch_tables(catalog: pl.DataFrame, size_column: str = "auctions") -> list[pl.DataFrame]:

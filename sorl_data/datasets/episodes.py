@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 
+from sorl_data.bidding.goal import Goal
 from sorl_data.bidding.history import MEAN_PRICE, MULTIPLIER, StepStats
-from sorl_data.bidding.terms import Terms
 from sorl_data.datasets.catalog import read_steps
 from sorl_data.support.arrays import Flags, Floats, Ints
 
@@ -40,8 +40,8 @@ class Episodes:
         return self._columns[name]
 
     @property
-    def terms(self) -> Terms:
-        return Terms._make(map(self.column, Terms._fields))
+    def goal(self) -> Goal:
+        return Goal._make(map(self.column, Goal._fields))
 
     @property
     def weekday(self) -> Ints:

@@ -13,6 +13,7 @@ import polars as pl
 
 from sorl_data import lake
 from sorl_data.bidding.flights import plan_budget
+from sorl_data.bidding.terms import Terms
 from sorl_data.errors import SorlError
 from sorl_data.storage.cache import fetch, fetched
 from sorl_data.storage.frames import write_frame
@@ -22,7 +23,7 @@ from sorl_data.workspace import Workspace
 
 PLANNED = {
     "campaign_id": pl.String(),
-    **dict.fromkeys(("budget", "cpa_target", "roas_target", "max_bid"), pl.Float64()),
+    **dict.fromkeys(Terms._fields, pl.Float64()),
     **dict.fromkeys(("flight_overlaps", "flight_has_gaps"), pl.Boolean()),
 }
 _SPEND = {"day": pl.Date(), "campaign_id": pl.String()} | dict.fromkeys(

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from sorl_data.bidding.terms import objective
+from sorl_data.bidding.goal import objective
 from sorl_data.datasets.auctions import Auctions, parts_of
 from sorl_data.support.arrays import Floats, Ints
 
@@ -24,23 +24,23 @@ class Optimum(NamedTuple):
 
 def optima_of(table: pl.DataFrame, auctions: Auctions) -> pl.DataFrame:
     """The columns of `Optimum`, with a row for each of these rows of a catalog."""
-    terms = table.select("budget", pl.col("cpa_target", "max_bid").fill_null(0)).iter_rows()
+    terms = table.select("budget", pl.col("max_cost_per_value", "max_bid").fill_null(0)).iter_rows()
     parts = zip(parts_of(table), terms, strict=True)
     found = [_optimum(auctions.take(part), *own) for part, own in parts]
     return pl.DataFrame(found, dict.fromkeys(Optimum._fields, pl.Float64), orient="row")
 
 
-def _optimum(auctions: Auctions, budget: float, cpa_target: float, max_bid: float) -> Optimum:
+def _optimum(auctions: Auctions, budget: float, max_cost: float, max_bid: float) -> Optimum:
     gain = auctions.value * auctions.shown
     rows = np.flatnonzero(np.isfinite(auctions.multiplier_to_win) & (gain > 0))
     if not len(rows):
         return Optimum()
     cheapest = rows[_cheapest_first(auctions.cost[rows], gain[rows], budget)]
-    knapsack = _knapsack(auctions.cost[cheapest], gain[cheapest], budget, cpa_target)
+    knapsack = _knapsack(auctions.cost[cheapest], gain[cheapest], budget, max_cost)
     if not auctions.first_price.any():
         return knapsack
     rows = rows[np.argsort(auctions.multiplier_to_win[rows], kind="stable")]
-    held = _best_held(auctions.take(rows), budget, cpa_target, max_bid)
+    held = _best_held(auctions.take(rows), budget, max_cost, max_bid)
     return held._replace(optimal_value=knapsack.optimal_value)
 
 
@@ -55,12 +55,12 @@ def _cheapest_first(cost: Floats, gain: Floats, budget: float) -> Ints:
     return np.asarray(reached[np.argsort(ratio[reached])])
 
 
-def _knapsack(cost: Floats, gain: Floats, budget: float, cpa_target: float) -> Optimum:
+def _knapsack(cost: Floats, gain: Floats, budget: float, max_cost: float) -> Optimum:
     """Along the cheapest-first frontier, the objective peaks at a whole auction, at the budget, or
     where the CPA crosses the target."""
     spent, won = cost.cumsum() - cost, gain.cumsum() - gain
     buys_a_whole_auction = cost[0] <= budget
-    if not cpa_target:
+    if not max_cost:
         end = np.flatnonzero((spent < budget) | (cost == 0)).max(initial=0)
         part = min((budget - spent[end]) / cost[end], 1.0) if cost[end] else 1.0
         score, spend = won[end] + part * gain[end], spent[end] + part * cost[end]
@@ -68,17 +68,17 @@ def _knapsack(cost: Floats, gain: Floats, budget: float, cpa_target: float) -> O
     cost, gain, spent, won = (column[spent <= budget] for column in (cost, gain, spent, won))
     with np.errstate(divide="ignore", invalid="ignore"):
         affordable = np.fmin((budget - spent) / cost, 1.0)
-        crossing = (cpa_target * won - spent) / (cost - cpa_target * gain)
+        crossing = (max_cost * won - spent) / (cost - max_cost * gain)
     share = np.stack(
         [affordable, np.where((crossing > 0) & (crossing < affordable), crossing, affordable)]
     )
-    scores = objective(won + share * gain, spent + share * cost, cpa_target)
+    scores = objective(won + share * gain, spent + share * cost, max_cost)
     kind, last = np.unravel_index(scores.argmax(), scores.shape)
     score, spend = scores[kind, last], spent[last] + share[kind, last] * cost[last]
     return Optimum(score, spend, cost[last] / gain[last], score * buys_a_whole_auction)
 
 
-def _best_held(auctions: Auctions, budget: float, cpa_target: float, max_bid: float) -> Optimum:
+def _best_held(auctions: Auctions, budget: float, max_cost: float, max_bid: float) -> Optimum:
     """The highest multiplier that keeps to the terms, from auctions in the order it wins them."""
     multiplier, gain = auctions.multiplier_to_win, auctions.value * auctions.shown
     first_price = auctions.first_price
@@ -94,7 +94,7 @@ def _best_held(auctions: Auctions, budget: float, cpa_target: float, max_bid: fl
         )
         spend -= multiplier * values[count] - max_bid * shown[count]
     value = gain.cumsum()
-    fits = np.flatnonzero((spend <= budget) & ((spend <= cpa_target * value) | (cpa_target == 0)))
+    fits = np.flatnonzero((spend <= budget) & ((spend <= max_cost * value) | (max_cost == 0)))
     if not len(fits):
         return Optimum()
     return Optimum(0.0, spend[fits[-1]], multiplier[fits[-1]], value[fits[-1]])

@@ -24,7 +24,7 @@ _CAVEATS = (
         "are in a flight with earlier days that have no logs, which are taken to have spent evenly",
     ),
     (
-        pl.col("cpa_target").is_not_null() & ~pl.col("tracked") & pl.col("tracked").any(),
+        pl.col("max_cost_per_value").is_not_null() & ~pl.col("tracked") & pl.col("tracked").any(),
         "have a target but no conversions, though other campaigns have some. Their targets are "
         "held on predicted value: check their tracking",
     ),

@@ -8,11 +8,11 @@ import polars as pl
 
 from sorl_data import lake
 from sorl_data.bidding.profiles import Profiles
-from sorl_data.bidding.targets import max_cost_per_value
+from sorl_data.bidding.terms import TARGETS, Terms
 from sorl_data.datasets.flights import flights_on, money_left, summary_of_day
 from sorl_data.estimate.conversions.rates import learn_rates
 from sorl_data.estimate.conversions.steering import Account, steer
-from sorl_data.estimate.targets import conversion_counts
+from sorl_data.estimate.targets import conversion_counts, terms_of
 from sorl_data.support.arrays import Flags, Floats
 from sorl_data.workspace import Workspace
 
@@ -34,8 +34,8 @@ def with_steering(
     rows = pl.DataFrame({"campaign_id": campaigns}).with_row_index("row")
     flights = (
         flights.join(rows, on="campaign_id")
-        .with_columns(pl.col("cpa_target", "roas_target").fill_null(0))
-        .filter(pl.col("start_day") <= day, pl.max_horizontal("cpa_target", "roas_target") > 0)
+        .with_columns(pl.col(TARGETS).fill_null(0))
+        .filter(pl.col("start_day") <= day, pl.max_horizontal(TARGETS) > 0)
     )
     if flights.is_empty():
         return profiles
@@ -99,11 +99,12 @@ def _with_totals(flights: pl.DataFrame, logged: pl.DataFrame, day: date) -> pl.D
 def _limits(flights: pl.DataFrame, profiles: Profiles) -> tuple[Floats, Floats]:
     """What a unit of value may cost, without steering and with it. The tighter target holds."""
     column = {series.name: series.to_numpy() for series in flights}
-    cpa, roas = column["cpa_target"], column["roas_target"]
-    rates = profiles.conversion_ratio, profiles.revenue_per_conversion
+    terms = terms_of(flights)
+    cpa, roas = terms.cpa_target, terms.roas_target
     shared = {name: column[name] for name in ("spend", "value", "days_ahead", "money_left")}
 
-    def steered(limit: Floats, justified: Floats, is_real: Flags) -> Floats:
+    def steered(alone: Terms, justified: Floats, is_real: Flags) -> Floats:
+        limit = alone.max_cost_per_value(profiles)
         factor = steer(Account(justified=justified, limit=limit, **shared))
         # A surplus that is only predicted is no reason to pay more than the target.
         factor = np.where(is_real, factor, np.minimum(factor, 1))
@@ -111,6 +112,6 @@ def _limits(flights: pl.DataFrame, profiles: Profiles) -> tuple[Floats, Floats]:
 
     paid_for = column["final_conversions"] * cpa
     earned = column["final_revenue"] / np.where(roas > 0, roas, 1)
-    by_cpa = steered(max_cost_per_value(cpa, 0, *rates), paid_for, column["tracked"])
-    by_roas = steered(max_cost_per_value(0, roas, *rates), earned, column["has_revenue"])
-    return max_cost_per_value(cpa, roas, *rates), np.minimum(by_cpa, by_roas)
+    by_cpa = steered(Terms(terms.budget, cpa_target=cpa), paid_for, column["tracked"])
+    by_roas = steered(Terms(terms.budget, roas_target=roas), earned, column["has_revenue"])
+    return terms.max_cost_per_value(profiles), np.minimum(by_cpa, by_roas)

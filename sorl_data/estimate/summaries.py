@@ -25,7 +25,7 @@ logger = logging.getLogger(__name__)
 
 LARGE_DAY = 250_000
 """In auctions. A smaller day is summarised anew each night, in a fraction of a second."""
-LOG_TARGET = pl.col("cpa_target").log().fill_null(-1e3)
+LOG_TARGET = pl.col("max_cost_per_value").log().fill_null(-1e3)
 
 # Summarising an episode takes about as long as reading this many auctions.
 _AUCTIONS_PER_EPISODE = 1_000

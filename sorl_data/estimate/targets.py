@@ -5,9 +5,10 @@ from pathlib import Path
 
 import polars as pl
 
-from sorl_data.bidding.targets import max_cost_per_value
+from sorl_data.bidding.terms import OPTIONAL, MeasuredRates, Terms
 from sorl_data.estimate.conversions.rates import learn_rates
 from sorl_data.storage.cache import fetch
+from sorl_data.support.arrays import Floats
 
 _EPISODE = ["day", "campaign_id"]
 
@@ -21,22 +22,34 @@ def conversion_counts(catalog: pl.DataFrame) -> pl.DataFrame:
 
 
 def with_real_targets(catalog: pl.DataFrame, through: date | None = None) -> pl.DataFrame:
-    """Adds each campaign's conversion rates, and makes `cpa_target` the limit that they imply.
+    """Adds each campaign's conversion rates, and sets `max_cost_per_value` by them.
 
-    The advertiser's own target becomes `stated_cpa_target`. The rates are learned from the
-    catalog's own campaign-days, and from no conversion that came after the day `through`.
+    The rates are learned from the catalog's own campaign-days, and from no conversion that came
+    after the day `through`.
     """
     rates = learn_rates(conversion_counts(catalog), through)
     added = rates.days.select(*_EPISODE, "completeness").join(
         rates.campaigns.drop("predicted", "conversions", "still_to_come"), on="campaign_id"
     )
-    if "stated_cpa_target" not in catalog.columns:
-        catalog = catalog.with_columns(stated_cpa_target="cpa_target")
     catalog = catalog.drop(set(added.columns) - set(_EPISODE), strict=False).join(
         added, on=_EPISODE, how="left", maintain_order="left"
     )
-    terms = catalog.select(
-        "stated_cpa_target", "roas_target", "conversion_ratio", "revenue_per_conversion"
-    )
-    limit = pl.Series(max_cost_per_value(*terms.fill_null(0).to_numpy().T))
-    return catalog.with_columns(cpa_target=limit.replace(0, None))
+    limit = pl.Series(cost_limits(catalog))
+    return catalog.with_columns(max_cost_per_value=limit.replace(0, None))
+
+
+def terms_of(rows: pl.DataFrame) -> Terms:
+    """The terms in a table. A null or a missing column stands for no such term."""
+    given = {
+        name: rows[name].fill_null(none).to_numpy()
+        for name, none in OPTIONAL.items()
+        if name in rows
+    }
+    return Terms(rows["budget"].to_numpy(), **given)
+
+
+def cost_limits(rows: pl.DataFrame) -> Floats:
+    """`Terms.max_cost_per_value` of rows that have terms and conversion rates."""
+    rates = MeasuredRates._make(rows.select(MeasuredRates._fields).fill_null(0).to_numpy().T)
+    limits: Floats = terms_of(rows).max_cost_per_value(rates)
+    return limits

@@ -16,6 +16,7 @@ from scipy.sparse import csr_array
 
 from sorl_data.bidding.profiles import LOG_RANGE, SATURDAY, Profiles, no_steering, shares_left
 from sorl_data.bidding.spend_table import PARTS_OF_DAY
+from sorl_data.bidding.terms import OPTIONAL, MeasuredRates
 from sorl_data.estimate import spend_tables, weekends
 from sorl_data.support.arrays import TINY, Floats
 
@@ -29,10 +30,8 @@ _INERTIA_RANGE = (0.005, 1.0)
 _SCATTERS_ALIKE = 3.0
 _MIN_HEARD_CHANCE = 0.05
 _UNMEASURED_VALUE_VARIANCE = 2.0
-# The fields that a profile takes from its campaign's latest day, with their columns in a catalog.
-_TERMS = {"cpa_target": "stated_cpa_target"} | {
-    name: name for name in ("roas_target", "max_bid", "conversion_ratio", "revenue_per_conversion")
-}
+# The fields that a profile takes from its campaign's latest day.
+_TERMS = (*OPTIONAL, *MeasuredRates._fields)
 _CURVES = 7
 _SCALARS = (
     "log_best",
@@ -66,7 +65,7 @@ class DaySummaries:
         cls, episodes: pl.DataFrame, rows: pl.DataFrame, volume_slope: float
     ) -> "DaySummaries":
         """From rows of a catalog, and their `summary_rows`."""
-        table = episodes.select("day", "campaign_id", **_TERMS, volume_slope=volume_slope)
+        table = episodes.select("day", "campaign_id", *_TERMS, volume_slope=volume_slope)
         curves, tables = (
             np.concatenate([chunk.to_numpy() for chunk in rows[name].get_chunks()])
             for name in ("curves", "spend_tables")

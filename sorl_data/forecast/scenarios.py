@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 from scipy.special import ndtri
 
-from sorl_data.bidding.targets import max_cost_per_value
+from sorl_data.bidding.terms import MeasuredRates, Terms
 from sorl_data.datasets.auctions import UNCERTAIN, WINS_ONLY
 from sorl_data.errors import NotEnoughDataError, SorlError
 from sorl_data.estimate.caveats import caveats
@@ -138,11 +138,7 @@ class _Scenarios:
         self._margin = float(ndtri(confidence)) * (latest["conversion_ratio_error"] or math.nan)
 
     def rows(self, term: Term, values: Sequence[float] | None) -> list[dict[str, Any]]:
-        present = {
-            "budget": self._latest["budget"],
-            "cpa_target": self._latest["stated_cpa_target"],
-            "roas_target": self._latest["roas_target"],
-        }
+        present = {name: self._latest[name] for name in get_args(Term)}
         now = self._row(present)
         if not now["expected_conversions"]:
             raise NotEnoughDataError("The campaign's latest budget and targets buy nothing.")
@@ -162,9 +158,9 @@ class _Scenarios:
     def _row(self, terms: dict[str, Any]) -> dict[str, Any]:
         frontier, latest = self._frontier, self._latest
         ratio, revenue = latest["conversion_ratio"], latest["revenue_per_conversion"]
-        targets = terms["cpa_target"] or 0.0, terms["roas_target"] or 0.0
+        tried = Terms.of_row(latest | terms)
         limits = {"auctions": frontier.saturation, "budget": frontier.at_spend(terms["budget"])}
-        if max_cost := float(max_cost_per_value(*targets, ratio, revenue)):
+        if max_cost := float(tried.max_cost_per_value(MeasuredRates(ratio, revenue))):
             limits["target"] = frontier.at_cost(max_cost)
         positions = np.array(list(limits.values()))
         position = positions.min(axis=0)

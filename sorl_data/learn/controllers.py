@@ -1,11 +1,11 @@
-"""The simple rules: actors that are linear in the state, with gains that a search chooses."""
+"""The policies that need no gradients: the planner, and rules whose gains a search chooses."""
 
 from itertools import product
 
 import numpy as np
 
-from sorl_data.bidding.features import FEATURES
-from sorl_data.bidding.network import Network
+from sorl_data.bidding.actor import Planner
+from sorl_data.bidding.network import Network, linear_actor
 from sorl_data.bidding.profiles import Profiles
 from sorl_data.bidding.state import State, log_multiplier_of
 from sorl_data.learn.experience import Days
@@ -13,14 +13,6 @@ from sorl_data.replay.playing import play_varied
 from sorl_data.support.arrays import TINY, Floats
 
 _SEARCH_DAYS = 400
-
-
-def linear_actor(bias: float = 0.0, **weights: float) -> Network:
-    linear = np.zeros((len(FEATURES), 1))
-    for name, weight in weights.items():
-        linear[FEATURES.index(name)] = weight
-    one = np.zeros((1, 1))
-    return Network(linear, 0 * linear, one[0], one, one[0], one, np.array([bias]))
 
 
 def fit_even_pacer(days: Days) -> Network:
@@ -39,9 +31,8 @@ def fit_even_pacer(days: Days) -> Network:
     )
 
 
-def resolver(_: Days) -> Network:
-    """Takes the re-solver's action, which the state holds. It has nothing to fit."""
-    return linear_actor(resolver=1)
+def planner(_: Days) -> Planner:
+    return Planner()
 
 
 def fit_pid(days: Days) -> Network:
@@ -57,15 +48,13 @@ def fit_pid(days: Days) -> Network:
 
 def _best(days: Days, actors: list[Network]) -> Network:
     """Varied budgets and profiles keep the choice from resting on the luck of a few days."""
-    rows, profiles, terms = days.varied(_SEARCH_DAYS, np.random.default_rng(0))
+    rows, profiles, goal = days.varied(_SEARCH_DAYS, np.random.default_rng(0))
     each = np.tile(np.arange(_SEARCH_DAYS), len(actors))
     linear = np.repeat([actor.linear[:, 0] for actor in actors], _SEARCH_DAYS, axis=0)
 
     def all_at_once(state: State, profiles: Profiles, _: int) -> Floats:
         return log_multiplier_of((state.features * linear).sum(axis=1), state, profiles)
 
-    played = play_varied(
-        days.replay, all_at_once, rows[each], profiles.take(each), terms.take(each)
-    )
+    played = play_varied(days.replay, all_at_once, rows[each], profiles.take(each), goal.take(each))
     scores = played.score.reshape(len(actors), _SEARCH_DAYS)
     return actors[int((scores / (scores.max(axis=0) + TINY)).mean(axis=1).argmax())]

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from sorl_data.bidding.goal import Goal
 from sorl_data.bidding.history import MULTIPLIER
 from sorl_data.bidding.network import Network
 from sorl_data.bidding.profiles import Profiles
@@ -20,7 +21,6 @@ from sorl_data.bidding.state import (
     ACTION_LIMIT,
     log_multiplier_of,
 )
-from sorl_data.bidding.terms import Terms
 from sorl_data.replay.curves import CurveReplay
 from sorl_data.replay.walk import Walk
 from sorl_data.support.arrays import TINY, Floats, Ints
@@ -81,16 +81,16 @@ class Days:
         """`profiles`, each for its episode's day of the week."""
         return self.profiles.on(self.replay.episodes.weekday)
 
-    def varied(self, count: int, random: np.random.Generator) -> tuple[Ints, Profiles, Terms]:
-        """`count` episodes drawn at random, with a profile and terms for each.
+    def varied(self, count: int, random: np.random.Generator) -> tuple[Ints, Profiles, Goal]:
+        """`count` episodes drawn at random, with a profile and a goal for each.
 
         Budgets are drawn apart from the day. Otherwise money left tells of the day's luck, and a
         critic learns that having spent more is good.
         """
         rows = random.integers(len(self.replay.episodes), size=count)
-        terms = _terms(self).take(rows)
-        budget = terms.budget * np.exp(random.normal(0, _BUDGET_SPREAD, count))
-        return rows, _mistaken(self.usual.take(rows), random), terms._replace(budget=budget)
+        goal = _goal(self).take(rows)
+        budget = goal.budget * np.exp(random.normal(0, _BUDGET_SPREAD, count))
+        return rows, _mistaken(self.usual.take(rows), random), goal._replace(budget=budget)
 
 
 class _Rewards:
@@ -111,7 +111,7 @@ class _Rewards:
     ) -> tuple[Transitions, Floats]:
         """From `walk`, whose `best` is `hindsight`, by bidding `log_multiplier`; and `after`'s."""
         steps = walk.profiles.steps
-        done = (after.step == steps) | (after.spent >= (1 - _SPENT_OUT) * walk.terms.budget)
+        done = (after.step == steps) | (after.spent >= (1 - _SPENT_OUT) * walk.goal.budget)
         best_after = self.best(after)
         if self._shaped:
             gained = best_after - hindsight
@@ -122,7 +122,7 @@ class _Rewards:
         held_spend, held_value = self._replay.held_finish(
             self._rows, after.step, log_multiplier, after.state.money_left
         )
-        held = walk.terms.score(after.won + held_value, after.spent + held_spend) - hindsight
+        held = walk.goal.score(after.won + held_value, after.spent + held_spend) - hindsight
         at_stake = self._optimum * max(1 - walk.step / steps, 0.1)
         tried = Transitions(
             walk.state.features,
@@ -138,19 +138,19 @@ class _Rewards:
 
     def best(self, walk: Walk) -> Floats:
         """The day's score if the best multiplier in hindsight is held from here on."""
-        left = np.maximum(walk.terms.budget - walk.spent, 0)
+        left = np.maximum(walk.goal.budget - walk.spent, 0)
         return self._replay.best_finish(self._rows, walk.step, left, walk.spent, walk.won)
 
 
 def _usable(walk: Walk) -> NDArray[np.bool_]:
     """Which rows have money left and carry out an actor's whole action."""
-    return (walk.state.money_left > _SPENT_OUT * walk.terms.budget) & (walk.state.trust >= 1)
+    return (walk.state.money_left > _SPENT_OUT * walk.goal.budget) & (walk.state.trust >= 1)
 
 
 def logged_transitions(days: Days, shaped: bool) -> Transitions:
     """What the behaviour policies really did and won, oldest day first within each step."""
     episodes = days.replay.episodes
-    walk = Walk.start(_terms(days), days.usual)
+    walk = Walk.start(_goal(days), days.usual)
     rewards = _Rewards(days.replay, np.arange(len(episodes)), walk, shaped)
     logged, behaviour = map(_rounded, (episodes.logged, episodes.behaviour))
     hindsight, parts = rewards.best(walk), []
@@ -175,12 +175,12 @@ def replayed_transitions(
     The tried actions come in pairs of rows, equally far above and below the actor's. They may pass
     the action's limit: an actor that is stuck there could not otherwise learn.
     """
-    rows, profiles, terms = days.varied(count, random)
+    rows, profiles, goal = days.varied(count, random)
     # A day has a row for each tried action, and a last one for the action that it goes on with.
     branches = 2 * len(_TRIALS) + 1
     day = np.repeat(np.arange(count), branches)
     taken, is_tried = day * branches + branches - 1, np.arange(len(day)) % branches < branches - 1
-    rows, walk = rows[day], Walk.start(terms.take(day), profiles.take(day))
+    rows, walk = rows[day], Walk.start(goal.take(day), profiles.take(day))
     rewards = _Rewards(days.replay, rows, walk, shaped)
     both_ways = np.outer(_TRIALS, [1, -1]).ravel()
     hindsight, drift, parts = rewards.best(walk), np.zeros(count), []
@@ -229,9 +229,9 @@ def _mistaken(profiles: Profiles, random: np.random.Generator) -> Profiles:
     )
 
 
-def _terms(days: Days) -> Terms:
-    terms = days.replay.episodes.terms
-    return terms._replace(budget=_rounded(terms.budget))
+def _goal(days: Days) -> Goal:
+    goal = days.replay.episodes.goal
+    return goal._replace(budget=_rounded(goal.budget))
 
 
 def _rounded(sums: Floats) -> Floats:

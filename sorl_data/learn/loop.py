@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from sorl_data.bidding.actor import Actor
 from sorl_data.bidding.features import FEATURES
 from sorl_data.bidding.network import Network
 from sorl_data.errors import SorlError
@@ -27,7 +28,7 @@ class DivergedError(SorlError):
 
 @dataclass(frozen=True)
 class Fitted:
-    actor: Network
+    actor: Actor
     critic: Network
     curve: Curve
 

@@ -1,6 +1,6 @@
 """Trains one policy, with any of the algorithms, from one seed."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import date
@@ -9,11 +9,12 @@ import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
+from sorl_data.bidding.actor import Actor
 from sorl_data.bidding.network import Network
 from sorl_data.errors import SorlError
 from sorl_data.learn.algorithms import LEARNERS
 from sorl_data.learn.algorithms.evaluation import Evaluation
-from sorl_data.learn.controllers import fit_even_pacer, fit_pid, resolver
+from sorl_data.learn.controllers import fit_even_pacer, fit_pid, planner
 from sorl_data.learn.experience import Days
 from sorl_data.learn.loop import Fitted, fit
 from sorl_data.replay.playing import actor_bidder, play
@@ -21,7 +22,11 @@ from sorl_data.replay.window import Window
 from sorl_data.settings.learn import LearnSettings
 from sorl_data.support.arrays import Floats
 
-CONTROLLERS = {"pacer": fit_even_pacer, "pid": fit_pid, "resolver": resolver}
+CONTROLLERS: dict[str, Callable[[Days], Actor]] = {
+    "pacer": fit_even_pacer,
+    "pid": fit_pid,
+    "resolver": planner,
+}
 # Chosen by hand on the simulated market; `critic_of` says why it is steep.
 _FIRST_CURVATURE = 3.0
 
@@ -47,7 +52,7 @@ class TrainingSet:
             window.optima(checked.episodes.table)["attainable_value"].to_numpy(),
         )
 
-    def judge(self, actor: Network) -> float:
+    def judge(self, actor: Actor) -> float:
         """The actor's mean share of the optimum on the validation days."""
         replay = self.validation.replay
         score = play(replay, actor_bidder(actor), self.validation.profiles).score
@@ -67,12 +72,12 @@ def train(
     with one_thread():
         if settings.algorithm in CONTROLLERS:
             tuned = CONTROLLERS[settings.algorithm](data.training)
-            return Fitted(tuned, critic_of(tuned, data, settings, random), [])
+            return Fitted(tuned, critic_of(tuned.as_network(), data, settings, random), [])
         learner = LEARNERS[settings.algorithm](settings, actor, critic, random)
         fitted = fit(learner, data.training, data.judge)
         if learner.learns_q:
             return fitted
-        return replace(fitted, critic=critic_of(fitted.actor, data, settings, random))
+        return replace(fitted, critic=critic_of(fitted.actor.as_network(), data, settings, random))
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from sorl_data.bidding.terms import OPTIONAL
 from sorl_data.errors import SorlError
 from sorl_data.market import auction
 from sorl_data.market.auction import Floats
@@ -56,9 +57,7 @@ class LiveDay:
 
     def terms(self, row: int) -> dict[str, Any]:
         """A campaign's budget, targets and cap, as arguments of a bidder's `decide`."""
-        optional = {
-            name: getattr(self, name)[row] for name in ("cpa_target", "roas_target", "max_bid")
-        }
+        optional = {name: getattr(self, name)[row] for name in OPTIONAL}
         given = {name: float(term) for name, term in optional.items() if not math.isnan(term)}
         return {"budget": float(self.budget[row]), "cpa_target": None} | given
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from sorl_data.bidding.terms import objective
+from sorl_data.bidding.goal import objective
 from sorl_data.errors import SorlError
 from sorl_data.market.auction import Floats
 from sorl_data.storage.files import write_atomically

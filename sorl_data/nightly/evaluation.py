@@ -108,7 +108,7 @@ class Evaluation:
         """Fits a trained policy's exploration, and stores it. `parent` is its rival at the gate."""
         plan = self._plan
         settings = plan.settings.exploration
-        actor, critic = trial.networks["actor"], trial.networks["critic"]
+        actor, critic = trial.fitted
         bare = Model(actor, critic, actor, no_exploration(settings), (), self._recent_profiles)
         model = with_statistics(bare, self._workspace, self.window, self._trained_with)
         if settings.centre == "safe" and parent:

@@ -47,7 +47,7 @@ class _Gate:
         self._safe = read_trials(folder, plan.safe_trials)
         self._seeds = read_trials(folder, plan.seed_trials)
         self._best = best = best_of(self._seeds)
-        self._candidate_actor = {"candidate": best.networks["actor"]} if best else {}
+        self._candidate_actor = {"candidate": best.fitted[0]} if best else {}
         logger.info(
             f"Testing on {plan.test_episodes:,} campaign-days, {plan.test[0]} to {plan.test[-1]}"
         )
@@ -65,7 +65,7 @@ class _Gate:
         plan, details = self._plan, self._details
         shadow = compare_shadow(self._workspace, self._builds())
         if fittest := self._best or best_of(self._safe):
-            actor = fittest.networks["actor"]
+            actor = fittest.fitted[0]
             details["prices"] = prices_record(self._evaluation.window, plan, actor)
         outcome = self._first_night() if self._safe else self._later_night()
         # The record is timed now. After a rollback between the verdict and that time, later nights
@@ -97,8 +97,8 @@ class _Gate:
             raise SorlError(
                 f"No safe policy could be fitted to these logs: {self._safe[0].failure}."
             )
-        trials = {trial.algorithm: trial for trial in self._safe if trial.networks}
-        actors = {name: trial.networks["actor"] for name, trial in trials.items()}
+        trials = {trial.algorithm: trial for trial in self._safe if trial.actor}
+        actors = {name: trial.fitted[0] for name, trial in trials.items()}
         scored = evaluation.score(actors | self._candidate_actor, actors.keys() - {best.algorithm})
         ids = {name: evaluation.register_trial(trials[name], scored[name]) for name in trials}
         rival_id, rival = ids.pop(best.algorithm), scored[best.algorithm]

@@ -6,6 +6,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
+from sorl_data.bidding.actor import ACTOR_KINDS, Actor, kind_of
 from sorl_data.bidding.features import FEATURES, FORMAT_1_FEATURES
 from sorl_data.bidding.network import Network
 from sorl_data.errors import SorlError
@@ -37,31 +38,43 @@ class Trial:
     """Its share of the optimum on the validation days; None if it failed."""
     failure: str | None
     curve: list[dict[str, Any]]
-    networks: dict[str, Network]
+    actor: Actor | None = None
+    critic: Network | None = None
+    """Both are None if it failed."""
+
+    @property
+    def fitted(self) -> tuple[Actor, Network]:
+        """The actor and the critic of a trial that did not fail."""
+        assert self.actor
+        assert self.critic
+        return self.actor, self.critic
 
     def summary(self) -> TrialRecord:
-        fields = {name: value for name, value in vars(self).items() if name != "networks"}
+        fields = {name: value for name, value in vars(self).items() if name not in _PARTS}
         return cast(TrialRecord, fields)
 
     def save(self, folder: Path) -> None:
-        files = {
-            f"{name}.npz": pack_arrays(net.to_arrays(FEATURES))
-            for name, net in self.networks.items()
-        }
+        manifest: dict[str, Any] = {"kind": "trial", "features": FEATURES, "trial": self.summary()}
+        files = {}
+        if self.actor:
+            manifest["actor_kind"] = kind_of(self.actor)
+            for name, part in zip(_PARTS, self.fitted, strict=True):
+                files[f"{name}.npz"] = pack_arrays(part.to_arrays(FEATURES))
         with new_folder(folder) as staged:
-            write_artifact(
-                staged, {"kind": "trial", "features": FEATURES, "trial": self.summary()}, files
-            )
+            write_artifact(staged, manifest, files)
 
     @classmethod
     def read(cls, folder: Path) -> "Trial":
         manifest, files = read_artifact(folder)
+        if not files:
+            return cls(**manifest["trial"])
         features = tuple(manifest.get("features", FORMAT_1_FEATURES))
-        networks = {
-            Path(name).stem: Network.from_arrays(unpack_arrays(content), features)
-            for name, content in files.items()
-        }
-        return cls(**manifest["trial"], networks=networks)
+        actor, critic = (unpack_arrays(files[f"{name}.npz"]) for name in _PARTS)
+        return cls(
+            **manifest["trial"],
+            actor=ACTOR_KINDS[manifest.get("actor_kind", "network")].from_arrays(actor, features),
+            critic=Network.from_arrays(critic, features),
+        )
 
 
 def read_trials(folder: Path, names: list[str]) -> list[Trial]:
@@ -116,12 +129,13 @@ def _train(workspace: Workspace, folder: Path, name: str) -> Trial:
     try:
         fitted = train(data, settings, seed, *start)
     except DivergedError as error:
-        trial = Trial(settings.algorithm, seed, None, str(error), [], {})
+        trial = Trial(settings.algorithm, seed, None, str(error), [])
         logger.info(f"  {error}")
     else:
-        networks = {part: getattr(fitted, part) for part in _PARTS}
         score = data.judge(fitted.actor)
-        trial = Trial(settings.algorithm, seed, score, None, fitted.curve, networks)
+        trial = Trial(
+            settings.algorithm, seed, score, None, fitted.curve, fitted.actor, fitted.critic
+        )
         logger.info(f"  {score:.4f} of the optimum on the validation days")
     return trial
 
@@ -158,4 +172,4 @@ def _start(workspace: Workspace, folder: Path, name: str) -> list[Network]:
     best = best_of(read_trials(folder, list(earlier)))
     if best is None and earlier:
         raise SorlError("No safe policy could be fitted to these logs.")
-    return [best.networks[part] for part in _PARTS] if best else []
+    return [best.fitted[0].as_network(), best.fitted[1]] if best else []

@@ -82,7 +82,7 @@ def _retargeted(workspace: Workspace, builds: Mapping[date, Path]) -> pl.DataFra
         return pl.DataFrame(schema=_RETARGETED)
     changed = with_real_targets(read_catalog(latest)).filter(outdated_optimum(None))
     found = with_optima(changed, workspace.settings.steps_per_day)
-    return found.rename({"cpa_target": "max_cost_per_value"}).select(list(_RETARGETED))
+    return found.select(list(_RETARGETED))
 
 
 def _steering(workspace: Workspace) -> pl.DataFrame:

@@ -4,12 +4,12 @@ import uuid
 from pathlib import Path
 from typing import Any
 
+from sorl_data.bidding.caps import Caps
 from sorl_data.errors import SorlError
 from sorl_data.registry.bucket_exports import write_to_bucket
 from sorl_data.registry.catalog import Catalog
 from sorl_data.registry.export_folders import check_export_folder, export_folder
 from sorl_data.serving.artifact import Artifact, read_artifact, write_artifact
-from sorl_data.serving.caps import Caps
 from sorl_data.serving.errors import ArtifactError
 from sorl_data.serving.model import KIND, Model
 from sorl_data.serving.policy import INCUMBENT_KIND, Policy, load

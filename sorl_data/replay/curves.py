@@ -12,9 +12,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from sorl_data.bidding.goal import objective
 from sorl_data.bidding.history import AUCTIONS, MULTIPLIER, VALUE_OFFERED, StepStats
 from sorl_data.bidding.spend_table import PARTS_OF_DAY, part_of_day
-from sorl_data.bidding.terms import objective
 from sorl_data.datasets.episodes import Episodes
 from sorl_data.replay import landscapes
 from sorl_data.replay.corrected import CorrectedReplay, within_reach
@@ -130,7 +130,7 @@ class CurveReplay:
         self, rows: Ints, step: int, money_left: Floats, spent: Floats, won: Floats
     ) -> Floats:
         """The day's score if the best multiplier in hindsight is held from `step`."""
-        target = self.episodes.terms.cpa_target[rows]
+        target = self.episodes.goal.max_cost_per_value[rows]
         return _best_finish(self.ahead, rows, step, money_left, spent, won, target)[0]
 
     @cached_property
@@ -149,7 +149,7 @@ class CurveReplay:
     def best_day(self, budget: Floats) -> tuple[Floats, Floats]:
         """The score of each episode's best multiplier in hindsight, and the log of that."""
         rows, nothing = np.arange(len(budget)), np.zeros(len(budget))
-        ahead, target = self.whole_day[:, None], self.episodes.terms.cpa_target[rows]
+        ahead, target = self.whole_day[:, None], self.episodes.goal.max_cost_per_value[rows]
         score, position = _best_finish(ahead, rows, 0, budget, nothing, nothing, target)
         return score, self.log_centre + np.interp(position, KNOTS, SHIFTS)
 

@@ -57,7 +57,7 @@ def summary_rows(replay: CurveReplay) -> pl.DataFrame:
         curves=(np.stack(curves, axis=-1) * evidence).astype(np.float32).reshape(len(rows), -1),
         spend_tables=episode_tables(replay, log_best).reshape(len(rows), -1),
         log_best=log_best,
-        best_score=episodes.terms.score(value, spend),
+        best_score=episodes.goal.score(value, spend),
         share_for_logged_spend=(at_logged_spend + TINY) / (at_budget + TINY),
         overpays=overpays,
         log_spend=np.log(spend),

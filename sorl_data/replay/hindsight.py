@@ -16,7 +16,7 @@ from sorl_data.replay.drawn_prices import load_auctions
 
 def outdated_optimum(prices: PriceModel | None) -> pl.Expr:
     """Selects the episodes whose stored optimum, from the day's log alone, must be found again."""
-    retargeted = pl.col("cpa_target").ne_missing(pl.col("stated_cpa_target"))
+    retargeted = pl.col("max_cost_per_value").ne_missing(pl.col("cpa_target"))
     return retargeted | UNCERTAIN if prices else retargeted
 
 

@@ -5,7 +5,7 @@ from datetime import date
 
 import polars as pl
 
-from sorl_data.bidding.terms import Terms
+from sorl_data.bidding.goal import Goal
 from sorl_data.estimate.prices.sample import prices_if_needed
 from sorl_data.replay.hindsight import outdated_optimum, with_optima
 from sorl_data.replay.totals import select_episodes
@@ -41,8 +41,8 @@ def warn_of_overspend(totals: dict[str, float | None]) -> None:
 
 def logged_scores(episodes: pl.DataFrame) -> pl.Series:
     """The objective that the logged bids reached in each episode."""
-    terms = Terms._make(episodes.select(Terms._fields).fill_null(0).to_numpy().T)
-    return pl.Series(terms.score(episodes["value"].to_numpy(), episodes["spend"].to_numpy()))
+    goal = Goal._make(episodes.select(Goal._fields).fill_null(0).to_numpy().T)
+    return pl.Series(goal.score(episodes["value"].to_numpy(), episodes["spend"].to_numpy()))
 
 
 def _totals(episodes: pl.DataFrame) -> dict[str, float | None]:

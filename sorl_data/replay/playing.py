@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from sorl_data.bidding.actor import Actor
+from sorl_data.bidding.goal import Goal
 from sorl_data.bidding.history import MULTIPLIER, SPEND, VALUE_WON
 from sorl_data.bidding.profiles import Profiles
 from sorl_data.bidding.state import State, log_multiplier_of
-from sorl_data.bidding.terms import Terms
 from sorl_data.replay.exact import COVERED_VALUE, Replay
 from sorl_data.replay.walk import Walk, rows_of
 from sorl_data.support.arrays import Floats, Ints
@@ -36,18 +36,18 @@ class Played:
     steps: Floats
     """(rows, steps, the columns of a replayed step)"""
     logged_multiplier: Floats
-    terms: Terms
+    goal: Goal
 
     def total(self, column: int) -> Floats:
         return np.asarray(self.steps[..., column].sum(axis=1))
 
     @property
     def score(self) -> Floats:
-        return self.terms.score(self.total(VALUE_WON), self.total(SPEND))
+        return self.goal.score(self.total(VALUE_WON), self.total(SPEND))
 
     @property
     def covered_score(self) -> Floats:
-        return self.terms.score(self.total(COVERED_VALUE), self.total(SPEND))
+        return self.goal.score(self.total(COVERED_VALUE), self.total(SPEND))
 
     @property
     def covered_spend(self) -> Floats:
@@ -64,7 +64,7 @@ def play(replay: Replay, bidder: Bidder, profiles: Profiles, rows: Ints | None =
     """Runs `bidder` on `rows` (default: each episode once). `profiles` has a row per episode."""
     rows = np.arange(len(replay.episodes)) if rows is None else rows
     profiles = profiles.on(replay.episodes.weekday)
-    return play_varied(replay, bidder, rows, profiles.take(rows), replay.episodes.terms.take(rows))
+    return play_varied(replay, bidder, rows, profiles.take(rows), replay.episodes.goal.take(rows))
 
 
 def play_each(replay: Replay, players: Sequence[Player]) -> list[Played]:
@@ -81,32 +81,32 @@ def play_each(replay: Replay, players: Sequence[Player]) -> list[Played]:
 
     rows = np.tile(np.arange(count), len(players))
     budget = np.concatenate([player.budget for player in players])
-    terms = episodes.terms.take(rows)._replace(budget=budget)
-    steps = play_varied(replay, together, rows, reduce(Profiles.join, profiles), terms).steps
+    goal = episodes.goal.take(rows)._replace(budget=budget)
+    steps = play_varied(replay, together, rows, reduce(Profiles.join, profiles), goal).steps
     logged = episodes.logged[..., MULTIPLIER]
-    return [Played(steps[part], logged, rows_of(terms, part)) for part in parts]
+    return [Played(steps[part], logged, rows_of(goal, part)) for part in parts]
 
 
 def play_varied(
-    replay: Replay, bidder: Bidder, rows: Ints, profiles: Profiles, terms: Terms
+    replay: Replay, bidder: Bidder, rows: Ints, profiles: Profiles, goal: Goal
 ) -> Played:
-    """`play`, with terms and the profile of its day for each of `rows`."""
-    walk, steps = Walk.start(terms, profiles), []
+    """`play`, with a goal and the profile of its day for each of `rows`."""
+    walk, steps = Walk.start(goal, profiles), []
     for step in range(replay.episodes.steps):
         multiplier = np.exp(bidder(walk.state, walk.profiles, step))
         steps.append(replay.step(rows, step, multiplier, walk.state.money_left))
         walk = walk.after(steps[-1])
-    return Played(np.stack(steps, axis=1), replay.episodes.logged[rows, :, MULTIPLIER], terms)
+    return Played(np.stack(steps, axis=1), replay.episodes.logged[rows, :, MULTIPLIER], goal)
 
 
 def play_multipliers(replay: Replay, rows: Ints, multipliers: Floats) -> Played:
     """Holds one multiplier all day in each of `rows`."""
     episodes = replay.episodes
-    terms = episodes.terms.take(rows)
+    goal = episodes.goal.take(rows)
     spent = np.zeros(len(rows))
     steps = []
     for step in range(episodes.steps):
-        steps.append(replay.step(rows, step, multipliers, np.maximum(terms.budget - spent, 0)))
+        steps.append(replay.step(rows, step, multipliers, np.maximum(goal.budget - spent, 0)))
         spent += steps[-1][:, SPEND]
     logged = episodes.logged[rows, :, MULTIPLIER]
-    return Played(np.stack(steps, axis=1), logged, terms)
+    return Played(np.stack(steps, axis=1), logged, goal)

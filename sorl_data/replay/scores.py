@@ -177,7 +177,7 @@ def _rows(
 ) -> pl.DataFrame:
     """The replayed `steps` take most of a score's memory, so they are kept only on request."""
     spend = played.steps[..., SPEND]
-    spent_share = spend.cumsum(axis=1) / (played.terms.budget[:, None] + TINY)
+    spent_share = spend.cumsum(axis=1) / (played.goal.budget[:, None] + TINY)
     auctions = replay.logged[..., AUCTIONS]
     missed = (auctions[:, 1:] * (spent_share[:, :-1] >= _MONEY_GONE)).sum(axis=1)
     optimum, attainable = optima.to_numpy().T

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from sorl_data.bidding.goal import Goal
 from sorl_data.bidding.history import MULTIPLIER, SPEND, VALUE_WON
 from sorl_data.bidding.memory import advance, empty_memory
 from sorl_data.bidding.profiles import Profiles
 from sorl_data.bidding.state import State, observe
-from sorl_data.bidding.terms import Terms
 from sorl_data.support.arrays import Floats, Ints
 
 
@@ -18,7 +18,7 @@ from sorl_data.support.arrays import Floats, Ints
 class Walk:
     """Many campaign-days at the start of one step. It never changes, so a step can be tried."""
 
-    terms: Terms
+    goal: Goal
     profiles: Profiles
     step: int
     memory: Floats
@@ -26,20 +26,22 @@ class Walk:
     won: Floats
 
     @classmethod
-    def start(cls, terms: Terms, profiles: Profiles) -> "Walk":
-        nothing = np.zeros(len(terms.budget))
-        return cls(terms, profiles, 0, empty_memory(len(nothing)), nothing, nothing)
+    def start(cls, goal: Goal, profiles: Profiles) -> "Walk":
+        nothing = np.zeros(len(goal.budget))
+        return cls(goal, profiles, 0, empty_memory(len(nothing)), nothing, nothing)
 
     @cached_property
     def state(self) -> State:
         # The state after the last step is never acted on, so it is read as the last step's.
         step = min(self.step, self.profiles.steps - 1)
-        return observe(self.memory, step, self.terms.budget, self.terms.cpa_target, self.profiles)
+        return observe(
+            self.memory, step, self.goal.budget, self.goal.max_cost_per_value, self.profiles
+        )
 
     @property
     def score(self) -> Floats:
         """The day's objective if it ended now."""
-        return self.terms.score(self.won, self.spent)
+        return self.goal.score(self.won, self.spent)
 
     def after(self, stats: Floats) -> "Walk":
         """The same days one step later, where the step went as `stats`, (rows, StepStats)."""

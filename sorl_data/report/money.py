@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from sorl_data.bidding.terms import TARGETS
 from sorl_data.records.nights import Night
 from sorl_data.records.outcomes import read_outcomes
 from sorl_data.workspace import Workspace
@@ -28,5 +29,5 @@ def money_facts(workspace: Workspace, night: Night) -> dict[str, Any] | None:
         "confidence": record["confidence"],
         "totals": shown[:2],
         "campaigns": campaigns,
-        "targets": sum(bool(row["cpa_target"] or row["roas_target"]) for row in campaigns),
+        "targets": sum(any(map(row.get, TARGETS)) for row in campaigns),
     }

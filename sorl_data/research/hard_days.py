@@ -6,6 +6,8 @@ from functools import reduce
 
 import numpy as np
 
+from sorl_data.bidding.actor import Planner
+from sorl_data.bidding.goal import Goal
 from sorl_data.bidding.history import (
     AUCTIONS,
     MEAN_PRICE,
@@ -16,9 +18,7 @@ from sorl_data.bidding.history import (
     StepStats,
 )
 from sorl_data.bidding.profiles import Profiles
-from sorl_data.bidding.terms import Terms
 from sorl_data.errors import SorlError
-from sorl_data.learn.controllers import linear_actor
 from sorl_data.learn.exploration import no_exploration
 from sorl_data.market import LiveDay, Market
 from sorl_data.replay.walk import Walk
@@ -65,7 +65,7 @@ def hard_days(lab: Lab, champion: int = 0) -> list[Finding]:
 
     With `champion`, it runs the lab's nights instead, and plays the last one's champion too.
     """
-    market, resolver = lab.fresh.market, linear_actor(resolver=1)
+    market, resolver = lab.fresh.market, Planner()
     if lab.workspace.settings.bidding.shading:
         raise SorlError("This study bids multiplier × value. Turn bidding.shading off for it.")
     if champion:
@@ -76,7 +76,9 @@ def hard_days(lab: Lab, champion: int = 0) -> list[Finding]:
             window = logged_window(empty, lab.scenario, market, market.even_pacer())
             campaigns, profiles = window.latest_profiles()
         calm = no_exploration(lab.workspace.settings.exploration)
-        models = {"re-solver": Model(resolver, resolver, resolver, calm, campaigns, profiles)}
+        models = {
+            "re-solver": Model(resolver, resolver.as_network(), resolver, calm, campaigns, profiles)
+        }
     days = lab.scenario.unlogged_days()
     return [
         Finding(TRUE_SHARE, name, case, share)
@@ -119,10 +121,10 @@ def _play(days: list[LiveDay], model: Model, hard: HardDay) -> Floats:
     budget = np.concatenate([live.budget for live in days]) * money
     target = np.nan_to_num(np.concatenate([live.cpa_target for live in days])) * money
     by_day = reduce(Profiles.join, (profiles.on(live.day.weekday()) for live in days))
-    walk = Walk.start(Terms(budget, target), by_day)
+    walk = Walk.start(Goal(budget, target), by_day)
     for step in range(steps):
         scale = hard.value_scale if step >= hard.rescaled_from * steps else 1.0
-        walk = replace(walk, terms=walk.terms._replace(cpa_target=target / scale))
+        walk = replace(walk, goal=walk.goal._replace(max_cost_per_value=target / scale))
         multiplier = np.exp(model.plan(walk.state, walk.profiles))
         stats = np.zeros((len(budget), len(StepStats._fields)))
         stats[:, MEAN_PRICE] = np.nan

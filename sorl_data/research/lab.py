@@ -8,7 +8,6 @@ from importlib.metadata import version
 from typing import Any
 
 from sorl_data.bidding.actor import Actor
-from sorl_data.bidding.network import Network
 from sorl_data.datasets.builder import build
 from sorl_data.datasets.catalog import read_catalog
 from sorl_data.estimate.response import Response
@@ -102,7 +101,7 @@ class Lab:
         most = self.workspace.settings.learn.max_episodes
         return TrainingSet.of(window, training, validation, most)
 
-    def train(self, data: TrainingSet, seed: int = 0, **changes: Any) -> Network:
+    def train(self, data: TrainingSet, seed: int = 0, **changes: Any) -> Actor:
         """An actor trained from the safe policy, with changes to the workspace's settings."""
         given = self.workspace.settings.learn.model_dump(exclude_unset=True)
         settings = LearnSettings(**given | changes)

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sorl_data.bidding.actor import Planner
 from sorl_data.errors import SorlError
 from sorl_data.forecast.scenarios import forecast_in
 from sorl_data.ingest import ingest_inbox
-from sorl_data.learn.controllers import linear_actor
 from sorl_data.learn.exploration import no_exploration
 from sorl_data.market import DayResult, Market
 from sorl_data.nightly import run_night
@@ -111,8 +111,8 @@ def _trained(workspace: Workspace) -> Model:
 
 
 def _resolver(workspace: Workspace, window: Window) -> Model:
-    actor, exploration = linear_actor(resolver=1), no_exploration(workspace.settings.exploration)
-    return Model(actor, actor, actor, exploration, *window.latest_profiles())
+    actor, exploration = Planner(), no_exploration(workspace.settings.exploration)
+    return Model(actor, actor.as_network(), actor, exploration, *window.latest_profiles())
 
 
 class _InFlights:

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 from scipy.special import stdtrit
 
-from sorl_data.bidding.terms import objective
+from sorl_data.bidding.goal import objective
 from sorl_data.settings.rollout import RolloutSettings
 from sorl_data.support.arrays import TINY, Floats
 
@@ -138,7 +138,7 @@ def _indices(baseline: pl.DataFrame, live: pl.DataFrame) -> pl.DataFrame:
 
 
 def _totals(rows: pl.DataFrame, *kept: str) -> pl.DataFrame:
-    score = objective(*(rows[name].to_numpy() for name in ("value", "spend", "cpa_target")))
+    score = objective(*(rows[name].to_numpy() for name in ("value", "spend", "max_cost_per_value")))
     return (
         rows.with_columns(score=score)
         .group_by("campaign_id", *kept)

@@ -6,23 +6,23 @@ from datetime import date
 import polars as pl
 
 from sorl_data import lake
-from sorl_data.bidding.targets import max_cost_per_value
+from sorl_data.bidding.terms import TARGETS, MeasuredRates
 from sorl_data.datasets.flights import flights_on, summary_of_day
 from sorl_data.estimate.conversions.rates import learn_rates
 from sorl_data.estimate.conversions.steering import HIGHEST_FACTOR
+from sorl_data.estimate.targets import cost_limits
 from sorl_data.workspace import Workspace
 
-_TARGETS = ("cpa_target", "roas_target")
-_RATES = ("conversion_ratio", "revenue_per_conversion")
+_RATES = MeasuredRates._fields
 _FLIGHT_TARGETS = {"day": pl.Date(), "campaign_id": pl.String()} | dict.fromkeys(
-    _TARGETS, pl.Float64()
+    TARGETS, pl.Float64()
 )
 
 
 def with_cost_limits(
     workspace: Workspace, impressions: lake.Snapshot, rows: pl.DataFrame, before: Sequence[date]
 ) -> pl.DataFrame:
-    """`rows` with `cpa_target` as the limit that their own or their flights' targets give, or 0.
+    """`rows` with the `max_cost_per_value` that their own or their flights' targets give, or 0.
 
     The rates are those of the days `before` the trial, so that neither arm moves its own limit.
     """
@@ -33,16 +33,16 @@ def with_cost_limits(
         cpa_target=pl.coalesce("cpa_target", pl.col("cpa_target_of_flight") * HIGHEST_FACTOR, 0),
         roas_target=pl.coalesce("roas_target", pl.col("roas_target_of_flight") / HIGHEST_FACTOR, 0),
     )
-    if not before or not rows.select(pl.max_horizontal(_TARGETS).max()).item():
-        return rows
+    if not before or not rows.select(pl.max_horizontal(TARGETS).max()).item():
+        return rows.with_columns(max_cost_per_value="cpa_target")
     counts = (summary_of_day(workspace, impressions, day, "conversion_counts") for day in before)
     rates = learn_rates(pl.concat(counts)).campaigns.select("campaign_id", *_RATES)
     rows = rows.join(rates, on="campaign_id", how="left")
-    terms = rows.select(*_TARGETS, pl.col(_RATES).fill_null(1))
-    return rows.with_columns(cpa_target=pl.Series(max_cost_per_value(*terms.to_numpy().T)))
+    limits = cost_limits(rows.with_columns(pl.col(_RATES).fill_null(1)))
+    return rows.with_columns(max_cost_per_value=limits)
 
 
 def _flight_targets(flights: lake.Snapshot, days: Sequence[date]) -> pl.DataFrame:
     running = ((day, flights_on(flights, day)) for day in days)
-    parts = (own.select("campaign_id", *_TARGETS, day=day) for day, own in running if len(own))
+    parts = (own.select("campaign_id", *TARGETS, day=day) for day, own in running if len(own))
     return pl.concat([pl.DataFrame(schema=_FLIGHT_TARGETS), *parts], how="diagonal")

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+from sorl_data.bidding.terms import TARGETS
 from sorl_data.server.messages import Answer, DecisionRequest
 from sorl_data.serving import Decision, Incumbent, Policy, Rollout
 
@@ -50,7 +51,7 @@ def _explore_around(
     arguments = request.arguments()
     if guide:
         return guide.decide(**arguments, incumbent=incumbent)
-    for only_for_policies in ("cpa_target", "roas_target", "token"):
+    for only_for_policies in (*TARGETS, "token"):
         del arguments[only_for_policies]
     return incumbent.explore(**arguments)
 

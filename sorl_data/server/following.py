@@ -4,10 +4,10 @@ import logging
 from pathlib import Path
 from typing import Protocol
 
+from sorl_data.bidding.caps import Caps
 from sorl_data.errors import RetryableError
 from sorl_data.serving import Policy, Rollout, load_rollout
 from sorl_data.serving.artifact import revision_of
-from sorl_data.serving.caps import Caps
 from sorl_data.serving.routing import read_champion
 from sorl_data.storage.locations import Url
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from sorl_data.bidding.caps import Caps
 from sorl_data.errors import RetryableError
 from sorl_data.server.answering import answer, decide_all
 from sorl_data.server.following import Follower, Source
@@ -17,7 +18,6 @@ from sorl_data.server.metrics import INCUMBENT, Metrics
 from sorl_data.server.repeating import repeating
 from sorl_data.server.uploads import Uploads
 from sorl_data.serving import Decision, Rollout
-from sorl_data.serving.caps import Caps
 from sorl_data.settings.serving import ServingSettings
 from sorl_data.storage.locations import Url
 

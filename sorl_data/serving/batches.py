@@ -1,6 +1,5 @@
 """Decides for many campaigns at once, in groups of those that are at the same step."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -9,14 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sorl_data.bidding.arithmetic import ARRAYS
+from sorl_data.bidding.caps import Caps
+from sorl_data.bidding.decision import DaySoFar, Request
 from sorl_data.bidding.exploration import seeded_uniform
 from sorl_data.bidding.history import MULTIPLIER
 from sorl_data.bidding.memory import MEMORY_SIZE, remember
 from sorl_data.bidding.profiles import Profiles
-from sorl_data.bidding.state import read_state
-from sorl_data.bidding.targets import steered_limit
+from sorl_data.bidding.terms import Terms
 from sorl_data.serving import requests
-from sorl_data.serving.caps import Caps, Choice, within
 from sorl_data.serving.decisions import Decisions
 from sorl_data.serving.flight import Flight, budget_today
 from sorl_data.serving.model import Model
@@ -79,40 +78,41 @@ class Batch:
         self,
         policy_id: str,
         groups: Iterator[Group],
-        budgets: Any,
-        targets: tuple[Floats, Floats],
+        given: Terms,
         caps: Caps,
         seeds: NDArray[np.uint64] | None,
     ) -> Decisions:
-        """`targets` are of CPA and of ROAS. Without `seeds`, nothing explores."""
+        """`given` has the terms as the caller gave them. Without `seeds`, nothing explores."""
         model, count = self.model, len(self.ids)
-        budget, flights = self._split(budgets)
+        budget, flights = self._split(given.budget)
+        logged = Terms._make(column[self.rows] for column in model.logged_terms)
+        terms = requests.many_terms(self.ids, given._replace(budget=budget), logged)
         step, reported = np.empty((2, count), np.int64)
-        planned, multiplier, density, money_left, max_spend, last = np.empty((6, count))
+        planned, multiplier, density, money_left, max_spend, max_bid, last = np.empty((7, count))
         memory, shown = np.empty((count, MEMORY_SIZE)), np.empty((count, len(model.features)))
         for group in groups:
             at, profiles = group.at, group.profiles
             if flights:
                 self._plan_flights(group, flights, budget)
-            day = self._epoch_days[at].astype(np.int64)
-            target = steered_limit(targets[0][at], targets[1][at], day, profiles)
-            state = read_state(ARRAYS, group.memory.T, group.reported, budget[at], target, profiles)
+            days = self._epoch_days[at]
             draws = seeds is not None and model.exploration.covers(group.step)
-            plan = model.plan(state, profiles, draws)
-            choice = Choice(np.exp(plan), np.exp(plan), np.zeros(len(at)))
-            if seeds is not None and draws:
-                uniform = seeded_uniform(seeds[at], self._epoch_days[at], group.step)
-                drawn, drawn_density = model.draw(state, plan, uniform)
-                choice = Choice(choice.planned, np.exp(drawn), drawn_density)
-            own = Caps._make(cap[at] for cap in caps)
-            if min(own.max_multiplier.min(), own.max_change.min()) < math.inf:
-                bounds = own.bounds(group.last_multiplier, ARRAYS)
-                choice = within(choice, model.exploration.zone, *bounds, ARRAYS)
+            asked = Request(
+                profiles,
+                days.astype(np.int64),
+                Terms._make(term[at] for term in terms),
+                Caps._make(cap[at] for cap in caps),
+                DaySoFar(
+                    group.step,
+                    group.reported,
+                    group.memory.T,
+                    group.known_spend,
+                    group.last_multiplier,
+                ),
+                draws,
+                0.0 if seeds is None else seeded_uniform(seeds[at], days, group.step),
+            )
+            choice, state, money_left[at], max_spend[at], max_bid[at] = model.decide(ARRAYS, asked)
             planned[at], multiplier[at], density[at] = choice
-            left = state.money_left
-            if group.reported < group.step:
-                left = np.maximum(budget[at] - group.known_spend, 0.0)
-            money_left[at], max_spend[at] = left, np.minimum(state.max_spend, left)
             step[at], reported[at], last[at] = group.step, group.reported, group.last_multiplier
             memory[at], shown[at] = group.memory, model.shown(state.features)
         carried: Any = step, multiplier, last, reported, memory
@@ -128,7 +128,7 @@ class Batch:
             density=np.where(density > 0, density, np.nan),
             state=shown,
             features=model.features,
-            max_bid=caps.max_bid,
+            max_bid=max_bid,
             max_spend=max_spend,
             token=Tokens(policy_id, self.ids, self.days, Carried(*carried)),
         )

@@ -7,7 +7,6 @@ from datetime import date
 from functools import cache
 from typing import Any
 
-from sorl_data.bidding.features import FORMAT_1_FEATURES
 from sorl_data.support.arrays import Floats, Ints
 
 _RECORDED = (
@@ -40,13 +39,13 @@ class Decision:
     density: float | None
     """Of the draw, per unit of multiplier. None where nothing was drawn."""
     state: tuple[float, ...]
-    max_bid: float = math.inf
+    max_bid: float
     """No bid of the step may exceed this."""
-    max_spend: float = math.inf
+    max_spend: float
     """Stop bidding for the rest of the step once it has spent this."""
-    token: str | None = field(default=None, repr=False, compare=False)
+    token: str | None = field(repr=False, compare=False)
     """Pass it to the campaign's next decision, with `last_step`, in place of a history."""
-    features: tuple[str, ...] = field(default=FORMAT_1_FEATURES, repr=False)
+    features: tuple[str, ...] = field(repr=False)
     """The names of the numbers in `state`."""
 
     def to_record(self) -> dict[str, Any]:
@@ -71,10 +70,10 @@ class Decisions:
     density: Floats
     """NaN where nothing was drawn."""
     state: Floats
-    max_bid: Floats | None = None
-    max_spend: Floats | None = None
-    token: Sequence[str] | None = None
-    features: tuple[str, ...] = FORMAT_1_FEATURES
+    max_bid: Floats
+    max_spend: Floats
+    token: Sequence[str]
+    features: tuple[str, ...]
 
     def __len__(self) -> int:
         return len(self.step)
@@ -92,9 +91,9 @@ class Decisions:
             planned_multiplier=self.planned_multiplier.item(index),
             density=None if math.isnan(density) else density,
             state=tuple(self.state[index].tolist()),
-            max_bid=math.inf if self.max_bid is None else self.max_bid.item(index),
-            max_spend=math.inf if self.max_spend is None else self.max_spend.item(index),
-            token=None if self.token is None else self.token[index],
+            max_bid=self.max_bid.item(index),
+            max_spend=self.max_spend.item(index),
+            token=self.token[index],
             features=self.features,
         )
 

@@ -7,10 +7,10 @@ from datetime import date
 import numpy as np
 
 from sorl_data.bidding.arithmetic import NUMBERS
+from sorl_data.bidding.caps import Choice, within
 from sorl_data.bidding.exploration import Exploration, campaign_seed, seeded_uniform
 from sorl_data.bidding.history import StepStats
 from sorl_data.serving import requests
-from sorl_data.serving.caps import Choice, within
 from sorl_data.serving.decisions import Decision
 from sorl_data.serving.errors import RequestError
 from sorl_data.serving.flight import Flight, even_budget
@@ -45,11 +45,6 @@ class Incumbent:
                 f"The zone must be from 0 to under {_MAX_ZONE:g}, not {self.zone!r}."
             )
 
-    def narrow(self, low: float, high: float) -> tuple[float, float]:
-        """The part of these bounds on the multiplier that lies in the zone."""
-        centre = min(max(self.multiplier, low), high)
-        return max(low, centre * math.exp(-self.zone)), min(high, centre * math.exp(self.zone))
-
     def explore(
         self,
         campaign_id: str,
@@ -80,7 +75,7 @@ class Incumbent:
         progress = read_progress(
             self.policy_id, campaign_id, day, history, step, spent, last_step, None, report_lag
         )
-        caps = requests.caps(campaign_id, max_bid, max_multiplier, max_change)
+        caps = requests.caps(campaign_id, max_multiplier, max_change)
         choice = Choice(self.multiplier, self.multiplier, 0.0)
         if self.zone and self.multiplier:
             sigma = self.zone / _SIGMAS_IN_ZONE
@@ -104,6 +99,7 @@ class Incumbent:
             density=float(choice.density) or None,
             state=(),
             features=(),
-            max_bid=caps.max_bid,
+            max_bid=requests.cap("max_bid", max_bid, campaign_id),
             max_spend=money_left,
+            token=None,
         )

@@ -8,37 +8,29 @@ from itertools import repeat
 
 import numpy as np
 
-from sorl_data.bidding.actor import Actor
-from sorl_data.bidding.arithmetic import ARRAYS, Arithmetic
+from sorl_data.bidding.actor import ACTOR_KINDS, kind_of
+from sorl_data.bidding.decision import Decider
 from sorl_data.bidding.exploration import Exploration
 from sorl_data.bidding.features import FEATURES, columns_of
-from sorl_data.bidding.network import Network, advantages
+from sorl_data.bidding.network import Network
 from sorl_data.bidding.profiles import SATURDAY, STORED_FIELDS, Profiles
 from sorl_data.bidding.shading import Shading
-from sorl_data.bidding.state import State, log_multiplier_of
+from sorl_data.bidding.terms import Terms
 from sorl_data.serving.artifact import Artifact, pack_arrays, unpack_arrays
 from sorl_data.serving.errors import ArtifactError
 from sorl_data.support.arrays import Floats, Ints, NamedArrays
 
 WEIGHTS = "weights.npz"
 KIND = "policy"
-ACTOR_KINDS: dict[str, type[Actor]] = {"network": Network}
-"""Every kind of actor, by the name that a manifest gives it."""
-
 _ACTORS = ("actor", "centre")
 # Bounded weights keep every sum in a network, and so every multiplier, finite.
 _MAX_WEIGHT = 1e90
 
 
 @dataclass(frozen=True)
-class Model:
-    """A policy's actor, critic, exploration and campaign profiles."""
+class Model(Decider):
+    """A policy's actor, critic and exploration, with its campaigns' profiles."""
 
-    actor: Actor
-    critic: Network
-    centre: Actor
-    """The actor that explored steps stay close to: `actor` itself, or the first safe policy."""
-    exploration: Exploration
     campaigns: tuple[str, ...]
     profiles: Profiles
     """A row for each of `campaigns`, then the cold start's."""
@@ -86,6 +78,10 @@ class Model:
     def _singles(self) -> dict[int, Profiles]:
         return {}
 
+    @cached_property
+    def logged_terms(self) -> Terms:
+        return self.profiles.logged_terms()
+
     def require_steps(self, steps_per_day: int) -> None:
         if steps_per_day != self.profiles.steps:
             raise ArtifactError(
@@ -99,22 +95,6 @@ class Model:
         low, high = self.profiles.log_lowest[row], self.profiles.log_highest[row]
         return float(np.exp(low - zone)), float(np.exp(high + zone))
 
-    def plan(
-        self, state: State, profiles: Profiles, draws: bool = False, ops: Arithmetic = ARRAYS
-    ) -> Floats:
-        """The log multiplier before the random draw, if this step `draws` one."""
-        actor = self.centre if draws else self.actor
-        return log_multiplier_of(actor.act(state, profiles, ops), state, profiles, ops)
-
-    def draw(
-        self, state: State, planned: Floats, uniform: Floats, ops: Arithmetic = ARRAYS
-    ) -> tuple[Floats, Floats]:
-        """The explored log multiplier, and the density of the draw per unit of multiplier."""
-        actions = (planned - state.anchor) + ops.for_every_row(self.exploration.shifts)
-        q_values = advantages(self.critic, state.features, actions.T)
-        shift, density = self.exploration.draw(q_values, uniform, ops)
-        return planned + shift, density * ops.exp(-planned - shift)
-
     def to_artifact(self) -> Artifact:
         parts = {
             part: getattr(self, part).to_arrays(self.features)
@@ -125,12 +105,11 @@ class Model:
         if self.shading:
             about_shading["shading"], parts["shading"] = self.shading.to_stored()
         arrays = {f"{part}.{name}": parts[part][name] for part in parts for name in parts[part]}
-        kinds = {kind: name for name, kind in ACTOR_KINDS.items()}
         manifest = {
             "kind": KIND,
             "steps_per_day": self.profiles.steps,
             "features": self.features,
-            "actor_kinds": {part: kinds[type(getattr(self, part))] for part in _ACTORS},
+            "actor_kinds": {part: kind_of(getattr(self, part)) for part in _ACTORS},
             "exploration": asdict(self.exploration),
             "campaigns": self.campaigns,
             **about_shading,
@@ -152,6 +131,8 @@ class Model:
         actor, centre = (
             ACTOR_KINDS[kinds[part]].from_arrays(parts[part], features) for part in _ACTORS
         )
+        if kinds["actor"] == kinds["centre"] and _same(parts["actor"], parts["centre"]):
+            centre = actor
         shading = manifest.get("shading")
         return cls(
             actor=actor,
@@ -175,6 +156,10 @@ def _parts_of(arrays: NamedArrays) -> defaultdict[str, NamedArrays]:
             raise ArtifactError(f"This policy cannot bid: its {full_name} has diverged.")
         parts[part][name] = array
     return parts
+
+
+def _same(one: NamedArrays, other: NamedArrays) -> bool:
+    return all(np.array_equal(array, other[name]) for name, array in one.items())
 
 
 def _require_known(what: str, names: Iterable[str], known: Iterable[str]) -> None:

@@ -1,6 +1,5 @@
 """A policy as a bidder uses it: a campaign's day so far in, a multiplier and bids out."""
 
-import math
 from collections.abc import Mapping, Sequence
 from datetime import date
 from functools import cached_property
@@ -11,16 +10,15 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from sorl_data.bidding.arithmetic import ARRAYS, NUMBERS
+from sorl_data.bidding.caps import Caps
+from sorl_data.bidding.decision import DaySoFar, Request
 from sorl_data.bidding.exploration import campaign_seed, seeded_uniform
 from sorl_data.bidding.history import StepStats
-from sorl_data.bidding.profiles import Profiles
-from sorl_data.bidding.state import State, read_state
-from sorl_data.bidding.targets import steered_limit
+from sorl_data.bidding.terms import Terms
 from sorl_data.serving import requests
 from sorl_data.serving.artifact import Artifact, read_artifact
 from sorl_data.serving.auctions import read_auctions
 from sorl_data.serving.batches import Batch
-from sorl_data.serving.caps import Caps, Choice, within
 from sorl_data.serving.decisions import Decision, Decisions
 from sorl_data.serving.errors import ArtifactError, RequestError
 from sorl_data.serving.flight import Flight, budget_today
@@ -29,7 +27,7 @@ from sorl_data.serving.model import Model
 from sorl_data.serving.progress import read_progress
 from sorl_data.serving.tokens import Carried, write_token
 from sorl_data.storage.locations import Url, locate
-from sorl_data.support.arrays import TINY, Floats
+from sorl_data.support.arrays import Floats
 
 INCUMBENT_KIND = "incumbent"
 
@@ -125,44 +123,38 @@ class Policy:
         memory = progress.memory(profile)
         if isinstance(budget, Flight):
             budget = budget_today(budget, campaign_id, day, memory, progress.reported, profile)
-        budget = requests.amount("budget", budget, campaign_id)
-        target = steered_limit(
-            requests.amount("cpa_target", cpa_target, campaign_id, profile.cpa_target),
-            requests.amount("roas_target", roas_target, campaign_id, profile.roas_target),
-            epoch_day,
-            profile,
-            NUMBERS,
-        )
-        caps = requests.caps(campaign_id, max_bid, max_multiplier, max_change, profile.max_bid)
+        given = Terms(budget, cpa_target, roas_target, max_bid)
+        terms = requests.terms(campaign_id, given, profile.logged_terms(NUMBERS))
+        caps = requests.caps(campaign_id, max_multiplier, max_change)
         if not incumbent:  # The settings cap what policies decide, not your own bidder.
             caps = caps.tightened(self.caps, NUMBERS)
-
-        state = read_state(NUMBERS, memory.tolist(), progress.reported, budget, target, profile)
         bidder_id = incumbent.policy_id if incumbent else self.policy_id
-        uniform = None
-        if explore and self.model.exploration.covers(progress.step):
-            seed = campaign_seed(bidder_id, campaign_id)
-            uniform = seeded_uniform(seed, epoch_day, progress.step)
-        last = progress.last_multiplier
-        choice = self._choose(state, profile, uniform, incumbent, *caps.bounds(last, NUMBERS))
-        money_left = float(state.money_left)
-        if progress.reported < progress.step:
-            money_left = max(budget - progress.known_spend, 0.0)
+        draws = bool(explore and self.model.exploration.covers(progress.step))
+        seed = campaign_seed(bidder_id, campaign_id) if draws else 0
+        last, unreported = progress.last_multiplier, progress.reported < progress.step
+        known_spend = progress.known_spend if unreported else 0.0
+        so_far = DaySoFar(progress.step, progress.reported, memory.tolist(), known_spend, last)
+        uniform = seeded_uniform(seed, epoch_day, progress.step)
+        choice, state, money_left, max_spend, bid_cap = self.model.decide(
+            NUMBERS,
+            Request(profile, epoch_day, terms, caps, so_far, draws, uniform),
+            (incumbent.multiplier, incumbent.zone) if incumbent else None,
+        )
         carried = Carried(progress.step, choice.multiplier, last, progress.reported, memory)
         return Decision(
             policy_id=bidder_id,
             campaign_id=campaign_id,
             day=day,
             step=progress.step,
-            budget=budget,
-            money_left=money_left,
+            budget=terms.budget,
+            money_left=float(money_left),
             multiplier=float(choice.multiplier),
             planned_multiplier=float(choice.planned),
             density=float(choice.density) or None,
             state=tuple(self.model.shown(state.features).tolist()),
             features=self.model.features,
-            max_bid=caps.max_bid,
-            max_spend=min(float(state.max_spend), money_left),
+            max_bid=bid_cap,
+            max_spend=float(max_spend),
             token=write_token(self.policy_id, campaign_id, day, carried),
         )
 
@@ -199,7 +191,7 @@ class Policy:
             RequestError: As `decide` does, for any one campaign, or if the lengths differ.
         """
         batch = Batch(self.model, campaign_ids, day)
-        ids, rows, logged = batch.ids, batch.rows, self.model.profiles
+        ids = batch.ids
         histories = (
             np.empty((len(ids), 0, len(StepStats._fields))) if histories is None else histories
         )
@@ -218,15 +210,10 @@ class Policy:
             columns = [requests.for_each(*item, len(ids)) for item in reports.items()]
             each = zip(ids, batch.days, histories, *columns, strict=True)
             groups = batch.groups_of_progress([read_progress(self.policy_id, *one) for one in each])
-        targets = (
-            requests.optional_amounts("cpa_target", cpa_targets, ids, logged.cpa_target[rows]),
-            requests.optional_amounts("roas_target", roas_target, ids, logged.roas_target[rows]),
-        )
-        caps = requests.many_caps(ids, max_bid, max_multiplier, max_change, logged.max_bid[rows])
+        terms = Terms(budgets, cpa_targets, roas_target, max_bid)
+        caps = requests.many_caps(ids, max_multiplier, max_change).tightened(self.caps, ARRAYS)
         seeds = self._seeds(batch) if explore else None
-        return batch.decide(
-            self.policy_id, groups, budgets, targets, caps.tightened(self.caps, ARRAYS), seeds
-        )
+        return batch.decide(self.policy_id, groups, terms, caps, seeds)
 
     def bids(
         self,
@@ -259,31 +246,6 @@ class Policy:
         auctions = read_auctions(values, auction_type, floor, context)
         bids = np.minimum(auctions.bids(decision, self.model.shading), decision.max_bid)
         return bids if auctions.shape else float(bids)
-
-    def _choose(
-        self,
-        state: State,
-        profile: Profiles,
-        uniform: Any,
-        incumbent: Incumbent | None,
-        low: float,
-        high: float,
-    ) -> Choice:
-        """The plan and, unless `uniform` is None, the draw, between `low` and `high`."""
-        if incumbent:
-            planned = incumbent.multiplier
-            plan: Any = math.log(max(planned, TINY))
-            low, high = incumbent.narrow(low, high)
-        else:
-            plan = self.model.plan(state, profile, uniform is not None, NUMBERS)
-            planned = math.exp(plan)
-        choice = Choice(planned, planned, 0.0)
-        if uniform is not None:
-            drawn, density = self.model.draw(state, plan, uniform, NUMBERS)
-            choice = Choice(planned, math.exp(drawn), density)
-        if low == 0 and high == math.inf:
-            return choice
-        return within(choice, self.model.exploration.zone, low, high, NUMBERS)
 
     @cached_property
     def _known_seeds(self) -> NDArray[np.uint64]:

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import date
 from itertools import chain
 from typing import Any
@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from sorl_data.bidding.caps import Caps
 from sorl_data.bidding.history import MEAN_PRICE, StepStats
-from sorl_data.serving.caps import Caps
+from sorl_data.bidding.terms import OPTIONAL, Terms
 from sorl_data.serving.errors import RequestError
 from sorl_data.support.arrays import Floats, Ints
 
@@ -82,25 +83,42 @@ def cap(name: str, given: Any, campaign_id: str, default: float = math.inf) -> f
     return math.inf if is_infinite else amount(name, given, campaign_id, default)
 
 
-def caps(
-    campaign_id: str, max_bid: Any, max_multiplier: Any, max_change: Any, logged_max_bid: Any = 0
-) -> Caps:
-    """A request's caps. `logged_max_bid` is the default of `max_bid`, or 0 if there is none."""
-    return Caps(
-        cap("max_bid", max_bid, campaign_id, logged_max_bid or math.inf),
-        cap("max_multiplier", max_multiplier, campaign_id),
-        cap("max_change", max_change, campaign_id),
+def terms(campaign_id: str, given: Terms, logged: Terms) -> Terms:
+    """A request's terms, checked. One that is None is the `logged` one."""
+    optional = zip(_CHECKS.items(), given[1:], logged[1:], strict=True)
+    return Terms(
+        amount("budget", given.budget, campaign_id),
+        *[check(name, own, campaign_id, default) for (name, check), own, default in optional],
     )
 
 
-def many_caps(
-    ids: Sequence[str], max_bid: Any, max_multiplier: Any, max_change: Any, logged_max_bid: Floats
-) -> Caps:
+def many_terms(ids: Sequence[str], given: Terms, logged: Terms) -> Terms:
+    """`terms` for a batch, whose budgets have been checked. Each has an entry for each campaign."""
+    optional = zip(_CHECKS.items(), given[1:], logged[1:], strict=True)
+    return Terms(
+        given.budget,
+        *[optional_amounts(name, own, ids, known, check) for (name, check), own, known in optional],
+    )
+
+
+_CHECKS: dict[str, Callable[..., float]] = {
+    name: cap if none == math.inf else amount for name, none in OPTIONAL.items()
+}
+
+
+def caps(campaign_id: str, max_multiplier: Any, max_change: Any) -> Caps:
+    """A request's caps on the multiplier."""
+    return Caps(
+        max_multiplier=cap("max_multiplier", max_multiplier, campaign_id),
+        max_change=cap("max_change", max_change, campaign_id),
+    )
+
+
+def many_caps(ids: Sequence[str], max_multiplier: Any, max_change: Any) -> Caps:
     """`caps` for a batch, with an entry for each campaign."""
     none = np.full(len(ids), math.inf)
-    bid_caps = np.where(logged_max_bid > 0, logged_max_bid, none)
     return Caps(
-        optional_amounts("max_bid", max_bid, ids, bid_caps, cap),
+        none,
         optional_amounts("max_multiplier", max_multiplier, ids, none, cap),
         optional_amounts("max_change", max_change, ids, none, cap),
     )

@@ -9,9 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sorl_data.bidding.goal import Goal
 from sorl_data.bidding.profiles import Profiles
-from sorl_data.bidding.targets import max_cost_per_value
-from sorl_data.bidding.terms import Terms
 from sorl_data.errors import SorlError
 from sorl_data.market import Market, auction
 from sorl_data.market.auction import Conditions, Rules
@@ -28,7 +27,7 @@ class LiveEpisodes(NamedTuple):
 
     rules: Rules
     conditions: Conditions
-    terms: Terms
+    goal: Goal
     sees_prices: bool
     weekday: Ints
 
@@ -42,14 +41,14 @@ class LiveEpisodes(NamedTuple):
         rows = ([part[row] for part in days[day]] for day, row in places)
         conditions = Conditions(*map(np.stack, zip(*rows, strict=True)))
         targets = np.nan_to_num(world.cpa_target[[row for _, row in places]])
-        terms = Terms(conditions.budget, targets)
+        goal = Goal(conditions.budget, targets)
         weekday = np.array([day.weekday() for day, _ in places])
-        return cls(world.rules, conditions, terms, market.config.log_losing_prices, weekday)
+        return cls(world.rules, conditions, goal, market.config.log_losing_prices, weekday)
 
     def take(self, rows: Ints) -> "LiveEpisodes":
         conditions = Conditions._make(part[rows] for part in self.conditions)
         return self._replace(
-            conditions=conditions, terms=self.terms.take(rows), weekday=self.weekday[rows]
+            conditions=conditions, goal=self.goal.take(rows), weekday=self.weekday[rows]
         )
 
     def step(self, step: int, multiplier: Floats, money_left: Floats, rivals: Floats) -> Floats:
@@ -69,13 +68,9 @@ class LiveEpisodes(NamedTuple):
     def play(self, bidder: playing.Bidder, profiles: Profiles) -> Floats:
         """Each whole day's sums."""
         # As in serving, a target on real conversions is bid for by the campaign's learned ratio.
-        target = max_cost_per_value(
-            self.terms.cpa_target,
-            profiles.roas_target,
-            profiles.conversion_ratio,
-            profiles.revenue_per_conversion,
-        )
-        walk = Walk.start(self.terms._replace(cpa_target=target), profiles.on(self.weekday))
+        terms = profiles.logged_terms()._replace(cpa_target=self.goal.max_cost_per_value)
+        target = terms.max_cost_per_value(profiles)
+        walk = Walk.start(self.goal._replace(max_cost_per_value=target), profiles.on(self.weekday))
         rivals = np.zeros_like(self.conditions.rival_budget)
         totals = np.zeros((len(rivals), auction.SUMS))
         for step in range(profiles.steps):
@@ -86,4 +81,4 @@ class LiveEpisodes(NamedTuple):
         return totals
 
     def score(self, totals: Floats) -> Floats:
-        return self.terms.score(totals[:, auction.VALUE_WON], totals[:, auction.SPEND])
+        return self.goal.score(totals[:, auction.VALUE_WON], totals[:, auction.SPEND])

@@ -10,11 +10,11 @@ from sorl_data.bidding.arithmetic import ARRAYS
 from sorl_data.bidding.explanation import explain
 from sorl_data.bidding.features import FEATURES
 from sorl_data.bidding.memory import catch_up, empty_memory, remember
+from sorl_data.bidding.network import linear_actor
 from sorl_data.bidding.profiles import Profiles, shares_left
 from sorl_data.bidding.spend_table import KNOT_SHIFTS
 from sorl_data.bidding.state import observe
 from sorl_data.estimate.spend_tables import responses
-from sorl_data.learn.controllers import linear_actor
 from sorl_data.serving import Policy, StepStats
 from tests.serving.models import DAY, random_model
 

@@ -16,7 +16,7 @@ def logged(campaign, day, spend, value, **more):
         "value": float(value),
         "conversions": 4.0,
         "completeness": 1.0,
-        "stated_cpa_target": None,
+        "cpa_target": None,
         "roas_target": None,
         "tracked": True,
         "conversion_ratio": 0.5,

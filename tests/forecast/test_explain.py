@@ -2,10 +2,10 @@ from datetime import timedelta
 
 import pytest
 
+from sorl_data.bidding.caps import Caps
 from sorl_data.explain import PARTS, explain
 from sorl_data.ingest import ingest_inbox
 from sorl_data.registry import Registry
-from sorl_data.serving.caps import Caps
 from sorl_data.workspace import Workspace
 from tests.conftest import FIRST_DAY, small_market
 from tests.logs import auction, deliver, workspace_with

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from sorl_data.bidding.features import FEATURES
-from sorl_data.learn.controllers import linear_actor
+from sorl_data.bidding.network import linear_actor
 from sorl_data.learn.experience import Transitions
 from sorl_data.learn.exploration import fit_exploration
 from sorl_data.learn.fqe import fitted_value

@@ -7,9 +7,8 @@ import pytest
 import torch
 
 from sorl_data.bidding.features import FEATURES
-from sorl_data.bidding.network import MIN_CURVATURE, advantages
+from sorl_data.bidding.network import MIN_CURVATURE, advantages, linear_actor
 from sorl_data.learn.algorithms.vcql import VCQL
-from sorl_data.learn.controllers import linear_actor
 from sorl_data.learn.learner import Batch
 from sorl_data.learn.networks import Net, q_of
 from sorl_data.settings.learn import LearnSettings

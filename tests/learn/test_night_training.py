@@ -7,9 +7,9 @@ from datetime import timedelta
 import numpy as np
 import pytest
 
+from sorl_data.bidding.network import linear_actor
 from sorl_data.estimate import summaries
 from sorl_data.estimate.response import Response
-from sorl_data.learn.controllers import linear_actor
 from sorl_data.nightly import run_night
 from sorl_data.nightly.evaluation import Evaluation
 from sorl_data.nightly.trials import summarise_past_days, training_set

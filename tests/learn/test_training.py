@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from sorl_data.bidding.history import MULTIPLIER
+from sorl_data.bidding.network import linear_actor
 from sorl_data.bidding.state import ACTION_LIMIT
 from sorl_data.errors import SorlError
-from sorl_data.learn.controllers import linear_actor
 from sorl_data.learn.experience import logged_transitions, replayed_transitions
 from sorl_data.learn.loop import DivergedError
 from sorl_data.learn.training import TrainingSet, train

@@ -8,13 +8,13 @@ import numpy as np
 import onnx
 import pytest
 
+from sorl_data.bidding.caps import Caps
 from sorl_data.bidding.exploration import campaign_seed, seeded_uniform
 from sorl_data.bidding.shading import Segments
 from sorl_data.registry import export
 from sorl_data.registry.onnx import to_onnx
 from sorl_data.registry.onnx.tracing import Tape, Traced
 from sorl_data.serving import load
-from sorl_data.serving.caps import Caps
 from sorl_data.serving.requests import epoch_day, history_array
 from tests.conftest import FIRST_DAY, small_market
 from tests.serving.models import (

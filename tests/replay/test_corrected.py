@@ -7,9 +7,9 @@ import polars as pl
 import pytest
 
 from sorl_data.bidding.history import SPEND, VALUE_WON
+from sorl_data.bidding.network import linear_actor
 from sorl_data.estimate.response import Response
 from sorl_data.ingest import ingest_inbox
-from sorl_data.learn.controllers import linear_actor
 from sorl_data.market import FixedMultiplier
 from sorl_data.replay.corrected import _source_steps, with_closing_steps
 from sorl_data.replay.explored_steps import _in_turn

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import linprog
 
+from sorl_data.bidding.goal import objective
 from sorl_data.bidding.history import SPEND, VALUE_WON, WINS
-from sorl_data.bidding.terms import objective
 from sorl_data.replay.exact import CONVERSIONS
 from sorl_data.replay.playing import play_multipliers
 from tests.logs import auction, budget, catalog_of, deliver, exact_replay, workspace_with

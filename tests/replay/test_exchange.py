@@ -8,10 +8,10 @@ import polars as pl
 import pytest
 
 from sorl_data.bidding.history import SPEND, VALUE_WON, WINS
+from sorl_data.bidding.network import linear_actor
 from sorl_data.estimate.prices.sample import fit_prices
 from sorl_data.estimate.prices.shading import shading_of
 from sorl_data.ingest import ingest
-from sorl_data.learn.controllers import linear_actor
 from sorl_data.market import PRESETS, FixedMultiplier, Market
 from sorl_data.query import query
 from sorl_data.replay.exact import ExactReplay
@@ -74,7 +74,7 @@ def test_the_logged_multipliers_replay_to_the_logged_outcomes(partly_priced):
     exact = ExactReplay.load(window.catalog, STEPS, window.prices)
     episodes = exact.episodes
     # Bids at the end of a budget were capped by the money left.
-    in_funds = episodes.logged[..., SPEND].cumsum(axis=1) < 0.98 * episodes.terms.budget[:, None]
+    in_funds = episodes.logged[..., SPEND].cumsum(axis=1) < 0.98 * episodes.goal.budget[:, None]
     rows, steps = np.nonzero(in_funds)
     was = episodes.logged[rows, steps]
     np.testing.assert_allclose(

@@ -5,10 +5,10 @@ from datetime import timedelta
 
 import pytest
 
+from sorl_data.bidding.network import linear_actor
 from sorl_data.datasets.builder import build
 from sorl_data.datasets.catalog import read_catalog
 from sorl_data.ingest import ingest_inbox
-from sorl_data.learn.controllers import linear_actor
 from sorl_data.market import PRESETS, Market
 from sorl_data.replay.window import Window
 from sorl_data.research.hard_days import HARD_DAYS, HardDay, shares

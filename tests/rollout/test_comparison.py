@@ -23,7 +23,13 @@ def campaign_days(value, in_canary, **columns):
             "value": np.ravel(value).astype(float),
         }
     ).with_columns(
-        **{"budget": 10.0, "cpa_target": 0.0, "spend": 10.0, "conversions": "value", "revenue": 0.0}
+        **{
+            "budget": 10.0,
+            "max_cost_per_value": 0.0,
+            "spend": 10.0,
+            "conversions": "value",
+            "revenue": 0.0,
+        }
         | columns
     )
 
@@ -41,11 +47,11 @@ def test_each_campaign_is_measured_against_its_own_past():
     assert "ROI" not in changes
 
 
-def test_overshooting_a_cpa_target_counts_as_a_loss():
+def test_overshooting_a_max_cost_per_value_counts_as_a_loss():
     arms = [True, True, False, False]
-    baseline = campaign_days([[1] * 4], arms, cpa_target=10.0)
+    baseline = campaign_days([[1] * 4], arms, max_cost_per_value=10.0)
     doubled = pl.when("in_canary").then(20.0).otherwise(10.0)
-    live = campaign_days([[1] * 4], arms, cpa_target=10.0, spend=doubled)
+    live = campaign_days([[1] * 4], arms, max_cost_per_value=10.0, spend=doubled)
     assert compare(baseline, live, SETTINGS).changes["value"].mean == pytest.approx(-0.75)
 
 

@@ -9,13 +9,14 @@ import numpy as np
 import onnxruntime
 import pytest
 
+from sorl_data.bidding.actor import ACTOR_KINDS
 from sorl_data.bidding.arithmetic import ARRAYS
 from sorl_data.bidding.features import FEATURES, FORMAT_1_FEATURES
-from sorl_data.learn.controllers import linear_actor
+from sorl_data.bidding.network import linear_actor
 from sorl_data.registry.onnx.graph import to_onnx
 from sorl_data.serving import load
 from sorl_data.serving.artifact import pack_arrays, unpack_arrays, write_artifact
-from sorl_data.serving.model import ACTOR_KINDS, WEIGHTS
+from sorl_data.serving.model import WEIGHTS
 from tests.serving.models import DAY, random_model, random_policy, random_request
 
 

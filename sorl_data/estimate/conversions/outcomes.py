@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from sorl_data.bidding.terms import TARGETS
 from sorl_data.estimate.conversions.rates import MIN_COMPLETENESS
 
 _EPISODE = ["day", "campaign_id"]
@@ -45,8 +46,7 @@ def outcomes(
             (pl.col(f"{side}spend") * pl.col("has_revenue")).alias(f"{side}earning_spend"),
         )
     terms = rows.group_by("campaign_id").agg(
-        pl.col("stated_cpa_target").last().alias("cpa_target"),
-        pl.col("roas_target", "conversion_ratio").last(),
+        pl.col(*TARGETS, "conversion_ratio").last(),
         pl.col("revenue_per_conversion").filter("has_revenue").last(),
     )
     campaigns = _summed(rows.with_columns(group="campaign_id"), confidence)

@@ -6,23 +6,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sorl_data.bidding.arithmetic import Value
+from sorl_data.bidding.caps import Caps
+from sorl_data.bidding.decision import DaySoFar, Request
 from sorl_data.bidding.features import columns_of
 from sorl_data.bidding.history import MEAN_PRICE, MULTIPLIER, SPEND
 from sorl_data.bidding.memory import ENTRIES, Sums, memory_weights, summands
 from sorl_data.bidding.profiles import SATURDAY, Profiles
-from sorl_data.bidding.state import read_state
-from sorl_data.bidding.targets import steered_limit
+from sorl_data.bidding.terms import OPTIONAL, Terms
 from sorl_data.registry.onnx.files import Inputs, position_in, serialise
 from sorl_data.registry.onnx.tracing import GRAPH, Traced, gather, where
 from sorl_data.serving import Policy, StepStats
-from sorl_data.serving.caps import Caps, Choice, within
 from sorl_data.serving.model import Model
 from sorl_data.serving.requests import MAX_INPUT
 
 # A negative number stands for an argument that Python was not given.
 _OPTIONAL = {
     **dict.fromkeys(("day_of_week", "days_since_1970", "history_steps", "report_lag"), -1),
-    **dict.fromkeys(("roas_target", "spent", *Caps._fields), -1.0),
+    **{name: -1.0 for name in (*OPTIONAL, "spent", *Caps._fields) if name != "cpa_target"},
 }
 
 
@@ -47,7 +47,7 @@ def to_onnx(policy: Policy) -> bytes:
     return serialise(inputs, _decide(policy, inputs), metadata)
 
 
-class _Request(NamedTuple):
+class _Checked(NamedTuple):
     """A graph's checked inputs. It cannot raise, so a bad row is flagged and set to zeros."""
 
     valid: Value
@@ -56,11 +56,9 @@ class _Request(NamedTuple):
     filled: Value
     """The number of the history's steps that were given."""
     stats: Value
-    budget: Value
-    cpa_target: Value
-    roas_target: Value
     spent: Value
     uniform: Value
+    terms: Terms
 
 
 def _decide(policy: Policy, given: dict[str, Value]) -> dict[str, Traced]:
@@ -72,25 +70,19 @@ def _decide(policy: Policy, given: dict[str, Value]) -> dict[str, Traced]:
     sums = Sums.of(_sums(asked.stats, np.minimum(asked.filled, asked.reported), profiles))
     spent = where(has_spent, asked.spent, sums.spent)
     memory = sums.caught_up(GRAPH, asked.reported, spent, profiles).entries()
-    day = given["days_since_1970"]
-    target = steered_limit(asked.cpa_target, asked.roas_target, day, profiles, GRAPH)
-    state: Value = read_state(GRAPH, memory, asked.reported, asked.budget, target, profiles)
-    known_spend: Value = where(has_spent, asked.spent, asked.stats[SPEND].sum(axis=0))
-    left = GRAPH.maximum(asked.budget - known_spend, 0.0)
-    money_left = where(asked.reported < step, left, state.money_left)
-
-    draws = valid & given["explore"] & model.exploration.covers(step)
-    plans = [model.plan(state, profiles, exploring, GRAPH) for exploring in (True, False)]
-    plan: Value = where(draws, *plans)
-    drawn, density = model.draw(state, plan, asked.uniform, GRAPH)
-    chosen = GRAPH.exp(where(draws, drawn, plan))
-    choice = Choice(GRAPH.exp(plan), chosen, where(draws, density, 0.0))
-
-    defaults = Caps(max_bid=where(profiles.max_bid > 0, profiles.max_bid, np.inf))
-    caps = Caps._make(map(_given_or, map(given.get, Caps._fields), defaults))
-    caps = caps.tightened(policy.caps, GRAPH)
+    known_spend = where(has_spent, asked.spent, asked.stats[SPEND].sum(axis=0))
     last = GRAPH.pick(asked.stats[MULTIPLIER], np.maximum(asked.filled - 1, 0))
-    choice = within(choice, model.exploration.zone, *caps.bounds(last, GRAPH), GRAPH)
+    caps = Caps._make(_given_or(given[name], np.inf) for name in Caps._fields)
+    request = Request(
+        profiles,
+        given["days_since_1970"],
+        asked.terms,
+        caps.tightened(policy.caps, GRAPH),
+        DaySoFar(step, asked.reported, memory, known_spend, last),
+        valid & given["explore"] & model.exploration.covers(step),
+        asked.uniform,
+    )
+    choice, state, money_left, max_spend, max_bid = model.decide(GRAPH, request)
     return {
         "multiplier": where(valid, choice.multiplier, 0.0),
         "planned_multiplier": where(valid, choice.planned, 0.0),
@@ -98,8 +90,8 @@ def _decide(policy: Policy, given: dict[str, Value]) -> dict[str, Traced]:
         "money_left": money_left,
         "state": gather(state.features, columns_of(model.features), axis=1),
         "valid": valid,
-        "max_spend": GRAPH.minimum(state.max_spend, money_left),
-        "bid_cap": where(valid, caps.max_bid, 0.0),
+        "max_spend": max_spend,
+        "bid_cap": where(valid, max_bid, 0.0),
     }
 
 
@@ -115,28 +107,30 @@ def _profiles(model: Model, campaign_id: Traced, day_of_week: Value) -> Profiles
     )
 
 
-def _checked(given: dict[str, Value], profiles: Profiles) -> _Request:
+def _checked(given: dict[str, Value], profiles: Profiles) -> _Checked:
     step, steps = given["step"], profiles.steps
     reported = np.maximum(step - _given_or(given["report_lag"], 0), 0)
     filled = _given_or(given["history_steps"], step)
     stats: Value = where(np.arange(steps)[:, None] < filled, given["history"].T, 0.0)
-    amounts = (
-        given["budget"],
-        _given_or(given["cpa_target"], profiles.cpa_target),
-        _given_or(given["roas_target"], profiles.roas_target),
-        _given_or(given["spent"], 0.0),
-        given["uniform"],
-    )
+    logged = profiles.logged_terms(GRAPH)
+    optional = [_given_or(given[name], getattr(logged, name)) for name in OPTIONAL]
+    terms = Terms(given["budget"], *optional)
+    # A cap may be infinite.
+    finite = [term for term, none in zip(optional, OPTIONAL.values(), strict=True) if none < np.inf]
+    spent = _given_or(given["spent"], 0.0)
     is_price = np.arange(len(StepStats._fields))[:, None, None] == MEAN_PRICE
     checked = where(is_price, np.fmax(stats, 0.0), stats)
     faults = where(_within(checked, MAX_INPUT), 0.0, 1.0).sum(axis=0).sum(axis=0)
     accounted_for = where(given["spent"] >= 0.0, reported, filled) >= reported
     valid = (faults < 1.0) & _within(step, steps) & (filled <= step) & accounted_for
     valid = valid & (given["uniform"] < 1.0) & (given["day_of_week"] < 7)
-    for amount in amounts:
+    for amount in (terms.budget, *finite, spent, given["uniform"]):
         valid = valid & _within(amount, MAX_INPUT)
-    counts = (where(valid, count, 0) for count in (step, reported, filled))
-    return _Request(valid, *counts, *(where(valid, one, 0.0) for one in (stats, *amounts)))
+    step, reported, filled = (where(valid, count, 0) for count in (step, reported, filled))
+    stats, spent, uniform, *own = (
+        where(valid, one, 0.0) for one in (stats, spent, given["uniform"], *terms)
+    )
+    return _Checked(valid, step, reported, filled, stats, spent, uniform, Terms(*own))
 
 
 def _given_or(given: Value, default: Value) -> Value:

@@ -1,4 +1,4 @@
-"""The re-solver: at each step, the one multiplier that would spend what is left.
+"""The planner: at each step, the one multiplier that would spend what is left.
 
 It fits the table of a usual day's spend to today's: a change in prices moves the table along the
 multipliers, and one in volume scales it. Its choice is a feature of the state, a baseline of its

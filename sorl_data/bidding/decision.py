@@ -1,0 +1,116 @@
+"""One decision, written once for single requests, batches and the ONNX graph.
+
+the day so far → its state → the planner → the actor's correction → the draw → the limits
+"""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from sorl_data.bidding.actor import Actor
+from sorl_data.bidding.arithmetic import ARRAYS, Arithmetic, Value
+from sorl_data.bidding.caps import Caps, Choice, within
+from sorl_data.bidding.exploration import Exploration
+from sorl_data.bidding.network import Network, advantages
+from sorl_data.bidding.profiles import Profiles
+from sorl_data.bidding.state import State, log_multiplier_of, read_state
+from sorl_data.bidding.terms import Terms
+from sorl_data.support.arrays import TINY, Floats
+
+
+class DaySoFar(NamedTuple):
+    """What a bidder has reported of a campaign's day."""
+
+    step: Value
+    reported: Value
+    """The number of steps that `memory` covers. It is less than `step` if reports come late."""
+    memory: Value
+    """With its entries first."""
+    known_spend: Value
+    """In steps that are not fully reported too."""
+    last_multiplier: Value
+    """0 if it is not known."""
+
+
+class Request(NamedTuple):
+    """All that a decision depends on, checked."""
+
+    profiles: Profiles
+    day: Value
+    """In days since 1970."""
+    terms: Terms
+    caps: Caps
+    so_far: DaySoFar
+    draws: Value
+    """Whether the step explores."""
+    uniform: Value
+    """The random number behind its draw."""
+
+
+class Decided(NamedTuple):
+    choice: Choice
+    state: State
+    money_left: Value
+    max_spend: Value
+    max_bid: Value
+
+
+@dataclass(frozen=True)
+class Decider:
+    """The part of a policy that is the same for every campaign."""
+
+    actor: Actor
+    critic: Network
+    centre: Actor
+    """The actor that explored steps stay close to: `actor` itself, or the first safe policy."""
+    exploration: Exploration
+
+    def decide(
+        self, ops: Arithmetic, asked: Request, around: tuple[float, float] | None = None
+    ) -> Decided:
+        """`around` is another bidder's multiplier and zone, which then replace the plan."""
+        profiles, terms, so_far = asked.profiles, asked.terms, asked.so_far
+        max_cost = profiles.steered_cost(terms, asked.day, ops)
+        state = read_state(ops, so_far.memory, so_far.reported, terms.budget, max_cost, profiles)
+
+        low, high = asked.caps.bounds(so_far.last_multiplier, ops)
+        if around:
+            planned, zone = around
+            plan: Value = math.log(max(planned, TINY))
+            centre = min(max(planned, low), high)
+            low, high = max(low, centre * math.exp(-zone)), min(high, centre * math.exp(zone))
+        else:
+            plan = self.plan(state, profiles, asked.draws, ops)
+            planned = ops.exp(plan)
+
+        choice = Choice(planned, planned, 0 * planned)
+        if ops.may_hold(asked.draws):
+            drawn, density = self.draw(state, plan, asked.uniform, ops)
+            sent = ops.where(asked.draws, ops.exp(drawn), planned)
+            choice = Choice(planned, sent, ops.where(asked.draws, density, 0.0))
+        if ops.may_hold((low > 0) | (high < math.inf)):
+            choice = within(choice, self.exploration.zone, low, high, ops)
+
+        unspent = ops.maximum(terms.budget - so_far.known_spend, 0.0)
+        money_left = ops.where(so_far.reported < so_far.step, unspent, state.money_left)
+        max_spend = ops.minimum(state.max_spend, money_left)
+        max_bid = ops.minimum(terms.max_bid, asked.caps.max_bid)
+        return Decided(choice, state, money_left, max_spend, max_bid)
+
+    def plan(
+        self, state: State, profiles: Profiles, draws: Value = False, ops: Arithmetic = ARRAYS
+    ) -> Floats:
+        """The log multiplier before the random draw, if this step `draws` one."""
+        action = self.actor.act(state, profiles, ops)
+        if self.centre is not self.actor and ops.may_hold(draws):
+            action = ops.where(draws, self.centre.act(state, profiles, ops), action)
+        return log_multiplier_of(action, state, profiles, ops)
+
+    def draw(
+        self, state: State, planned: Floats, uniform: Floats, ops: Arithmetic = ARRAYS
+    ) -> tuple[Floats, Floats]:
+        """The explored log multiplier, and the density of the draw per unit of multiplier."""
+        actions = (planned - state.anchor) + ops.for_every_row(self.exploration.shifts)
+        q_values = advantages(self.critic, state.features, actions.T)
+        shift, density = self.exploration.draw(q_values, uniform, ops)
+        return planned + shift, density * ops.exp(-planned - shift)
