@@ -33,7 +33,7 @@ def test_cpa_targets_are_met_and_scored(tmp_path):
     assert (day.score / day.value).mean() > 0.93
 
 
-def test_a_log_without_losing_prices_still_teaches(tmp_path):
+def test_a_log_without_losing_prices_gives_a_policy_that_beats_the_pacer(tmp_path):
     market = small_market(log_losing_prices=False)
     policy = candidate_after_a_night(workspace_with_logs(tmp_path / "w", market))
     assert live_share(market, policy) > live_share(market, market.even_pacer()) + 0.01

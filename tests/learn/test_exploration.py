@@ -9,19 +9,24 @@ from sorl_data.bidding.network import linear_actor
 from sorl_data.learn.experience import Transitions
 from sorl_data.learn.exploration import fit_exploration
 from sorl_data.learn.fqe import fitted_value
-from sorl_data.registry import Registry
 from sorl_data.replay.window import Window
 from sorl_data.serving import Policy
 from sorl_data.settings.bidding import ExplorationSettings
 from tests.conftest import FIRST_DAY, small_market
 from tests.logs import catalog_of
+from tests.serving.models import random_model
 
 
 @pytest.fixture(scope="module")
 def fit(trained_workspace):
     window = Window(catalog_of(trained_workspace), 24)
     replay = window.curves([FIRST_DAY + timedelta(offset) for offset in range(6, 10)], 100)
-    model = Registry(trained_workspace).policy("vcql").model
+    # No trained weights, which differ between processors: the planner, and a Q that peaks at it.
+    actor, at_peak = linear_actor(resolver=1), np.array([0.0, 1.0, 0.0])
+    critic = actor._replace(linear=actor.linear * at_peak, bias_3=np.array([0.0, 0.0, 3.0]))
+    campaigns, latest = window.latest_profiles()
+    networks = {"actor": actor, "centre": actor, "critic": critic}
+    model = replace(random_model(), campaigns=campaigns, profiles=latest, **networks)
     profiles = window.profiles(replay.episodes.table)
     return lambda loss, lead=np.inf: fit_exploration(
         model,

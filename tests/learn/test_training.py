@@ -1,3 +1,4 @@
+from dataclasses import replace
 from datetime import timedelta
 
 import numpy as np
@@ -13,10 +14,11 @@ from sorl_data.learn.training import TrainingSet, train
 from sorl_data.registry import Registry, export
 from sorl_data.replay.playing import actor_bidder, play
 from sorl_data.replay.window import Window
-from sorl_data.serving import StepStats, load
+from sorl_data.serving import Policy, StepStats, load
 from sorl_data.settings.learn import LearnSettings
-from tests.conftest import FIRST_DAY, small_market
+from tests.conftest import FIRST_DAY, TRAINING_SEED, small_market
 from tests.logs import catalog_of
+from tests.serving.models import random_model
 
 DAYS = [FIRST_DAY + timedelta(offset) for offset in range(10)]
 BRIEF = {"rounds": 1, "updates_per_round": 20, "replayed_days": 10}
@@ -32,14 +34,32 @@ def data(window):
     return TrainingSet.of(window, DAYS[:6], DAYS[6:8], 100)
 
 
-def test_vcql_beats_the_logged_pacer_on_fresh_days_of_the_live_market(trained_workspace):
-    market, policy = small_market(), Registry(trained_workspace).policy("vcql")
+def live_scores(bidder):
     fresh = [FIRST_DAY + timedelta(100 + offset) for offset in range(15)]
-    ours, logged = (
-        np.array([market.run_day(day, bidder, log=False).score for day in fresh])
-        for bidder in (policy, market.even_pacer())
+    market = small_market()
+    return np.array([market.run_day(day, bidder, log=False).score for day in fresh])
+
+
+def test_a_nights_candidate_beats_the_logged_pacer_on_fresh_days(trained_workspace):
+    ours = live_scores(Registry(trained_workspace).policy("vcql"))
+    assert (ours / live_scores(small_market().even_pacer())).mean() > 1.02
+
+
+@pytest.mark.parametrize("error", [-0.5, 0.5], ids=["too low", "too high"])
+def test_vcql_wins_back_most_of_what_a_poor_start_loses_in_the_live_market(window, data, error):
+    """A night starts from a good policy, which would pass even if training did nothing."""
+    campaigns, profiles = window.latest_profiles()
+    model = replace(random_model(), campaigns=campaigns, profiles=profiles)
+    sound, poor = linear_actor(resolver=1), linear_actor(error, resolver=1)
+    settings = LearnSettings(rounds=3, updates_per_round=100, replayed_days=80)
+    trained = train(data, settings, TRAINING_SEED, poor).actor
+    goal, before, after = (
+        live_scores(Policy(replace(model, actor=actor), {"policy_id": "p"}))
+        for actor in (sound, poor, trained)
     )
-    assert (ours / logged).mean() > 1.02
+    lost_before, lost_after = (1 - (scores / goal).mean() for scores in (before, after))
+    assert lost_before > 0.05
+    assert lost_after < lost_before / 2
 
 
 def test_the_same_seed_gives_the_same_weights_and_another_does_not(data):
