@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
-from sorl_data.bidding.network import linear_actor
+from sorl_data.bidding.actor import Planner
 from sorl_data.ingest import ingest_inbox
 from sorl_data.market import PRESETS, Market
 from sorl_data.replay.window import Window
@@ -67,7 +67,7 @@ def planner_in(tmp_path_factory):
         workspace = workspace_with_logs(folder, market_called(name), 7, f"steps_per_day = {STEPS}")
         ingest_inbox(workspace)
         campaigns, profiles = Window.of(catalog_of(workspace), STEPS).latest_profiles()
-        parts = {"actor": linear_actor(resolver=1), "campaigns": campaigns, "profiles": profiles}
+        parts = {"actor": Planner(), "campaigns": campaigns, "profiles": profiles}
         return Policy(replace(random_model(), **parts), {"policy_id": "planner"})
 
     return fitted

@@ -2,11 +2,11 @@ import numpy as np
 import polars as pl
 import pytest
 
+from sorl_data.bidding.network import linear_actor
 from sorl_data.datasets.builder import build
 from sorl_data.datasets.catalog import read_catalog
 from sorl_data.estimate.first_stage import FirstStage, elasticity_of
 from sorl_data.ingest import ingest_inbox
-from sorl_data.learn.controllers import linear_actor
 from sorl_data.replay.explored_steps import measure_response
 from sorl_data.replay.scores import score_policies
 from sorl_data.replay.window import Window

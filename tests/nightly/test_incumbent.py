@@ -9,6 +9,7 @@ import polars as pl
 import pytest
 
 from sorl_data import rollout
+from sorl_data.bidding.network import linear_actor
 from sorl_data.cli.app import Output
 from sorl_data.cli.commands.replay import replay
 from sorl_data.datasets.builder import build
@@ -16,7 +17,6 @@ from sorl_data.datasets.catalog import read_catalog
 from sorl_data.errors import SorlError
 from sorl_data.estimate.response import Response
 from sorl_data.ingest import ingest_inbox
-from sorl_data.learn.controllers import linear_actor
 from sorl_data.market import FixedMultiplier
 from sorl_data.nightly import gating, read_nights, run_night
 from sorl_data.nightly.evaluation import Evaluation
