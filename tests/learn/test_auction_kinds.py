@@ -29,8 +29,9 @@ def test_cpa_targets_are_met_and_scored(tmp_path):
     market = small_market(cpa_campaigns=1.0, taste_noise=1.0)
     policy = candidate_after_a_night(workspace_with_logs(tmp_path / "w", market))
     assert live_share(market, policy) > live_share(market, market.even_pacer())
-    day = market.run_day(FRESH[0], policy, log=False)
-    assert (day.score / day.value).mean() > 0.93
+    # One day's four campaigns are too few to tell a policy's overshoot from luck.
+    days = [market.run_day(day, policy, log=False) for day in FRESH]
+    assert np.mean([day.score / day.value for day in days]) > 0.95
 
 
 def test_a_log_without_losing_prices_gives_a_policy_that_beats_the_pacer(tmp_path):

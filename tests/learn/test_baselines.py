@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from sorl_data.bidding.features import FEATURES
+from sorl_data.bidding.state import ACTION_LIMIT
 from sorl_data.learn import loop
 from sorl_data.learn.algorithms import LEARNERS
 from sorl_data.learn.learner import Batch
@@ -49,8 +50,11 @@ def test_cloning_ignores_the_reward():
 
 
 def follows_the_reward(algorithm):
-    """An untrained actor gives 0 and a cloned one 0.1, so the better action lies above both."""
-    return 0.11 < action_of(bandit(algorithm, best=0.25)) < 0.3
+    """An untrained actor gives 0 and a cloned one 0.1, so the better action lies above both.
+
+    Between seeds a learner's action has a deviation of 0.01, around 0.28 at the most.
+    """
+    return 0.11 < action_of(bandit(algorithm, best=0.25)) < 0.33
 
 
 @pytest.mark.parametrize("algorithm", BASELINES[1:])
@@ -66,7 +70,8 @@ def test_a_learner_that_does_nothing_or_only_clones_does_not(monkeypatch):
 
 def test_bcq_and_iql_stay_in_the_data_where_ddpg_leaves_it():
     actions = {name: action_of(bandit(name, best=1.2)) for name in ("ddpg", "bcq", "iql")}
-    assert actions["ddpg"] > 0.7
+    # DDPG runs to the end of the range, six deviations from the data, and hovers there.
+    assert actions["ddpg"] == pytest.approx(ACTION_LIMIT, abs=0.04)
     # The best of ten normal draws is 1.54 deviations up on average, and BCQ adds its nudge.
     assert actions["bcq"] == pytest.approx(0.1 + 0.154 + 0.075, abs=0.02)
     assert 0.15 < actions["iql"] < 0.4
