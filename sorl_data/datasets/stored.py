@@ -1,7 +1,9 @@
 """The files of a built day, and the checksums by which a reader verifies what it reads.
 
 Each block of a file has a checksum of its own, so that reading a few episodes of a large day costs
-neither reading nor verifying the rest.
+neither reading nor verifying the rest. Parquet's own page checksums would not do. They leave out
+the page headers and the footer, where one wrong byte can change what is read without an error, and
+neither Polars nor DuckDB verifies them.
 """
 
 import io
