@@ -6,6 +6,8 @@ from functools import lru_cache
 
 import pandera.polars as pandera
 import polars as pl
+from pandera.config import ValidationDepth, config_context
+from pandera.errors import SchemaError
 
 from sorl_data.contracts.tables import Column, Contract
 
@@ -28,12 +30,15 @@ _Searched = Callable[[pl.Expr], pl.Expr]
 
 def faults(contract: Contract, rows: pl.DataFrame) -> pl.Series | None:
     """What is wrong with each row, null for a good one; None if all are good."""
-    _check_types(contract, tuple(rows.schema.items()))
-    # Values are not left to pandera. It takes twice as long over a good batch, and its report on
-    # a bad one takes gigabytes.
-    if rows.lazy().select(_all_hold(contract)).collect(engine="in-memory").item():
-        return None
-    return rows.select(_first_fault(contract)).to_series()
+    # Otherwise PANDERA_… variables, set for another program, could let bad rows into the lake.
+    with config_context(validation_enabled=True, validation_depth=ValidationDepth.SCHEMA_AND_DATA):
+        _check_types(contract, tuple(rows.schema.items()))
+        try:
+            _values_schema(contract).validate(rows)
+        except SchemaError:
+            # pandera's own list of failing cells takes gigabytes for a batch that is all bad.
+            return rows.select(_first_fault(contract)).to_series()
+    return None
 
 
 @lru_cache(maxsize=16)
@@ -44,10 +49,16 @@ def _check_types(contract: Contract, types: tuple[tuple[str, pl.DataType], ...])
 
 
 @lru_cache(maxsize=16)
-def _all_hold(contract: Contract) -> pl.Expr:
+def _values_schema(contract: Contract) -> pandera.DataFrameSchema:
+    """All conditions as one check. A check for each would double the time that small files take."""
     # One search of all the cells joined is several times quicker than a search of each.
     conditions = _conditions(contract, searched=lambda cell: cell.str.join(""))
-    return pl.all_horizontal(holds.all() for _, holds in conditions)
+    all_hold = pl.all_horizontal(holds.all() for _, holds in conditions)
+
+    def holds_for_every_row(data: pandera.PolarsData) -> bool:
+        return bool(data.lazyframe.select(all_hold).collect(engine="in-memory").item())
+
+    return pandera.DataFrameSchema(checks=pandera.Check(holds_for_every_row), name=contract.name)
 
 
 def _first_fault(contract: Contract) -> pl.Expr:

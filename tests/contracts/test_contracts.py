@@ -3,6 +3,7 @@ from pathlib import Path
 
 import polars as pl
 import pytest
+from pandera.config import ValidationDepth, config_context
 from pandera.errors import SchemaErrors
 
 from sorl_data.contracts import TABLES, contract
@@ -43,6 +44,14 @@ def test_each_bad_row_gets_its_first_fault():
         "budget is not finite",
         "budget is empty",
     ]
+
+
+@pytest.mark.parametrize(
+    "switch", [{"validation_enabled": False}, {"validation_depth": ValidationDepth.SCHEMA_ONLY}]
+)
+def test_a_program_that_turns_pandera_off_lets_no_bad_row_in(switch):
+    with config_context(**switch):
+        assert faults(contract("campaigns"), budgets(-1.0)).to_list() == ["budget is negative"]
 
 
 def test_a_wrong_type_does_not_pass():
