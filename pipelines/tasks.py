@@ -23,6 +23,7 @@ from sorl_data.nightly.day_selection import CheckedDays, LoggedDays
 from sorl_data.nightly.plan import Planned, Skipped
 from sorl_data.nightly.stages import Stages
 from sorl_data.records.details import IngestRecord, TrialRecord
+from sorl_data.support.allocators import allow_tuning
 from sorl_data.workspace import Workspace
 
 logger = logging.getLogger("sorl_data.flows")
@@ -57,6 +58,8 @@ _OPTIONS: dict[str, Any] = {
 def open_workspace(root: str) -> Workspace:
     """Opens the workspace in a process that Prefect may have started, and sets up its log."""
     prepare_log()
+    if "PREFECT__FLOW_RUN_ID" in os.environ:  # Prefect started this process for the flow alone.
+        allow_tuning()
     return Workspace.open(root)
 
 

@@ -14,6 +14,7 @@ from sorl_data.cli import commands
 from sorl_data.cli.app import app
 from sorl_data.cli.printing import print_note
 from sorl_data.errors import SorlError
+from sorl_data.support.allocators import allow_tuning
 from sorl_data.support.progress import log_to_stderr
 
 __all__ = ["main"]
@@ -27,6 +28,7 @@ def main() -> None:
     os.environ["PYTHONTZPATH"] = ""
     zoneinfo.reset_tzpath()
     log_to_stderr()
+    allow_tuning()
     for module in pkgutil.iter_modules(commands.__path__):
         import_module(f"{commands.__name__}.{module.name}")
     try:
