@@ -27,6 +27,10 @@ _DEFAULT_FOLDER = "sorl-workspace"
 _FOR_HOLDER = re.compile(r"(\w+://.*)#([0-9a-f]{32})")
 
 
+class NoWorkspaceError(SorlError):
+    """There is no workspace where one was to be read."""
+
+
 @dataclass(frozen=True)
 class Workspace(Layout):
     """A workspace's paths, with its settings. For one in a bucket, `root` is a local cache."""
@@ -35,18 +39,20 @@ class Workspace(Layout):
     bucket: "Bucket | None" = field(default=None, repr=False, compare=False)
 
     @classmethod
-    def open(cls, path: str | Path | None = None) -> "Workspace":
-        """Opens a workspace, and creates it if it does not exist.
+    def open(cls, path: str | Path | None = None, *, create: bool = True) -> "Workspace":
+        """Opens a workspace.
 
         Args:
             path: Its folder, or a URL such as `s3://bucket/prefix`. Default: `$SORL_WORKSPACE`,
                 else ./sorl-workspace.
+            create: Whether to make the workspace if there is none.
 
         Returns:
             The workspace, with the settings that its sorl.toml has now.
 
         Raises:
-            SorlError: `path` is a file, a setting is wrong, or a later release wrote it.
+            SorlError: `path` is a file, a setting is wrong, a later release wrote it, or there is
+                no workspace and none is to be made.
             RetryableError: The bucket does not answer.
         """
         chosen = path or os.environ.get("SORL_WORKSPACE") or _DEFAULT_FOLDER
@@ -55,6 +61,11 @@ class Workspace(Layout):
         if bucket:
             bucket.copy_down(layout.settings_file.name, layout.moved_to.name)
         _require_not_moved(layout)
+        if not create and not _exists(layout, bucket):
+            raise NoWorkspaceError(
+                f"There is no workspace at {shown(root)}. Check --workspace or $SORL_WORKSPACE, "
+                "or make one with `sorl init`."
+            )
         if not bucket and not layout.format_file.exists():
             write_json(layout.format_file, {"format_version": 1})
         _checked_format(layout.format_file)
@@ -159,6 +170,13 @@ def _reach(location: str | Path) -> "tuple[Path, Bucket | None]":
             "Give the bucket's URL, or bring the workspace here with `sorl move`."
         )
     return place, None
+
+
+def _exists(layout: Layout, bucket: "Bucket | None") -> bool:
+    """Whether there is a workspace, if only one that its owner has begun by hand."""
+    if bucket:
+        return bucket.state.number > 0 or layout.settings_file.exists()
+    return any(path.exists() for path in (layout.format_file, layout.settings_file, layout.inbox))
 
 
 def _require_not_moved(layout: Layout) -> None:

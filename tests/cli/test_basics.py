@@ -1,3 +1,4 @@
+import json
 import re
 import subprocess
 import sys
@@ -54,6 +55,65 @@ def test_a_workspace_from_a_later_release_is_refused(tmp_path):
     (tmp_path / "workspace.json").write_text('{"format_version": 99}')
     with pytest.raises(SorlError, match="Upgrade"):
         Workspace.open(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "status",
+        "doctor",
+        "report",
+        "gc",
+        "serve",
+        "sql SELECT",
+        "explain shoes",
+        "forecast shoes",
+        "replay --multiplier 1",
+        "export --to out",
+        "policies list",
+        "policies rollback --reason why",
+        "impact fit",
+    ],
+)
+def test_a_command_that_needs_a_workspace_makes_none(sorl, tmp_path, command):
+    ran = sorl(*command.split(), "-w", "typo", code=1)
+    assert f"There is no workspace at {tmp_path / 'typo'}" in ran.stderr
+    assert not (tmp_path / "typo").exists()
+
+
+def test_a_workspace_that_was_begun_by_hand_is_one(tmp_path):
+    (tmp_path / "sorl.toml").write_text("steps_per_day = 48")
+    assert Workspace.open(tmp_path, create=False).settings.steps_per_day == 48
+
+
+def test_a_workspace_in_a_bucket_is_there_once_it_has_settings_or_data(bucket):
+    for name, write in {
+        "settings": lambda made: made.write_settings_template(),
+        "data": lambda made: (made.require_format(2), made.commit()),
+    }.items():
+        with pytest.raises(SorlError, match=f"no workspace at {bucket}/{name}"):
+            Workspace.open(f"{bucket}/{name}", create=False)
+        write(Workspace.open(f"{bucket}/{name}"))
+        assert Workspace.open(f"{bucket}/{name}", create=False).location == f"{bucket}/{name}"
+
+
+def test_a_dry_run_needs_no_workspace_and_makes_none(sorl, tmp_path):
+    (tmp_path / "budgets.csv").write_text("day,campaign_id,budget\n2026-03-02,shoes,5\n")
+    ran = sorl("ingest", "budgets.csv", "--table", "campaigns", "--dry-run", "-w", "new")
+    assert "shoes" in ran.stdout
+    assert "uses the default settings" in ran.stderr
+    assert not (tmp_path / "new").exists()
+
+
+def test_an_ingest_of_many_files_is_summed_up_but_for_those_refused(sorl, tmp_path):
+    for n in range(12):
+        (tmp_path / f"{n}.csv").write_text(f"day,campaign_id,budget\n2026-03-02,c{n},5\n")
+    (tmp_path / "wrong.csv").write_text("day,campaign_id\n2026-03-02,shoes\n")
+    command = "ingest", "*.csv", "--table", "campaigns", "-w", "new"
+    summed, refused = (line.split() for line in sorl(*command, code=1).stdout.splitlines()[2:])
+    assert summed == ["12", "files", "campaigns", "ingested", "12", "12", "0", "0", "0"]
+    assert (refused[0], "refused" in refused) == ("wrong.csv", True)
+    assert len(json.loads(sorl(*command, "-o", "json", code=1).stdout)) == 13
 
 
 def test_wrong_usage_exits_2_and_failure_exits_1(sorl):

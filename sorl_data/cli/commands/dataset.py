@@ -27,5 +27,5 @@ def dataset(
     from sorl_data.replay import export_transitions
     from sorl_data.workspace import Workspace
 
-    opened = Workspace.open(workspace)
+    opened = Workspace.open(workspace, create=False)
     print_object(export_transitions(opened, file, day_of(first_day), day_of(last_day)), output)

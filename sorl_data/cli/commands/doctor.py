@@ -12,7 +12,7 @@ def doctor(output: OutputOption = Output.table, workspace: WorkspaceOption = Non
     from sorl_data.upkeep import examine
     from sorl_data.workspace import Workspace
 
-    findings = examine(Workspace.open(workspace))
+    findings = examine(Workspace.open(workspace, create=False))
     if output is Output.table:
         for each in findings:
             print(f"{each.state:<7}  {each.area:<8}  {readable(each.finding)}")

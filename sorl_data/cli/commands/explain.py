@@ -44,7 +44,7 @@ def explain(
     from sorl_data.explain import explain
     from sorl_data.workspace import Workspace
 
-    found = explain(Workspace.open(workspace), campaign, day_of(day), policy)
+    found = explain(Workspace.open(workspace, create=False), campaign, day_of(day), policy)
     if step is not None and step >= len(found.steps):
         raise SorlError(f"That day's logs have the steps 0 to {len(found.steps) - 1}.")
     if output is not Output.table:

@@ -17,5 +17,5 @@ def export(
     from sorl_data.registry import export
     from sorl_data.workspace import Workspace
 
-    policy_id = export(Workspace.open(workspace), to, reference)
+    policy_id = export(Workspace.open(workspace, create=False), to, reference)
     print_object({"policy_id": policy_id, "folder": to}, output)

@@ -42,7 +42,7 @@ def forecast(
     from sorl_data.workspace import Workspace
 
     term: Any = terms.pop() if terms else "budget"
-    opened = Workspace.open(workspace)
+    opened = Workspace.open(workspace, create=False)
     found = forecast(opened, campaign, term, lists[term] or None, days)
     path = figure or opened.reports / "forecast.png"
     found.draw(path)

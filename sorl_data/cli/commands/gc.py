@@ -20,7 +20,7 @@ def gc(
     from sorl_data.upkeep import collect_garbage
     from sorl_data.workspace import Workspace
 
-    found = collect_garbage(Workspace.open(workspace), keep_days, dry_run)
+    found = collect_garbage(Workspace.open(workspace, create=False), keep_days, dry_run)
     if output is not Output.table:
         print_rows(map(asdict, found), output, ("kind", "path", "bytes"))
         return

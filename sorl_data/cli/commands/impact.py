@@ -69,7 +69,7 @@ def fit(
         if source is Source.journeys or not round_hours > 0:
             raise typer.BadParameter("--round-hours is a number of hours, for impressions only.")
         changes = {"source": "impressions", "round_hours": round_hours}
-    opened = Workspace.open(workspace)
+    opened = Workspace.open(workspace, create=False)
     section = opened.settings.impact.model_copy(update=changes)
     opened = replace(opened, settings=opened.settings.model_copy(update={"impact": section}))
     _print_fit(impact.fit(opened, through.date() if through else None, campaign), output)
@@ -85,7 +85,7 @@ def refresh(
     from sorl_data.impact import api
     from sorl_data.workspace import Workspace
 
-    opened, day = Workspace.open(workspace), through.date() if through else None
+    opened, day = Workspace.open(workspace, create=False), through.date() if through else None
     result = api.refresh(opened, day)
     if result is None:
         raise api.no_journeys(opened, day)
@@ -101,7 +101,7 @@ def list_models(workspace: WorkspaceOption = None, output: OutputOption = Output
     from sorl_data.workspace import Workspace
 
     columns = ["model_id", "status", "created_at", "last_day", "customers", "reason"]
-    print_rows(impact.models(Workspace.open(workspace)), output, columns)
+    print_rows(impact.models(Workspace.open(workspace, create=False)), output, columns)
 
 
 @impact_app.command()
@@ -110,7 +110,7 @@ def promote(model_id: str, workspace: WorkspaceOption = None) -> None:
     from sorl_data import impact
     from sorl_data.workspace import Workspace
 
-    impact.promote(Workspace.open(workspace), model_id)
+    impact.promote(Workspace.open(workspace, create=False), model_id)
     print_note(f"{model_id} is the current impact model. Export it to serve it.")
 
 
@@ -124,7 +124,9 @@ def export(
     from sorl_data import impact
     from sorl_data.workspace import Workspace
 
-    print_note(f"Exported {impact.export(Workspace.open(workspace), to, model_id)} to {to}.")
+    print_note(
+        f"Exported {impact.export(Workspace.open(workspace, create=False), to, model_id)} to {to}."
+    )
 
 
 @impact_app.command()

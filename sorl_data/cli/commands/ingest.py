@@ -1,8 +1,10 @@
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict
 from enum import StrEnum
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -13,6 +15,7 @@ from sorl_data.contracts import DELIVERED_TABLES
 
 if TYPE_CHECKING:
     from sorl_data.ingest import IngestResult, Preview
+    from sorl_data.workspace import Workspace
 
 
 class DateOrder(StrEnum):
@@ -25,6 +28,9 @@ class DateOrder(StrEnum):
 _DELIMITERS = dict.fromkeys(["tab", "\\t"], "\t") | dict.fromkeys(
     ["ctrl-a", "^A", "\\001", "\\x01", "\\u0001"], "\x01"
 )
+# More files than this are summed up by table and status, except in CSV and JSON.
+_MAX_FILES_LISTED = 10
+_COUNTS = ("rows_read", "rows_stored", "duplicates", "replaced", "quarantined")
 
 
 def _option(help: str, *names: str, metavar: str | None = None) -> Any:
@@ -104,17 +110,34 @@ def ingest(
         "max_bad_share": max_bad_share,
     }
     options: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
-    arguments = (Workspace.open(workspace), paths, None if table == "auto" else table, format)
+    arguments = (paths, None if table == "auto" else table, format)
     results: Sequence[IngestResult | Preview]
     if dry_run:
-        results = previews = library.preview(*arguments, **options)
+        with _for_dry_run(workspace) as opened:
+            results = previews = library.preview(opened, *arguments, **options)
         _print_previews(previews, output)
     else:
-        results = taken = library.ingest(*arguments, force=force, **options)
+        results = taken = library.ingest(
+            Workspace.open(workspace), *arguments, force=force, **options
+        )
         _print_results(taken, output)
     _say_messages(results)
     if any(result.status == "refused" for result in results):
         raise typer.Exit(1)
+
+
+@contextmanager
+def _for_dry_run(location: str | None) -> Iterator["Workspace"]:
+    """The workspace or, if there is none yet, a temporary one with the default settings."""
+    from sorl_data.workspace import NoWorkspaceError, Workspace
+
+    with TemporaryDirectory() as folder:
+        try:
+            opened = Workspace.open(location, create=False)
+        except NoWorkspaceError as absent:
+            print_note(f"{absent} This dry run uses the default settings.")
+            opened = Workspace.open(folder)
+        yield opened
 
 
 def _listed(given: Sequence[str]) -> list[str]:
@@ -133,11 +156,23 @@ def _say_messages(results: Sequence["IngestResult | Preview"]) -> None:
 
 
 def _print_results(results: Sequence["IngestResult"], output: Output) -> None:
-    rows = [asdict(result) for result in results]
-    if output is Output.table:
-        for row in rows:
-            row["file"] = _short(row["file"])
-            del row["message"], row["ingest_id"]
+    if output is not Output.table:
+        print_rows(map(asdict, results), output)
+        return
+    groups: dict[tuple[str, str | None, str], list[IngestResult]] = defaultdict(list)
+    for result in results:
+        # A refused file needs its owner, so it always has a row of its own.
+        alone = len(results) <= _MAX_FILES_LISTED or result.status == "refused"
+        groups[result.file if alone else "", result.table, result.status].append(result)
+    rows = [
+        {
+            "file": f"{len(group):,} files" if len(group) > 1 else _short(group[0].file),
+            "table": table,
+            "status": status,
+            **{count: sum(getattr(result, count) for result in group) for count in _COUNTS},
+        }
+        for (_, table, status), group in groups.items()
+    ]
     print_rows(rows, output)
 
 

@@ -17,7 +17,7 @@ def move(
     from sorl_data import upkeep
     from sorl_data.workspace import Workspace
 
-    opened = Workspace.open(workspace)
+    opened = Workspace.open(workspace, create=False)
     location = upkeep.move(opened, to).location
     print(f"Moved to {location}. Set SORL_WORKSPACE to that, and restart any `sorl serve`.")
     print(f"{opened.location} is closed. Delete it once `sorl doctor` finds the new one sound.")

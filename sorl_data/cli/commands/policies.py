@@ -20,7 +20,10 @@ def list_policies(output: OutputOption = Output.table, workspace: WorkspaceOptio
     from sorl_data.registry import Registry
     from sorl_data.workspace import Workspace
 
-    if not (rows := Registry(Workspace.open(workspace)).rows()) and output is Output.table:
+    if (
+        not (rows := Registry(Workspace.open(workspace, create=False)).rows())
+        and output is Output.table
+    ):
         print("There is no policy yet. Ingest some logs and run `sorl nightly`.")
         return
     print_rows(rows, output)
@@ -36,7 +39,7 @@ def show(
     from sorl_data.registry import describe
     from sorl_data.workspace import Workspace
 
-    policy = describe(Workspace.open(workspace), reference)
+    policy = describe(Workspace.open(workspace, create=False), reference)
     if output is Output.table:
         _print_policy(policy)
     else:
@@ -57,7 +60,7 @@ def diff(
     from sorl_data import registry
     from sorl_data.workspace import Workspace
 
-    rows = registry.diff(Workspace.open(workspace), old, new)
+    rows = registry.diff(Workspace.open(workspace, create=False), old, new)
     if output is Output.table:
         rows = [{name: readable(cell) for name, cell in row.items()} for row in rows]
     print_rows(rows, output, ("field", "old", "new"))
@@ -69,7 +72,7 @@ def history(output: OutputOption = Output.table, workspace: WorkspaceOption = No
     from sorl_data.registry import Registry
     from sorl_data.workspace import Workspace
 
-    print_rows(Registry(Workspace.open(workspace)).history(), output, _EVENT_COLUMNS)
+    print_rows(Registry(Workspace.open(workspace, create=False)).history(), output, _EVENT_COLUMNS)
 
 
 @policies.command()
@@ -96,7 +99,9 @@ def promote(
     from sorl_data import rollout
     from sorl_data.workspace import Workspace
 
-    event = rollout.promote(Workspace.open(workspace), reference, reason, force, canary, shadow)
+    event = rollout.promote(
+        Workspace.open(workspace, create=False), reference, reason, force, canary, shadow
+    )
     _print_change(event, output)
 
 
@@ -114,7 +119,7 @@ def rollback(
     from sorl_data.registry import Registry
     from sorl_data.workspace import Workspace
 
-    registry = Registry(Workspace.open(workspace))
+    registry = Registry(Workspace.open(workspace, create=False))
     _print_change(registry.rollback(reason or "no reason given", to=to), output)
 
 
@@ -125,7 +130,7 @@ def publish(workspace: WorkspaceOption = None) -> None:
     from sorl_data.errors import SorlError
     from sorl_data.workspace import Workspace
 
-    opened = Workspace.open(workspace)
+    opened = Workspace.open(workspace, create=False)
     catalog = registry.Registry(opened)
     champion = catalog.champion() if catalog.standing().served else catalog.resolve("champion")
     if not (folder := registry.publish(opened)):

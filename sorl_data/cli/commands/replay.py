@@ -52,7 +52,10 @@ def replay(
     from sorl_data.replay.logged import logged_totals, warn_of_overspend
     from sorl_data.workspace import Workspace
 
-    opened, scope = Workspace.open(workspace), (campaign, day_of(first_day), day_of(last_day))
+    opened, scope = (
+        Workspace.open(workspace, create=False),
+        (campaign, day_of(first_day), day_of(last_day)),
+    )
     bidder: Any = multiplier
     if policy is not None:
         registry = Registry(opened)

@@ -21,7 +21,7 @@ def report(
     from sorl_data.report import write_report
     from sorl_data.workspace import Workspace
 
-    opened = Workspace.open(workspace)
+    opened = Workspace.open(workspace, create=False)
     if show:
         opened.require_folder("--open")
     path = write_report(opened, day_of(day))

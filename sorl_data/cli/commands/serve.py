@@ -34,7 +34,10 @@ def serve(
     from sorl_data import server
     from sorl_data.workspace import Workspace
 
-    opened = Workspace.find() if folder and not workspace else Workspace.open(workspace)
+    if folder and not workspace:
+        opened = Workspace.find()
+    else:  # With a folder to follow, the workspace is only written to.
+        opened = Workspace.open(workspace, create=bool(folder))
     if opened is None and records is None:
         records = str(_DEFAULT_RECORDS.absolute())
         logger.warning(

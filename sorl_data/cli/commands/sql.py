@@ -51,9 +51,13 @@ def sql(
     from sorl_data.workspace import Workspace
 
     if to is not None:
-        print_note(readable(f"Wrote {write_parquet(Workspace.open(workspace), query, to, files)}"))
+        print_note(
+            readable(
+                f"Wrote {write_parquet(Workspace.open(workspace, create=False), query, to, files)}"
+            )
+        )
         return
-    with running(Workspace.open(workspace), query, files) as result:
+    with running(Workspace.open(workspace, create=False), query, files) as result:
         columns: list[str] = []
         for name in result.columns:
             while name in columns:
@@ -75,7 +79,7 @@ def views(
     from sorl_data.query.files import write_database
     from sorl_data.workspace import Workspace
 
-    print_note(readable(f"Wrote {write_database(Workspace.open(workspace), to)}"))
+    print_note(readable(f"Wrote {write_database(Workspace.open(workspace, create=False), to)}"))
 
 
 def _named(file: str) -> tuple[str, str]:

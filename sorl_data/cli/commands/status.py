@@ -18,7 +18,7 @@ def status(output: OutputOption = Output.table, workspace: WorkspaceOption = Non
     from sorl_data.report.page import local_time
     from sorl_data.workspace import Workspace
 
-    opened = Workspace.open(workspace)
+    opened = Workspace.open(workspace, create=False)
     facts = report.status(opened)
     if output is not Output.table:
         print_object(facts, output)
