@@ -1,79 +1,82 @@
-"""What a stored workspace and its exports hold, as seen through the public API."""
+"""What a stored workspace holds, as JSON. Every release must be able to run this."""
 
-from dataclasses import replace
-from datetime import date
+import hashlib
+import json
 
-import numpy as np
 import polars as pl
 
 from sorl_data import impact
-from sorl_data.market import PRESETS, Market
 from sorl_data.nightly import read_nights
 from sorl_data.query import query
 from sorl_data.registry import Registry
-from sorl_data.serving import StepStats, load, load_impact
-from sorl_data.workspace import Workspace
-from tests.conftest import small_market
+from sorl_data.replay import replay
+from sorl_data.serving import load_impact
 
-SETTINGS = """
-steps_per_day = 24
-learn = { seeds = 1, rounds = 1, updates_per_round = 30, replayed_days = 20, width = 8 }
-bidding = { shading = true }
-"""
-TABLES = "impressions campaigns decisions journeys ingests quarantine episodes landscapes policies"
+LAKE_TABLES = {
+    *("impressions", "campaigns", "flights", "decisions", "journeys"),
+    *("bids", "wins", "losses", "conversions", "revisions", "ingests", "quarantine"),
+}
 
 
-def tiny_market(version=1):
-    if version == 1:
-        return small_market(campaigns=3, impressions_per_step=25)
-    changes = {"campaigns": 3, "steps_per_day": 24, "impressions_per_step": 25}
-    return Market(replace(PRESETS["exchange"], **changes, conversion_delay=1.0))
+def lake(workspace):
+    """Each table's rows, and a total of each column that has anything in it."""
+    present = query(workspace, "SHOW TABLES")["name"].to_pylist()
+    found = {}
+    for name in sorted(LAKE_TABLES.intersection(present)):
+        if len(table := pl.from_arrow(query(workspace, f"FROM {name}"))):
+            totals = {column.name: _total(column) for column in table if column.count()}
+            found[name] = {"rows": len(table), "totals": totals}
+    return found
 
 
-def write_journeys(path):
-    random, customers = np.random.default_rng(0), 600
-    price = random.lognormal(size=3 * customers).round(2)
-    pl.DataFrame(
-        {
-            "customer_id": np.repeat(np.arange(customers), 3),
-            "round": np.tile([1, 2, 3], customers),
-            "bid": 1.0,
-            "won": price <= 1,
-            "market_price": price,
-            "conversions": random.poisson(1 + (price <= 1)),
-        }
-    ).write_csv(path)
+def _total(column):
+    """The sum of numbers, or a digest of anything else."""
+    if column.dtype.is_numeric() or column.dtype == pl.Boolean:
+        return column.cast(pl.Float64).sum()
+    cells = sorted(map(str, column.drop_nulls()))
+    return hashlib.sha256(json.dumps(cells).encode()).hexdigest()[:12]
 
 
-def contents(folder, version=1):
-    workspace, policy = Workspace.open(folder / "workspace"), load(folder / "policy")
-    history = [StepStats(41.0, 310, 4.2, 28, 0.61, 17.9, 0.83)] * 3
-    decisions = [
-        policy.decide(campaign, date(2026, 4, 1), 1500.0, history[:step], explore)
-        for campaign in (*tiny_market().campaign_ids, "unknown")
-        for step in (0, 3)
-        for explore in (False, True)
-    ]
-    tables, bids = TABLES, []
-    if version >= 2:
-        tables += " flights bids wins conversions revisions win_rates"
-        saturday = policy.decide("c01", date(2026, 4, 4), 1500.0, step=12, spent=600.0)
-        values = np.geomspace(1e-4, 1, 9)
-        bids = policy.bids(saturday, values, context={"x_exchange": "exchange-1"}).tolist()
-        assert policy.shades("c01")
-        # Days that are far cheaper and far dearer than usual.
-        for spend in (0.2, 170.0):
-            steps = [history[0]._replace(spend=spend)] * 6
-            decisions.append(policy.decide("c01", date(2026, 4, 1), 1500.0, steps, False))
-    counts = ", ".join(f"(SELECT count(*) FROM {table}) AS {table}" for table in tables.split())
+def registry(workspace):
+    stored = Registry(workspace)
     return {
-        "rows": query(workspace, f"SELECT {counts}").to_pylist()[0],
-        "statuses": Registry(workspace).statuses(),
-        "verdicts": [night.verdict for night in read_nights(workspace)],
-        "impact_models": len(impact.models(workspace)),
-        "numbers": [
-            *(decision.multiplier for decision in decisions),
-            *bids,
-            load_impact(folder / "impact").decide(context={}, history=[True]).bid,
+        "statuses": stored.statuses(),
+        "lineage": {
+            policy_id: _only(stored.manifest(policy_id), "algorithm", "parent", "days")
+            for policy_id in stored.statuses()
+        },
+        "history": [
+            _only(event, "at", "event", "policy_id", "by", "reason") for event in stored.history()
         ],
+        "impact_models": len(impact.models(workspace)),
     }
+
+
+def nights(workspace):
+    return [
+        _only(vars(night), "day", "verdict", "reason", "champion", "candidate", "finished_at")
+        | _only(night.details, "days", "test_ratios")
+        for night in read_nights(workspace)
+    ]
+
+
+def impact_bid(folder):
+    return load_impact(folder / "impact").decide(context={}, history=[True]).bid
+
+
+def routing(workspace):
+    """The id of the policy that the serving folder names for each campaign."""
+    from sorl_data.serving import load_rollout
+
+    rollout = load_rollout(f"{workspace.location}/{workspace.settings.serving.folder}")
+    return {f"c{number:02}": rollout.policy_for(f"c{number:02}").policy_id for number in range(16)}
+
+
+def scores(workspace):
+    """What each stored policy scores on all of the workspace's logs."""
+    stored = Registry(workspace)
+    return {id_: replay(workspace, stored.policy(id_))["score"] for id_ in stored.statuses()}
+
+
+def _only(record, *names):
+    return {name: record[name] for name in names if name in record}

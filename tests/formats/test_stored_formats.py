@@ -1,34 +1,169 @@
 """What a released version stored must open whole, for ever."""
 
 import json
-import tarfile
-from datetime import timedelta
-from pathlib import Path
+import tomllib
+from dataclasses import replace
+from datetime import date, timedelta
 
+import numpy as np
 import pytest
 
-from sorl_data.nightly import run_night
-from sorl_data.upkeep import examine
-from sorl_data.workspace import FORMAT_VERSION, Workspace
-from tests.conftest import FIRST_DAY
-from tests.formats.contents import contents, tiny_market
+from sorl_data.market import PRESETS, Market
+from sorl_data.nightly import read_nights, run_night
+from sorl_data.query import query
+from sorl_data.registry import Registry, describe, export
+from sorl_data.report import status, write_report
+from sorl_data.serving import load, load_rollout
+from sorl_data.upkeep import collect_garbage, examine
+from sorl_data.workspace import FORMAT_VERSION
+from tests.formats import contents, samples
+
+every_sample = pytest.mark.parametrize("name", samples.NAMES)
+
+# The samples' campaigns win a few dozen auctions a day, so bidding rules that are just as good
+# still win different ones.
+SCORE_TOLERANCE = 0.01
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-def test_a_stored_workspace_and_its_exports_open_whole_and_carry_on(version, tmp_path):
-    with tarfile.open(Path(__file__).with_name(f"format-{version}.tar.xz")) as archive:
-        archive.extractall(tmp_path, filter="data")
-    stored, found = (
-        json.loads((tmp_path / "contents.json").read_text()),
-        contents(tmp_path, version),
-    )
-    assert found.pop("numbers") == pytest.approx(stored.pop("numbers"), rel=1e-9)
-    assert found == stored
-    assert min(stored["rows"].values()) > 0
+def problems(workspace):
+    return [finding for finding in examine(workspace) if finding.state == "problem"]
 
-    workspace, market = Workspace.open(tmp_path / "workspace"), tiny_market(version)
-    assert [finding for finding in examine(workspace) if finding.state == "problem"] == []
-    market.run_day(FIRST_DAY + timedelta(6), market.even_pacer()).write(workspace.inbox)
+
+def champion_of(name):
+    statuses = samples.recorded(name)["registry"]["statuses"]
+    return next(policy_id for policy_id in statuses if statuses[policy_id] == "champion")
+
+
+def last_logged_day(workspace):
+    return query(workspace, "SELECT max(day) AS day FROM impressions")["day"][0].as_py()
+
+
+def test_every_format_has_a_sample():
+    assert {int(name.split("-")[1]) for name in samples.NAMES} == {*range(1, FORMAT_VERSION + 1)}
+
+
+@pytest.mark.slow
+@every_sample
+def test_a_stored_workspace_opens_whole(name, workspace, tmp_path):
+    stored, lake = samples.recorded(name), contents.lake(workspace)
+    for table, held in stored["lake"].items():
+        assert lake[table]["rows"] == held["rows"], table
+        for column, total in held["totals"].items():
+            expected = total if isinstance(total, str) else pytest.approx(total, rel=1e-9)
+            assert lake[table]["totals"][column] == expected, (table, column)
+    assert contents.registry(workspace) == stored["registry"]
+    assert contents.nights(workspace) == stored["nights"]
+    if name in samples.WITH_A_CANARY:
+        assert len(set(stored["routing"].values())) == 2
+        assert contents.routing(workspace) == stored["routing"]
+    assert problems(workspace) == []
+
+    export(workspace, tmp_path / "again")
+    assert load(tmp_path / "again").policy_id == champion_of(name)
+    assert status(workspace)["champion"]["policy_id"] == champion_of(name)
+    for policy_id in stored["registry"]["statuses"]:
+        assert describe(workspace, policy_id)["policy_id"] == policy_id
+    trained = [night for night in read_nights(workspace) if night.candidate][-1]
+    assert trained.candidate in write_report(workspace, trained).read_text()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["format-1", "format-2"])
+def test_the_derived_tables_are_built_again_with_the_same_rows(folder, workspace):
+    stored = json.loads((folder / "contents.json").read_text())["rows"]
+    counts = ", ".join(f"(SELECT count(*) FROM {table}) AS {table}" for table in stored)
+    assert query(workspace, f"SELECT {counts}").to_pylist() == [stored]
+
+
+@every_sample
+def test_stored_exports_serve(name, folder):
+    policy, values = load(folder / "policy"), np.geomspace(1e-3, 0.1, 9)
+    assert policy.policy_id == champion_of(name)
+    assert policy.knows("c02")
+    decision = policy.decide("c02", date(2026, 4, 1), 100.0)
+    low, high = policy.limits("c02")
+    assert low <= decision.multiplier <= high
+
+    bids = policy.bids(decision, values, auction_type="first_price")
+    shades = name != "format-1"
+    assert policy.shades("c02") == shades
+    assert bool((bids < 0.99 * decision.multiplier * values).any()) == shades
+    assert contents.impact_bid(folder) == pytest.approx(samples.recorded(name)["impact_bid"])
+
+
+@pytest.mark.slow
+@every_sample
+def test_stored_policies_score_at_least_what_they_did(name, workspace):
+    stored, found = samples.recorded(name)["scores"], contents.scores(workspace)
+    shares = {policy_id: found[policy_id] / score for policy_id, score in stored.items()}
+    assert min(shares.values()) >= 1 - SCORE_TOLERANCE, shares
+
+
+@pytest.mark.parametrize("name", ["format-2-canary"])
+def test_a_file_that_gives_every_setting_keeps_its_meaning(folder, workspace):
+    def flat(tables):
+        return {
+            (table, key): value
+            for table, section in tables.items()
+            for key, value in (section if isinstance(section, dict) else {"": section}).items()
+        }
+
+    written = flat(tomllib.loads((folder / "workspace/sorl.toml").read_text()))
+    assert len(written) == 93
+    read = flat(workspace.settings.model_dump(mode="json"))
+    kept = written.keys() & read.keys()
+    assert {("steps_per_day", ""), ("bidding", "shading"), ("serving", "folder")} <= kept
+    assert {key: read[key] for key in kept} == {key: written[key] for key in kept}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", samples.WITH_A_CANARY)
+def test_a_token_from_before_an_upgrade_carries_the_day_on(folder, workspace):
+    registry, mornings = Registry(workspace), samples.mornings(folder)
+    assert "resolver" in {registry.manifest(each["policy_id"])["algorithm"] for each in mornings}
+    for morning in mornings:
+        policy, request = registry.policy(morning["policy_id"]), morning["request"]
+        noon = policy.decide(**request)
+        low, high = policy.limits(request["campaign_id"])
+        assert low <= noon.multiplier <= high
+        later = request | {"step": request["step"] + 1, "token": noon.token}
+        assert low <= policy.decide(**later).multiplier <= high
+
+        # Without the last step, only the token can say which multiplier the cap holds to.
+        held = policy.decide(**request | {"last_step": None}, max_change=1e-6)
+        assert held.multiplier == pytest.approx(request["last_step"].multiplier, rel=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["format-2-canary"])
+def test_an_unfinished_night_is_finished(name, workspace):
+    stored = samples.recorded(name)
+    assert stored["nights"][-1]["verdict"] == "failed"
     night = run_night(workspace)
-    assert night.candidate not in (None, *stored["statuses"])
-    assert stored["statuses"][night.previous_champion] == "champion"
+    assert night.day == str(last_logged_day(workspace))
+    assert night.candidate not in (None, *stored["registry"]["statuses"])
+    assert night.details["failures"] == []
+    assert night.details["rollout"]["verdict"] == "waiting"
+    assert load_rollout(f"{workspace.location}/live").champion.policy_id == night.champion
+    assert contents.lake(workspace)["impressions"]["rows"] == stored["lake"]["impressions"]["rows"]
+
+
+@pytest.mark.slow
+@every_sample
+def test_a_further_night_runs(name, workspace, tmp_path):
+    campaigns, auctions = (4, 8) if name in samples.WITH_A_CANARY else (3, 25)
+    preset = PRESETS["exchange" if name in ("format-2", "format-2-canary") else "default"]
+    market = Market(
+        replace(preset, campaigns=campaigns, steps_per_day=24, impressions_per_step=auctions)
+    )
+    day = last_logged_day(workspace) + timedelta(1)
+    for path in market.run_day(day, market.even_pacer()).write(tmp_path / "logs").values():
+        workspace.write_own_file(workspace.inbox / path.name, path.read_bytes())
+
+    night = run_night(workspace)
+    assert night.day == str(day)
+    assert night.previous_champion == champion_of(name)
+    assert night.candidate not in (None, *samples.recorded(name)["registry"]["statuses"])
+    assert night.details["failures"] == []
+    collect_garbage(workspace)
+    assert problems(workspace) == []
