@@ -33,7 +33,7 @@ from sorl_data.estimate.prices.sample import fit_prices
 from sorl_data.estimate.prices.summary import calibration
 from sorl_data.flows.cluster import on_cluster
 from sorl_data.ingest import ingest
-from sorl_data.nightly.stages import Stages
+from sorl_data.nightly.stages import build
 from sorl_data.replay.scores import score_policies
 from sorl_data.replay.window import Window
 from sorl_data.rollout.incumbent import LoggedBidder
@@ -46,7 +46,7 @@ WORKERS = {"none": 0, "one": 1, "two": 2, "killed": 2}
 FILES = 16
 ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS"], "1")
 # A cluster's workers are running before the night starts.
-WARM = "import sorl_data.flows.cluster, sorl_data.ingest, sorl_data.nightly.evaluation"
+WARM = "import sorl_data.flows.cluster, sorl_data.ingest, sorl_data.nightly"
 SPIN = "import numpy; a = numpy.random.rand(10**6); [a.argsort() for _ in range(60)]"
 
 
@@ -72,17 +72,17 @@ def stages(workspace: Workspace, logs: Path) -> Iterator[tuple[str, object]]:
     assert all(result.status == "ingested" for result in results), results
     yield "ingest", results
     days, steps = lake_days(workspace), workspace.settings.steps_per_day
-    (folder,) = Stages(workspace).build(days)
+    (folder,) = build(workspace, days)
     catalog = read_catalog({days[0]: folder})
     yield "build", [folder.name, (folder / "contents.json").read_text()]
     prices = fit_prices(catalog, steps)
     yield "price model", [part.tobytes() for part in prices.curves]
     window = Window(catalog, steps, prices=prices)
     policies = {"pacer": linear_actor(), "resolver": linear_actor(resolver=1)}
-    twins = {f"{name} at equal spend": actor for name, actor in policies.items()}
-    scores = score_policies(window, days, policies | twins, at_logged_spend=twins)
+    equal_spend = {f"{name} at equal spend": actor for name, actor in policies.items()}
+    scores = score_policies(window, days, policies | equal_spend, at_logged_spend=equal_spend)
     logged = LoggedBidder(window, days, lambda tag: True)
-    against = logged.share(), [logged.compare(scores[name], 0.9) for name in twins]
+    against = logged.share(), [logged.compare(scores[name], 0.9) for name in equal_spend]
     shares = [each.select(pl.selectors.float()).rows() for each in scores.values()]
     yield "gate", [window.response, shares, against, calibration(prices, window.catalog, steps)]
 

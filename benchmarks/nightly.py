@@ -20,8 +20,9 @@ from platform_logs import write_day
 
 from sorl_data.cli.printing import say
 from sorl_data.datasets.builder import lake_days
-from sorl_data.nightly import run_night
-from sorl_data.nightly.stages import Stages
+from sorl_data.nightly import stages
+from sorl_data.nightly.job import one_night
+from sorl_data.nightly.runner import Runner
 from sorl_data.settings import Settings
 from sorl_data.workspace import Workspace
 
@@ -32,26 +33,18 @@ health = { min_volume = 0 }
 """
 
 
-def timed(name: str):
-    def stage(self: Stages, *arguments):
+class Timed(Runner):
+    def run(self, stage, *inputs):
         started = time.process_time()
-        result = getattr(Stages, name)(self, *arguments)
+        result = super().run(stage, *inputs)
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-        say(f"  {name:<29}{time.process_time() - started:7.1f} CPU s{peak:8,.0f} MB")
+        say(f"  {stage.__name__:<29}{time.process_time() - started:7.1f} CPU s{peak:8,.0f} MB")
         return result
-
-    return stage
-
-
-class TimedStages(Stages):
-    ingest, build, check_health, fit_prices, train, decide, report = map(
-        timed, ("ingest", "build", "check_health", "fit_prices", "train", "decide", "report")
-    )
 
 
 def night(options: argparse.Namespace) -> None:
     workspace = Workspace.open(options.folder)
-    result = run_night(workspace, stages=TimedStages)
+    result = one_night(Timed(workspace))
     if result.details["failures"] or not result.candidate:
         raise SystemExit(f"The night was not a whole one: {result.reason} {result.details}")
     built = len(list((workspace.derived / "days").glob("[0-9]*")))
@@ -60,9 +53,9 @@ def night(options: argparse.Namespace) -> None:
 
 
 def ingest_and_build(options: argparse.Namespace) -> None:
-    stages = TimedStages(Workspace.open(options.folder))
-    stages.ingest()
-    stages.build(lake_days(stages.workspace))
+    timed = Timed(Workspace.open(options.folder))
+    timed.run(stages.ingest_inbox)
+    timed.run(stages.build, lake_days(timed.workspace))
     for name, folder in (("lake", "lake"), ("derived data", "derived")):
         files = (options.folder / folder).rglob("*.parquet")
         say(f"  {name} on disk: {sum(file.stat().st_size for file in files) / 1e6:,.0f} MB")

@@ -6,19 +6,14 @@ from typing import Any
 
 from prefect import flow
 
-from sorl_data.flows.verdicts import AnnouncedStages, unless_partly_failed
-from sorl_data.nightly.job import only_night, runs_between
-
-from . import tasks
-from .nightly import run_tasks
+from sorl_data.flows.tasks import TaskRunner
+from sorl_data.flows.verdicts import unless_partly_failed
+from sorl_data.nightly.job import nights_between
 
 
 @flow(name="sorl-backfill")
 def backfill(
     workspace: str, first: date | None = None, last: date | None = None
 ) -> list[dict[str, Any]]:
-    opened = tasks.open_workspace(workspace)
-    with only_night(opened):
-        runs = runs_between(AnnouncedStages(opened), first, last, tasks.ingest_inbox(workspace))
-        nights = [run_tasks(run) for run in runs]
+    nights = nights_between(TaskRunner(workspace), first, last)
     return unless_partly_failed([asdict(night) for night in nights], nights)

@@ -3,10 +3,11 @@
 from prefect import flow
 
 from sorl_data.datasets.builder import lake_days
-
-from . import tasks
+from sorl_data.flows.tasks import TaskRunner
+from sorl_data.nightly import stages
 
 
 @flow(name="sorl-build")
 def build(workspace: str) -> None:
-    tasks.build(workspace, lake_days(tasks.open_workspace(workspace)))
+    runner = TaskRunner(workspace)
+    runner.run(stages.build, lake_days(runner.workspace))

@@ -2,9 +2,10 @@
 
 from prefect import flow
 
-from . import tasks
+from sorl_data import registry
+from sorl_data.flows.tasks import TaskRunner
 
 
 @flow(name="sorl-export")
 def export(workspace: str, to: str, policy: str = "champion") -> str:
-    return tasks.export_policy(workspace, to, policy)
+    return TaskRunner(workspace).run(registry.export, to, policy)

@@ -9,8 +9,9 @@ from sorl_data import rollout
 from sorl_data.errors import SorlError
 from sorl_data.ingest import ingest_inbox
 from sorl_data.market import PRESETS, Market
-from sorl_data.nightly import run_night
-from sorl_data.nightly.stages import Stages
+from sorl_data.nightly import stages
+from sorl_data.nightly.job import one_night
+from sorl_data.nightly.runner import Runner
 from sorl_data.registry import Registry, publish
 from sorl_data.registry.publishing import serving_fault, serving_folder
 from sorl_data.storage.files import delete
@@ -40,11 +41,11 @@ folder = "serving"
 """
 
 
-class _Unreported(Stages):
+class _Unreported(Runner):
     """Drawing the report takes longer than all the rest of so small a night."""
 
-    def report(self, night):
-        return self.workspace.reports
+    def run(self, stage, *inputs):
+        return None if stage is stages.report else super().run(stage, *inputs)
 
 
 def ingest(workspace):
@@ -55,12 +56,12 @@ def ingest(workspace):
 
 
 def build(workspace):
-    Stages(workspace).build(DAYS[-2:])
+    stages.build(workspace, DAYS[-2:])
 
 
 def training(workspace):
     """A whole night beside a champion, from the health checks to publishing."""
-    if failures := run_night(workspace, stages=_Unreported).details["failures"]:
+    if failures := one_night(_Unreported(workspace)).details["failures"]:
         raise SorlError(failures[0])
 
 
@@ -111,7 +112,7 @@ def _before_build(workspace, seed):
 
 def _before_training(workspace, seed):
     _before_build(workspace, seed)
-    run_night(workspace, DAYS[-2], stages=_Unreported)
+    one_night(_Unreported(workspace), DAYS[-2])
     # So little training may not beat the logged bidder.
     rollout.promote(workspace, "resolver", "a soak", force=True)
     build(workspace)

@@ -6,7 +6,6 @@ from typing import Any, TypeVar
 
 from sorl_data.flows.running import PartlyFailedError
 from sorl_data.nightly import Night, read_nights
-from sorl_data.nightly.stages import Stages
 from sorl_data.records.nights import UNFINISHED
 from sorl_data.records.notices import notify
 from sorl_data.workspace import Workspace
@@ -16,19 +15,17 @@ logger = logging.getLogger(__name__)
 Result = TypeVar("Result")
 
 
-class AnnouncedStages(Stages):
-    """Shows each night's verdict in Prefect's UI, as an artifact of the flow run."""
+def show_verdict(night: Night) -> None:
+    """Shows it in Prefect's UI, as an artifact of the flow run."""
+    from prefect.artifacts import create_markdown_artifact
+    from prefect.context import FlowRunContext
 
-    def announce(self, night: Night) -> None:
-        from prefect.artifacts import create_markdown_artifact
-        from prefect.context import FlowRunContext
-
-        context = FlowRunContext.get()
-        if context and context.flow_run and context.flow_run.deployment_id:
-            # No command is there to print it.
-            logger.info(f"{night.day}: {night.verdict}: {night.reason}")
-        summary = as_markdown(night)
-        create_markdown_artifact(summary, "sorl-verdict", summary.partition("\n")[0].lstrip("# "))
+    context = FlowRunContext.get()
+    if context and context.flow_run and context.flow_run.deployment_id:
+        # No command is there to print it.
+        logger.info(f"{night.day}: {night.verdict}: {night.reason}")
+    summary = as_markdown(night)
+    create_markdown_artifact(summary, "sorl-verdict", summary.partition("\n")[0].lstrip("# "))
 
 
 def as_markdown(night: Night) -> str:

@@ -78,8 +78,6 @@ def draw(chart: Callable[..., None], *data: Any) -> str:
 
 def gain(figure: Figure, gate: Record) -> None:
     rows = [("Replay", gate["gain"], CANDIDATE)]
-    if (second := gate.get("second_opinion")) and second.get("mean") is not None:
-        rows.append(("Fitted Q", second, _MUTED))
     (axes,) = _panels(figure, _HALF, 0.7 + 0.38 * len(rows))
     _intervals(axes, rows, "+.2%")
     axes.axvline(0, color=_INK, linewidth=0.8)

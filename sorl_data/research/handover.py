@@ -2,7 +2,6 @@
 
 import logging
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -10,8 +9,8 @@ import polars as pl
 from sorl_data.errors import SorlError
 from sorl_data.market import Bidder, Market
 from sorl_data.nightly import Night, run_night
+from sorl_data.nightly.gating import decide
 from sorl_data.nightly.plan import PLAN
-from sorl_data.nightly.stages import Stages
 from sorl_data.registry import Registry
 from sorl_data.research.lab import Lab
 from sorl_data.research.peer_resolver import PeerResolver
@@ -65,7 +64,7 @@ def handover(lab: Lab) -> list[Finding]:
             Finding(f"losses over {_MAX_LOSS:.1%}", "", case, change < -_MAX_LOSS, 1),
         ]
 
-    night = run_night(_with_tags(workspace, incumbent.policy_id), stages=_Unreported)
+    night = run_night(_with_tags(workspace, incumbent.policy_id))
     logger.info(f"  {night.verdict}: {night.reason}")
     offered = night.details["incumbent"]
     findings = outcome("with tags", night)
@@ -74,7 +73,7 @@ def handover(lab: Lab) -> list[Finding]:
         findings.append(Finding("the night's estimate of that", "", bound, value))
     delete(workspace.registry)
     (plan,) = workspace.nights.glob(f"*/{PLAN}")
-    return findings + outcome("without tags", Stages(_with_tags(workspace)).decide(plan.parent))
+    return findings + outcome("without tags", decide(_with_tags(workspace), plan.parent))
 
 
 def _incumbent(scenario: Scenario) -> PeerResolver:
@@ -91,11 +90,6 @@ def _with_tags(workspace: Workspace, *tags: str) -> Workspace:
         "ingest": workspace.settings.ingest.model_copy(update={"settle_seconds": 0}),
     }
     return replace(workspace, settings=workspace.settings.model_copy(update=changes))
-
-
-class _Unreported(Stages):
-    def report(self, night: Night) -> Path:
-        return self.workspace.reports
 
 
 def _true_change(lab: Lab, policy: Bidder, incumbent: Bidder) -> float:

@@ -14,7 +14,7 @@ from sorl_data.learn.exploration import no_exploration
 from sorl_data.market import DayResult, Market
 from sorl_data.nightly import run_night
 from sorl_data.nightly.day_selection import healthy_catalog
-from sorl_data.nightly.evaluation import with_statistics
+from sorl_data.nightly.servable import with_statistics
 from sorl_data.registry import Registry
 from sorl_data.replay.window import Window
 from sorl_data.research.lab import Lab

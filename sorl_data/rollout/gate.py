@@ -56,8 +56,6 @@ class Evidence:
     candidate: dict[str, Any]
     champion: dict[str, Any]
     worst_campaigns: list[dict[str, Any]]
-    second_opinion: dict[str, Any] | None = None
-    """Fitted Q evaluation, for the reader: it is too noisy to decide by."""
 
     @property
     def passed(self) -> bool:

@@ -4,14 +4,13 @@ import numpy as np
 import polars as pl
 import pytest
 
-from sorl_data.nightly import run_night
 from sorl_data.nightly.health.campaigns import describe_faults, find_jumps
 from sorl_data.query import query
 from sorl_data.registry import Registry
 from sorl_data.report import status
 from sorl_data.settings.health import HealthSettings
 from tests.conftest import small_market
-from tests.nightly.faults import Unreported
+from tests.nightly.faults import quick_night
 from tests.nightly.logs import TINY, day, deliver, new_workspace
 
 REPLAYED = "SELECT DISTINCT campaign_id FROM transitions WHERE source = 'replayed'"
@@ -118,13 +117,13 @@ def test_a_night_leaves_out_a_campaign_in_cents_and_a_corrected_delivery_heals_i
     market, late = small_market(campaigns=6, impressions_per_step=60), [day(6), day(7), day(8)]
     workspace = new_workspace(tmp_path / "ws", TINY.replace("seeds = 2", "seeds = 1"))
     deliver(workspace, [day(number) for number in range(1, 6)], market=market)
-    night = run_night(deliver(workspace, late, in_cents, market), stages=Unreported)
+    night = quick_night(deliver(workspace, late, in_cents, market))
     assert "Campaign c01 is left out on 3 days, 2026-03-06 to 2026-03-08" in night.reason
     assert any("c01" in worry for worry in status(workspace)["attention"])
     assert len(tested() - {"c01"}) == len(tested()) == 5
     while_broken = usual_multiplier()
 
-    night = run_night(deliver(workspace, late, market=market), stages=Unreported)
+    night = quick_night(deliver(workspace, late, market=market))
     assert night.details["campaign_faults"] == []
     assert "c01" in tested()
     assert 0.5 < while_broken / usual_multiplier() < 2

@@ -4,11 +4,8 @@ from datetime import timedelta
 import numpy as np
 import pytest
 
-from sorl_data.bidding.features import FEATURES
 from sorl_data.bidding.network import linear_actor
-from sorl_data.learn.experience import Transitions
 from sorl_data.learn.exploration import fit_exploration
-from sorl_data.learn.fqe import fitted_value
 from sorl_data.replay.window import Window
 from sorl_data.serving import Policy
 from sorl_data.settings.bidding import ExplorationSettings
@@ -69,13 +66,3 @@ def test_the_live_cost_of_exploring_is_within_the_allowance_that_a_wild_zone_bre
 
     calm = value(model, False)
     assert 1 - (value(model, True) / calm).mean() < 0.01 < 1 - (value(wild, True) / calm).mean()
-
-
-def test_fitted_q_evaluation_recovers_the_value_of_actions_that_were_only_explored():
-    random, count = np.random.default_rng(0), 20_000
-    state, next_state = random.normal(size=(2, count, len(FEATURES)))
-    action, zero = random.normal(0, 0.2, count), np.zeros(count)
-    reward = -((action - 0.1) ** 2) + random.normal(0, 0.01, count)
-    logged = Transitions(state, action, zero, reward, next_state, zero, zero, zero)
-    assert fitted_value(linear_actor(0.1), logged) == pytest.approx(0, abs=1e-3)
-    assert fitted_value(linear_actor(-0.1), logged) == pytest.approx(-0.04, abs=1e-3)

@@ -11,9 +11,11 @@ from sorl_data.bidding.network import linear_actor
 from sorl_data.estimate import summaries
 from sorl_data.estimate.response import Response
 from sorl_data.nightly import run_night
-from sorl_data.nightly.evaluation import Evaluation
+from sorl_data.nightly.plan import NightPlan
+from sorl_data.nightly.scoring import GateDays, score, second_look
 from sorl_data.nightly.trials import summarise_past_days, training_set
 from sorl_data.registry import Registry
+from sorl_data.rollout.gate import judge
 from sorl_data.storage.layout import Layout
 from sorl_data.workspace import Workspace
 from tests.conftest import (
@@ -23,7 +25,7 @@ from tests.conftest import (
     small_market,
     workspace_with_logs,
 )
-from tests.nightly.faults import Unreported
+from tests.nightly.faults import quick_night
 from tests.registry.policies import add_policy
 
 BRIEF = f"""
@@ -74,11 +76,17 @@ def test_the_gate_counts_a_reserve_day_that_training_does_not_play(tmp_path):
     assert Registry(workspace).manifest(night.candidate)["days"] == days
 
     # The night's own candidate may fail a safety check, after which no more days are replayed.
-    evaluation = Evaluation(workspace, folder.parent)
-    scored = evaluation.score({"paced": linear_actor(resolver=1), "hasty": linear_actor(0.5)})
-    evidence = evaluation.judge(scored["paced"], scored["hasty"])
+    gate_days = GateDays.of(workspace, NightPlan.read(folder.parent))
+    actors = {"paced": linear_actor(resolver=1), "hasty": linear_actor(0.5)}
+    paced, hasty = score(gate_days, actors).values()
+
+    def judged(own, rival):
+        look = second_look(gate_days, own, rival)
+        return judge(own.scores, rival.scores, workspace.settings.gate, look)
+
+    evidence = judged(paced, hasty)
     assert evidence.passed and evidence.reserve_days == 1
-    assert evaluation.judge(scored["hasty"], scored["paced"]).reserve_days == 0
+    assert judged(hasty, paced).reserve_days == 0
 
 
 def test_once_past_days_are_summarised_training_reads_no_auctions(
@@ -129,6 +137,6 @@ def test_a_night_without_explored_days_keeps_the_champions_correction(with_setti
     measured = asdict(Response(volume=1.5, spend=1.0, value=0.9, explored_steps=4000))
     champion = add_policy(workspace, workspace, "corrected", FIRST_DAY, response=measured)
     Registry(workspace).promote(champion, "it had explored days to learn from")
-    night = run_night(workspace, stages=Unreported)
+    night = quick_night(workspace)
     assert night.details["response"] == measured
     assert Registry(workspace).manifest(night.candidate)["response"] == measured

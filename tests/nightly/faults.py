@@ -6,21 +6,34 @@ import re
 import resource
 import signal
 import sys
+from unittest import mock
 
 from sorl_data.errors import SorlError
-from sorl_data.nightly import run_night
-from sorl_data.nightly.stages import Stages
+from sorl_data.nightly import run_night, stages
 from sorl_data.workspace import Workspace
 
 _PROCESSES = multiprocessing.get_context("forkserver")
 _PROCESSES.set_forkserver_preload(["torch._dynamo", "sorl_data.learn.training", __name__])
 
 
-class Unreported(Stages):
-    """Drawing the report takes longer than all the rest of a small night."""
+def replacing(**instead):
+    """Replaces stages by name, and always the report, which is most of a small night's time."""
+    return mock.patch.multiple(stages, report=lambda workspace, night: None, **instead)
 
-    def report(self, night):
-        return self.workspace.reports
+
+def quick_night(workspace, day=None, scheduled=False, **instead):
+    with replacing(**instead):
+        return run_night(workspace, day, scheduled=scheduled)
+
+
+def gate_then(error, real=stages.gate):
+    """A gate that settles who bids, and then fails."""
+
+    def gate(workspace, plan):
+        real(workspace, plan)
+        raise error
+
+    return gate
 
 
 def kill():
@@ -54,7 +67,7 @@ def _night(fault, root, pattern, occurrence, errors):
     sys.stderr = open(os.devnull, "w")  # noqa: SIM115, PTH123
     sys.addaudithook(watch)
     try:
-        run_night(Workspace.open(root), stages=Unreported)
+        quick_night(Workspace.open(root))
     except (SorlError, OSError) as error:
         errors.send(str(error))
         sys.exit(1)

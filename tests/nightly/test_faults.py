@@ -3,12 +3,11 @@ import signal
 import pytest
 
 from sorl_data.errors import SorlError
-from sorl_data.nightly import read_nights, run_night
-from sorl_data.nightly.stages import Stages
+from sorl_data.nightly import read_nights, stages
 from sorl_data.query import query
 from sorl_data.registry import Registry
 from tests.conftest import TRAINING_SEED
-from tests.nightly.faults import Unreported, fill_disk, kill, night_with
+from tests.nightly.faults import fill_disk, kill, night_with, quick_night
 from tests.nightly.logs import copy_of, day, deliver, outcome, with_settings
 from tests.registry.policies import damage
 
@@ -32,7 +31,7 @@ def finished_work(workspace):
 
 def assert_ends_as_if_undisturbed(workspace, undisturbed):
     done = finished_work(workspace)
-    night, (expected,) = run_night(workspace, stages=Unreported), read_nights(undisturbed)
+    night, (expected,) = quick_night(workspace), read_nights(undisturbed)
     assert outcome(workspace) == outcome(undisturbed)
     assert (night.verdict, night.reason) == (expected.verdict, expected.reason)
     assert done.items() <= finished_work(workspace).items()
@@ -61,17 +60,16 @@ def test_a_full_disk_is_named_and_loses_nothing(ingested, undisturbed, tmp_path)
 
 
 def test_damaged_derived_files_and_trials_are_made_again(ingested, undisturbed, tmp_path, caplog):
-    class Ungated(Unreported):
-        def decide(self, folder):
-            raise SorlError("stopped")
+    def stopped(workspace, plan):
+        raise SorlError("stopped")
 
     workspace = copy_of(ingested, tmp_path / "ws")
     with pytest.raises(SorlError, match="stopped"):
-        run_night(workspace, stages=Ungated)
+        quick_night(workspace, gate=stopped)
     damage(next(workspace.derived.glob("days/2026-03-05_*/auctions-*.parquet")))
     next(workspace.derived.glob("days/2026-03-01_*/episodes.parquet")).write_bytes(b"")
     damage(next(workspace.nights.glob(f"*/trials/seed-{TRAINING_SEED + 1}/actor*.npz")))
-    run_night(workspace, stages=Unreported)
+    quick_night(workspace)
     assert outcome(workspace) == outcome(undisturbed)
     assert caplog.text.count("is damaged, and is being") == 3
 
@@ -84,28 +82,27 @@ def test_a_night_keeps_the_days_that_a_query_built(ingested, undisturbed, tmp_pa
 
 
 def test_a_derived_file_damaged_during_the_night_is_named(ingested, undisturbed, tmp_path):
-    class Damaging(Unreported):
-        def decide(self, folder):
-            next(self.workspace.derived.glob("days/2026-03-05_*/auctions-*.parquet")).write_text("")
-            return super().decide(folder)
+    def damaging(workspace, plan, real=stages.gate):
+        next(workspace.derived.glob("days/2026-03-05_*/auctions-*.parquet")).write_text("")
+        return real(workspace, plan)
 
     workspace = copy_of(ingested, tmp_path / "ws")
     with pytest.raises(SorlError, match="derived data of 2026-03-05 is damaged"):
-        run_night(workspace, stages=Damaging)
-    run_night(workspace, stages=Unreported)
+        quick_night(workspace, gate=damaging)
+    quick_night(workspace)
     assert outcome(workspace) == outcome(undisturbed)
 
 
 def test_a_damaged_lake_file_stops_the_night_until_restored_or_skipped(trained, heard):
-    Stages(deliver(trained, [day(6)])).ingest()
+    stages.ingest_inbox(deliver(trained, [day(6)]))
     (file,) = trained.lake.glob("impressions/day=2026-03-06/*.parquet")
     before = outcome(trained)
     damage(file)
     with pytest.raises(SorlError, match=f"{file.name} is damaged"):
-        run_night(trained, stages=Unreported)
+        quick_night(trained)
     assert (outcome(trained), [event["event"] for event in heard]) == (before, ["failed"])
 
     skipping = with_settings(trained, "[health]\nskip_days = [2026-03-06]")
-    assert "says to skip it" in run_night(skipping, stages=Unreported).reason
+    assert "says to skip it" in quick_night(skipping).reason
     damage(file)
-    assert run_night(trained, stages=Unreported).details["days"]["test"] == ["2026-03-06"]
+    assert quick_night(trained).details["days"]["test"] == ["2026-03-06"]

@@ -12,9 +12,8 @@ from deltalake import DeltaTable
 
 from sorl_data.datasets.builder import build
 from sorl_data.errors import LockHeldError, SorlError
-from sorl_data.nightly import read_nights, run_night
+from sorl_data.nightly import read_nights, run_night, stages
 from sorl_data.nightly.builds import discard_damaged
-from sorl_data.nightly.stages import Stages
 from sorl_data.query import query
 from sorl_data.registry import Registry, export
 from sorl_data.report import status
@@ -27,6 +26,7 @@ from sorl_data.storage.locations import locate
 from sorl_data.upkeep import collect_garbage, examine, move
 from sorl_data.workspace import Workspace
 from tests.formats import contents as formats
+from tests.nightly.faults import quick_night
 from tests.nightly.logs import copy_of, day, deliver, outcome
 from tests.simulation.tiny import sorl_json
 from tests.storage.test_commits import expire_leases
@@ -53,17 +53,16 @@ def test_nights_end_as_on_disk_though_the_first_is_frozen_and_taken_over(
 ):
     move(copy_of(ingested, tmp_path / "moved"), str(url))
 
-    class Frozen(Stages):
-        def decide(self, folder):
-            with pytest.raises(LockHeldError, match="Another night"):
-                run_night(new_machine())
-            expire_leases(self.workspace)
-            assert "did not finish" in read_nights(new_machine())[-1].reason
+    def frozen(workspace, plan, real=stages.gate):
+        with pytest.raises(LockHeldError, match="Another night"):
             run_night(new_machine())
-            return super().decide(folder)
+        expire_leases(workspace)
+        assert "did not finish" in read_nights(new_machine())[-1].reason
+        quick_night(new_machine(), gate=real)
+        return real(workspace, plan)
 
     with pytest.raises(LeaseLostError):
-        run_night(new_machine(), stages=Frozen)
+        quick_night(new_machine(), gate=frozen)
     assert outcome(new_machine()) == outcome(trained)
 
     deliver(trained, [day(6)])

@@ -18,19 +18,21 @@ from sorl_data.errors import SorlError
 from sorl_data.estimate.response import Response
 from sorl_data.ingest import ingest_inbox
 from sorl_data.market import FixedMultiplier
-from sorl_data.nightly import gating, read_nights, run_night
-from sorl_data.nightly.evaluation import Evaluation
+from sorl_data.nightly import gating, read_nights
 from sorl_data.nightly.plan import NightPlan
+from sorl_data.nightly.registering import contender
+from sorl_data.nightly.scoring import GateDays, score
 from sorl_data.nightly.trials import Trial, safe_policy_of
 from sorl_data.registry import Registry, export
 from sorl_data.replay.scores import score_policies
 from sorl_data.replay.window import Window
 from sorl_data.report import status
+from sorl_data.rollout import evidence
 from sorl_data.rollout.decision import Contender, settle_first_night
 from sorl_data.rollout.incumbent import LoggedBidder, lead_over_incumbent
 from sorl_data.rollout.shadow import compare_shadow
 from tests.conftest import small_market
-from tests.nightly.faults import Unreported
+from tests.nightly.faults import gate_then, quick_night
 from tests.nightly.logs import (
     copy_of,
     day,
@@ -108,7 +110,7 @@ def test_a_first_policy_that_is_worse_is_kept_back_and_can_be_taken_anyway(tmp_p
         best = market.best_single_multiplier(day(number))
         multipliers = dict(zip(market.campaign_ids, best.multiplier, strict=True))
         deliver(workspace, [day(number)], bidder=FixedMultiplier(multipliers, policy_id="pid-7"))
-    night = run_night(workspace, stages=Unreported)
+    night = quick_night(workspace)
     found = night.details["incumbent"]
     assert (night.verdict, night.champion, found["standing"]) == ("kept", None, "worse")
     assert night.reason.startswith(found["finding"])
@@ -162,9 +164,9 @@ def test_what_exploring_loses_counts_against_a_policy(undisturbed, trained):
         (1 + calm["gain"]["mean"]) * (1 - max(loss, 0))
     )
 
-    evaluation = Evaluation(trained, trained.nights / policy.manifest["night"])
+    days = GateDays.of(trained, NightPlan.read(trained.nights / policy.manifest["night"]))
     costly = add_policy(trained, undisturbed, "costly", safety={"measured_loss": 0.03})
-    found = evaluation.against_incumbent(costly, evaluation.score(actor)[""])
+    found = contender(trained, days, costly, score(days, actor)[""]).incumbent
     assert 1 + found["gain"]["mean"] == pytest.approx((1 + calm["gain"]["mean"]) * 0.97)
 
     just_ahead = {"gain": {"mean": 0.002, "low": 0.001, "high": 0.003}}
@@ -197,7 +199,7 @@ def test_a_learnt_safe_policy_must_lead_clearly(resolver, uscb, chosen):
 
 def test_a_shadows_decisions_are_compared_with_what_the_incumbent_bid(ingested, tmp_path):
     workspace = with_settings(copy_of(ingested, tmp_path / "ws"), "[rollout]\nshadow = true")
-    first = run_night(workspace, stages=Unreported)
+    first = quick_night(workspace)
     shadow = Registry(workspace).shadow()
     assert (first.verdict, first.champion, first.details["incumbent"]["policy_id"]) == (
         "kept",
@@ -215,18 +217,13 @@ def test_a_shadows_decisions_are_compared_with_what_the_incumbent_bid(ingested, 
 
 
 def test_a_champion_that_stays_gets_new_profiles_once_and_can_be_rolled_back(trained):
-    class CutShort(Unreported):
-        def decide(self, folder):
-            super().decide(folder)
-            raise SorlError("stopped after the refresh")
-
     workspace, registry = only_refreshing(trained), Registry(trained)
     before = registry.policy("champion")
     deliver(workspace, [day(6)])
     with pytest.raises(SorlError, match="stopped"):
-        run_night(workspace, stages=CutShort)
+        quick_night(workspace, gate=gate_then(SorlError("stopped after the refresh")))
     history = outcome(workspace)
-    night = run_night(workspace, stages=Unreported)
+    night = quick_night(workspace)
     after = registry.policy("champion")
     assert outcome(workspace) == history
     assert history[-1] == ("refreshed", after.policy_id)
@@ -237,11 +234,11 @@ def test_a_champion_that_stays_gets_new_profiles_once_and_can_be_rolled_back(tra
 
     registry.rollback("bad profiles")
     next(workspace.nights.glob(f"{day(6)}_*/night.json")).unlink()
-    assert run_night(workspace, stages=Unreported).champion == before.policy_id
+    assert quick_night(workspace).champion == before.policy_id
 
 
 def test_a_champion_stops_shading_when_the_setting_is_off_whatever_that_loses(trained, monkeypatch):
-    monkeypatch.setattr(gating, "_MAX_REFRESH_LOSS", -1.0)
+    monkeypatch.setattr(evidence, "_MAX_REFRESH_LOSS", -1.0)
     # No candidate is trained, so only the refresh can change the champion.
     settings = trained.settings_file.read_text().replace("min_episodes = 4", "min_episodes = 400")
     trained.settings_file.write_text(settings)
@@ -249,7 +246,7 @@ def test_a_champion_stops_shading_when_the_setting_is_off_whatever_that_loses(tr
     model = replace(registry.policy("champion").model, shading=random_shading())
     about = {"model": model, "settings": {"bidding": {"shading": True}}}
     registry.promote(add_policy(workspace, workspace, "shaded", day(5), **about), "it passed")
-    run_night(deliver(workspace, [day(6)]), stages=Unreported)
+    quick_night(deliver(workspace, [day(6)]))
     champion = registry.policy("champion")
     assert champion.model.shading is None
     assert champion.manifest["settings"]["bidding"] == {"shading": False}
@@ -259,13 +256,13 @@ def test_a_champion_stops_shading_when_the_setting_is_off_whatever_that_loses(tr
 def test_only_the_resolver_is_refreshed_with_tonights_correction(
     trained, monkeypatch, algorithm, elasticity
 ):
-    monkeypatch.setattr(gating, "_MAX_REFRESH_LOSS", 1.0)
+    monkeypatch.setattr(evidence, "_MAX_REFRESH_LOSS", 1.0)
     settings = trained.settings_file.read_text().replace("min_episodes = 4", "min_episodes = 400")
     trained.settings_file.write_text(settings)
     workspace, registry = with_settings(trained, ""), Registry(trained)
     stored = add_policy(workspace, workspace, algorithm, day(5), response={"volume": 1.5})
     registry.promote(stored, "it passed")
-    run_night(deliver(workspace, [day(6)]), stages=Unreported)
+    quick_night(deliver(workspace, [day(6)]))
     champion = registry.policy("champion")
     assert champion.manifest["networks_from"] == stored
     assert champion.manifest["response"]["volume"] == elasticity
@@ -274,7 +271,7 @@ def test_only_the_resolver_is_refreshed_with_tonights_correction(
 
 def test_a_refresh_never_starts_shading(trained):
     workspace = only_refreshing(trained, "[bidding]\nshading = true")
-    night = run_night(deliver(workspace, [day(6)]), stages=Unreported)
+    night = quick_night(deliver(workspace, [day(6)]))
     assert night.champion == night.details["refresh"]["policy_id"]
     assert Registry(workspace).policy("champion").model.shading is None
 
@@ -290,8 +287,8 @@ def test_a_rollback_just_after_the_verdict_is_not_taken_for_a_lost_history(
         return store_outcomes(*arguments)
 
     monkeypatch.setattr(gating, "store_outcomes", roll_back_meanwhile)
-    assert run_night(workspace, stages=Unreported).champion
-    assert run_night(workspace, stages=Unreported).verdict == "unchanged"
+    assert quick_night(workspace).champion
+    assert quick_night(workspace).verdict == "unchanged"
 
 
 def test_a_champion_is_scored_with_the_profiles_that_it_holds(trained):
@@ -300,7 +297,7 @@ def test_a_champion_is_scored_with_the_profiles_that_it_holds(trained):
     # It claims to know day 6, as a champion built from a delivery that was later corrected does.
     weak = add_policy(trained, trained, "weak", day(6), model=replace(model, profiles=held_low))
     Registry(trained).promote(weak, "its profiles are wrong")
-    night = run_night(deliver(trained, [day(6)]), stages=Unreported)
+    night = quick_night(deliver(trained, [day(6)]))
     assert night.details["test_ratios"][weak] < first.details["test_ratios"][first.champion] / 2
     assert night.details["gate"]["champion"]["share"] > 0.8
     assert night.champion != weak

@@ -1,6 +1,7 @@
 import json
 import threading
 from datetime import timedelta
+from functools import partial
 
 import polars as pl
 import pyarrow.parquet as pq
@@ -8,9 +9,8 @@ import pytest
 
 from sorl_data import impact, rollout
 from sorl_data.errors import NotEnoughDataError, RetryableError, SorlError
-from sorl_data.nightly import backfill, read_nights, run_night
+from sorl_data.nightly import backfill, read_nights, run_night, stages
 from sorl_data.nightly.health import today
-from sorl_data.nightly.stages import Stages
 from sorl_data.records.notices import notify
 from sorl_data.registry import Registry
 from sorl_data.report.intake import files_not_taken
@@ -18,7 +18,7 @@ from sorl_data.serving import in_canary, load
 from sorl_data.serving.routing import canary_position
 from tests.conftest import small_market
 from tests.impact.logs import simulated_table
-from tests.nightly.faults import Unreported
+from tests.nightly.faults import gate_then, quick_night, replacing
 from tests.nightly.logs import (
     copy_of,
     day,
@@ -32,9 +32,11 @@ from tests.nightly.logs import (
 from tests.nightly.webhook import listening
 
 
-class Untrainable(Unreported):
-    def train(self, folder, trials):
-        raise SorlError("no training here")
+def no_training(workspace, plan, trial):
+    raise SorlError("no training here")
+
+
+untrainable_night = partial(quick_night, train=no_training)
 
 
 def faults(night):
@@ -65,26 +67,21 @@ def test_a_broken_day_keeps_the_champion_and_stays_out_of_later_nights(trained, 
     assert (night.day, night.verdict, outcome(trained)) == ("2026-03-06", "kept", before)
     assert "from 12:00 to 24:00" in night.reason
     assert "from 12:00 to 24:00" in (trained.reports / "latest.html").read_text()
-    assert run_night(trained, stages=Untrainable).reason == night.reason
+    assert untrainable_night(trained).reason == night.reason
     assert read_nights(trained)[1:] == [night]
     assert [(event["event"], event["day"]) for event in heard] == [("broken_day", night.day)]
 
     ours = Registry(trained).policy("champion")
-    later = run_night(deliver(trained, [day(7)], bidder=ours), stages=Unreported)
+    later = quick_night(deliver(trained, [day(7)], bidder=ours))
     assert faults(later) == {("2026-03-06", "missing_steps")}
     assert days_used(later) == [str(day(n)) for n in (1, 2, 3, 4, 5, 7)]
 
 
 def test_the_first_policy_is_fitted_to_the_healthy_days(ingested, undisturbed, tmp_path):
-    class Interrupted(Unreported):
-        def decide(self, folder):
-            super().decide(folder)
-            raise KeyboardInterrupt
-
     workspace = deliver(copy_of(ingested, tmp_path / "ws"), [day(6)], scaled(100, "value"))
     with pytest.raises(KeyboardInterrupt):
-        run_night(workspace, stages=Interrupted)
-    night = run_night(workspace, stages=Unreported)
+        quick_night(workspace, gate=gate_then(KeyboardInterrupt))
+    night = quick_night(workspace)
     assert (night.day, night.verdict) == ("2026-03-06", "promoted")
     assert "value_drift" in night.reason
     assert outcome(workspace) == outcome(undisturbed)
@@ -92,9 +89,9 @@ def test_the_first_policy_is_fitted_to_the_healthy_days(ingested, undisturbed, t
 
 
 def test_a_day_that_has_only_begun_is_left_for_later(trained):
-    night = run_night(deliver(trained, [day(6)], until(2)), stages=Untrainable)
+    night = untrainable_night(deliver(trained, [day(6)], until(2)))
     assert (night.day, night.verdict, faults(night)) == ("2026-03-05", "unchanged", set())
-    night = run_night(trained, day(6), Untrainable, scheduled=True)
+    night = untrainable_night(trained, day(6), scheduled=True)
     assert night.verdict == "kept"
     assert ("2026-03-06", "missing_steps") in faults(night)
 
@@ -102,7 +99,7 @@ def test_a_day_that_has_only_begun_is_left_for_later(trained):
 @pytest.mark.parametrize("scheduled", [False, True])
 def test_where_logs_may_be_late_a_day_that_lacks_its_end_waits(trained, scheduled):
     late = with_settings(deliver(trained, [day(6)], until(12)), "[health]\nmax_age_days = 2")
-    night = run_night(late, day(6), Untrainable, scheduled=scheduled)
+    night = untrainable_night(late, day(6), scheduled=scheduled)
     assert (night.day, night.verdict, faults(night)) == ("2026-03-05", "unchanged", set())
 
 
@@ -110,7 +107,7 @@ def test_a_row_from_a_wrong_clock_does_not_become_the_latest_day(trained):
     (trained.inbox / "stray.csv").write_text(
         "ts,campaign_id,value,bid,won,cost\n2098-01-01 15:00,007,0.01,1,0,0\n"
     )
-    night = run_night(trained, stages=Untrainable)
+    night = untrainable_night(trained)
     assert (night.day, night.verdict) == ("2026-03-05", "unchanged")
 
 
@@ -119,25 +116,23 @@ def test_no_policy_comes_from_logs_whose_money_is_in_two_units(tmp_path, columns
     days = [day(number) for number in (1, 2, 3)]
     workspace = deliver(new_workspace(tmp_path / "ws"), days, scaled(1000, *columns))
     with pytest.raises(NotEnoughDataError, match="differ in their units"):
-        run_night(workspace, stages=Untrainable)
+        untrainable_night(workspace)
 
 
 def test_a_day_without_logs_is_stale(trained):
-    night = run_night(trained, day(6), Untrainable)
+    night = untrainable_night(trained, day(6))
     assert (night.verdict, faults(night)) == ("kept", {("2026-03-06", "freshness")})
     yesterday = str(today(trained.settings) - timedelta(1))
-    assert faults(run_night(trained, None, Untrainable, scheduled=True)) == {
-        (yesterday, "freshness")
-    }
+    assert faults(untrainable_night(trained, None, scheduled=True)) == {(yesterday, "freshness")}
     patient = with_settings(trained, "[health]\nmax_age_days = 2")
-    assert run_night(patient, day(6), Untrainable, scheduled=True).verdict == "unchanged"
+    assert untrainable_night(patient, day(6), scheduled=True).verdict == "unchanged"
 
 
 def test_a_refused_file_is_loud_until_it_is_gone(trained, heard, caplog):
     (trained.inbox / "bad.csv").write_text("ts,colour\n2026-03-06,red\n")
-    night = run_night(trained, stages=Untrainable)
+    night = untrainable_night(trained)
     assert read_nights(trained)[-1] == night
-    for run in (night, run_night(trained, stages=Untrainable)):
+    for run in (night, untrainable_night(trained)):
         assert "refused files: bad.csv" in run.reason
     assert caplog.text.count("bad.csv' was NOT ingested") == 2
     assert [event["event"] for event in heard] == ["file_refused"]
@@ -146,11 +141,11 @@ def test_a_refused_file_is_loud_until_it_is_gone(trained, heard, caplog):
 def test_too_little_data_is_said_plainly_and_recorded(tmp_path, heard):
     workspace = deliver(new_workspace(tmp_path / "ws"), [day(1), day(2)])
     with pytest.raises(NotEnoughDataError, match="Too little data: 2 of"):
-        run_night(workspace, stages=Unreported)
+        quick_night(workspace)
     assert [(n.day, n.verdict) for n in read_nights(workspace)] == [("2026-03-02", "failed")]
     assert [event["event"] for event in heard] == ["failed"]
-    with pytest.raises(NotEnoughDataError):
-        backfill(workspace, stages=Unreported)
+    with pytest.raises(NotEnoughDataError), replacing():
+        backfill(workspace)
     assert [night.verdict for night in read_nights(workspace)] == ["failed", "kept", "failed"]
 
 
@@ -166,24 +161,22 @@ def test_journeys_alone_get_their_impact_model(tmp_path):
     assert night.details["impact"]["model_id"] == impact.current(workspace)["model_id"]
 
 
-def test_journeys_from_impressions_end_with_the_last_whole_day_and_omit_broken_ones(trained):
+def test_journeys_from_impressions_end_with_the_last_whole_day_and_omit_broken_ones(
+    trained, monkeypatch
+):
     asked = []
-
-    class Watched(Unreported):
-        def refresh_impact(self, through, broken):
-            asked.append((through, broken))
-
+    monkeypatch.setattr(impact, "refresh", lambda _, *days: asked.append(days))
     workspace = with_settings(trained, '[impact]\nsource = "impressions"')
     deliver(workspace, [day(6)], scaled(100, "value"))
     deliver(workspace, [day(7)])
     deliver(workspace, [day(8)], until(1))
-    run_night(workspace, stages=Watched)
+    quick_night(workspace)
     assert asked == [(day(7), [day(6)])]
 
 
 def test_a_failed_policy_keeps_the_impact_model(trained):
     with pytest.raises(SorlError, match="no training here"):
-        run_night(add_journeys(deliver(trained, [day(6)])), stages=Untrainable)
+        untrainable_night(add_journeys(deliver(trained, [day(6)])))
     night = read_nights(trained)[-1]
     assert (night.verdict, night.reason) == ("failed", "no training here")
     assert night.details["impact"]["verdict"] == "promoted"
@@ -191,10 +184,10 @@ def test_a_failed_policy_keeps_the_impact_model(trained):
 
 def test_a_failed_impact_model_keeps_the_policy(ingested, undisturbed, tmp_path, heard):
     workspace = add_journeys(copy_of(ingested, tmp_path / "ws"))
-    Stages(workspace).ingest()
+    stages.ingest_inbox(workspace)
     for file in (workspace.lake / "journeys").rglob("*.parquet"):
         file.write_bytes(b"ruined")
-    night = run_night(workspace, stages=Unreported)
+    night = quick_night(workspace)
     assert outcome(workspace) == outcome(undisturbed)
     assert night.details["failures"][0].startswith("The impact model failed")
     assert [event["event"] for event in heard][-1] == "failed"
@@ -202,16 +195,16 @@ def test_a_failed_impact_model_keeps_the_policy(ingested, undisturbed, tmp_path,
 
 def test_a_backfill_equals_the_nights_run_as_their_days_came(ingested, tmp_path):
     filled = deliver(copy_of(ingested, tmp_path / "filled"), [day(6)], scaled(100, "value"))
-    nights = backfill(filled, day(4), day(5), Unreported)
+    with replacing():
+        nights = backfill(filled, day(4), day(5))
     assert [night.day for night in nights] == [str(day(n)) for n in (4, 5)]
 
     live = deliver(new_workspace(tmp_path / "live"), [day(1), day(2), day(3)])
     for number in (4, 5):
-        run_night(deliver(live, [day(number)]), stages=Unreported)
+        quick_night(deliver(live, [day(number)]))
     assert outcome(filled) == outcome(live) != []
-    assert {night.verdict for night in backfill(filled, day(4), day(5), Untrainable)} == {
-        "unchanged"
-    }
+    with replacing(train=no_training):
+        assert {night.verdict for night in backfill(filled, day(4), day(5))} == {"unchanged"}
     with pytest.raises(NotEnoughDataError, match="no impressions from 2026-03-20"):
         backfill(filled, day(20))
 
@@ -219,13 +212,12 @@ def test_a_backfill_equals_the_nights_run_as_their_days_came(ingested, tmp_path)
 def test_two_runs_never_overlap_even_as_threads(trained):
     running, finish = threading.Event(), threading.Event()
 
-    class Slow(Untrainable):
-        def ingest(self):
-            running.set()
-            finish.wait(60)
-            return []
+    def slow(workspace):
+        running.set()
+        finish.wait(60)
+        return []
 
-    first = threading.Thread(target=run_night, args=(trained, None, Slow))
+    first = threading.Thread(target=partial(untrainable_night, trained, ingest_inbox=slow))
     first.start()
     running.wait(60)
     try:
@@ -241,7 +233,7 @@ def test_the_webhook_url_is_never_stored_or_printed(ingested, tmp_path, caplog):
     with listening(status=500) as (url, events):
         workspace = copy_of(ingested, tmp_path / "ws")
         workspace = with_settings(workspace, f"[operations]\nwebhook_url = {json.dumps(url)}")
-        assert run_night(workspace, stages=Unreported).verdict == "promoted"
+        assert quick_night(workspace).verdict == "promoted"
         assert not notify(workspace, "test", "<!channel>")
     assert {event["event"] for event in events} == {"promoted", "test"}
     assert events[-1]["text"] == "sorl test: &lt;!channel&gt;"
@@ -262,32 +254,30 @@ def test_a_night_reviews_the_canary_and_tells_it_which_days_are_broken(trained):
     registry = Registry(trained)
     canary = next(id_ for id_, status in registry.statuses().items() if status != "champion")
     rollout.promote(trained, canary, "to try it", force=True, canary_share=0.5)
-    review = run_night(trained, stages=Untrainable).details["rollout"]
+    review = untrainable_night(trained).details["rollout"]
     assert (review["canary"], review["verdict"]) == (canary, "waiting")
-    broken = run_night(deliver(trained, [day(6)], until(12)), stages=Untrainable)
+    broken = untrainable_night(deliver(trained, [day(6)], until(12)))
     assert broken.details["rollout"]["broken_days"] == [str(day(6))]
 
 
 def test_only_a_servers_own_file_may_wait_in_the_inbox_without_an_alert(trained):
     served = trained.inbox / "decisions" / "served-20260306T03-0a1b2c3d.jsonl"
 
-    class Busy(Untrainable):
-        def ingest(self):
-            files = (served, trained.inbox / "late.csv")
-            return [{"file": str(file), "status": "waiting", "message": ""} for file in files]
+    def busy(workspace):
+        files = (served, trained.inbox / "late.csv")
+        return [{"file": str(file), "status": "waiting", "message": ""} for file in files]
 
-    night = run_night(trained, stages=Busy)
+    night = untrainable_night(trained, ingest_inbox=busy)
     assert [each["file"] for each in files_not_taken(night)] == ["late.csv"]
 
 
 def test_a_change_by_hand_during_a_night_is_not_that_nights_promotion(trained):
     other = next(id_ for id_, now in Registry(trained).statuses().items() if now != "champion")
 
-    class Overtaken(Untrainable):
-        def review(self, checked):
-            rollout.promote(trained, other, "on call", force=True)
+    def overtaken(workspace, checked):
+        rollout.promote(trained, other, "on call", force=True)
 
-    night = run_night(trained, stages=Overtaken)
+    night = untrainable_night(trained, review_canary=overtaken)
     assert (night.verdict, night.champion) == ("unchanged", other)
 
 
@@ -305,7 +295,7 @@ def test_a_night_stops_the_canary_that_broke_its_day(trained, heard):
         return rows.filter(~chosen).with_columns(policy_id=pl.lit(champion))
 
     trained = with_settings(trained, "[health]\nmin_volume = 1")
-    night = run_night(deliver(trained, [day(6)], silenced), stages=Untrainable)
+    night = untrainable_night(deliver(trained, [day(6)], silenced))
     assert ("2026-03-06", "volume") in faults(night)
     assert (night.verdict, registry.live()) == ("kept", (champion, None, 0))
     assert [event["event"] for event in heard][-2:] == ["canary_stopped", "broken_day"]

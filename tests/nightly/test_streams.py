@@ -7,12 +7,11 @@ from polars.testing import assert_frame_equal
 
 from sorl_data.ingest import editing, ingest, ingest_rows
 from sorl_data.market.stream_sample import sample_log
-from sorl_data.nightly import run_night
 from sorl_data.query import query
 from sorl_data.registry import describe
 from sorl_data.upkeep import collect_garbage, examine
 from tests.conftest import small_market
-from tests.nightly.faults import Unreported
+from tests.nightly.faults import quick_night
 from tests.nightly.logs import day, new_workspace, outcome
 
 
@@ -39,7 +38,7 @@ def test_a_night_on_the_streams_promotes_what_one_on_the_joined_log_does(tmp_pat
     log.with_columns(converted_at=converted_at).write_parquet(joined.inbox / "log.parquet")
     streams["campaigns"].write_parquet(joined.inbox / "campaigns.parquet")
     for each in (workspace, joined):
-        assert run_night(each, stages=Unreported).verdict == "promoted"
+        assert quick_night(each).verdict == "promoted"
     assert outcome(workspace) == outcome(joined)
 
     # Lineage outlives the compaction of the events that the policy saw, and gc.

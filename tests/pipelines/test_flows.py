@@ -20,9 +20,8 @@ from sorl_data.estimate.prices import fitting
 from sorl_data.flows import PartlyFailedError, run_flow
 from sorl_data.flows.cluster import on_cluster
 from sorl_data.ingest import reading_ahead, staging
-from sorl_data.nightly import read_nights, run_night
+from sorl_data.nightly import read_nights, stages
 from sorl_data.nightly.health import today
-from sorl_data.nightly.stages import Stages
 from sorl_data.query import query
 from sorl_data.serving import load
 from sorl_data.storage import objects
@@ -30,7 +29,7 @@ from sorl_data.support.resources import resource
 from sorl_data.support.shards import spread
 from sorl_data.upkeep import examine, move
 from tests.clusters import dask_cluster
-from tests.nightly.faults import Unreported
+from tests.nightly.faults import quick_night
 from tests.nightly.logs import copy_of, day, deliver, new_workspace, outcome, with_settings
 from tests.pipelines.conftest import ENVIRONMENT, wait_for
 
@@ -41,7 +40,7 @@ import os, signal
 from contextlib import suppress
 from sorl_data.flows import transport
 from sorl_data.ingest import staging
-from sorl_data.nightly.stages import Stages
+from sorl_data.nightly import stages
 
 def die_if_first(task):
     with suppress(FileExistsError):
@@ -54,11 +53,11 @@ def pack(self, result, real=transport.Transport.pack):
         die_if_first("build")
     return real(self, result)
 
-def train(self, *arguments, real=Stages.train):
+def train(*arguments, real=stages.train):
     die_if_first("train")
-    return real(self, *arguments)
+    return real(*arguments)
 
-transport.Transport.pack, Stages.train, staging.LARGE_ROWS = pack, train, 100
+transport.Transport.pack, stages.train, staging.LARGE_ROWS = pack, train, 100
 """
 
 
@@ -83,13 +82,13 @@ def own_environment(monkeypatch):
 def test_only_a_passing_fault_is_retried(shared_server, workspace, monkeypatch, error, attempts):
     calls = []
 
-    def fail_once(_self):
+    def fail_once(_workspace):
         calls.append(None)
         if len(calls) == 1:
             raise error
         return []
 
-    monkeypatch.setattr(Stages, "ingest", fail_once)
+    monkeypatch.setattr(stages, "ingest_inbox", fail_once)
     if attempts == 1:
         with pytest.raises(SorlError, match=str(error)):
             run_flow("ingest", workspace)
@@ -134,7 +133,7 @@ def test_workers_that_share_only_a_bucket_give_the_local_result_though_two_are_k
 
     with dask_cluster(tmp_path / "cluster", ENVIRONMENT | reach) as cluster:
         workers = {name: cluster.start_worker(name, WATCHED) for name in ("one", "two", "three")}
-        expected = run_night(local, stages=Unreported)
+        expected = quick_night(local)
         cluster.wait_for_workers(*workers)
         setting = f'[operations]\ndask_scheduler = "{cluster.address}"'
         move(with_settings(spare, setting), f"{bucket}/ws")

@@ -7,13 +7,13 @@ from pathlib import Path
 import pytest
 
 from sorl_data.errors import SorlError
-from sorl_data.nightly import Night, read_nights, run_night
+from sorl_data.nightly import Night, read_nights
 from sorl_data.records.nights import end_run
 from sorl_data.registry import Registry, export, publish
 from sorl_data.report import status
 from sorl_data.serving import load_rollout
 from sorl_data.storage import reserve
-from tests.nightly.faults import Unreported
+from tests.nightly.faults import quick_night
 from tests.nightly.logs import with_settings
 from tests.registry.policies import weights_of
 from tests.serving.models import DAY, register
@@ -117,7 +117,7 @@ def test_a_lost_or_shortened_history_stops_the_night(serving, lines_left):
     if lines_left is not None:
         history.write_bytes(b"".join(lines[:lines_left]))
     with pytest.raises(SorlError, match="is lost or incomplete"):
-        run_night(serving, stages=Unreported)
+        quick_night(serving)
     assert read_nights(serving)[-1].verdict == "failed"
     assert "is lost or incomplete" in status(serving)["attention"][0]
     assert served(serving)[0] == champion
@@ -125,7 +125,7 @@ def test_a_lost_or_shortened_history_stops_the_night(serving, lines_left):
     for folder in (serving.registry, serving.nights):
         shutil.move(folder, folder.with_suffix(".lost"))
     with pytest.raises(SorlError, match="no impressions"):
-        run_night(serving, stages=Unreported)
+        quick_night(serving)
 
 
 def test_status_names_a_champion_whose_weights_are_missing(workspace):

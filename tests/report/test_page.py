@@ -38,7 +38,6 @@ def full_page(trained_workspace, tmp_path_factory):
     details = copy.deepcopy(night.details)
     details["gate"]["worst_campaigns"][0]["campaign_id"] = AWKWARD
     details["gate"]["worst_campaigns"][1]["campaign_id"] = "$\\frac{$ <b>"
-    details["gate"]["second_opinion"] = dict.fromkeys(("mean", "low", "high")) | {"finding": "none"}
     details["health"] = [{"name": "tags", "passed": False, "day": "2026-03-02", "finding": AWKWARD}]
     details["ingests"] = [{"file": AWKWARD, "status": "refused", "message": AWKWARD}]
     details["rollout"] = {

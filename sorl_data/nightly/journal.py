@@ -1,16 +1,19 @@
-"""Collects what a night's stages return, handles their failures, and writes the night's record."""
+"""Keeps what a night's stages return, handles their failures, and writes the night's record."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
 from datetime import date
 from pathlib import Path
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
+from typing import Any, Self, cast
 
 from sorl_data.errors import NotEnoughDataError, RetryableError, SorlError, shown
-from sorl_data.nightly.stages import Stages
+from sorl_data.nightly import stages
+from sorl_data.nightly.builds import discard_damaged
+from sorl_data.nightly.health import describe_faults
+from sorl_data.nightly.runner import Inputs, Result, Runner, Stage
 from sorl_data.records.details import CheckRecord, Details, IngestRecord
 from sorl_data.records.nights import Night, begin_run, end_run, last_recorded
 from sorl_data.records.notices import notify
@@ -19,45 +22,23 @@ from sorl_data.registry.integrity import require_whole_history
 from sorl_data.rollout.decision import verdict_without_training
 from sorl_data.storage.leftovers import clear_leftovers
 
-if TYPE_CHECKING:
-    from sorl_data.nightly.day_selection import CheckedDays, LoggedDays
-    from sorl_data.nightly.plan import Planned, Skipped
-
 logger = logging.getLogger(__name__)
 
 _FILES_NAMED = 3
 
 
-class ImpactDays(NamedTuple):
-    """The days that the impact model may learn from."""
+class Journal:
+    """The context in which one night's stages are run. No stage reads it or writes to it.
 
-    through: date | None
-    broken: list[date]
-
-
-class Run:
-    """One night, as a context in which its stages are called. The caller holds the nightly lock.
-
-    However the context is left, the night is recorded and announced.
+    However the context is left, the night is recorded, as far as it got, and announced.
     """
 
-    def __init__(
-        self,
-        stages: Stages,
-        day: date | None,
-        scheduled: bool = False,
-        ingests: list[IngestRecord] | None = None,
-        more_to_come: bool = False,
-    ) -> None:
-        """`ingests` replaces the ingest stage. With `more_to_come`, short logs are no failure."""
-        self.stages, self._workspace = stages, stages.workspace
-        self._asked, self._scheduled, self._more_to_come = day, scheduled, more_to_come
-        self.ingests = ingests
-        self.checked: CheckedDays | None = None
-        self.review: dict[str, Any] | None = None
-        self.plan: Planned | Skipped | None = None
-        self.gated: Night | None = None
-        self.impact: dict[str, Any] | None = None
+    def __init__(self, runner: Runner, day: date | None, more_to_come: bool) -> None:
+        """With `more_to_come`, logs that are too short are no failure."""
+        self._runner, self._workspace = runner, runner.workspace
+        self._asked, self._more_to_come = day, more_to_come
+        self._results: dict[object, Any] = {}
+        self._ingests: list[IngestRecord] = []
         self._champion_before: str | None = None
         self._policy_error: Exception | None = None
         self._failures: list[str] = []
@@ -80,40 +61,38 @@ class Run:
         elif night := self._recorded:
             if night.details["failures"]:  # The report's own failure comes after the record.
                 end_run(self._workspace, night, self._trained_in)
-            self.stages.announce(night)
+            self._runner.announce(night)
 
     @property
     def had_champion(self) -> bool:
         return self._champion_before is not None
 
+    def run(self, stage: Stage[*Inputs, Result], *inputs: *Inputs) -> Result:
+        """Runs a stage, and keeps its result for the record."""
+        result = self._results[stage] = self._runner.run(stage, *inputs)
+        return result
+
     def note_ingests(self, results: list[IngestRecord]) -> None:
         """Keeps the ingest stage's results, and raises the alarm for files that were not taken."""
-        self.ingests = [result for result in results if not _is_being_served(result)]
-        for result in self.ingests:
+        self._ingests = [result for result in results if not _is_being_served(result)]
+        for result in self._ingests:
             if result["status"] in ("refused", "skipped", "waiting"):
                 message = f"{result['file']!r} was NOT ingested. {result['message']}"
                 logger.warning(message)
                 if result["status"] == "refused":
                     notify(self._workspace, "file_refused", message, file=result["file"])
 
-    def logged_days(self) -> "LoggedDays":
-        """The days in the lake that this night may read."""
-        from sorl_data.nightly.day_selection import find_logged_days
-
-        return find_logged_days(self._workspace, self._asked, self._scheduled)
-
     @contextmanager
     def policy_part(self) -> Iterator[None]:
         """Holds back an error until `record`, so that the impact model is still refreshed."""
-        from sorl_data.nightly.builds import discard_damaged
-
         try:
             yield
         except RetryableError as error:
             self._policy_error = error  # An outage is no reason to read every day for damage.
         except Exception as error:
             # A reader's own error would not say which file it choked on.
-            builds = self.checked.builds if self.checked and self.plan else {}
+            checked = self._result_of(stages.health)
+            builds = checked.builds if checked and self._result_of(stages.plan) else {}
             self._policy_error = discard_damaged(self._workspace, builds) or error
 
     @contextmanager
@@ -126,20 +105,12 @@ class Run:
             self._failures.append(message)
             notify(self._workspace, "failed", message, day=self._day)
 
-    def impact_days(self) -> ImpactDays | None:
-        """None if the journeys come from impressions, and the night's day is broken."""
-        from_impressions = self._workspace.settings.impact.source == "impressions"
-        if from_impressions and self._day_is_broken:
-            return None
-        broken = self.checked.broken_days if self.checked else []
-        return ImpactDays(self._day if from_impressions else self._asked, broken)
-
     def record(self) -> Night:
         """Stores and returns the night's record, or raises what `policy_part` held back."""
         night = self._with_details(self._outcome())
         is_news = self._is_news(night)
         end_run(self._workspace, night if is_news else None, self._trained_in)
-        if is_news and self._day_is_broken:
+        if is_news and (checked := self._result_of(stages.health)) and checked.faults:
             notify(self._workspace, "broken_day", night.reason, day=night.day)
         elif is_news and (jumped := _campaigns_broken_on(night)):
             notify(
@@ -148,37 +119,39 @@ class Run:
         self._recorded = night
         return night
 
-    @property
-    def _day(self) -> date | None:
-        return self.checked.day if self.checked else self._asked
+    def _result_of(self, stage: Callable[..., Result]) -> Result | None:
+        """None if the stage has not finished."""
+        return self._results.get(stage)
 
     @property
-    def _day_is_broken(self) -> bool:
-        return bool(self.checked and self.checked.faults)
+    def _day(self) -> date | None:
+        checked = self._result_of(stages.health)
+        return checked.day if checked else self._asked
 
     @property
     def _trained_in(self) -> Path | None:
-        return self.plan.folder if self.gated and self.plan and self.plan.trains else None
+        plan = self._result_of(stages.plan)
+        return plan.folder if plan and plan.trains and self._result_of(stages.gate) else None
 
     def _outcome(self) -> Night:
         if error := self._policy_error:
-            has_result = self.had_champion or self.impact or self._more_to_come
+            impact = self._result_of(stages.impact_model)
+            has_result = self.had_champion or impact or self._more_to_come
             if isinstance(error, NotEnoughDataError) and has_result:
                 return self._untrained("kept", str(error))
             raise error
-        assert self.checked
-        assert self.plan
-        if not self.plan.trains:
-            return self._untrained(self.plan.verdict, self.plan.reason)
-        assert self.gated
-        reason = self.gated.reason
-        if self._day_is_broken:
-            reason += f". The last day was left out: {self.checked.why_broken}"
-        return replace(self.gated, day=self.checked.day.isoformat(), reason=reason)
+        checked, plan = self._result_of(stages.health), self._result_of(stages.plan)
+        if plan and not plan.trains:
+            return self._untrained(plan.verdict, plan.reason)
+        gated = self._result_of(stages.gate)
+        assert checked
+        assert gated
+        left_out = f". The last day was left out: {checked.why_broken}" if checked.faults else ""
+        return replace(gated, day=checked.day.isoformat(), reason=gated.reason + left_out)
 
     def _untrained(self, verdict: str, reason: str) -> Night:
-        before = self._champion_before
-        found = verdict_without_training(self._workspace, verdict, reason, before, self.review)
+        before, review = self._champion_before, self._result_of(stages.review_canary)
+        found = verdict_without_training(self._workspace, verdict, reason, before, review)
         return Night(str(self._day or ""), *found)
 
     def _fail(self, error: BaseException) -> None:
@@ -194,41 +167,36 @@ class Run:
             with suppress(Exception):
                 end_run(self._workspace, night)
                 if isinstance(error, Exception):
-                    self.stages.report(night)
-            self.stages.announce(night)
+                    stages.report(self._workspace, night)
+            self._runner.announce(night)
 
     def _with_details(self, night: Night) -> Night:
-        ingests, checks = self.ingests or [], self.checked.checks if self.checked else []
+        ingests, checked = self._ingests, self._result_of(stages.health)
+        checks = checked.checks if checked else []
         if refused := [Path(result["file"]).name for result in ingests if was_refused(result)]:
             names = ", ".join(refused[:_FILES_NAMED]) + " and more" * (len(refused) > _FILES_NAMED)
             night = replace(night, reason=f"{night.reason}. The inbox has refused files: {names}")
         details = Details(
             ingests=ingests,
             health=[cast(CheckRecord, asdict(check)) for check in checks],
-            rollout=self.review,
-            impact=self.impact,
+            rollout=self._result_of(stages.review_canary),
+            impact=self._result_of(stages.impact_model),
             failures=self._failures,
         )
-        if self.checked:
-            details["campaign_faults"] = self.checked.campaigns.faults
-        if told := self._about_campaigns():
-            night = replace(night, reason=f"{night.reason}. {told}")
+        if checked:
+            details["campaign_faults"] = faults = checked.campaigns.faults
+            if faults:
+                night = replace(night, reason=f"{night.reason}. {describe_faults(faults)}")
         return replace(night, details=details | night.details)
-
-    def _about_campaigns(self) -> str | None:
-        from sorl_data.nightly.health import describe_faults
-
-        faults = self.checked.campaigns.faults if self.checked else []
-        return describe_faults(faults) if faults else None
 
     def _is_news(self, night: Night) -> bool:
         """False for a run that only repeats the last one. It leaves no record, and no alert."""
-        impact, review = self.impact, self.review
+        impact, review = self._result_of(stages.impact_model), self._result_of(stages.review_canary)
         if (
-            self.gated
+            self._result_of(stages.gate)
             or self._failures
             or (impact and impact["verdict"] != "unchanged")
-            or any(result["status"] == "refused" for result in self.ingests or [])
+            or any(result["status"] == "refused" for result in self._ingests)
         ):
             return True
         last = last_recorded(self._workspace)

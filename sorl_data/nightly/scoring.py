@@ -1,0 +1,101 @@
+"""Scores policies on a night's test days. What follows from the scores is for `rollout` to say."""
+
+import logging
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from datetime import date
+from typing import NamedTuple, Self
+
+import polars as pl
+
+from sorl_data.bidding.actor import Actor
+from sorl_data.bidding.profiles import Profiles
+from sorl_data.estimate.response import Response
+from sorl_data.nightly.plan import NightPlan
+from sorl_data.nightly.trials import learning_window
+from sorl_data.records.details import IncumbentRecord
+from sorl_data.registry import Registry
+from sorl_data.replay.curves import CurveReplay
+from sorl_data.replay.scores import Stored, score_policies
+from sorl_data.replay.window import Window
+from sorl_data.rollout.gate import SecondLook
+from sorl_data.rollout.incumbent import LoggedBidder
+from sorl_data.rollout.intervals import pair
+from sorl_data.support.allocators import release_unused_memory
+from sorl_data.workspace import Workspace
+
+logger = logging.getLogger(__name__)
+
+# Chosen by hand: enough to measure what exploring loses, and few enough to replay quickly.
+_RECENT_EPISODES = 300
+
+
+@dataclass(frozen=True)
+class GateDays:
+    """All of a night's days, the test days included, as the gate's steps read them."""
+
+    plan: NightPlan
+    window: Window
+    trained_with: Response
+    """The correction that tonight's trials learnt with, which has not seen the test days."""
+    recent: CurveReplay
+    """A sample of the validation and test days."""
+    recent_profiles: Profiles
+    logged: LoggedBidder
+
+    @classmethod
+    def of(cls, workspace: Workspace, plan: NightPlan) -> Self:
+        window = plan.window(workspace, list(plan.builds))
+        recent = window.curves(plan.validation + plan.test, _RECENT_EPISODES)
+        trained_with = learning_window(workspace, plan).response
+        profiles = window.profiles(recent.episodes.table, trained_with)
+        ours, incumbent = Registry(workspace).standing().statuses, plan.settings.incumbent
+        logged = LoggedBidder(window, plan.test, lambda tag: incumbent.owns(tag, ours))
+        return cls(plan, window, trained_with, recent, profiles, logged)
+
+
+class Scored(NamedTuple):
+    """One policy's results on the test days."""
+
+    policy: Actor | Stored
+    scores: pl.DataFrame
+    incumbent: IncumbentRecord | None
+    """Against the logged bidder, before the cost of exploring. None if it is not to bid."""
+
+
+def score(
+    days: GateDays, policies: Mapping[str, Actor | Stored], outdone: Collection[str] = ()
+) -> dict[str, Scored]:
+    """Replays the test days with their budgets, and again with what was really spent.
+
+    Those that are already `outdone` by another skip the second.
+    """
+    equal_spend = {name: f"{name} at equal spend" for name in policies if name not in outdone}
+    everyone = {**policies, **{label: policies[name] for name, label in equal_spend.items()}}
+    scores = score_policies(
+        days.window,
+        days.plan.test,
+        everyone,
+        days.trained_with,
+        at_logged_spend=equal_spend.values(),
+    )
+    release_unused_memory()
+    against = {
+        name: days.logged.compare(scores[label], days.plan.settings.gate.confidence)
+        for name, label in equal_spend.items()
+    }
+    return {name: Scored(policies[name], scores[name], against.get(name)) for name in policies}
+
+
+def second_look(days: GateDays, candidate: Scored, rival: Scored) -> SecondLook:
+    """Lets the gate replay both policies on earlier days, should it need to."""
+
+    def pair_on(earlier: list[date]) -> pl.DataFrame | None:
+        if days.window.on(earlier).is_empty():
+            return None
+        logger.info(f"The test days cannot tell alone, so {len(earlier)} earlier days are replayed")
+        both = {"candidate": candidate.policy, "rival": rival.policy}
+        scores = score_policies(days.window.without_refits(), earlier, both, days.trained_with)
+        return pair(scores["candidate"], scores["rival"])
+
+    return SecondLook(days.plan.split, pair_on)
