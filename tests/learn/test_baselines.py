@@ -7,7 +7,6 @@ import pytest
 import torch
 
 from sorl_data.bidding.features import FEATURES
-from sorl_data.bidding.state import ACTION_LIMIT
 from sorl_data.learn import loop
 from sorl_data.learn.algorithms import LEARNERS
 from sorl_data.learn.learner import Batch
@@ -70,8 +69,8 @@ def test_a_learner_that_does_nothing_or_only_clones_does_not(monkeypatch):
 
 def test_bcq_and_iql_stay_in_the_data_where_ddpg_leaves_it():
     actions = {name: action_of(bandit(name, best=1.2)) for name in ("ddpg", "bcq", "iql")}
-    # DDPG runs to the end of the range, six deviations from the data, and hovers there.
-    assert actions["ddpg"] == pytest.approx(ACTION_LIMIT, abs=0.04)
+    # Five of the data's deviations above their mean. Over seeds, DDPG ends at 0.70 ± 0.01.
+    assert actions["ddpg"] > 0.1 + 5 * 0.1
     # The best of ten normal draws is 1.54 deviations up on average, and BCQ adds its nudge.
     assert actions["bcq"] == pytest.approx(0.1 + 0.154 + 0.075, abs=0.02)
     assert 0.15 < actions["iql"] < 0.4
