@@ -1,9 +1,11 @@
+from types import SimpleNamespace
 from typing import get_args
 
 import numpy as np
 import pytest
 
 from sorl_data.replay.playing import actor_bidder, play
+from sorl_data.research import gate_rates
 from sorl_data.research.market_training import in_the_market
 from sorl_data.research.study import TRUE_SHARE, Finding, Study, run_study
 from sorl_data.settings.learn import Algorithm
@@ -122,13 +124,27 @@ def test_wider_noise_costs_more(home):
     assert rows["Loss with a good Q", "Gaussian", "σ 0.32"]["mean"] == pytest.approx(wide)
 
 
-def test_the_gate_study_rejects_every_worse_candidate_and_not_every_better_one(home):
+def test_the_gate_study_counts_the_verdicts_on_worse_and_better_candidates(home, monkeypatch):
+    """The real gate errs at its stated rate, which tests/rollout checks on hundreds of trials. On
+    a handful, only a gate that goes by the mean, and a very wide gap, give certain verdicts."""
+    judge = gate_rates.judge_scored
+    monkeypatch.setattr(
+        gate_rates, "judge_scored", lambda *all_: SimpleNamespace(passed=judge(*all_).gain.mean > 0)
+    )
+    monkeypatch.setattr(gate_rates, "_CLEARLY", (0.1, 0.4))
     rows = experiment(home, "gate", "--candidates", 3)
+
+    def tally(kind, night, case):
+        row = rows.get((f"{kind} candidates promoted", night, case))
+        return np.array([row["count"], row["out_of"]] if row else [0, 0])
+
     for night in ("first night", "last night"):
-        worse = rows["Worse candidates promoted", night, "all"]
-        assert (worse["count"], worse["out_of"]) == (0, 3)
-    # Five test episodes give margins of several percent, so most gains go unseen. How many should
-    # be seen is tested in tests/evaluate; this fails for a gate that passes nothing.
-    better = [row for key, row in rows.items() if key[0] == "Better candidates promoted"]
-    assert sum(row["out_of"] for row in better) == 6
-    assert sum(row["count"] for row in better) >= 1
+        assert tally("Worse", night, "1.5% to 5% worse").tolist() == [0, 1]
+        assert tally("Better", night, "1.5% to 5% better").tolist() == [1, 1]
+        # The same pair meets in both roles, and this gate passes exactly one of the two.
+        worse = tally("Worse", night, "1% to 1.25% worse")
+        better = tally("Better", night, "1% to 1.25% better")
+        assert worse[0] + better[0] == worse[1] == better[1]
+        cases = ("1% to 1.25% worse", "1.5% to 5% worse", "plain-replay trained")
+        in_all = sum(tally("Worse", night, case) for case in cases)
+        assert tally("Worse", night, "all").tolist() == in_all.tolist()

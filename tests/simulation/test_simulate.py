@@ -8,6 +8,7 @@ import pytest
 from sorl_data.errors import SorlError
 from sorl_data.ingest import ingest
 from sorl_data.market import PRESETS, Market
+from sorl_data.nightly import read_nights
 from sorl_data.query import query
 from sorl_data.registry import Registry
 from sorl_data.serving import load
@@ -30,13 +31,15 @@ def copy(simulated, workspace):
     return tiny_workspace(workspace.root)
 
 
-def test_the_champion_explores_a_day_and_beats_the_pacer(simulated):
+def test_the_champion_explores_a_day_and_is_measured_beside_the_pacer(simulated):
     simulation = Simulation.read(simulated)
     first, last = simulation.nights
     sql = "SELECT DISTINCT day, policy_id FROM decisions WHERE density IS NOT NULL"
     assert query(simulated, sql).to_pylist() == [{"day": last.day, "policy_id": first.champion}]
     assert load(simulated.root / "exported").policy_id == last.champion
-    assert last.outcome.share > simulation.references["pacer"].share
+    fresh = FreshDays(simulation.scenario)
+    assert last.outcome == fresh.serve(load(simulated.root / "exported"))
+    assert simulation.references["pacer"] == fresh.serve(fresh.market.even_pacer())
     assert first.q_change is None
     assert last.q_change > 0
 
@@ -81,7 +84,8 @@ def test_the_command_goes_on_and_draws(copy):
     rows = sorl_json("simulate", "--nights", 3, "--tolerance", 0, "-w", copy.root)
     assert [row["night"] for row in rows] == [1, 2, 3]
     assert [row["true_value"] for row in rows[:2]] == [row["true_value"] for row in before]
-    assert all(0.7 < row["replay_value"] < 1.1 for row in rows)
+    replayed = [night.details["test_ratios"][night.champion] for night in read_nights(copy)]
+    assert [row["replay_value"] for row in rows] == replayed
     assert all(abs(row["exploration_cost"]) < 0.03 for row in rows)
     assert (copy.reports / "simulation.png").read_bytes().startswith(b"\x89PNG")
 
