@@ -6,12 +6,12 @@ import numpy as np
 import polars as pl
 
 from sorl_data.ingest import ingest_inbox
-from sorl_data.nightly import run_night
 from sorl_data.registry import Registry
 from sorl_data.replay import replay
 from sorl_data.replay.playing import play_multipliers
 from tests.conftest import FIRST_DAY, QUICK_SETTINGS, small_market, workspace_with_logs
 from tests.logs import catalog_of, exact_replay, workspace_with
+from tests.nightly.faults import quick_night
 
 FRESH = [FIRST_DAY + timedelta(100 + offset) for offset in range(10)]
 
@@ -22,7 +22,7 @@ def live_share(market, bidder):
 
 
 def candidate_after_a_night(workspace):
-    return Registry(workspace).policy(run_night(workspace).candidate)
+    return Registry(workspace).policy(quick_night(workspace).candidate)
 
 
 def test_cpa_targets_are_met_and_scored(tmp_path):
@@ -53,7 +53,7 @@ def test_first_price_logs_from_one_fixed_bid_give_a_policy_near_the_best_multipl
         ).write_parquet(workspace.inbox / f"log-{offset}.parquet")
         day.campaigns.write_parquet(workspace.inbox / f"budgets-{offset}.parquet")
     ingest_inbox(workspace)
-    night = run_night(workspace, FIRST_DAY + timedelta(9))
+    night = quick_night(workspace, FIRST_DAY + timedelta(9))
 
     unseen = catalog_of(workspace).filter(pl.col("day") > FIRST_DAY + timedelta(9))
     assert unseen["first_price"].all()

@@ -12,11 +12,11 @@ from sorl_data.learn.algorithms import LEARNERS
 from sorl_data.learn.learner import Batch
 from sorl_data.learn.networks import q_of
 from sorl_data.learn.training import CONTROLLERS, one_thread
-from sorl_data.nightly import run_night
 from sorl_data.registry import Registry
 from sorl_data.settings.learn import Algorithm, LearnSettings
 from sorl_data.workspace import Workspace
 from tests.conftest import TRAINING_SEED
+from tests.nightly.faults import quick_night
 
 BASELINES = ["bc", "ddpg", "bcq", "cql_h", "cql_rho", "iql"]
 STATE = torch.zeros(128, len(FEATURES))
@@ -114,7 +114,7 @@ def candidate_of(trained_workspace, tmp_path_factory):
         changed = replace(
             workspace, settings=workspace.settings.model_copy(update={"learn": learn})
         )
-        candidate = Registry(workspace).policy(run_night(changed).candidate)
+        candidate = Registry(workspace).policy(quick_night(changed).candidate)
         return candidate, Registry(workspace).policy(candidate.manifest["parent"])
 
     return run

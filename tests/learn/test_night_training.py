@@ -10,7 +10,6 @@ import pytest
 from sorl_data.bidding.network import linear_actor
 from sorl_data.estimate import summaries
 from sorl_data.estimate.response import Response
-from sorl_data.nightly import run_night
 from sorl_data.nightly.plan import NightPlan
 from sorl_data.nightly.scoring import GateDays, score, second_look
 from sorl_data.nightly.trials import summarise_past_days, training_set
@@ -52,7 +51,7 @@ def test_the_test_days_leave_no_trace_in_the_weights_or_the_choice_of_seed(tmp_p
             day.campaigns.with_columns(day=day.campaigns["day"] - earlier).write_parquet(
                 workspace.inbox / f"budgets-{offset}.parquet"
             )
-        nights.append(run_night(workspace))
+        nights.append(quick_night(workspace))
         models.append(Registry(workspace).policy(nights[-1].candidate).model)
     assert nights[0].details["days"]["test"] == ["2026-03-09", "2026-03-10"]
     assert nights[0].details["gate"]["gain"] != nights[1].details["gate"]["gain"]
@@ -63,7 +62,7 @@ def test_the_test_days_leave_no_trace_in_the_weights_or_the_choice_of_seed(tmp_p
 
 def test_the_gate_counts_a_reserve_day_that_training_does_not_play(tmp_path):
     workspace = workspace_with_logs(tmp_path / "w", small_market(), days=8, settings=BRIEF)
-    night = run_night(workspace)
+    night = quick_night(workspace)
     days, (folder,) = night.details["days"], workspace.nights.glob("*/plan.json")
     data = training_set(Layout(workspace.root), folder.parent)
     played = {
@@ -117,7 +116,7 @@ def with_settings(trained_workspace, tmp_path):
 def test_if_training_diverges_the_champion_stays_and_the_record_says_why(with_settings):
     workspace = with_settings("learning_rate = 1e6")
     champion = Registry(workspace).champion()
-    night = run_night(workspace)
+    night = quick_night(workspace)
     assert (night.verdict, night.candidate) == ("kept", None)
     assert Registry(workspace).standing().networks_of(night.champion) == champion
     assert "diverged" in night.reason
@@ -127,7 +126,7 @@ def test_exploration_can_stay_around_the_first_safe_policy(with_settings):
     workspace = with_settings('[exploration]\ncentre = "safe"')
     registry = Registry(workspace)
     safe = next(event["policy_id"] for event in registry.history() if event["event"] == "promoted")
-    model = registry.policy(run_night(workspace).candidate).model
+    model = registry.policy(quick_night(workspace).candidate).model
     np.testing.assert_array_equal(model.centre.linear, registry.policy(safe).model.actor.linear)
     assert not np.array_equal(model.centre.linear, model.actor.linear)
 

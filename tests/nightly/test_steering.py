@@ -9,12 +9,12 @@ import pytest
 
 from sorl_data.explain import PARTS, explain
 from sorl_data.ingest import ingest_inbox
-from sorl_data.nightly import run_night
 from sorl_data.query import query
 from sorl_data.registry import Registry, export
 from sorl_data.serving import Policy, load
 from sorl_data.serving.requests import epoch_day
 from tests.conftest import small_market
+from tests.nightly.faults import quick_night
 from tests.nightly.logs import copy_of, day, deliver, only_refreshing
 from tests.registry.test_onnx import as_inputs, runner
 
@@ -32,7 +32,7 @@ def refreshed(undisturbed, tmp_path_factory):
     pl.DataFrame([flight | {"cpa_target": TARGET}]).write_parquet(
         workspace.inbox / "flights.parquet"
     )
-    assert "refresh" in run_night(deliver(workspace, [day(6)])).details
+    assert "refresh" in quick_night(deliver(workspace, [day(6)])).details
     export(workspace, workspace.root / "exported")
     return workspace
 

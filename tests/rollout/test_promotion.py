@@ -4,12 +4,12 @@ from datetime import date, timedelta
 import pytest
 
 from sorl_data.errors import SorlError
-from sorl_data.nightly import run_night
 from sorl_data.nightly.gating import decide
 from sorl_data.registry import Registry
 from sorl_data.rollout import promote
 from sorl_data.rollout.promotion import advance
 from tests.conftest import FIRST_DAY, small_market
+from tests.nightly.faults import quick_night
 from tests.registry.policies import add_champions, add_policy, copy_of, damage, with_settings
 
 NEXT_DAY = date(2026, 3, 11)
@@ -85,7 +85,7 @@ def test_a_resumed_night_ends_as_it_did_and_undoes_no_rollback(
     registry, market = Registry(workspace), small_market()
     weak = add_weak_champion(workspace, trained_workspace)
     market.run_day(FIRST_DAY + timedelta(10), market.even_pacer()).write(workspace.inbox)
-    night = run_night(workspace)
+    night = quick_night(workspace)
     assert (night.verdict, night.previous_champion) == (verdict, weak), night.reason
 
     (folder,) = workspace.nights.glob(f"{NEXT_DAY}_*")

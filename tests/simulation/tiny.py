@@ -11,6 +11,7 @@ from sorl_data.research.lab import Lab
 from sorl_data.simulation import choose_scenario
 from sorl_data.workspace import Workspace
 from tests.conftest import TRAINING_SEED
+from tests.nightly.faults import replacing
 
 SETTINGS = f"""
 steps_per_day = 12
@@ -39,7 +40,8 @@ def shared_lab(base):
     """A workspace, and the two simulated nights that lie inside it."""
     home = tiny_workspace(base / "simulated-lab" / "ws")
     lab = Lab(home, choose_scenario(home, home.root.parent / "market.toml", 3, 4, 4), 2)
-    assert len(lab.nights) == 2
+    with replacing():
+        assert len(lab.nights) == 2
     return home, lab
 
 
