@@ -127,8 +127,9 @@ def test_exploration_can_stay_around_the_first_safe_policy(with_settings):
     registry = Registry(workspace)
     safe = next(event["policy_id"] for event in registry.history() if event["event"] == "promoted")
     model = registry.policy(quick_night(workspace).candidate).model
-    np.testing.assert_array_equal(model.centre.linear, registry.policy(safe).model.actor.linear)
-    assert not np.array_equal(model.centre.linear, model.actor.linear)
+    centre = model.centre.as_network().linear
+    np.testing.assert_array_equal(centre, registry.policy(safe).model.actor.as_network().linear)
+    assert not np.array_equal(centre, model.actor.linear)
 
 
 def test_a_night_without_explored_days_keeps_the_champions_correction(with_settings):

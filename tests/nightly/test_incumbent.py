@@ -230,7 +230,8 @@ def test_a_champion_that_stays_gets_new_profiles_once_and_can_be_rolled_back(tra
     assert (night.verdict, night.previous_champion) == ("kept", before.policy_id)
     assert night.details["refresh"]["policy_id"] == night.champion == after.policy_id
     assert (after.model.profiles.usual_spend != before.model.profiles.usual_spend)[:-1].all()
-    assert all(map(np.array_equal, after.model.actor, before.model.actor))
+    assert type(after.model.actor) is type(before.model.actor)
+    assert all(map(np.array_equal, after.model.actor.as_network(), before.model.actor.as_network()))
 
     registry.rollback("bad profiles")
     next(workspace.nights.glob(f"{day(6)}_*/night.json")).unlink()
