@@ -22,12 +22,8 @@ demo: $(INSTALLED)
 dist:
 	$(PYTHON) -m pip wheel --quiet --no-deps --wheel-dir dist . ./packaging/serving
 
-QUICK := contracts bidding estimate storage rollout/test_gate.py \
-	ingest/test_warehouse_files.py datasets/test_build.py rollout/test_comparison.py \
-	serving/test_bids.py serving/test_caps.py serving/test_policy.py serving/test_progress.py
-
 quick: $(INSTALLED)
-	$(PYTEST) $(addprefix tests/,$(QUICK))
+	$(PYTEST) -m "not slow"
 
 test: $(INSTALLED)
 	$(PYTEST)

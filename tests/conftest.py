@@ -21,6 +21,24 @@ settings.load_profile("seeded")
 # machine.
 TRAINING_SEED = int(os.environ.get("SORL_TEST_SEED", "0"))
 
+# A test that uses one of these, even through another fixture, is slow.
+SLOW_FIXTURES = {
+    "trained_workspace",
+    "undisturbed",
+    "schedule",
+    "s3_endpoint",
+    "sorl",
+    "wheel",
+    "outside_data",
+}
+
+
+@pytest.hookimpl(tryfirst=True)  # Before `-m` chooses by the marks.
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if SLOW_FIXTURES.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
+
 
 @pytest.fixture
 def workspace(tmp_path):

@@ -4,6 +4,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
+pytestmark = pytest.mark.slow
+
 SOAK = Path(__file__).parents[1] / "benchmarks/soak.py"
 # Writes the history in place, and not under a staging name.
 BREAK_A_COMMIT = f"""

@@ -13,6 +13,8 @@ from sorl_data.serving import load
 from tests.conftest import TRAINING_SEED
 from tests.logs import auction, deliver
 
+pytestmark = pytest.mark.slow
+
 DOCS = Path(__file__).parents[2] / "docs"
 
 

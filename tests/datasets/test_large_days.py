@@ -32,6 +32,8 @@ from sorl_data.workspace import Workspace
 from tests.logs import auction, catalog_of, deliver, workspace_with
 from tests.registry.policies import damage
 
+pytestmark = pytest.mark.slow
+
 STEPS, DAYS = 12, [date(2026, 3, 1) + timedelta(offset) for offset in range(3)]
 TABLES = ("auctions", "episodes", "transitions", "conversion_counts")
 

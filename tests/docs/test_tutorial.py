@@ -15,6 +15,8 @@ import pytest
 from tests.conftest import QUICK_SETTINGS
 from tests.pipelines.conftest import ENVIRONMENT, PATIENCE
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 
 

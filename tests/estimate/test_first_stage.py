@@ -14,6 +14,8 @@ from tests.bidders import Jittered
 from tests.conftest import small_market
 from tests.nightly.logs import day, deliver, new_workspace
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_pacers_log_rules_out_a_first_stage_once_it_is_long_enough(tmp_path):
     market = small_market(campaigns=12, impressions_per_step=40, shortlist=1001)

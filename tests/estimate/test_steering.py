@@ -8,6 +8,8 @@ from sorl_data.replay.window import Window
 from sorl_data.serving.requests import epoch_day
 from tests.logs import MIDNIGHT, auction, catalog_of, deliver, workspace_with
 
+pytestmark = pytest.mark.slow
+
 
 def logs(folder, conversions, **terms):
     """Each day from 1 March spends 1,000 on 1,000 predicted conversions, each worth 2. A flight

@@ -10,6 +10,8 @@ from sorl_data.registry import Registry
 from sorl_data.serving import StepStats, load
 from tests.formats import samples
 
+pytestmark = pytest.mark.slow
+
 
 def answers_of_export(policy, version):
     history = [StepStats(41.0, 310, 4.2, 28, 0.61, 17.9, 0.83)] * 3

@@ -18,6 +18,8 @@ from sorl_data.upkeep import collect_garbage, examine
 from sorl_data.workspace import FORMAT_VERSION
 from tests.formats import contents, samples
 
+pytestmark = pytest.mark.slow
+
 every_sample = pytest.mark.parametrize("name", samples.NAMES)
 
 # The samples' campaigns win a few dozen auctions a day, so bidding rules that are just as good

@@ -103,6 +103,7 @@ def test_the_verdict_gives_the_name_the_days_the_size_and_the_setting():
     assert 'accept_campaigns = { "c1" = 2026-03-05 }' in told
 
 
+@pytest.mark.slow
 def test_a_night_leaves_out_a_campaign_in_cents_and_a_corrected_delivery_heals_it(tmp_path):
     def in_cents(rows):
         scale = pl.when(pl.col("campaign_id") == "c01").then(100).otherwise(1)

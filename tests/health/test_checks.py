@@ -136,6 +136,7 @@ def test_a_bidder_that_runs_dry_early_and_the_pacer_after_it_are_healthy(tmp_pat
     assert failed(check_days(workspace, build(workspace))) == {}
 
 
+@pytest.mark.slow
 def test_the_sample_is_healthy(workspace):
     ingest(workspace, resource("data/sample").glob("*.csv*"), table=None)
     health = check_days(workspace, build(workspace))

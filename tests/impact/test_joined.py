@@ -28,6 +28,7 @@ def test_the_market_holds_the_budget_and_ads_add_nothing_without_one():
     assert short.conversions > short.conversions_with_no_ads
 
 
+@pytest.mark.slow
 def test_incremental_values_earn_more_on_the_same_budget():
     quick = LearnSettings(algorithm="pacer", rounds=1, updates_per_round=5, replayed_days=20)
     design = Design(2, 200, logged_days=7, test_days=5, steps_per_day=12, learn=quick)

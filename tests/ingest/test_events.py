@@ -12,6 +12,8 @@ from sorl_data.ingest import editing, ingest, ingest_inbox
 from sorl_data.report import status
 from tests.ingest.logs import column, deliver, log, query, row, write
 
+pytestmark = pytest.mark.slow
+
 BIDS = "ts,campaign_id,impression_id,value,bid\n"
 WINS = "impression_id,ts,cost,campaign_id\n"
 CONVERSIONS = "impression_id,ts,conversion_id,revenue\n"

@@ -17,6 +17,8 @@ from sorl_data.ingest import deliveries, ingest, ingest_inbox
 from sorl_data.workspace import Workspace
 from tests.ingest.logs import column, deliver, log, query, row, rows, write
 
+pytestmark = pytest.mark.slow
+
 KILLS = 14
 
 

@@ -4,6 +4,7 @@ from datetime import timedelta
 
 import numpy as np
 import polars as pl
+import pytest
 
 from sorl_data.ingest import ingest_inbox
 from sorl_data.registry import Registry
@@ -12,6 +13,8 @@ from sorl_data.replay.playing import play_multipliers
 from tests.conftest import FIRST_DAY, QUICK_SETTINGS, small_market, workspace_with_logs
 from tests.logs import catalog_of, exact_replay, workspace_with
 from tests.nightly.faults import quick_night
+
+pytestmark = pytest.mark.slow
 
 FRESH = [FIRST_DAY + timedelta(100 + offset) for offset in range(10)]
 

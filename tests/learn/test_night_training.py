@@ -27,6 +27,8 @@ from tests.conftest import (
 from tests.nightly.faults import quick_night
 from tests.registry.policies import add_policy
 
+pytestmark = pytest.mark.slow
+
 BRIEF = f"""
 steps_per_day = 24
 [learn]

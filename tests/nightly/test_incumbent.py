@@ -103,6 +103,7 @@ def test_after_a_handback_a_doubtful_policy_is_not_promoted_again(workspace, und
     assert settle_first_night(workspace, newer, [], None, "no seeds").verdict.champion is None
 
 
+@pytest.mark.slow
 def test_a_first_policy_that_is_worse_is_kept_back_and_can_be_taken_anyway(tmp_path, capsys):
     """The logged bidder held each day's best multiplier in hindsight."""
     market, workspace = small_market(), new_workspace(tmp_path / "ws")
@@ -197,6 +198,7 @@ def test_a_learnt_safe_policy_must_lead_clearly(resolver, uscb, chosen):
     assert safe_policy_of(trials).algorithm == chosen
 
 
+@pytest.mark.slow
 def test_a_shadows_decisions_are_compared_with_what_the_incumbent_bid(ingested, tmp_path):
     workspace = with_settings(copy_of(ingested, tmp_path / "ws"), "[rollout]\nshadow = true")
     first = quick_night(workspace)
@@ -277,6 +279,7 @@ def test_a_refresh_never_starts_shading(trained):
     assert Registry(workspace).policy("champion").model.shading is None
 
 
+@pytest.mark.slow
 def test_a_rollback_just_after_the_verdict_is_not_taken_for_a_lost_history(
     ingested, tmp_path, monkeypatch
 ):

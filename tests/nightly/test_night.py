@@ -193,6 +193,7 @@ def test_a_failed_impact_model_keeps_the_policy(ingested, undisturbed, tmp_path,
     assert [event["event"] for event in heard][-1] == "failed"
 
 
+@pytest.mark.slow
 def test_a_backfill_equals_the_nights_run_as_their_days_came(ingested, tmp_path):
     filled = deliver(copy_of(ingested, tmp_path / "filled"), [day(6)], scaled(100, "value"))
     with replacing():
@@ -229,6 +230,7 @@ def test_two_runs_never_overlap_even_as_threads(trained):
         first.join()
 
 
+@pytest.mark.slow
 def test_the_webhook_url_is_never_stored_or_printed(ingested, tmp_path, caplog):
     with listening(status=500) as (url, events):
         workspace = copy_of(ingested, tmp_path / "ws")

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import polars as pl
+import pytest
 from polars.testing import assert_frame_equal
 
 from sorl_data.ingest import editing, ingest, ingest_rows
@@ -13,6 +14,8 @@ from sorl_data.upkeep import collect_garbage, examine
 from tests.conftest import small_market
 from tests.nightly.faults import quick_night
 from tests.nightly.logs import day, new_workspace, outcome
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_night_on_the_streams_promotes_what_one_on_the_joined_log_does(tmp_path, monkeypatch):

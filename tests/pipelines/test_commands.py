@@ -45,6 +45,7 @@ def test_nightly_needs_no_server_and_its_own_records_every_task(sorl, workspace,
         assert json.loads(verdict).startswith("# 2026-03-02: failed")
 
 
+@pytest.mark.slow
 def test_the_server_does_not_outlive_a_killed_command(workspace, tmp_path):
     with started(["sorl_data", "-w", workspace.root, "nightly"], tmp_path / "log") as process:
         (server,) = wait_for(psutil.Process(process.pid).children)

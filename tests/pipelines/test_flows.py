@@ -33,6 +33,8 @@ from tests.nightly.faults import quick_night
 from tests.nightly.logs import copy_of, day, deliver, new_workspace, outcome, with_settings
 from tests.pipelines.conftest import ENVIRONMENT, wait_for
 
+pytestmark = pytest.mark.slow
+
 # A worker that is killed from outside may have finished by then. So the first to build a shard
 # dies before it reports that, and the first to train dies as it starts. Each says what it has run.
 WATCHED = """

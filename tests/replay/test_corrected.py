@@ -21,6 +21,8 @@ from tests.bidders import Jittered
 from tests.conftest import FIRST_DAY, small_market
 from tests.logs import auction, budget, catalog_of, deliver, workspace_with
 
+pytestmark = pytest.mark.slow
+
 DAYS = [FIRST_DAY + timedelta(offset) for offset in range(4)]
 LOGGED = 0.75  # of the usual multiplier: low enough that no budget binds
 

@@ -13,6 +13,8 @@ from sorl_data.simulation.isolation import simulated_logs
 from sorl_data.workspace import Workspace
 from tests.simulation.tiny import sorl_json, tiny_workspace
 
+pytestmark = pytest.mark.slow
+
 
 def test_the_peer_is_strong_and_stronger_with_shading():
     config = replace(PRESETS["exchange"], campaigns=3, steps_per_day=24, impressions_per_step=300)

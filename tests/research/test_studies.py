@@ -13,6 +13,8 @@ from sorl_data.simulation import Scenario
 from sorl_data.simulation.live import LiveEpisodes
 from tests.simulation.tiny import MARKET, shared_lab, sorl_json
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def home(tmp_path_factory):

@@ -18,6 +18,8 @@ from sorl_data.server.journal import Journal
 from tests.server.live import records, running_server, serving_workspace, wait_until
 from tests.serving.models import DAY
 
+pytestmark = pytest.mark.slow
+
 CLIENTS = 4
 
 

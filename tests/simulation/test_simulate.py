@@ -19,6 +19,8 @@ from sorl_data.simulation.nights import q_change
 from tests.conftest import FIRST_DAY, small_market
 from tests.simulation.tiny import shared_lab, sorl_json, tiny_workspace
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def simulated(tmp_path_factory):
