@@ -28,6 +28,11 @@ def server_options(monkeypatch, capsys):
     return set(OPTION.findall(capsys.readouterr().out))
 
 
+def keys_in(settings):
+    tables = {name: table for name, table in settings.items() if isinstance(table, dict)}
+    return {*settings, *(f"{name}.{key}" for name in tables for key in tables[name])}
+
+
 def test_every_name_of_the_public_api_can_be_imported():
     page = (ROOT / "docs/reference/python.md").read_text(encoding="utf-8")
     rows = re.findall(r"^\| `(sorl_data[\w.]*)` \|(.*)\|$", page, re.MULTILINE)
@@ -84,8 +89,8 @@ def test_toml_examples_are_settings_or_mappings(page, workspace, tmp_path):
     for text in page.blocks("toml"):
         tables = tomllib.loads(text)
         if tables.keys() <= Settings.model_fields.keys():
-            # Not read from a file, where a key that has been renamed or dropped would be migrated.
-            Settings.model_validate(tables)
+            # A key that has been renamed or dropped is still read, but must not be shown.
+            assert keys_in(tables) <= keys_in(Settings.model_validate(tables).model_dump())
         else:
             (tmp_path / "mapping.toml").write_text(text)
             assert formats_to_try(workspace, tmp_path / "mapping.toml", {})
