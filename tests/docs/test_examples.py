@@ -20,13 +20,20 @@ from sorl_data.query import query
 from sorl_data.registry import Registry, export
 from sorl_data.rollout import promote
 from sorl_data.workspace import Workspace
+from tests.conftest import TRAINING_SEED
 from tests.docs.commands import command_in
 from tests.docs.pages import MANUAL, ROOT, statements, words_of
 
 pytestmark = pytest.mark.slow
 
-BRIEF_TRAINING = """
-learn = { seeds = 1, rounds = 1, updates_per_round = 30, replayed_days = 20, width = 8 }
+BRIEF_TRAINING = f"""
+[learn]
+seed = {TRAINING_SEED}
+seeds = 1
+rounds = 1
+updates_per_round = 30
+replayed_days = 20
+width = 8
 """
 # These start a server, Prefect's included, or take minutes.
 ENDLESS_COMMANDS = {"serve", "schedule", "nightly", "demo", "simulate", "experiment"}

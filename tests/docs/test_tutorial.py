@@ -20,7 +20,6 @@ pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[2]
 
 
-@pytest.mark.slow
 def test_the_tutorial_goes_from_streams_to_a_served_policy_and_back(tmp_path):
     page = (ROOT / "docs/guides/tutorial.md").read_text()
     with socket.create_server(("127.0.0.1", 0)) as free:
