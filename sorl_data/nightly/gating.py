@@ -21,7 +21,6 @@ from sorl_data.nightly.trials import Trial, best_of, read_trials, safe_policy_of
 from sorl_data.records.details import Details
 from sorl_data.records.nights import Night
 from sorl_data.records.outcomes import store_outcomes
-from sorl_data.registry import Registry
 from sorl_data.replay.gate_transitions import store_replayed_transitions
 from sorl_data.replay.scores import Stored
 from sorl_data.rollout.decision import (
@@ -67,11 +66,11 @@ def decide(workspace: Workspace, folder: Path) -> Night:
         f"Testing on {plan.test_episodes:,} campaign-days, {plan.test[0]} to {plan.test[-1]}"
     )
     days = GateDays.of(workspace, plan)
-    described = _describe(workspace, days, safe, seeds)
+    described = _describe(days, safe, seeds)
     if safe:
-        outcome, scores, found, caveat = _first_night(workspace, days, safe, seeds)
+        outcome, scores, found, caveat = _first_night(days, safe, seeds)
     else:
-        outcome, scores, found, caveat = _later_night(workspace, days, seeds)
+        outcome, scores, found, caveat = _later_night(days, seeds)
 
     details = described | found
     # The record is timed now. After a rollback between the verdict and that time, later nights
@@ -89,21 +88,19 @@ def decide(workspace: Workspace, folder: Path) -> Night:
     return night
 
 
-def _first_night(
-    workspace: Workspace, days: GateDays, safe: list[Trial], seeds: list[Trial]
-) -> _Settled:
+def _first_night(days: GateDays, safe: list[Trial], seeds: list[Trial]) -> _Settled:
     """There is no champion, so the best safe policy is the candidate's rival."""
     if (best := safe_policy_of(safe)) is None:
         raise SorlError(f"No safe policy could be fitted to these logs: {safe[0].failure}.")
     trials = {trial.algorithm: trial for trial in safe if trial.actor}
     actors = {name: trial.fitted[0] for name, trial in trials.items()}
     scored = score(days, actors | _candidate(seeds), outdone=actors.keys() - {best.algorithm})
-    ids = {name: register_trial(workspace, days, trials[name], scored[name]) for name in trials}
+    ids = {name: register_trial(days, trials[name], scored[name]) for name in trials}
     rival_id, rival = ids[best.algorithm], scored[best.algorithm]
-    challenge = _challenge(workspace, days, seeds, scored, rival_id, rival)
+    challenge = _challenge(days, seeds, scored, rival_id, rival)
     outcome = settle_first_night(
-        workspace,
-        contender(workspace, days, rival_id, rival),
+        days.workspace,
+        contender(days, rival_id, rival),
         [policy_id for policy_id in ids.values() if policy_id != rival_id],
         challenge.candidate,
         challenge.reason,
@@ -113,10 +110,10 @@ def _first_night(
     return _Settled(outcome, scores, challenge.details, doubt)
 
 
-def _later_night(workspace: Workspace, days: GateDays, seeds: list[Trial]) -> _Settled:
+def _later_night(days: GateDays, seeds: list[Trial]) -> _Settled:
     """The candidate's rival is what would bid in its place: the champion, refreshed."""
-    plan, registry = days.plan, Registry(workspace)
-    rival_id = rival_of(registry, plan.day, plan.folder(workspace).name, plan.parent)
+    plan, registry = days.plan, days.registry
+    rival_id = rival_of(registry, plan.day, plan.folder(days.workspace).name, plan.parent)
     champion = registry.policy(rival_id)
     stored = {
         "served": Stored(champion.model, date.min),
@@ -126,16 +123,16 @@ def _later_night(workspace: Workspace, days: GateDays, seeds: list[Trial]) -> _S
     served, refreshed = scored["served"], scored["refreshed"]
     objection = objection_to_refresh(champion, refreshed.scores, served.scores, plan.settings)
     rival = served if objection else refreshed
-    challenge = _challenge(workspace, days, seeds, scored, rival_id, rival)
+    challenge = _challenge(days, seeds, scored, rival_id, rival)
 
     def register_refresh() -> str | None:
-        new = None if objection else servable.from_champion(workspace, days, champion)
-        return register(workspace, days, new, refreshed) if new else None
+        new = None if objection else servable.from_champion(days, champion)
+        return register(days, new, refreshed) if new else None
 
     outcome = settle_later_night(
-        workspace,
+        days.workspace,
         plan.day,
-        contender(workspace, days, rival_id, rival),
+        contender(days, rival_id, rival),
         challenge.candidate,
         challenge.reason,
         trained_from=plan.parent,
@@ -153,23 +150,18 @@ def _candidate(seeds: list[Trial]) -> dict[str, Actor]:
 
 
 def _challenge(
-    workspace: Workspace,
-    days: GateDays,
-    seeds: list[Trial],
-    scored: dict[str, Scored],
-    rival_id: str,
-    rival: Scored,
+    days: GateDays, seeds: list[Trial], scored: dict[str, Scored], rival_id: str, rival: Scored
 ) -> _Challenge:
     """Judges the best seed against its rival, and registers it with that evidence."""
     if (best := best_of(seeds)) is None:
         return _Challenge(None, _why_no_candidate(days.plan, seeds), {}, {})
     own, settings = scored["candidate"], days.plan.settings.gate
     evidence = judge(own.scores, rival.scores, settings, second_look(days, own, rival))
-    policy_id = register_trial(workspace, days, best, own, rival_id, evidence)
-    store_replayed_transitions(workspace, {policy_id: own.scores, rival_id: rival.scores})
-    model = Registry(workspace).policy(policy_id).model
+    policy_id = register_trial(days, best, own, rival_id, evidence)
+    store_replayed_transitions(days.workspace, {policy_id: own.scores, rival_id: rival.scores})
+    model = days.registry.policy(policy_id).model
     return _Challenge(
-        contender(workspace, days, policy_id, own)._replace(passed=evidence.passed),
+        contender(days, policy_id, own)._replace(passed=evidence.passed),
         evidence.reason,
         {policy_id: own.scores},
         Details(
@@ -187,9 +179,7 @@ def _why_no_candidate(plan: NightPlan, seeds: list[Trial]) -> str:
     )
 
 
-def _describe(
-    workspace: Workspace, days: GateDays, safe: list[Trial], seeds: list[Trial]
-) -> Details:
+def _describe(days: GateDays, safe: list[Trial], seeds: list[Trial]) -> Details:
     """What the record says of the night's logs and trials, none of which decides anything."""
     plan, window = days.plan, days.window
     details = Details(
@@ -200,8 +190,8 @@ def _describe(
         safe_trials=[trial.summary() for trial in safe],
         seeds=[trial.summary() for trial in seeds],
     )
-    builds = {day: workspace.derived / name for day, name in plan.builds.items()}
-    if shadow := compare_shadow(workspace, builds):
+    builds = {day: days.workspace.derived / name for day, name in plan.builds.items()}
+    if shadow := compare_shadow(days.workspace, builds):
         details["shadow"] = shadow
     if fittest := best_of(seeds) or best_of(safe):
         details["prices"] = prices_record(window, plan, fittest.fitted[0])

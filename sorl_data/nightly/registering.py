@@ -3,26 +3,20 @@
 from sorl_data.nightly.scoring import GateDays, Scored
 from sorl_data.nightly.servable import Servable, from_trial
 from sorl_data.nightly.trials import Trial
-from sorl_data.registry import Registry
 from sorl_data.rollout.decision import Contender
 from sorl_data.rollout.gate import Evidence
 from sorl_data.rollout.incumbent import lead_over_incumbent
 from sorl_data.rollout.intervals import mean_share
-from sorl_data.workspace import Workspace
 
 
 def register(
-    workspace: Workspace,
-    days: GateDays,
-    servable: Servable,
-    scored: Scored,
-    evidence: Evidence | None = None,
+    days: GateDays, servable: Servable, scored: Scored, evidence: Evidence | None = None
 ) -> str:
     """Returns the policy's id. `evidence` is the gate's, for a candidate."""
     plan, loss = days.plan, servable.about["safety"]["measured_loss"]
     origin = {
         "parent": servable.parent,
-        "night": plan.folder(workspace).name,
+        "night": plan.folder(days.workspace).name,
         "days": plan.days_by_use(),
         "lake_versions": plan.lake_versions,
         "test_ratio": mean_share(scored.scores),
@@ -30,11 +24,10 @@ def register(
         "gate": evidence and evidence.to_record(),
     }
     about = origin | servable.about
-    return Registry(workspace).register(servable.model, servable.algorithm, plan.day, about)
+    return days.registry.register(servable.model, servable.algorithm, plan.day, about)
 
 
 def register_trial(
-    workspace: Workspace,
     days: GateDays,
     trial: Trial,
     scored: Scored,
@@ -42,12 +35,12 @@ def register_trial(
     evidence: Evidence | None = None,
 ) -> str:
     """Makes a trial servable, and registers it."""
-    servable = from_trial(workspace, days, trial, lead_over_incumbent(scored.incumbent), rival_id)
-    return register(workspace, days, servable, scored, evidence)
+    servable = from_trial(days, trial, lead_over_incumbent(scored.incumbent), rival_id)
+    return register(days, servable, scored, evidence)
 
 
-def contender(workspace: Workspace, days: GateDays, policy_id: str, scored: Scored) -> Contender:
+def contender(days: GateDays, policy_id: str, scored: Scored) -> Contender:
     """A registered policy against the logged bidder, exploring as it will in service."""
     assert scored.incumbent
-    loss = Registry(workspace).manifest(policy_id)["safety"]["measured_loss"]
+    loss = days.registry.manifest(policy_id)["safety"]["measured_loss"]
     return Contender(policy_id, days.logged.when_exploring(scored.incumbent, loss))

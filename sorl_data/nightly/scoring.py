@@ -34,6 +34,8 @@ _RECENT_EPISODES = 300
 class GateDays:
     """All of a night's days, the test days included, as the gate's steps read them."""
 
+    workspace: Workspace
+    registry: Registry
     plan: NightPlan
     window: Window
     trained_with: Response
@@ -49,9 +51,10 @@ class GateDays:
         recent = window.curves(plan.validation + plan.test, _RECENT_EPISODES)
         trained_with = learning_window(workspace, plan).response
         profiles = window.profiles(recent.episodes.table, trained_with)
-        ours, incumbent = Registry(workspace).standing().statuses, plan.settings.incumbent
+        registry = Registry(workspace)
+        ours, incumbent = registry.standing().statuses, plan.settings.incumbent
         logged = LoggedBidder(window, plan.test, lambda tag: incumbent.owns(tag, ours))
-        return cls(plan, window, trained_with, recent, profiles, logged)
+        return cls(workspace, registry, plan, window, trained_with, recent, profiles, logged)
 
 
 class Scored(NamedTuple):

@@ -10,7 +10,6 @@ from sorl_data.learn.exploration import fit_exploration, no_exploration
 from sorl_data.nightly.plan import RECORDED_SETTINGS
 from sorl_data.nightly.scoring import GateDays
 from sorl_data.nightly.trials import Trial
-from sorl_data.registry import Registry
 from sorl_data.replay.scores import Stored
 from sorl_data.replay.window import Window
 from sorl_data.serving import Policy
@@ -37,14 +36,12 @@ def with_statistics(
     return replace(model, campaigns=campaigns, profiles=profiles, shading=window.shading)
 
 
-def from_trial(
-    workspace: Workspace, days: GateDays, trial: Trial, lead: float, parent: str | None
-) -> Servable:
+def from_trial(days: GateDays, trial: Trial, lead: float, parent: str | None) -> Servable:
     """Exploring may cost no more than its `lead` over the incumbent. `parent` is its rival."""
-    registry, settings = Registry(workspace), days.plan.settings.exploration
+    registry, settings = days.registry, days.plan.settings.exploration
     actor, critic = trial.fitted
     bare = Model(actor, critic, actor, no_exploration(settings), (), days.recent_profiles)
-    model = with_statistics(bare, workspace, days.window, days.trained_with)
+    model = with_statistics(bare, days.workspace, days.window, days.trained_with)
     if settings.centre == "safe" and parent:
         *_, first = registry.lineage(parent)
         model = replace(model, centre=registry.policy(first["policy_id"]).model.actor)
@@ -61,10 +58,10 @@ def from_trial(
     return Servable(model, trial.algorithm, parent, about)
 
 
-def from_champion(workspace: Workspace, days: GateDays, champion: Policy) -> Servable | None:
+def from_champion(days: GateDays, champion: Policy) -> Servable | None:
     """The champion's networks with tonight's statistics. None if it has those already."""
     manifest, (window, response) = champion.manifest, _source_of_refresh(days, champion)
-    model = with_statistics(champion.model, workspace, window, response)
+    model = with_statistics(champion.model, days.workspace, window, response)
     if model.to_artifact() == champion.model.to_artifact():
         return None
     about = {
@@ -74,7 +71,7 @@ def from_champion(workspace: Workspace, days: GateDays, champion: Policy) -> Ser
         "response": asdict(response),
         "validation_share": None,
         "safety": manifest["safety"],
-        "networks_from": Registry(workspace).standing().networks_of(champion.policy_id),
+        "networks_from": days.registry.standing().networks_of(champion.policy_id),
     }
     return Servable(model, manifest["algorithm"], champion.policy_id, about)
 

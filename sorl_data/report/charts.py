@@ -77,9 +77,8 @@ def draw(chart: Callable[..., None], *data: Any) -> str:
 
 
 def gain(figure: Figure, gate: Record) -> None:
-    rows = [("Replay", gate["gain"], CANDIDATE)]
-    (axes,) = _panels(figure, _HALF, 0.7 + 0.38 * len(rows))
-    _intervals(axes, rows, "+.2%")
+    (axes,) = _panels(figure, _HALF, 1.08)
+    _intervals(axes, [("Replay", gate["gain"], CANDIDATE)], "+.2%")
     axes.axvline(0, color=_INK, linewidth=0.8)
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     axes.set_xlabel("Gain over the champion, in share of hindsight")

@@ -167,7 +167,7 @@ def test_what_exploring_loses_counts_against_a_policy(undisturbed, trained):
 
     days = GateDays.of(trained, NightPlan.read(trained.nights / policy.manifest["night"]))
     costly = add_policy(trained, undisturbed, "costly", safety={"measured_loss": 0.03})
-    found = contender(trained, days, costly, score(days, actor)[""]).incumbent
+    found = contender(days, costly, score(days, actor)[""]).incumbent
     assert 1 + found["gain"]["mean"] == pytest.approx((1 + calm["gain"]["mean"]) * 0.97)
 
     just_ahead = {"gain": {"mean": 0.002, "low": 0.001, "high": 0.003}}
