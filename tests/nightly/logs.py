@@ -9,6 +9,8 @@ from sorl_data.registry import Registry
 from sorl_data.workspace import Workspace
 from tests.conftest import FIRST_DAY, TRAINING_SEED, small_market
 
+# On four test episodes, luck decides who is ahead. At this confidence luck settles nothing: a first
+# policy is promoted, and a champion refreshed, unless that is surely a loss.
 TINY = f"""
 steps_per_day = 24
 [ingest]
@@ -22,7 +24,7 @@ replayed_days = 20
 batch_size = 64
 [gate]
 min_episodes = 4
-confidence = 0.5
+confidence = 0.99
 min_ratio = 0
 max_missed = 1
 max_unspent = 1
@@ -60,13 +62,9 @@ def with_settings(workspace, more):
 
 
 def only_refreshing(workspace, more=""):
-    """Its nights train no candidate, and refresh the champion unless that is surely a loss.
-
-    On a few test episodes, chance alone could otherwise make the new profiles look worse.
-    """
+    """Its nights train no candidate, so only a refresh can change the champion."""
     settings = workspace.settings_file.read_text()
-    settings = settings.replace("min_episodes = 4", "min_episodes = 400")
-    workspace.settings_file.write_text(settings.replace("confidence = 0.5", "confidence = 0.999"))
+    workspace.settings_file.write_text(settings.replace("min_episodes = 4", "min_episodes = 400"))
     return with_settings(workspace, more)
 
 

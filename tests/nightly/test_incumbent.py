@@ -34,6 +34,7 @@ from sorl_data.rollout.shadow import compare_shadow
 from tests.conftest import small_market
 from tests.nightly.faults import gate_then, quick_night
 from tests.nightly.logs import (
+    TINY,
     copy_of,
     day,
     deliver,
@@ -105,8 +106,9 @@ def test_after_a_handback_a_doubtful_policy_is_not_promoted_again(workspace, und
 
 @pytest.mark.slow
 def test_a_first_policy_that_is_worse_is_kept_back_and_can_be_taken_anyway(tmp_path, capsys):
-    """The logged bidder held each day's best multiplier in hindsight."""
-    market, workspace = small_market(), new_workspace(tmp_path / "ws")
+    """The logged bidder held each day's best multiplier in hindsight, which no policy can beat."""
+    by_the_mean = TINY.replace("confidence = 0.99", "confidence = 0.5")
+    market, workspace = small_market(), new_workspace(tmp_path / "ws", by_the_mean)
     for number in range(1, 6):
         best = market.best_single_multiplier(day(number))
         multipliers = dict(zip(market.campaign_ids, best.multiplier, strict=True))
@@ -242,10 +244,7 @@ def test_a_champion_that_stays_gets_new_profiles_once_and_can_be_rolled_back(tra
 
 def test_a_champion_stops_shading_when_the_setting_is_off_whatever_that_loses(trained, monkeypatch):
     monkeypatch.setattr(evidence, "_MAX_REFRESH_LOSS", -1.0)
-    # No candidate is trained, so only the refresh can change the champion.
-    settings = trained.settings_file.read_text().replace("min_episodes = 4", "min_episodes = 400")
-    trained.settings_file.write_text(settings)
-    workspace, registry = with_settings(trained, ""), Registry(trained)
+    workspace, registry = only_refreshing(trained), Registry(trained)
     model = replace(registry.policy("champion").model, shading=random_shading())
     about = {"model": model, "settings": {"bidding": {"shading": True}}}
     registry.promote(add_policy(workspace, workspace, "shaded", day(5), **about), "it passed")
@@ -260,9 +259,7 @@ def test_only_the_resolver_is_refreshed_with_tonights_correction(
     trained, monkeypatch, algorithm, elasticity
 ):
     monkeypatch.setattr(evidence, "_MAX_REFRESH_LOSS", 1.0)
-    settings = trained.settings_file.read_text().replace("min_episodes = 4", "min_episodes = 400")
-    trained.settings_file.write_text(settings)
-    workspace, registry = with_settings(trained, ""), Registry(trained)
+    workspace, registry = only_refreshing(trained), Registry(trained)
     stored = add_policy(workspace, workspace, algorithm, day(5), response={"volume": 1.5})
     registry.promote(stored, "it passed")
     quick_night(deliver(workspace, [day(6)]))
