@@ -123,6 +123,7 @@ def test_wrong_usage_exits_2_and_failure_exits_1(sorl):
 
 
 @pytest.mark.parametrize("command", [["sql", "FROM impressions"], ["policies", "list"], ["status"]])
+@pytest.mark.slow
 def test_everyday_commands_import_nothing_slow(workspace, command):
     run = [sys.executable, "-X", "importtime", "-m", "sorl_data", "-w", workspace.root, *command]
     imports = subprocess.run(run, capture_output=True, text=True, check=True).stderr

@@ -38,6 +38,7 @@ def test_the_views_give_spend_win_rate_cpa_roi_and_pacing(workspace):
     assert noon.to_pylist() == [{"spent_share": pytest.approx(0.1), "time_share": 0.5}]
 
 
+@pytest.mark.slow
 def test_each_view_has_its_rows_though_a_query_opens_only_the_tables_that_it_needs(workspace):
     log = [auction(hour, 1, 4, 10, user_id="u", conversions=1.0) for hour in (1, 30, 60)]
     deliver(workspace, "impressions", log)
@@ -122,6 +123,7 @@ def test_a_named_file_opens_no_other_and_output_stays_out_of_the_lake(workspace,
         write_parquet(workspace, "SELECT 1", workspace.lake / "impressions" / "a.parquet")
 
 
+@pytest.mark.slow
 def test_a_notebook_and_a_database_file_get_every_view_and_each_day_once(workspace, tmp_path):
     target = tmp_path / "views.duckdb"
     for cost in (4, 6):  # The second delivery leaves the first one's files on disk.

@@ -9,6 +9,8 @@ from sorl_data.replay import replay
 from sorl_data.replay.totals import select_episodes
 from tests.logs import auction, budget, deliver, workspace_with
 
+pytestmark = pytest.mark.slow
+
 
 def flight(amount, first=1, last=4, **more):
     days = {"start_day": f"2026-03-{first:02}", "end_day": f"2026-03-{last:02}"}

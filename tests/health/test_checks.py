@@ -12,6 +12,8 @@ from sorl_data.support.resources import resource
 from tests.conftest import small_market
 from tests.nightly.logs import day, deliver, new_workspace, scaled, until
 
+pytestmark = pytest.mark.slow
+
 HEALTHY = [day(n) for n in range(1, 7)]
 HOUR, CAMPAIGN = pl.col("ts").dt.hour(), pl.col("campaign_id")
 
@@ -136,7 +138,6 @@ def test_a_bidder_that_runs_dry_early_and_the_pacer_after_it_are_healthy(tmp_pat
     assert failed(check_days(workspace, build(workspace))) == {}
 
 
-@pytest.mark.slow
 def test_the_sample_is_healthy(workspace):
     ingest(workspace, resource("data/sample").glob("*.csv*"), table=None)
     health = check_days(workspace, build(workspace))

@@ -16,6 +16,8 @@ from sorl_data.serving import RequestError, load_impact
 from tests.impact.logs import covers, deliver, estimates, simulated, simulated_table
 from tests.ingest.logs import configured
 
+pytestmark = pytest.mark.slow
+
 FROM_IMPRESSIONS = '[impact]\nsource = "impressions"'
 
 

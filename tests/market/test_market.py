@@ -225,7 +225,7 @@ def test_a_serving_decision_is_asked_for_and_recorded():
             density = cpa_target if explore and history else None
             state = (0.0,) * len(FEATURES)
             fields = "p1", campaign_id, day, len(history), budget, 1, 2, 3, density, state
-            return Decision(*fields, features=FEATURES)
+            return Decision(*fields, max_bid=np.inf, max_spend=1, token=None, features=FEATURES)
 
     market = Market(replace(PRESETS["cpa"], campaigns=1))
     result = market.run_day(DAY, Explorer(), explore=True)

@@ -1,6 +1,7 @@
 import gzip
 
 import polars as pl
+import pytest
 
 from sorl_data.market.sample import write_sample
 from sorl_data.support.resources import resource
@@ -13,6 +14,7 @@ def text_of(path):
     return gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
 
 
+@pytest.mark.slow
 def test_the_command_regenerates_the_sample(tmp_path):
     write_sample(tmp_path)
     names = {path.name for path in tmp_path.iterdir()}

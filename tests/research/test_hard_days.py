@@ -15,6 +15,8 @@ from sorl_data.research.hard_days import HARD_DAYS, HardDay, shares
 from tests.conftest import FIRST_DAY, workspace_with_logs
 from tests.serving.models import random_model
 
+pytestmark = pytest.mark.slow
+
 SMALL = {"campaigns": 3, "steps_per_day": 48, "impressions_per_step": 60}
 SECOND_PRICE = {"first_price_share": 0.0, "reported_prices": 1.0, "downstream_loss": 0.0}
 MARKET = Market(replace(PRESETS["exchange"], **SMALL, **SECOND_PRICE))

@@ -63,6 +63,7 @@ def test_a_canary_that_wins_nothing_is_harm():
     assert all(math.isfinite(change.high) for change in comparison.changes.values())
 
 
+@pytest.mark.slow
 def test_looking_every_night_keeps_false_alarms_under_the_stated_rate():
     """At a rate of 20%, so that few trials are needed."""
     settings = RolloutSettings(false_alarm_rate=0.2, tolerance=0)

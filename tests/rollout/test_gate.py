@@ -187,15 +187,18 @@ def test_price_models_that_disagree_on_the_gain_widen_the_interval():
     assert low == pytest.approx(0.01 - 1.533 * spread.std(ddof=1), abs=1e-5)
 
 
+@pytest.mark.slow
 def test_with_no_true_gain_it_promotes_at_its_stated_rate():
     # Three binomial deviations either side of 10%.
     assert 0.045 < promotion_rate(Noise(100, 0.008, 0.005, giant=True), 0.0, 250) < 0.157
 
 
+@pytest.mark.slow
 def test_it_rejects_a_loss_of_one_percent_and_passes_a_gain_of_half_that():
     assert promotion_rate(Noise(100, 0.008, 0.005, giant=True), -0.01, 100) <= 0.02
     assert promotion_rate(Noise(100, 0.008, 0.005), 0.005, 200) >= 0.8
 
 
+@pytest.mark.slow
 def test_thirty_nights_on_overlapping_days_do_not_raise_the_rate():
     assert 0.03 < nightly_promotions(Noise(100, 0.008, 0.005), 0.0, 30, runs=7).mean() < 0.16

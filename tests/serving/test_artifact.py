@@ -89,6 +89,7 @@ def test_diverged_weights_and_another_state_are_refused(tmp_path):
             load(tmp_path)
 
 
+@pytest.mark.slow
 def test_readers_see_whole_publications_only(workspace, ids, folder):
     first, second = ids
     line_ups = [
