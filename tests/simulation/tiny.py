@@ -13,6 +13,7 @@ from sorl_data.workspace import Workspace
 from tests.conftest import TRAINING_SEED
 from tests.nightly.faults import replacing
 
+# The high confidence keeps the luck of five test episodes from holding back the first policy.
 SETTINGS = f"""
 steps_per_day = 12
 [learn]
@@ -21,6 +22,8 @@ seeds = 1
 rounds = 1
 updates_per_round = 60
 replayed_days = 60
+[gate]
+confidence = 0.99
 [serving]
 folder = "production"
 """
