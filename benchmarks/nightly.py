@@ -18,7 +18,7 @@ from pathlib import Path
 from ingest import measure
 from platform_logs import write_day
 
-from sorl_data.cli.printing import say
+from sorl_data.cli.printing import print_note
 from sorl_data.datasets.builder import lake_days
 from sorl_data.nightly import stages
 from sorl_data.nightly.job import one_night
@@ -38,7 +38,9 @@ class Timed(Runner):
         started = time.process_time()
         result = super().run(stage, *inputs)
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-        say(f"  {stage.__name__:<29}{time.process_time() - started:7.1f} CPU s{peak:8,.0f} MB")
+        print_note(
+            f"  {stage.__name__:<29}{time.process_time() - started:7.1f} CPU s{peak:8,.0f} MB"
+        )
         return result
 
 
@@ -49,7 +51,7 @@ def night(options: argparse.Namespace) -> None:
         raise SystemExit(f"The night was not a whole one: {result.reason} {result.details}")
     built = len(list((workspace.derived / "days").glob("[0-9]*")))
     used = sum(map(len, result.details["days"].values()))
-    say(f"  {len(lake_days(workspace))} days in the lake, {built} built, {used} learnt from")
+    print_note(f"  {len(lake_days(workspace))} days in the lake, {built} built, {used} learnt from")
 
 
 def ingest_and_build(options: argparse.Namespace) -> None:
@@ -58,7 +60,7 @@ def ingest_and_build(options: argparse.Namespace) -> None:
     timed.run(stages.build, lake_days(timed.workspace))
     for name, folder in (("lake", "lake"), ("derived data", "derived")):
         files = (options.folder / folder).rglob("*.parquet")
-        say(f"  {name} on disk: {sum(file.stat().st_size for file in files) / 1e6:,.0f} MB")
+        print_note(f"  {name} on disk: {sum(file.stat().st_size for file in files) / 1e6:,.0f} MB")
 
 
 def deliver(folder: Path, rows_by_day: dict[int, int], campaigns: int) -> None:

@@ -5,9 +5,9 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from sorl_data.errors import SorlError, shown
 from sorl_data.settings import Settings, read_settings
@@ -83,6 +83,13 @@ class Workspace(Layout):
     def location(self) -> str:
         """Its URL or its folder, by which `open` finds it again."""
         return shown(self.root)
+
+    def with_settings(self, **changes: dict[str, Any]) -> "Workspace":
+        """The same workspace with these changes to each named table. sorl.toml stays as it is."""
+        tables = {
+            name: getattr(self.settings, name).model_copy(update=changes[name]) for name in changes
+        }
+        return replace(self, settings=self.settings.model_copy(update=tables))
 
     def place_of(self, path: Path) -> Path | Url:
         """Where a path under `root` is for its owner: the path itself, or its URL in the bucket."""

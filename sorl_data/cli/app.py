@@ -4,15 +4,28 @@ import os
 from datetime import date, datetime
 from enum import StrEnum
 from importlib.metadata import version
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+
+if TYPE_CHECKING:
+    from sorl_data.workspace import Workspace
 
 
 class Output(StrEnum):
     table = "table"
     csv = "csv"
     json = "json"
+
+
+def day_option(help: str, *names: str) -> Any:
+    def day(text: str) -> date:
+        try:
+            return datetime.strptime(text, "%Y-%m-%d").date()
+        except ValueError:
+            raise typer.BadParameter(f"{text!r} is not a day such as 2026-03-02.") from None
+
+    return typer.Option(*names, parser=day, metavar="YYYY-MM-DD", help=help)
 
 
 WorkspaceOption = Annotated[
@@ -25,13 +38,8 @@ WorkspaceOption = Annotated[
     ),
 ]
 OutputOption = Annotated[Output, typer.Option("--output", "-o", help="How to print the data.")]
-DAY_FORMATS = ["%Y-%m-%d"]
-FromOption = Annotated[
-    datetime | None, typer.Option("--from", formats=DAY_FORMATS, help="The first day.")
-]
-ToOption = Annotated[
-    datetime | None, typer.Option("--to", formats=DAY_FORMATS, help="The last day, included.")
-]
+FromOption = Annotated[date | None, day_option("The first day.", "--from")]
+ToOption = Annotated[date | None, day_option("The last day, included.", "--to")]
 PolicyArgument = Annotated[
     str,
     typer.Argument(metavar="[REF]", help="A policy's id or its start, champion, canary or latest."),
@@ -44,12 +52,13 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-experiment_app = typer.Typer(help="Redo a study of the methods.", no_args_is_help=True)
-app.add_typer(experiment_app, name="experiment")
 
 
-def day_of(option: datetime | None) -> date | None:
-    return option.date() if option else None
+def open_workspace(location: str | None, create: bool = False) -> "Workspace":
+    """Only a command that brings something new to a workspace should `create` one."""
+    from sorl_data.workspace import Workspace
+
+    return Workspace.open(location, create=create)
 
 
 def _print_version(asked: bool) -> None:

@@ -155,8 +155,7 @@ def _lab(
             PRESETS["default"], campaigns=config.campaigns, steps_per_day=config.steps_per_day
         )
     scenario = scenario.model_copy(update={"market": replace(config, **condition.changes)})
-    bidding = parent.settings.bidding.model_copy(update={"shading": condition.shading})
-    parent = replace(parent, settings=parent.settings.model_copy(update={"bidding": bidding}))
+    parent = parent.with_settings(bidding={"shading": condition.shading})
     if name != "real-prices":
         return Lab(parent, scenario, nights)
 

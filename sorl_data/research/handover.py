@@ -15,7 +15,6 @@ from sorl_data.registry import Registry
 from sorl_data.research.lab import Lab
 from sorl_data.research.peer_resolver import PeerResolver
 from sorl_data.research.study import Finding, Study, stored_findings
-from sorl_data.settings.rollout import IncumbentSettings
 from sorl_data.simulation import Scenario
 from sorl_data.storage.files import delete
 from sorl_data.workspace import Workspace
@@ -85,11 +84,7 @@ def _incumbent(scenario: Scenario) -> PeerResolver:
 
 
 def _with_tags(workspace: Workspace, *tags: str) -> Workspace:
-    changes = {
-        "incumbent": IncumbentSettings(tags=tags),
-        "ingest": workspace.settings.ingest.model_copy(update={"settle_seconds": 0}),
-    }
-    return replace(workspace, settings=workspace.settings.model_copy(update=changes))
+    return workspace.with_settings(incumbent={"tags": tags}, ingest={"settle_seconds": 0})
 
 
 def _true_change(lab: Lab, policy: Bidder, incumbent: Bidder) -> float:

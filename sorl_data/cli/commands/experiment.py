@@ -1,3 +1,5 @@
+"""`sorl experiment`."""
+
 from importlib import import_module
 from inspect import signature
 from itertools import groupby
@@ -6,22 +8,27 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from sorl_data.cli.app import Output, OutputOption, WorkspaceOption, experiment_app
+from sorl_data.cli.app import Output, OutputOption, WorkspaceOption, app, open_workspace
+from sorl_data.cli.commands.impact import Reference
 from sorl_data.cli.commands.simulate import (
     FigureOption,
     FreshDaysOption,
     MarketOption,
     WarmDaysOption,
 )
-from sorl_data.cli.printing import print_note, print_rows
+from sorl_data.cli.printing import print_note, print_object, print_rows
 from sorl_data.storage.locations import local_path
 
 if TYPE_CHECKING:
     from sorl_data.research.study import Study
 
+experiment_app = typer.Typer(help="Redo a study of the methods.", no_args_is_help=True)
+app.add_typer(experiment_app, name="experiment")
+
 SeedsOption = Annotated[int, typer.Option(min=1, help="How many markets, each from its own seed.")]
 FirstSeedOption = Annotated[int, typer.Option(min=0, help="The seed of the first.")]
 NightsOption = Annotated[int, typer.Option(min=1, help="Simulated nights in each market.")]
+ExchangeOption = Annotated[str, typer.Option(help="A TOML file of changes to the exchange.")]
 _SHARES = ("mean", "low", "high", "least", "most")
 
 
@@ -47,13 +54,12 @@ def _register(
     ) -> None:
         from sorl_data.research.study import run_study
         from sorl_data.simulation import choose_scenario
-        from sorl_data.workspace import Workspace
 
         measure = getattr(import_module(f"sorl_data.research.{study_name}"), study_name)
-        opened, options = Workspace.open(workspace), {keyword: amount} if size else {}
+        opened, options = open_workspace(workspace, create=True), {keyword: amount} if size else {}
         scenario = choose_scenario(opened, market, first_seed, warm_days, fresh_days)
         study = run_study(measure, opened, scenario, seeds, nights, **options)
-        show_study(study, output, figure or opened.reports / f"{name}.png")
+        _show(study, output, figure or opened.reports / f"{name}.png")
 
     if size is None:
         whole = signature(command)
@@ -80,9 +86,7 @@ def exchange(
     nights: Annotated[
         int | None, typer.Option(min=1, help="Default: 5 with no prices, and otherwise 1.")
     ] = None,
-    market: Annotated[
-        str, typer.Option(help="A TOML file of changes to the exchange.")
-    ] = "exchange",
+    market: ExchangeOption = "exchange",
     warm_days: Annotated[int, typer.Option(min=3, help="Days of an even pacer's logs.")] = 21,
     fresh_days: Annotated[int, typer.Option(min=1, help="Days on which values are measured.")] = 7,
     figure: FigureOption = None,
@@ -92,22 +96,19 @@ def exchange(
     """First price, unreported prices and shading: our policies beside a pacer and a re-solver."""
     from sorl_data.research.exchange import study_exchange
     from sorl_data.simulation import choose_scenario
-    from sorl_data.workspace import Workspace
 
-    opened = Workspace.open(workspace)
+    opened = open_workspace(workspace, create=True)
     scenario = choose_scenario(opened, market, first_seed, warm_days, fresh_days)
     files = [local_path(path, "A price file") for path in prices or ()]
     study = study_exchange(opened, scenario, condition or (), seeds, nights, files)
-    show_study(study, output, figure or opened.reports / "exchange.png")
+    _show(study, output, figure or opened.reports / "exchange.png")
 
 
 @experiment_app.command()
 def handover(
     seeds: SeedsOption = 5,
     first_seed: FirstSeedOption = 0,
-    market: Annotated[
-        str, typer.Option(help="A TOML file of changes to the exchange.")
-    ] = "exchange",
+    market: ExchangeOption = "exchange",
     warm_days: Annotated[
         int, typer.Option(min=3, max=35, help="Days of the incumbent's logs.")
     ] = 21,
@@ -119,16 +120,88 @@ def handover(
     """What a first night's handover costs against a strong incumbent, on logs with no prices."""
     from sorl_data.research.handover import study_handover
     from sorl_data.simulation import choose_scenario
-    from sorl_data.workspace import Workspace
 
-    opened = Workspace.open(workspace)
+    opened = open_workspace(workspace, create=True)
     scenario = choose_scenario(opened, market, first_seed, warm_days, fresh_days)
-    show_study(
-        study_handover(opened, scenario, seeds), output, figure or opened.reports / "handover.png"
-    )
+    study = study_handover(opened, scenario, seeds)
+    _show(study, output, figure or opened.reports / "handover.png")
 
 
-def show_study(study: "Study", output: Output, figure: Path) -> None:
+@experiment_app.command()
+def terms(
+    seeds: SeedsOption = 5,
+    first_seed: FirstSeedOption = 0,
+    train: Annotated[
+        bool, typer.Option("--train", help="Bid with a night's candidate, not the re-solver.")
+    ] = False,
+    market: ExchangeOption = "exchange",
+    warm_days: Annotated[int, typer.Option(min=3, help="Days of an even pacer's logs.")] = 21,
+    flight_days: Annotated[int, typer.Option(min=1, help="The length of the flights.")] = 14,
+    figure: FigureOption = None,
+    output: OutputOption = Output.table,
+    workspace: WorkspaceOption = None,
+) -> None:
+    """Flights, CPA and ROAS targets under a biased pCVR, and the accuracy of `sorl forecast`."""
+    from sorl_data.research.terms import study_terms
+    from sorl_data.simulation import choose_scenario
+
+    opened = open_workspace(workspace, create=True)
+    scenario = choose_scenario(opened, market, first_seed, warm_days, flight_days)
+    study = study_terms(opened, scenario, seeds, train)
+    _show(study, output, figure or opened.reports / "terms.png")
+
+
+@experiment_app.command()
+def regret(
+    environment: Annotated[
+        list[Reference] | None, typer.Option(help="A, B or C; may be repeated. Default: A and B.")
+    ] = None,
+    seeds: Annotated[int, typer.Option(min=1)] = 20,
+    customers: Annotated[int, typer.Option(min=2)] = 20_000,
+    theory: Annotated[
+        bool, typer.Option("--theory", help="Add the two-stage learner with the theory's widths.")
+    ] = False,
+    block: Annotated[int, typer.Option(min=0, help="Customers per exploration block.")] = 600,
+    theta_radius: Annotated[float, typer.Option(min=0, help="Of theta's confidence set.")] = 2.0,
+    carry_over_width: Annotated[float, typer.Option(min=0, help="Of the carry-over's.")] = 1.0,
+    truncation: Annotated[float, typer.Option(min=0, help="Larger counts become 0.")] = 1e5,
+    figure: FigureOption = None,
+    workspace: WorkspaceOption = None,
+    output: OutputOption = Output.table,
+) -> None:
+    """Regret of the delayed-impact learners, beside the table of Cheng, Zhao and Xu (2025)."""
+    from sorl_data.research.impact.estimators import Widths
+    from sorl_data.research.impact.regret import CALIBRATION_NOTE, study_regret
+
+    names = tuple(dict.fromkeys(choice.value for choice in environment or ())) or ("A", "B")
+    if "D" in names:
+        raise typer.BadParameter("D is for fitting logs. Choose A, B or C.")
+    if figure is None:
+        opened = open_workspace(workspace, create=True)
+        opened.require_folder("An experiment")
+        figure = opened.reports / "regret.png"
+    widths = Widths(theta_radius, carry_over_width, truncation, block)
+    study = study_regret(names, seeds, customers, widths, theory)
+    print_rows(study.rows(), output)
+    study.draw(figure)
+    print_note(f"{CALIBRATION_NOTE}\nThe figure is {figure}.")
+
+
+@experiment_app.command()
+def incremental(
+    seeds: Annotated[int, typer.Option(min=2)] = 10,
+    budget_per_auction: Annotated[
+        float, typer.Option(min=0.01, max=2, help="The default buys about a fifth of them.")
+    ] = 0.3,
+    output: OutputOption = Output.table,
+) -> None:
+    """One campaign policy on incremental against last-touch values, on the same budget."""
+    from sorl_data.research.impact.values import Design, compare_values
+
+    print_object(compare_values(Design(seeds, budget_per_auction=budget_per_auction)), output)
+
+
+def _show(study: "Study", output: Output, figure: Path) -> None:
     _print(study.rows(), output)
     study.draw(figure)
     print_note("low and high bound a 95% interval; least and most are the extremes over seeds.")

@@ -1,10 +1,10 @@
-from datetime import datetime
+from datetime import date
 from itertools import accumulate
 from typing import Annotated, Any
 
 import typer
 
-from sorl_data.cli.app import DAY_FORMATS, Output, OutputOption, WorkspaceOption, app, day_of
+from sorl_data.cli.app import Output, OutputOption, WorkspaceOption, app, day_option, open_workspace
 from sorl_data.cli.printing import print_figures, print_rows, readable
 from sorl_data.errors import SorlError
 from sorl_data.support.amounts import amount
@@ -27,10 +27,7 @@ _NEGLIGIBLE = 5e-4
 @app.command()
 def explain(
     campaign: Annotated[str, typer.Argument(help="The campaign's id.")],
-    day: Annotated[
-        datetime | None,
-        typer.Option(formats=DAY_FORMATS, help="The day. Default: the last logged one."),
-    ] = None,
+    day: Annotated[date | None, day_option("The day. Default: the last logged one.")] = None,
     step: Annotated[
         int | None, typer.Option(min=0, help="The step to take apart. Default: the middle one.")
     ] = None,
@@ -42,9 +39,8 @@ def explain(
 ) -> None:
     """Show a campaign's day step by step, and why a multiplier was what it was."""
     from sorl_data.explain import explain
-    from sorl_data.workspace import Workspace
 
-    found = explain(Workspace.open(workspace, create=False), campaign, day_of(day), policy)
+    found = explain(open_workspace(workspace), campaign, day, policy)
     if step is not None and step >= len(found.steps):
         raise SorlError(f"That day's logs have the steps 0 to {len(found.steps) - 1}.")
     if output is not Output.table:

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from sorl_data.cli.app import Output, OutputOption, WorkspaceOption, app
+from sorl_data.cli.app import Output, OutputOption, WorkspaceOption, app, open_workspace
 from sorl_data.cli.printing import print_figures, print_note, print_rows
 from sorl_data.support.amounts import amount
 
@@ -39,10 +39,9 @@ def forecast(
     if len(terms) > 1:
         raise typer.BadParameter("Vary one of the budget, the CPA target and the ROAS target.")
     from sorl_data.forecast import forecast
-    from sorl_data.workspace import Workspace
 
     term: Any = terms.pop() if terms else "budget"
-    opened = Workspace.open(workspace, create=False)
+    opened = open_workspace(workspace)
     found = forecast(opened, campaign, term, lists[term] or None, days)
     path = figure or opened.reports / "forecast.png"
     found.draw(path)

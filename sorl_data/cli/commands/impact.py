@@ -1,20 +1,14 @@
 """`sorl impact`."""
 
-from dataclasses import replace
-from datetime import datetime
+import textwrap
+from datetime import date
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
-from sorl_data.cli.app import (
-    DAY_FORMATS,
-    Output,
-    OutputOption,
-    WorkspaceOption,
-    app,
-)
+from sorl_data.cli.app import Output, OutputOption, WorkspaceOption, app, day_option, open_workspace
 from sorl_data.cli.printing import print_note, print_object, print_rows
 from sorl_data.storage.locations import local_path
 
@@ -23,20 +17,12 @@ impact_app = typer.Typer(
 )
 app.add_typer(impact_app, name="impact")
 
-ThroughOption = Annotated[
-    datetime | None,
-    typer.Option("--through", formats=DAY_FORMATS, help="Leave out the rounds of later days."),
-]
+ThroughOption = Annotated[date | None, day_option("Leave out the rounds of later days.")]
 _CURVES = {
     "carry_over": "Carry-over: the share of an ad's conversion rate that is left, by rounds since",
     "lift": "Lift: conversions an ad adds in its round, by rounds since the last (0: first ad)",
     "fatigue": "Fatigue: an ad's conversion rate over a first ad's, by rounds since the last",
 }
-
-
-class Source(StrEnum):
-    journeys = "journeys"
-    impressions = "impressions"
 
 
 class Reference(StrEnum):
@@ -51,7 +37,8 @@ def fit(
     campaign: Annotated[str | None, typer.Option(help="Default: all, pooled.")] = None,
     through: ThroughOption = None,
     source: Annotated[
-        Source | None, typer.Option(help="Default: impact.source in sorl.toml.")
+        Literal["journeys", "impressions"] | None,
+        typer.Option(help="Default: impact.source in sorl.toml."),
     ] = None,
     round_hours: Annotated[
         float | None,
@@ -62,17 +49,14 @@ def fit(
 ) -> None:
     """Estimate carry-over, lift and prices from the journeys, with 95% intervals."""
     from sorl_data import impact
-    from sorl_data.workspace import Workspace
 
-    changes: dict[str, Any] = {"source": source.value} if source else {}
+    changes: dict[str, Any] = {"source": source} if source else {}
     if round_hours is not None:
-        if source is Source.journeys or not round_hours > 0:
+        if source == "journeys" or not round_hours > 0:
             raise typer.BadParameter("--round-hours is a number of hours, for impressions only.")
         changes = {"source": "impressions", "round_hours": round_hours}
-    opened = Workspace.open(workspace, create=False)
-    section = opened.settings.impact.model_copy(update=changes)
-    opened = replace(opened, settings=opened.settings.model_copy(update={"impact": section}))
-    _print_fit(impact.fit(opened, through.date() if through else None, campaign), output)
+    opened = open_workspace(workspace).with_settings(impact=changes)
+    _print_fit(impact.fit(opened, through, campaign), output)
 
 
 @impact_app.command()
@@ -83,12 +67,11 @@ def refresh(
 ) -> None:
     """Refit, gate on held-out customers and register the model, as the nightly flow does."""
     from sorl_data.impact import api
-    from sorl_data.workspace import Workspace
 
-    opened, day = Workspace.open(workspace, create=False), through.date() if through else None
-    result = api.refresh(opened, day)
+    opened = open_workspace(workspace)
+    result = api.refresh(opened, through)
     if result is None:
-        raise api.no_journeys(opened, day)
+        raise api.no_journeys(opened, through)
     brief = ("model_id", "verdict", "reason", "current_id", "evidence")
     print_object(result if output is Output.json else {key: result[key] for key in brief}, output)
     _warn(result)
@@ -98,19 +81,17 @@ def refresh(
 def list_models(workspace: WorkspaceOption = None, output: OutputOption = Output.table) -> None:
     """List the registered impact models."""
     from sorl_data import impact
-    from sorl_data.workspace import Workspace
 
     columns = ["model_id", "status", "created_at", "last_day", "customers", "reason"]
-    print_rows(impact.models(Workspace.open(workspace, create=False)), output, columns)
+    print_rows(impact.models(open_workspace(workspace)), output, columns)
 
 
 @impact_app.command()
 def promote(model_id: str, workspace: WorkspaceOption = None) -> None:
     """Make a registered model the current one, such as to undo a promotion."""
     from sorl_data import impact
-    from sorl_data.workspace import Workspace
 
-    impact.promote(Workspace.open(workspace, create=False), model_id)
+    impact.promote(open_workspace(workspace), model_id)
     print_note(f"{model_id} is the current impact model. Export it to serve it.")
 
 
@@ -122,11 +103,8 @@ def export(
 ) -> None:
     """Write a self-contained model for sorl_data.serving.load_impact."""
     from sorl_data import impact
-    from sorl_data.workspace import Workspace
 
-    print_note(
-        f"Exported {impact.export(Workspace.open(workspace, create=False), to, model_id)} to {to}."
-    )
+    print_note(f"Exported {impact.export(open_workspace(workspace), to, model_id)} to {to}.")
 
 
 @impact_app.command()
@@ -161,8 +139,6 @@ def _print_fit(summary: dict[str, Any], output: Output) -> None:
 
 
 def _print_fit_tables(summary: dict[str, Any]) -> None:
-    import textwrap
-
     counts = {name: summary[name] for name in ("customers", "rounds", "conversions", "horizon")}
     base = summary["base_rate"]
     no_ad = base["estimate"] if base["identified"] else f"not identified: {base['reason']}"

@@ -2,26 +2,19 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
-from enum import StrEnum
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from sorl_data.cli.app import Output, OutputOption, WorkspaceOption, app
+from sorl_data.cli.app import Output, OutputOption, WorkspaceOption, app, open_workspace
 from sorl_data.cli.printing import print_note, print_object, print_rows, readable
 from sorl_data.contracts import DELIVERED_TABLES
 
 if TYPE_CHECKING:
     from sorl_data.ingest import IngestResult, Preview
     from sorl_data.workspace import Workspace
-
-
-class DateOrder(StrEnum):
-    dmy = "dmy"
-    mdy = "mdy"
-    ymd = "ymd"
 
 
 # Characters that are hard to type in a shell.
@@ -71,8 +64,10 @@ def ingest(
     keep: Annotated[
         list[str] | None, _option("Store a column of your own, as x_NAME.", metavar="NAME,...")
     ] = None,
-    decimal: Annotated[str | None, _option("The decimal mark.", metavar="[.|,]")] = None,
-    date_order: Annotated[DateOrder | None, _option("How to read 03/04/2026.")] = None,
+    decimal: Annotated[Literal[".", ","] | None, _option("The decimal mark.")] = None,
+    date_order: Annotated[
+        Literal["dmy", "mdy", "ymd"] | None, _option("How to read 03/04/2026.")
+    ] = None,
     log_timezone: Annotated[
         str | None, _option("The zone of times without an offset. Default: the workspace's.")
     ] = None,
@@ -88,11 +83,8 @@ def ingest(
         raise typer.BadParameter(f"use {', '.join(DELIVERED_TABLES)} or auto", param_hint="--table")
     if any("=" not in pair for pair in constant or []):
         raise typer.BadParameter("write it as COLUMN=VALUE", param_hint="--constant")
-    if decimal not in (None, ".", ","):
-        raise typer.BadParameter("use . or ,", param_hint="--decimal")
 
     from sorl_data import ingest as library
-    from sorl_data.workspace import Workspace
 
     given = {
         "constants": dict(pair.split("=", 1) for pair in constant) if constant else None,
@@ -104,7 +96,7 @@ def ingest(
         "sheet": sheet,
         "keep": keep and _listed(keep),
         "decimal": decimal,
-        "date_order": date_order and date_order.value,
+        "date_order": date_order,
         "log_timezone": log_timezone,
         "nulls": null,
         "max_bad_share": max_bad_share,
@@ -118,7 +110,7 @@ def ingest(
         _print_previews(previews, output)
     else:
         results = taken = library.ingest(
-            Workspace.open(workspace), *arguments, force=force, **options
+            open_workspace(workspace, create=True), *arguments, force=force, **options
         )
         _print_results(taken, output)
     _say_messages(results)

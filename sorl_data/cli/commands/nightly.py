@@ -1,27 +1,27 @@
-from datetime import datetime
+"""Running nights: now, on the sample, or on a schedule."""
+
+import shlex
+from datetime import date
 from typing import Annotated, Any
 
 import typer
 
 from sorl_data.cli.app import (
-    DAY_FORMATS,
     FromOption,
     Output,
     OutputOption,
     ToOption,
     WorkspaceOption,
     app,
-    day_of,
+    day_option,
+    open_workspace,
 )
 from sorl_data.cli.printing import print_object, print_rows, readable
 
 
 @app.command()
 def nightly(
-    day: Annotated[
-        datetime | None,
-        typer.Option(formats=DAY_FORMATS, help="The last day to use. Default: the latest."),
-    ] = None,
+    day: Annotated[date | None, day_option("The last day to use. Default: the latest.")] = None,
     first: FromOption = None,
     last: ToOption = None,
     scheduled: Annotated[
@@ -38,17 +38,16 @@ def nightly(
     With --from or --to, run a night for each logged day between them, in order.
     """
     from sorl_data.flows import PartlyFailedError, run_flow
-    from sorl_data.workspace import Workspace
 
     if (first or last) and (day or scheduled):
         raise typer.BadParameter("--from and --to go with neither --day nor --scheduled.")
     if first and last and first > last:
         raise typer.BadParameter("--from is after --to.")
-    opened = Workspace.open(workspace)
+    opened = open_workspace(workspace, create=True)
     flow, parameters, show = (
-        ("backfill", {"first": day_of(first), "last": day_of(last)}, _print_nights)
+        ("backfill", {"first": first, "last": last}, _print_nights)
         if first or last
-        else ("nightly", {"day": day_of(day), "scheduled": scheduled}, print_night)
+        else ("nightly", {"day": day, "scheduled": scheduled}, print_night)
     )
     try:
         show(run_flow(flow, opened, **parameters), output)
@@ -86,3 +85,43 @@ def _print_nights(nights: Any, output: Output) -> None:
 
 def _headline(night: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in night.items() if name != "details"}
+
+
+@app.command()
+def demo(output: OutputOption = Output.table, workspace: WorkspaceOption = None) -> None:
+    """Run the nightly job on the bundled sample logs."""
+    from sorl_data.demo import run_demo
+
+    opened = open_workspace(workspace, create=True)
+    print_night(run_demo(opened), output)
+    if output is Output.table:
+        sorl = "sorl" if workspace is None else f"sorl -w {shlex.quote(str(workspace))}"
+        print(f"\nThe workspace is {opened.location}. Try next:")
+        for command in (
+            "policies list",
+            'sql "FROM by_campaign"',
+            "replay --policy champion",
+            "export --to exported",
+        ):
+            print(f"  {sorl} {command}")
+
+
+@app.command()
+def schedule(
+    cron: Annotated[str, typer.Option(help="When to run, in cron's five fields.")] = "0 3 * * *",
+    timezone: Annotated[
+        str | None, typer.Option(help="The zone of those times. Default: the workspace's.")
+    ] = None,
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, help="For Prefect's UI. Default: any free one.")
+    ] = 0,
+    now: Annotated[bool, typer.Option("--now", help="Also run a night at once.")] = False,
+    workspace: WorkspaceOption = None,
+) -> None:
+    """Run the nightly job on a schedule, until stopped.
+
+    Uses the Prefect server at $PREFECT_API_URL, or else starts one on 127.0.0.1.
+    """
+    from sorl_data import flows
+
+    flows.schedule(open_workspace(workspace, create=True), cron, timezone, port, now)

@@ -1,9 +1,19 @@
+"""`sorl policies`, and `sorl export`."""
+
 from typing import Annotated, Any
 
 import typer
 
-from sorl_data.cli.app import Output, OutputOption, PolicyArgument, WorkspaceOption, app
+from sorl_data.cli.app import (
+    Output,
+    OutputOption,
+    PolicyArgument,
+    WorkspaceOption,
+    app,
+    open_workspace,
+)
 from sorl_data.cli.printing import print_object, print_rows, readable
+from sorl_data.errors import SorlError
 
 policies = typer.Typer(help="The registry of policies.", no_args_is_help=True)
 app.add_typer(policies, name="policies")
@@ -18,12 +28,9 @@ _SOURCES_SHOWN = 40
 def list_policies(output: OutputOption = Output.table, workspace: WorkspaceOption = None) -> None:
     """Every version, oldest first."""
     from sorl_data.registry import Registry
-    from sorl_data.workspace import Workspace
 
-    if (
-        not (rows := Registry(Workspace.open(workspace, create=False)).rows())
-        and output is Output.table
-    ):
+    rows = Registry(open_workspace(workspace)).rows()
+    if not rows and output is Output.table:
         print("There is no policy yet. Ingest some logs and run `sorl nightly`.")
         return
     print_rows(rows, output)
@@ -37,9 +44,8 @@ def show(
 ) -> None:
     """One version: the gate's evidence, its history, and its lineage down to the source files."""
     from sorl_data.registry import describe
-    from sorl_data.workspace import Workspace
 
-    policy = describe(Workspace.open(workspace, create=False), reference)
+    policy = describe(open_workspace(workspace), reference)
     if output is Output.table:
         _print_policy(policy)
     else:
@@ -58,9 +64,8 @@ def diff(
     One alone, by default the latest, is set against the champion; the champion, against its parent.
     """
     from sorl_data import registry
-    from sorl_data.workspace import Workspace
 
-    rows = registry.diff(Workspace.open(workspace, create=False), old, new)
+    rows = registry.diff(open_workspace(workspace), old, new)
     if output is Output.table:
         rows = [{name: readable(cell) for name, cell in row.items()} for row in rows]
     print_rows(rows, output, ("field", "old", "new"))
@@ -70,9 +75,8 @@ def diff(
 def history(output: OutputOption = Output.table, workspace: WorkspaceOption = None) -> None:
     """What changed, when and why, oldest first."""
     from sorl_data.registry import Registry
-    from sorl_data.workspace import Workspace
 
-    print_rows(Registry(Workspace.open(workspace, create=False)).history(), output, _EVENT_COLUMNS)
+    print_rows(Registry(open_workspace(workspace)).history(), output, _EVENT_COLUMNS)
 
 
 @policies.command()
@@ -97,11 +101,8 @@ def promote(
 ) -> None:
     """Make a version the champion, a canary or the shadow."""
     from sorl_data import rollout
-    from sorl_data.workspace import Workspace
 
-    event = rollout.promote(
-        Workspace.open(workspace, create=False), reference, reason, force, canary, shadow
-    )
+    event = rollout.promote(open_workspace(workspace), reference, reason, force, canary, shadow)
     _print_change(event, output)
 
 
@@ -117,9 +118,8 @@ def rollback(
 ) -> None:
     """Stop the canary or the shadow or, if there is none, go back to the previous champion."""
     from sorl_data.registry import Registry
-    from sorl_data.workspace import Workspace
 
-    registry = Registry(Workspace.open(workspace, create=False))
+    registry = Registry(open_workspace(workspace))
     _print_change(registry.rollback(reason or "no reason given", to=to), output)
 
 
@@ -127,10 +127,8 @@ def rollback(
 def publish(workspace: WorkspaceOption = None) -> None:
     """Bring the serving folder up to date. Promotions and rollbacks do this themselves."""
     from sorl_data import registry
-    from sorl_data.errors import SorlError
-    from sorl_data.workspace import Workspace
 
-    opened = Workspace.open(workspace, create=False)
+    opened = open_workspace(workspace)
     catalog = registry.Registry(opened)
     champion = catalog.champion() if catalog.standing().served else catalog.resolve("champion")
     if not (folder := registry.publish(opened)):
@@ -183,3 +181,17 @@ def _print_policy(policy: dict[str, Any]) -> None:
         print_rows(shown[:_SOURCES_SHOWN], Output.table, ("table", "rows_used", "sha256", "file"))
     more = f"all {len(sources):,} source files and " if (sources or [])[_SOURCES_SHOWN:] else ""
     print(f"\nFor {more}the settings, add --output json.")
+
+
+@app.command()
+def export(
+    to: Annotated[str, typer.Option(help="The folder or URL to write.")],
+    reference: PolicyArgument = "champion",
+    output: OutputOption = Output.table,
+    workspace: WorkspaceOption = None,
+) -> None:
+    """Write a policy as a self-contained artifact, with an ONNX file and test vectors."""
+    from sorl_data.registry import export
+
+    policy_id = export(open_workspace(workspace), to, reference)
+    print_object({"policy_id": policy_id, "folder": to}, output)

@@ -1,4 +1,7 @@
+"""Replaying the logs, here or with another library."""
+
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -10,9 +13,10 @@ from sorl_data.cli.app import (
     ToOption,
     WorkspaceOption,
     app,
-    day_of,
+    open_workspace,
 )
 from sorl_data.cli.printing import print_figures, print_note, print_object, print_rows
+from sorl_data.errors import SorlError
 from sorl_data.support.amounts import amount
 
 _METRICS = {
@@ -46,16 +50,11 @@ def replay(
     """Bid on the logged auctions again, and total what would have been won."""
     if (multiplier is None) == (policy is None):
         raise typer.BadParameter("Give either --multiplier or --policy.")
-    from sorl_data.errors import SorlError
     from sorl_data.registry import Registry
     from sorl_data.replay import replay, replay_by_campaign
     from sorl_data.replay.logged import logged_totals, warn_of_overspend
-    from sorl_data.workspace import Workspace
 
-    opened, scope = (
-        Workspace.open(workspace, create=False),
-        (campaign, day_of(first_day), day_of(last_day)),
-    )
+    opened, scope = open_workspace(workspace), (campaign, first_day, last_day)
     bidder: Any = multiplier
     if policy is not None:
         registry = Registry(opened)
@@ -135,3 +134,18 @@ def _span(figures: dict[str, Any], name: str, written: Callable[[float], str]) -
 
 def _percent(share: float | None) -> str:
     return "–" if share is None else f"{share:+z.1%}"
+
+
+@app.command()
+def dataset(
+    file: Annotated[Path, typer.Argument(help="The .npz file to write.")],
+    first_day: FromOption = None,
+    last_day: ToOption = None,
+    output: OutputOption = Output.table,
+    workspace: WorkspaceOption = None,
+) -> None:
+    """Write the logged transitions as arrays that d3rlpy loads."""
+    from sorl_data.replay import export_transitions
+
+    opened = open_workspace(workspace)
+    print_object(export_transitions(opened, file, first_day, last_day), output)

@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from sorl_data.cli.app import Output, OutputOption, WorkspaceOption, app
+from sorl_data.cli.app import Output, OutputOption, WorkspaceOption, app, open_workspace
 from sorl_data.cli.printing import print_note, print_object, print_rows
 from sorl_data.storage.locations import local_path
 
@@ -57,9 +57,8 @@ def simulate(
 ) -> None:
     """Run night after night in a simulated market, and measure what each is truly worth."""
     from sorl_data import simulation
-    from sorl_data.workspace import Workspace
 
-    opened = Workspace.open(workspace)
+    opened = open_workspace(workspace, create=True)
     scenario = simulation.choose_scenario(opened, market, seed, warm_days, fresh_days)
     if policy is not None:
         print_object(simulation.try_policy(opened, policy, scenario), output)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from sorl_data.cli.app import Output, OutputOption, WorkspaceOption, app
+from sorl_data.cli.app import Output, OutputOption, WorkspaceOption, app, open_workspace
 from sorl_data.cli.printing import print_note, print_rows, readable
 
 if TYPE_CHECKING:
@@ -48,16 +48,11 @@ def sql(
 
     from sorl_data.query.files import write_parquet
     from sorl_data.query.tables import running
-    from sorl_data.workspace import Workspace
 
     if to is not None:
-        print_note(
-            readable(
-                f"Wrote {write_parquet(Workspace.open(workspace, create=False), query, to, files)}"
-            )
-        )
+        print_note(readable(f"Wrote {write_parquet(open_workspace(workspace), query, to, files)}"))
         return
-    with running(Workspace.open(workspace, create=False), query, files) as result:
+    with running(open_workspace(workspace), query, files) as result:
         columns: list[str] = []
         for name in result.columns:
             while name in columns:
@@ -77,9 +72,8 @@ def views(
 ) -> None:
     """Write a DuckDB file with every table and view, for a BI tool. Run it again after a night."""
     from sorl_data.query.files import write_database
-    from sorl_data.workspace import Workspace
 
-    print_note(readable(f"Wrote {write_database(Workspace.open(workspace, create=False), to)}"))
+    print_note(readable(f"Wrote {write_database(open_workspace(workspace), to)}"))
 
 
 def _named(file: str) -> tuple[str, str]:

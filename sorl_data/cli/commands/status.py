@@ -1,10 +1,15 @@
+"""What the person on call reads: the status, and a night's report."""
+
 import shutil
 import textwrap
 from collections.abc import Callable
+from datetime import date
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
 
-from sorl_data.cli.app import Output, OutputOption, WorkspaceOption, app
+import typer
+
+from sorl_data.cli.app import Output, OutputOption, WorkspaceOption, app, day_option, open_workspace
 from sorl_data.cli.printing import print_object, readable
 
 _LABEL_WIDTH = 13
@@ -16,9 +21,8 @@ def status(output: OutputOption = Output.table, workspace: WorkspaceOption = Non
     """What ran, what came in, what was quarantined, and who is champion and why."""
     from sorl_data import report
     from sorl_data.report.page import local_time
-    from sorl_data.workspace import Workspace
 
-    opened = Workspace.open(workspace, create=False)
+    opened = open_workspace(workspace)
     facts = report.status(opened)
     if output is not Output.table:
         print_object(facts, output)
@@ -121,3 +125,23 @@ def _unmatched(events: dict[str, Any]) -> list[str]:
 
 def _count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+@app.command()
+def report(
+    day: Annotated[date | None, day_option("The night's day. Default: the last night run.")] = None,
+    show: Annotated[bool, typer.Option("--open", help="Also open it in a browser.")] = False,
+    workspace: WorkspaceOption = None,
+) -> None:
+    """Draw a night as one HTML file that works offline, and print its path."""
+    import webbrowser
+
+    from sorl_data.report import write_report
+
+    opened = open_workspace(workspace)
+    if show:
+        opened.require_folder("--open")
+    path = write_report(opened, day)
+    print(opened.place_of(path))
+    if show:
+        webbrowser.open(path.as_uri())
