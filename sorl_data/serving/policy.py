@@ -228,7 +228,7 @@ class Policy:
         Each argument after `decision` has an entry for each auction, or is a single one for all.
 
         Args:
-            decision: The campaign's decision for this step.
+            decision: The campaign's decision for this step, with this policy's `policy_id`.
             values: What each auction is worth, in the units of the logs' `value`.
             auction_type: "first_price" or "second_price".
             floor: The least bid that the exchange accepts. None or NaN if there is none.
@@ -240,9 +240,16 @@ class Policy:
             decision's `max_bid`.
 
         Raises:
-            RequestError: A number is negative or not finite, an auction type is unknown, or the
-                arguments differ in length.
+            RequestError: The decision is another policy's or an incumbent's, a number is negative
+                or not finite, an auction type is unknown, or the arguments differ in length.
         """
+        # A multiplier suits only the shading that it was planned for, which a refresh changes.
+        if decision.policy_id != self.policy_id:
+            raise RequestError(
+                f"This decision is {decision.policy_id}'s, so {self.policy_id} cannot bid it. Keep "
+                "the policy that decided until the step ends, or decide the step again. Your own "
+                "bidder bids a decision that explores around it."
+            )
         auctions = read_auctions(values, auction_type, floor, context)
         bids = np.minimum(auctions.bids(decision, self.model.shading), decision.max_bid)
         return bids if auctions.shape else float(bids)

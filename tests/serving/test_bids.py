@@ -3,7 +3,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from sorl_data.serving import RequestError, load
+from sorl_data.bidding.caps import Caps
+from sorl_data.serving import Incumbent, RequestError, load
 from sorl_data.serving.artifact import write_artifact
 from tests.serving.models import DAY, random_model, random_policy, random_shading
 
@@ -45,6 +46,19 @@ def test_a_stored_policy_shades_first_price_bids_by_segment(tmp_path):
     assert policy.bids(decision, 0.025, floor=[0.79, 0.81]).tolist() == [0.79, worth]
     assert policy.bids(replace(decision, max_bid=0.1), 0.025, floor=0.79) == 0.1
     assert policy.bids(replace(decision, campaign_id="millions"), 0.025) == worth
+
+
+def test_only_the_policy_that_decided_bids():
+    own = Incumbent("pid", 37.0)
+    others = [
+        random_policy(1, shading=random_shading()).decide("007", DAY, 1500),
+        own.explore("007", DAY, 1500),
+        POLICY.decide("007", DAY, 1500, incumbent=own),
+    ]
+    for decision in others:
+        with pytest.raises(RequestError, match=f"{decision.policy_id}'s, so random-0 cannot"):
+            POLICY.bids(decision, 0.5)
+    assert POLICY.within(Caps(max_change=0.2)).bids(DECISION, 0.5) == POLICY.bids(DECISION, 0.5)
 
 
 @pytest.mark.parametrize(
