@@ -13,7 +13,6 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from sorl_data import __version__
 from sorl_data.errors import RetryableError, SorlError
-from sorl_data.server.following import FolderSource, Source
 from sorl_data.server.guard import Guard
 from sorl_data.server.messages import (
     Answer,
@@ -27,6 +26,7 @@ from sorl_data.server.messages import (
 from sorl_data.server.metrics import Timed
 from sorl_data.server.service import Service
 from sorl_data.serving import RequestError
+from sorl_data.serving.following import FolderSource, Source
 from sorl_data.settings.serving import ServingSettings
 from sorl_data.storage.locations import Url, locate
 

@@ -11,13 +11,13 @@ import numpy as np
 from sorl_data.bidding.caps import Caps
 from sorl_data.errors import RetryableError
 from sorl_data.server.answering import answer, decide_all
-from sorl_data.server.following import Follower, Source
-from sorl_data.server.journal import Journal
 from sorl_data.server.messages import Answer, DecisionRequest, Health, ShadingAnswer
 from sorl_data.server.metrics import INCUMBENT, Metrics
-from sorl_data.server.repeating import repeating
-from sorl_data.server.uploads import Uploads
 from sorl_data.serving import Decision, Rollout
+from sorl_data.serving.following import Follower, Source
+from sorl_data.serving.journal import Journal
+from sorl_data.serving.repeating import repeating
+from sorl_data.serving.uploads import Uploads
 from sorl_data.settings.serving import ServingSettings
 from sorl_data.storage.locations import Url
 

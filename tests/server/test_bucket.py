@@ -10,8 +10,8 @@ from fastapi.testclient import TestClient
 from sorl_data.errors import RetryableError, SorlError
 from sorl_data.ingest import ingest, ingest_inbox
 from sorl_data.registry import Registry, export
-from sorl_data.server import create_app, uploads
-from sorl_data.serving import load
+from sorl_data.server import create_app
+from sorl_data.serving import load, uploads
 from sorl_data.settings.serving import ServingSettings
 from sorl_data.storage import objects
 from sorl_data.storage.locations import locate

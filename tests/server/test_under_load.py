@@ -14,7 +14,7 @@ import pytest
 from sorl_data.ingest import ingest_inbox
 from sorl_data.query import query
 from sorl_data.registry import Registry
-from sorl_data.server.journal import Journal
+from sorl_data.serving.journal import Journal
 from tests.server.live import records, running_server, serving_workspace, wait_until
 from tests.serving.models import DAY
 

@@ -6,9 +6,9 @@ from typing import Protocol
 
 from sorl_data.bidding.caps import Caps
 from sorl_data.errors import RetryableError
-from sorl_data.serving import Policy, Rollout, load_rollout
 from sorl_data.serving.artifact import revision_of
-from sorl_data.serving.routing import read_champion
+from sorl_data.serving.policy import Policy
+from sorl_data.serving.routing import Rollout, load_rollout, read_champion
 from sorl_data.storage.locations import Url
 
 logger = logging.getLogger(__name__)

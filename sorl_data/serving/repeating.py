@@ -1,4 +1,4 @@
-"""Work that a server does in the background."""
+"""Work that a server or a bidder does in the background."""
 
 import threading
 from collections.abc import Callable, Iterator

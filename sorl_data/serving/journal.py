@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from sorl_data.server.repeating import repeating
+from sorl_data.serving.repeating import repeating
 from sorl_data.storage.appending import append_lines, drop_half_line
 from sorl_data.storage.files import flush, make_folder
 
