@@ -1,6 +1,7 @@
 """Bidding with an exported policy. Imports numpy and the standard library, nothing else."""
 
 from sorl_data.bidding.history import StepStats
+from sorl_data.serving.bidder import Bidder
 from sorl_data.serving.decisions import Decision, Decisions
 from sorl_data.serving.errors import ArtifactError, RequestError
 from sorl_data.serving.flight import Flight
@@ -11,6 +12,7 @@ from sorl_data.serving.routing import Rollout, in_canary, load_rollout
 
 __all__ = [
     "ArtifactError",
+    "Bidder",
     "Decision",
     "Decisions",
     "Flight",

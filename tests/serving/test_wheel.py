@@ -12,6 +12,7 @@ from zipfile import ZipFile
 import httpx
 import numpy as np
 import pytest
+import tzdata
 from hatchling.builders.wheel import WheelBuilder
 
 from sorl_data.serving import load
@@ -36,6 +37,18 @@ def exported(tmp_path):
     return tmp_path / "exported"
 
 
+def run_with_only_numpy(program, wheel, folder, environment):
+    packages = folder / "packages"
+    packages.mkdir()
+    for part in Path(np.__file__).parents[1].glob("numpy*"):
+        (packages / part.name).symlink_to(part)
+    return subprocess.check_output(
+        [sys.executable, "-S", "-c", program],  # -S hides every installed package.
+        env={"PYTHONPATH": os.pathsep.join([str(wheel), str(packages)])} | environment,
+        cwd=folder,
+    )
+
+
 def test_it_needs_only_numpy_and_gives_the_same_decisions(wheel, exported, tmp_path):
     with ZipFile(wheel) as archive:
         (name,) = (name for name in archive.namelist() if name.endswith("/METADATA"))
@@ -43,21 +56,29 @@ def test_it_needs_only_numpy_and_gives_the_same_decisions(wheel, exported, tmp_p
     assert wheel.name.startswith("sorl_serving-")
     assert [line for line in required if "extra ==" not in line] == ["numpy>=2.2"]
 
-    packages = tmp_path / "packages"
-    packages.mkdir()
-    for part in Path(np.__file__).parents[1].glob("numpy*"):
-        (packages / part.name).symlink_to(part)
     program = """
 import datetime, json, sorl_data.serving
 decision = sorl_data.serving.load("exported").decide("007", datetime.date(2026, 3, 2), 1500)
 print(json.dumps(decision.to_record()))
 """
-    said = subprocess.check_output(
-        [sys.executable, "-S", "-c", program],  # -S hides every installed package.
-        env={"PYTHONPATH": os.pathsep.join([str(wheel), str(packages)])},
-        cwd=tmp_path,
-    )
+    said = run_with_only_numpy(program, wheel, tmp_path, {})
     assert json.loads(said) == load(exported).decide("007", DAY, 1500).to_record()
+
+
+def test_its_bidder_needs_only_numpy_in_any_time_zone(wheel, tmp_path):
+    manifest, files = random_model().to_artifact()
+    about = {"policy_id": "p", "settings": {"timezone": "Asia/Tokyo"}}
+    write_artifact(tmp_path / "exported", manifest | about, files)
+    program = """
+import sorl_data.serving
+with sorl_data.serving.Bidder("exported", "records") as bidder:
+    bidder.set_terms("007", 1500)
+    bidder.bid("007", "a", 0.02, now=0)
+"""
+    zones = {"PYTHONTZPATH": str(Path(tzdata.__file__).parent / "zoneinfo")}
+    run_with_only_numpy(program, wheel, tmp_path, zones)
+    (records,) = (tmp_path / "records").iterdir()
+    assert json.loads(records.read_text())["step"] == 9
 
 
 def test_its_server_needs_no_workspace_and_nothing_of_training(wheel, exported, tmp_path):

@@ -1,0 +1,212 @@
+"""One campaign's books in a bidder: its terms, the steps of its day, and the decision in force."""
+
+import math
+from dataclasses import replace
+from datetime import date
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sorl_data.bidding.history import MULTIPLIER, SPEND, StepStats
+from sorl_data.serving.clock import Clock, Step
+from sorl_data.serving.decisions import Decision
+from sorl_data.serving.errors import RequestError
+from sorl_data.serving.flight import Flight
+from sorl_data.serving.open_bids import OpenBids, Span
+from sorl_data.serving.policy import Policy
+from sorl_data.serving.routing import Rollout
+from sorl_data.serving.single_bids import SingleBids
+from sorl_data.support.arrays import Floats
+
+_DAY_SECONDS = 86_400
+
+
+class GivenTerms(NamedTuple):
+    budget: float | Flight
+    others: dict[str, Any]
+    """The further arguments of `decide`."""
+
+
+class _Tally:
+    """A step's sums, whenever their notices came."""
+
+    __slots__ = (
+        *("auctions", "multiplier", "offered", "priced", "prices"),
+        *("spend", "value_won", "wins"),
+    )
+
+    def __init__(self, multiplier: float) -> None:
+        self.multiplier = multiplier
+        self.auctions = self.offered = self.wins = self.value_won = self.spend = 0.0
+        self.priced = self.prices = 0.0
+
+    def row(self) -> tuple[float, ...]:
+        price = self.prices / self.priced if self.priced else math.nan
+        sums = self.auctions, self.offered, self.wins, self.value_won, self.spend
+        return self.multiplier, *sums, price
+
+
+class Ledger:
+    """Its sums are this replica's own, and it takes each of the others to have the same."""
+
+    def __init__(self, campaign_id: str, terms: GivenTerms, replicas: int) -> None:
+        self._campaign_id, self._replicas, self._terms = campaign_id, replicas, terms
+        self.decision: Decision | None = None
+        """None while the incumbent bids."""
+        self.bids: SingleBids | None = None
+        self.rollout: Rollout | None = None
+        """The one that `decision` came from. None asks for another decision."""
+        self.step: Step | None = None
+        self._clock: Clock | None = None
+        self._tallies: list[_Tally] = []
+        self._tally, self._open = _Tally(0.0), OpenBids()
+        self._spent = self._max_spend = self._budget = 0.0
+        self._told_spent: tuple[date | None, float] | None = None
+        self._terms_day: date | None = None
+        self._spent_since_terms = 0.0
+        """On days from `_terms_day` to yesterday, which a flight's terms do not count yet."""
+
+    def set_terms(self, terms: GivenTerms, spent: float | None, day: date | None) -> None:
+        if terms.budget != self._terms.budget or day:
+            self._terms_day, self._spent_since_terms = day, 0.0
+        if spent is not None:
+            self._told_spent = day, spent
+        if terms != self._terms or spent is not None or day:
+            self._terms, self.rollout = terms, None
+
+    def update(self, seconds: float, rollout: Rollout, clock: Clock) -> Decision | None:
+        """Moves on to `seconds`. Returns the decision, if that took a new one."""
+        step, minute = self.step, int(seconds // 60)
+        if step and seconds < step.start - _DAY_SECONDS:
+            raise RequestError(
+                f"Campaign {self._campaign_id!r} has come to {step.day}, and now is over a day "
+                "earlier. To go back in time, remove the campaign and set its terms again."
+            )
+        if step and seconds < step.end and rollout is self.rollout:
+            if minute > self._open.minute:
+                self._open.advance(minute)
+            return None
+
+        is_due = self.rollout is None
+        if step is None or seconds >= step.end or clock != self._clock:
+            # Threads and queues deliver auctions slightly out of order. A step never goes back.
+            step, is_due = clock.step_at(max(seconds, step.start if step else 0.0)), True
+            self._begin(step, clock)
+        self._open.advance(minute)
+        self._take_terms(step.day)
+        policy, decided = rollout.policy_for(self._campaign_id), None
+        if policy is None:
+            self.decision = self.bids = None
+        elif is_due or not self.bids or not self.bids.is_of(policy):
+            self.rollout = None  # Should deciding fail, the last step's decision must not bid on.
+            decided = self._decide(policy, step)
+        self.rollout = rollout
+        return decided
+
+    def place(self, value: float, amount: float) -> tuple[float, int] | None:
+        """Books a bid, within the money that is left. Returns it with its minute, or None."""
+        if (left := self._money_left()) < amount or not left:
+            self._open.reconsider()
+            if not (left := self._money_left()):
+                return None
+            amount = min(amount, left)
+        self._tally.auctions += 1
+        self._tally.offered += value
+        self._open.add(amount)
+        return amount, self._open.minute
+
+    def close(self, minute: int, amount: float) -> None:
+        """Takes a bid's first notice."""
+        self._open.close(minute, amount)
+
+    def note_price(self, day: date, step: int, price: float) -> None:
+        if tally := self._tally_of(day, step):
+            tally.priced += 1
+            tally.prices += price
+
+    def win(self, day: date, step: int, minute: int, value: float, cost: float) -> None:
+        self._open.charge(minute, cost)
+        if tally := self._tally_of(day, step):
+            tally.wins += 1
+            tally.value_won += value
+            tally.spend += cost
+        self.charge(cost, day)
+
+    def charge(self, cost: float, day: date | None = None) -> None:
+        """Adds to the spend of `day`, by default today, but to none of its steps."""
+        if day is None or not self.step or day >= self.step.day:
+            self._spent += cost
+        elif self._counts_for_flight(day):
+            self._spent_since_terms += cost * self._replicas
+
+    def _money_left(self) -> float:
+        """The day's, or 0 once the step has spent what it may."""
+        if self._tally.spend + self._open.unheard(self._open.step) >= self._max_spend:
+            return 0.0
+        return max(self._budget - self._spent - self._open.at_stake_today(), 0.0)
+
+    def _tally_of(self, day: date, step: int) -> _Tally | None:
+        is_today = self.step and day == self.step.day and step < len(self._tallies)
+        return self._tallies[step] if is_today else None
+
+    def _counts_for_flight(self, day: date) -> bool:
+        flight, since = self._terms.budget, self._terms_day
+        if not (since and isinstance(flight, Flight)):
+            return False
+        return day.toordinal() >= max(since.toordinal(), flight.start_day.toordinal())
+
+    def _begin(self, step: Step, clock: Clock) -> None:
+        last, was_stopped = self.step, not self._money_left()
+        # Not a comparison of days, since a promotion can bring another time zone.
+        if last and step.midnight > self._open.minute * 60:
+            if self._counts_for_flight(last.day):
+                self._spent_since_terms += self._spent * self._replicas
+            self._spent = 0.0
+        if not last or last.midnight != step.midnight or clock != self._clock:
+            self._tallies, self._open.day = [], Span(int(step.midnight // 60))
+        # A step that was ready to bid and met no auctions tells of the market. Others tell nothing.
+        if was_stopped and not self._tally.auctions:
+            self._tally.multiplier = 0.0
+        ready = self._tallies and self._spent < self._budget
+        idle = self.decision.multiplier if self.decision and ready else 0.0
+        self._tallies += [_Tally(idle) for _ in range(len(self._tallies), step.number)]
+        self._tally, self._open.step = _Tally(0.0), Span(int(step.start // 60))
+        self._tallies[step.number :] = [self._tally]
+        self.step, self._clock = step, clock
+
+    def _take_terms(self, today: date) -> None:
+        """Terms and a spend that came without a day are of the first day that they meet."""
+        self._terms_day = self._terms_day or today
+        if self._told_spent and (day := self._told_spent[0] or today) <= today:
+            if day == today:
+                heard = sum(tally.spend for tally in self._tallies)
+                self._spent = max(self._told_spent[1], heard) / self._replicas
+            self._told_spent = None
+
+    def _decide(self, policy: Policy, step: Step) -> Decision:
+        budget, tally, replicas = self._terms.budget, self._tally, self._replicas
+        if isinstance(budget, Flight):
+            before = budget.spent_before_today + self._spent_since_terms
+            budget = replace(budget, spent_before_today=before)
+        decision = policy.decide(
+            self._campaign_id,
+            step.day,
+            budget,
+            self._history(),
+            step=step.number,
+            spent=max(self._spent - tally.spend, 0.0) * replicas,
+            **self._terms.others,
+        )
+        if not tally.auctions or decision.max_spend:
+            tally.multiplier = decision.multiplier
+        self.decision, self.bids = decision, SingleBids(policy, decision)
+        self._max_spend, self._budget = decision.max_spend / replicas, decision.budget / replicas
+        usual = policy.model.profile_on(policy.model.row_of(self._campaign_id), step.day.weekday())
+        self._open.assume(1 / max(float(usual.bids_per_spend), 1.0))
+        return decision
+
+    def _history(self) -> Floats:
+        rows = [tally.row() for tally in self._tallies[:-1]]
+        history = np.array(rows, np.float64).reshape(-1, len(StepStats._fields))
+        history[:, MULTIPLIER + 1 : SPEND + 1] *= self._replicas
+        return history
