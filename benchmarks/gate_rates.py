@@ -1,8 +1,10 @@
 """The gate's error rates on synthetic scores: `python benchmarks/gate_rates.py [TRIALS]`."""
 
 import sys
+from pathlib import Path
 
-from sorl_data.research.synthetic_scores import Noise, nightly_promotions, promotion_rate
+sys.path.insert(0, str(Path(__file__).parents[1]))
+from tests.rollout.synthetic_scores import Noise, nightly_promotions, promotion_rate
 
 CASES = [
     Noise(100, own=0.008, shared=0.0015),

@@ -5,6 +5,7 @@ python benchmarks/impact_accuracy.py [coverage] [placebo] [prices] [pacing]
 
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
@@ -13,10 +14,13 @@ from sorl_data.impact.fitting import shows_an_effect
 from sorl_data.impact.intervals import curves
 from sorl_data.impact.journeys import whiten
 from sorl_data.impact.prices import fit_prices
-from sorl_data.research.impact.budget import expected_outcome, pace, shadow_price_for
 from sorl_data.research.impact.environments import reference
 from sorl_data.research.impact.online import Arrivals
-from sorl_data.research.impact.simulation import placebo_journeys, simulate_journeys
+from sorl_data.research.impact.simulation import simulate_journeys
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+from tests.impact.budget import expected_outcome, pace, shadow_price_for
+from tests.impact.placebo import placebo_journeys
 
 SEEDS = 20
 

@@ -18,10 +18,11 @@ from sorl_data.replay.scores import score_policies
 from sorl_data.replay.window import Window
 from sorl_data.research.lab import Lab
 from sorl_data.research.study import Finding
-from sorl_data.research.synthetic_scores import judge_scored
 from sorl_data.research.variants import Variants
-from sorl_data.rollout.intervals import mean_share
+from sorl_data.rollout.gate import Evidence, SecondLook, judge
+from sorl_data.rollout.intervals import mean_share, pair
 from sorl_data.rollout.split import Split
+from sorl_data.settings.rollout import GateSettings
 from sorl_data.simulation import SimulatedNight
 from sorl_data.support.arrays import Floats
 
@@ -95,6 +96,18 @@ def gate_rates(lab: Lab, candidates: int = 20) -> list[Finding]:
         for (measure, case), passed in _night(lab, night, rival, third, (flattered, best)).items()
         if passed
     ]
+
+
+def judge_scored(
+    candidate: pl.DataFrame, champion: pl.DataFrame, split: Split, settings: GateSettings
+) -> Evidence:
+    """The gate's verdict on scores that already cover every day that it may look at."""
+
+    def on(days: list[date]) -> tuple[pl.DataFrame, pl.DataFrame]:
+        chosen = pl.col("day").is_in(days)
+        return candidate.filter(chosen), champion.filter(chosen)
+
+    return judge(*on(split.test), settings, SecondLook(split, lambda days: pair(*on(days))))
 
 
 def _rival(lab: Lab, policy_id: str, window: Window) -> tuple[_Field, float]:

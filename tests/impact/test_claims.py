@@ -11,9 +11,10 @@ from sorl_data import impact
 from sorl_data.bidding.impact_planner import Outlook, plan, shaded_bid
 from sorl_data.impact.fitting import FittedModel
 from sorl_data.research.impact.environments import reference
-from sorl_data.research.impact.simulation import as_table, placebo_journeys
+from sorl_data.research.impact.simulation import as_table
 from sorl_data.serving import RequestError, load_impact
 from tests.impact.logs import covers, deliver, estimates, simulated, simulated_table
+from tests.impact.placebo import placebo_journeys
 from tests.ingest.logs import configured
 
 pytestmark = pytest.mark.slow

@@ -3,7 +3,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from sorl_data.research.impact.budget import expected_outcome, pace, shadow_price_for
 from sorl_data.research.impact.environments import at_real_rates, reference
 from sorl_data.research.impact.estimators import Widths
 from sorl_data.research.impact.learners import ThompsonLearner
@@ -15,6 +14,7 @@ from sorl_data.research.impact.online import (
     regret_order,
 )
 from sorl_data.research.impact.regret import study_regret
+from tests.impact.budget import expected_outcome, pace, shadow_price_for
 
 
 @pytest.mark.parametrize(

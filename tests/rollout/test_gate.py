@@ -4,16 +4,11 @@ import numpy as np
 import polars as pl
 import pytest
 
-from sorl_data.research.synthetic_scores import (
-    Noise,
-    nightly_promotions,
-    promotion_rate,
-    score_frame,
-)
 from sorl_data.rollout.gate import SecondLook, judge
 from sorl_data.rollout.intervals import pair, paired_gain
 from sorl_data.rollout.split import Split
 from sorl_data.settings.rollout import GateSettings
+from tests.rollout.synthetic_scores import Noise, nightly_promotions, promotion_rate, score_frame
 
 
 def scores(share=0.9, money=100.0, campaigns=8, days=4, **columns):

@@ -6,8 +6,7 @@ from datetime import date, timedelta
 import numpy as np
 import polars as pl
 
-from sorl_data.rollout.gate import Evidence, SecondLook, judge
-from sorl_data.rollout.intervals import pair
+from sorl_data.research.gate_rates import judge_scored
 from sorl_data.rollout.split import Split
 from sorl_data.settings.learn import LearnSettings
 from sorl_data.settings.rollout import GateSettings
@@ -65,18 +64,6 @@ def nightly_promotions(
             if promoted[run, night] or not same_candidate:
                 candidate = _luck(noise, days, random)
     return promoted
-
-
-def judge_scored(
-    candidate: pl.DataFrame, champion: pl.DataFrame, split: Split, settings: GateSettings
-) -> Evidence:
-    """The gate's verdict on scores that already cover every day that it may look at."""
-
-    def on(days: list[date]) -> tuple[pl.DataFrame, pl.DataFrame]:
-        chosen = pl.col("day").is_in(days)
-        return candidate.filter(chosen), champion.filter(chosen)
-
-    return judge(*on(split.test), settings, SecondLook(split, lambda days: pair(*on(days))))
 
 
 def _split(noise: Noise, night: int) -> Split:
