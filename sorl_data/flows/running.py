@@ -1,12 +1,13 @@
 """Runs a flow in this process."""
 
+import logging
 import time
 from contextlib import nullcontext
+from functools import cache
 from typing import TYPE_CHECKING, Any
 from uuid import UUID
 
 from sorl_data.errors import SorlError
-from sorl_data.flows.logs import send_log_to_prefect
 from sorl_data.flows.server import connected
 from sorl_data.support.resources import resource
 from sorl_data.workspace import Workspace
@@ -66,6 +67,20 @@ def load_flow(name: str) -> "Flow[..., Any]":
 def note_task_end(_task: Any, run: Any, _state: Any) -> None:
     """Notes that a task has ended, so that `_flush_records` can wait for the server to store it."""
     _ended_tasks.append(run.id)
+
+
+@cache
+def send_log_to_prefect() -> None:
+    """Shows each message under its task in Prefect's UI. A level set for `sorl_data` stays."""
+    from prefect.context import FlowRunContext, TaskRunContext
+    from prefect.logging.handlers import APILogHandler
+
+    handler = APILogHandler()
+    handler.addFilter(lambda _: bool(TaskRunContext.get() or FlowRunContext.get()))
+    package = logging.getLogger("sorl_data")
+    package.addHandler(handler)
+    if package.level == logging.NOTSET:
+        package.setLevel(logging.INFO)
 
 
 def _flush_records(wait: bool) -> None:

@@ -8,7 +8,6 @@ import re
 import signal
 from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING
 
 from sorl_data.errors import LockHeldError, SorlError
 from sorl_data.flows.running import load_flow
@@ -16,9 +15,6 @@ from sorl_data.flows.server import connected, set_prefect_defaults
 from sorl_data.storage.locks import Lock
 from sorl_data.support.zones import known_zone
 from sorl_data.workspace import Workspace
-
-if TYPE_CHECKING:
-    from prefect.runner import Runner
 
 logger = logging.getLogger(__name__)
 
@@ -51,7 +47,8 @@ def schedule(
             raise SorlError(
                 f"Another `sorl schedule` is running on {workspace.location}."
             ) from None
-        stack.callback(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM))
+        for number in (signal.SIGTERM, signal.SIGINT):
+            stack.callback(signal.signal, number, signal.getsignal(number))
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         address = stack.enter_context(connected(workspace, port))
         from prefect import get_client
@@ -77,7 +74,13 @@ def schedule(
         if now or missed:
             with get_client(sync_client=True) as client:
                 client.create_flow_run_from_deployment(deployment)  # type: ignore[arg-type]
-        _serve(runner)
+
+        async def until_stopped() -> None:
+            # The runner ends its runs and pauses the schedule on SIGTERM, as it must on Ctrl-C.
+            signal.signal(signal.SIGINT, runner.handle_sigterm)
+            await runner.start()
+
+        asyncio.run(until_stopped())
     logger.info("The schedule has stopped.")
 
 
@@ -114,16 +117,3 @@ def deployment_name(workspace: Workspace) -> str:
     """The folder's name with a hash of its path, so that workspaces can share a server."""
     digest = hashlib.sha256(os.fsencode(workspace.location)).hexdigest()[:6]
     return f"{re.sub(r'[^A-Za-z0-9_-]', '-', workspace.root.name)}-{digest}"
-
-
-def _serve(runner: "Runner") -> None:
-    async def until_stopped() -> None:
-        # The runner ends its runs and pauses the schedule on SIGTERM, and so shall it on Ctrl-C.
-        signal.signal(signal.SIGINT, runner.handle_sigterm)
-        await runner.start()
-
-    before = signal.getsignal(signal.SIGINT)
-    try:
-        asyncio.run(until_stopped())
-    finally:
-        signal.signal(signal.SIGINT, before)

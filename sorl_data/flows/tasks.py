@@ -12,13 +12,12 @@ from prefect.cache_policies import NO_CACHE
 
 from sorl_data.errors import RetryableError
 from sorl_data.flows.cluster import connected, on_cluster
-from sorl_data.flows.logs import prepare_log
-from sorl_data.flows.running import note_task_end
+from sorl_data.flows.running import note_task_end, send_log_to_prefect
 from sorl_data.flows.verdicts import show_verdict
 from sorl_data.nightly.runner import Inputs, Result, Runner, Shared, Stage
 from sorl_data.records.nights import Night
 from sorl_data.support.allocators import allow_tuning
-from sorl_data.support.progress import track
+from sorl_data.support.progress import log_to_stderr, track
 from sorl_data.workspace import Workspace
 
 logger = logging.getLogger(__name__)
@@ -108,7 +107,9 @@ def _run_stage(
 
 def _open(location: str) -> Workspace:
     """Opens the workspace in a process that Prefect may have started, and sets up its log."""
-    prepare_log()
+    if not send_log_to_prefect.cache_info().currsize:  # No command has started this process.
+        log_to_stderr()
+        send_log_to_prefect()
     if "PREFECT__FLOW_RUN_ID" in os.environ:  # Prefect started this process for the flow alone.
         allow_tuning()
     return Workspace.open(location)

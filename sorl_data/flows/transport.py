@@ -28,12 +28,17 @@ class Transport:
     """Given on a worker, whose temporary files then go with its result."""
 
     def pack(self, content: Any) -> bytes:
-        packed = io.BytesIO()
-        _Pickler(packed, self).dump(content)
+        class Pickler(pickle.Pickler):
+            persistent_id = self._send
+
+        Pickler(packed := io.BytesIO(), pickle.HIGHEST_PROTOCOL).dump(content)
         return packed.getvalue()
 
     def unpack(self, packed: bytes) -> Any:
-        return _Unpickler(io.BytesIO(packed), self).load()
+        class Unpickler(pickle.Unpickler):
+            persistent_load = self._receive
+
+        return Unpickler(io.BytesIO(packed)).load()
 
     def clear(self, job: str) -> None:
         """Deletes the files of `job` that nobody received, and those of flows that were killed."""
@@ -47,7 +52,7 @@ class Transport:
     def _in_transit(self) -> Path | Url:
         return self.workspace.place_of(self.workspace.scratch / "in-transit")
 
-    def send(self, part: Any) -> tuple[Any, ...] | None:
+    def _send(self, part: Any) -> tuple[Any, ...] | None:
         if isinstance(part, Workspace):
             return "workspace", part.settings
         if not (isinstance(part, Path) and part.is_relative_to(self.workspace.root)):
@@ -61,7 +66,7 @@ class Transport:
             return "file", name, url
         return "path", name
 
-    def receive(self, sent: tuple[Any, ...]) -> Workspace | Path:
+    def _receive(self, sent: tuple[Any, ...]) -> Workspace | Path:
         kind, *about = sent
         if kind == "workspace":
             return replace(self.workspace, settings=about[0])
@@ -70,21 +75,3 @@ class Transport:
             objects.download(about[1], path)
             objects.delete(about[1])
         return path
-
-
-class _Pickler(pickle.Pickler):
-    def __init__(self, file: io.BytesIO, transport: Transport) -> None:
-        super().__init__(file, pickle.HIGHEST_PROTOCOL)
-        self._transport = transport
-
-    def persistent_id(self, part: Any) -> Any:
-        return self._transport.send(part)
-
-
-class _Unpickler(pickle.Unpickler):
-    def __init__(self, file: io.BytesIO, transport: Transport) -> None:
-        super().__init__(file)
-        self._transport = transport
-
-    def persistent_load(self, sent: Any) -> Any:
-        return self._transport.receive(sent)

@@ -7,7 +7,7 @@ from typing import Any
 
 from sorl_data.errors import SorlError
 from sorl_data.registry.bucket_exports import write_to_bucket
-from sorl_data.registry.export_folders import check_export_folder, export_folder
+from sorl_data.registry.export import check_export_folder, export_folder
 from sorl_data.registry.impact_models import ImpactModels
 from sorl_data.serving.artifact import Artifact, read_artifact, write_artifact
 from sorl_data.serving.impact import KIND

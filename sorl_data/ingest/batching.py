@@ -8,9 +8,9 @@ and ends as it would have in a transaction of its own.
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import islice
-from pathlib import Path
+from typing import NamedTuple
 
 import duckdb
 import polars as pl
@@ -69,8 +69,7 @@ class _MustGoFirstError(Exception):
     """The delivery cannot join a batch that holds others."""
 
 
-@dataclass(frozen=True)
-class _Accepted:
+class _Accepted(NamedTuple):
     place: int
     """Its place among the batch's results."""
     ingest_id: int
@@ -116,15 +115,15 @@ class _Batch:
             return self._results
         merged = self._store.merge()
         stored_twice = self._store.stored_twice()
-        for accepted in self._accepted:
-            result, ingest_id = self._results[accepted.place], accepted.ingest_id
+        for place, ingest_id, earlier in self._accepted:
+            result = self._results[place]
             counts = {table: each[ingest_id] for table, each in merged.items() if ingest_id in each}
-            if accepted.earlier and (instead := _not_again(result, accepted.earlier, counts)):
-                self._results[accepted.place] = instead
+            if earlier and (instead := _not_again(result, earlier, counts)):
+                self._results[place] = instead
                 return self._results  # It is the only one accepted.
             own = counts.get(result.table or "", Merged())
             notes = [result.message, _twice(stored_twice.get(ingest_id))]
-            self._results[accepted.place] = result = replace(
+            self._results[place] = result = replace(
                 result,
                 rows_stored=own.stored,
                 duplicates=own.duplicates,
@@ -147,7 +146,7 @@ class _Batch:
 
             # A file's checksum comes free with the parsing. It is worth a pass of its own
             # beforehand only when the size suggests a repeat.
-            may_repeat = delivery.size is None or self._history.has_size(delivery.size)
+            may_repeat = delivery.size is None or delivery.size in self._history.sizes
             if may_repeat and (result := repeat()):
                 return result
             if plan.built_in and plan.built_in.outcome:
@@ -203,7 +202,7 @@ class _Batch:
             # Clicks that found no impression may find it now.
             if reading.is_outcome and earlier.quarantined:
                 return None
-        return _unchanged(delivery.name, reading.table, earlier)
+        return earlier.unchanged(delivery.name)
 
 
 def _not_again(
@@ -211,7 +210,7 @@ def _not_again(
 ) -> IngestResult | None:
     """The result for content read a second time, if that changes nothing or doubles its rows."""
     if not any(each.days for each in counts.values()):
-        return _unchanged(result.file, result.table, earlier)
+        return earlier.unchanged(result.file)
     if result.table in _COUNTED and counts.get(result.table, Merged()).stored > earlier.quarantined:
         message = (
             f"It was ingested before (ingest {earlier.ingest_id}). Read again "
@@ -220,18 +219,6 @@ def _not_again(
         )
         return IngestResult(result.file, result.table, "refused", message=message)
     return None
-
-
-def _unchanged(name: str, table: str | None, earlier: Earlier) -> IngestResult:
-    return IngestResult(
-        name,
-        table,
-        "unchanged",
-        rows_read=earlier.rows_read,
-        duplicates=earlier.rows_read,
-        ingest_id=earlier.ingest_id,
-        message=f"Already ingested, as {Path(earlier.file).name}.",
-    )
 
 
 def _twice(ids: pl.Series | None) -> str:

@@ -1,4 +1,4 @@
-"""Lets the rules that find logs in a folder find them in a bucket, without downloading the logs.
+"""Finds logs in a bucket by the rules for a folder, and downloads one only when it is read.
 
 The listing is laid out as a temporary folder. Only the objects that those rules read have their
 content there, and each of the others is a blank file of the same name.
@@ -8,6 +8,8 @@ import glob
 import logging
 import os
 import re
+import uuid
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -16,10 +18,11 @@ from itertools import chain, takewhile
 from pathlib import Path
 
 from sorl_data.errors import RetryableError, SorlError
-from sorl_data.ingest.content import MAX_EMPTY_BYTES
+from sorl_data.ingest.content import MAX_EMPTY_BYTES, Content
+from sorl_data.ingest.results import UNREADABLE, RefusedError
 from sorl_data.ingest.sources import Source
 from sorl_data.storage import objects
-from sorl_data.storage.files import make_folder, temporary_folder
+from sorl_data.storage.files import discard, make_folder, temporary_folder
 from sorl_data.storage.locations import Url
 from sorl_data.storage.objects import StoredObject
 
@@ -80,6 +83,25 @@ def outline_of(url: Url, is_inbox: bool = False) -> Iterator[Outline]:
                 os.truncate(path, MAX_EMPTY_BYTES + 1)
         objects.in_parallel(lambda path: path.write_bytes(objects.read(stored[path].url)), to_read)
         yield Outline(folder, replace(url, key=""), stored)
+
+
+def downloaded(source: Source, scratch: Path) -> Content:
+    """The content of a source in a bucket. Its copy in `scratch` lasts as long as the result."""
+    if source.refusal or not source.stored:
+        raise RefusedError(source.refusal)
+    folder = scratch / f"download-{uuid.uuid4().hex}"
+    copy = replace(source, path=folder / source.path.name)
+    try:
+        etag = objects.download(source.stored.url, copy.path).etag
+    except RetryableError:
+        raise
+    except (SorlError, FileNotFoundError) as error:
+        raise RefusedError(f"{UNREADABLE}. {error}") from None
+    if etag != source.stored.etag:
+        raise RefusedError("It changed after it was listed. Ingest it again.")
+    content = Content(copy)
+    weakref.finalize(content, discard, folder)
+    return content
 
 
 def _listed(url: Url) -> tuple[list[StoredObject], Url]:

@@ -49,8 +49,7 @@ def check(
     workspace: Workspace, delivery: Delivery, plan: ReadingPlan, ingest_id: int, folder: Path
 ) -> Checked:
     """Raises `RefusedError` if the lake cannot take it. Any files are written to `folder`."""
-    share = delivery.max_bad_share
-    faults = Faults(workspace.settings.ingest.max_bad_share if share is None else share)
+    faults = Faults(workspace.settings.ingest, delivery.max_bad_share)
     frames: list[tuple[str, pl.DataFrame]] = []
     stages: dict[str, Stage] = {}
 

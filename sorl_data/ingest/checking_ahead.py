@@ -56,7 +56,7 @@ def _leading_new_files(waiting: Sequence[Delivery], history: History) -> list[Fi
     new = []
     with suppress(RefusedError):
         for file in waiting:
-            if not isinstance(file, FileDelivery) or history.has_size(file.pin()):
+            if not isinstance(file, FileDelivery) or file.pin() in history.sizes:
                 break
             new.append(file)
     return new

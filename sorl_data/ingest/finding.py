@@ -1,13 +1,10 @@
 """Finds the files that a user means by some paths, URLs, folders and globs."""
 
 import glob
-import hashlib
-import json
 import logging
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -43,38 +40,6 @@ _NOT_CURRENT = (
     "Its table's log or manifest does not list it: it was replaced, or never committed. To ingest "
     "it anyway, copy it out of the table's folder."
 )
-
-
-@dataclass(frozen=True)
-class Request:
-    source: Source
-    table: str | None
-    formats: Sequence[Format]
-    max_bad_share: float | None = None
-    force: bool = False
-    is_from_inbox: bool = False
-    """Then `table` is only the name of a folder."""
-
-    @property
-    def path(self) -> Path:
-        return self.source.path
-
-    @property
-    def stamp(self) -> str | None:
-        """For an object in a bucket: equal if it is unchanged, and asked for in the same way."""
-        source = self.source
-        if not source.stored or source.refusal:
-            return None
-        mappings = [format.mapping.model_dump() for format in self.formats]
-        asked = [source.stored.etag, self.table, mappings, dict(source.partitions)]
-        digest = hashlib.sha256(json.dumps(asked, default=str).encode())
-        if source.live_rows is not None:
-            digest.update(source.live_rows.to_numpy(zero_copy_only=False))
-        return digest.hexdigest()
-
-    def allowed_share(self, workspace: Workspace) -> float:
-        share = self.max_bad_share
-        return workspace.settings.ingest.max_bad_share if share is None else share
 
 
 def requested(

@@ -2,6 +2,7 @@
 
 from dataclasses import asdict, dataclass, fields
 from datetime import UTC, date, datetime
+from pathlib import Path
 from typing import Any
 
 import polars as pl
@@ -18,9 +19,23 @@ from sorl_data.lake import Snapshot
 class Earlier:
     ingest_id: int
     file: str
+    table_name: str
+    stamp: str | None
     mapping: str
     rows_read: int
     quarantined: int
+
+    def unchanged(self, name: str, message: str = "") -> IngestResult:
+        """The result of a delivery that repeats this one."""
+        return IngestResult(
+            name,
+            self.table_name,
+            "unchanged",
+            rows_read=self.rows_read,
+            duplicates=self.rows_read,
+            ingest_id=self.ingest_id,
+            message=message or f"Already ingested, as {Path(self.file).name}.",
+        )
 
 
 class History:
@@ -30,33 +45,29 @@ class History:
         table = contract("ingests")
         self._schema = stored_schema(table)
         parts = [read_stored(path, table) for path in ingests.rows]
-        self._stored = pl.concat([pl.DataFrame(schema=self._schema), *parts]).sort("ingest_id")
-        stored = self._stored
+        stored = pl.concat([pl.DataFrame(schema=self._schema), *parts]).sort("ingest_id")
         self.next_id: int = stored.select(pl.col("ingest_id").max().fill_null(0)).item() + 1
-        self._sizes = set(stored["size"])
-        self._last_id_of = dict(zip(stored["file"], stored["ingest_id"], strict=True))
-        contents = zip(stored["checksum"], stored["table_name"], strict=True)
-        self._row_of = {content: number for number, content in enumerate(contents)}
+        self.sizes = set(stored["size"])
+        self._stored = stored
         self._new: dict[int, dict[str, Any]] = {}
-        self._new_with: dict[tuple[str, str], dict[str, Any]] = {}
-
-    def has_size(self, size: int) -> bool:
-        return size in self._sizes
+        self._last_of = dict(zip(stored["file"], stored["ingest_id"], strict=True))
+        contents = zip(stored["checksum"], stored["table_name"], strict=True)
+        self._last_with = dict(zip(contents, stored["ingest_id"], strict=True))
 
     def last_with(self, checksum: str, table: str) -> Earlier | None:
-        row = self._new_with.get((checksum, table))
-        if row is None and (checksum, table) in self._row_of:
-            row = self._stored.row(self._row_of[checksum, table], named=True)
-        return None if row is None else Earlier(*(row[field.name] for field in fields(Earlier)))
+        return self._earlier(self._last_with.get((checksum, table)))
+
+    def last_of(self, file: str) -> Earlier | None:
+        return self._earlier(self._last_of.get(file))
 
     def was_overwritten(self, earlier: Earlier, file: str) -> bool:
         """Whether this path has held other content since: then the file was edited back."""
-        return bool(self._last_id_of.get(file, 0) > earlier.ingest_id)
+        return bool(self._last_of.get(file, 0) > earlier.ingest_id)
 
     def add(self, delivery: Delivery, checked: Checked) -> None:
         """Records a delivery under `next_id`. `complete` adds what its merge shows."""
         checksum, reading = checked.checksum, checked.reading
-        self._new[self.next_id] = self._new_with[checksum, reading.table] = {
+        self._new[self.next_id] = {
             "ingest_id": self.next_id,
             "file": delivery.name,
             "cursor": delivery.cursor,
@@ -69,8 +80,8 @@ class History:
             "rows_read": checked.rows_read,
             "quarantined": checked.quarantined,
         }
-        self._sizes.add(delivery.size)
-        self._last_id_of[delivery.name] = self.next_id
+        self.sizes.add(delivery.size)
+        self._last_of[delivery.name] = self._last_with[checksum, reading.table] = self.next_id
         self.next_id += 1
 
     def complete(self, ingest_id: int, result: IngestResult, days: list[date]) -> None:
@@ -79,3 +90,10 @@ class History:
     def new_rows(self) -> pl.DataFrame:
         now = {"ingested_at": datetime.now(UTC)}
         return pl.DataFrame([row | now for row in self._new.values()], schema=self._schema)
+
+    def _earlier(self, ingest_id: int | None) -> Earlier | None:
+        if ingest_id is None:
+            return None
+        place = self._stored["ingest_id"].search_sorted(ingest_id)
+        row = self._new.get(ingest_id) or self._stored.row(place, named=True)
+        return Earlier(*(row[field.name] for field in fields(Earlier)))

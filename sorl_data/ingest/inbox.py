@@ -7,7 +7,7 @@ import signal
 import time
 import zlib
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -17,14 +17,14 @@ from sorl_data.contracts import DELIVERED_TABLES
 from sorl_data.errors import SorlError
 from sorl_data.ingest.batching import in_batches
 from sorl_data.ingest.deliveries import FileDelivery
-from sorl_data.ingest.finding import Request, outcomes_last, signature, sources_under
+from sorl_data.ingest.finding import outcomes_last, signature, sources_under
 from sorl_data.ingest.mappings import formats_to_try
 from sorl_data.ingest.reading_ahead import read_ahead
 from sorl_data.ingest.results import UNREADABLE, IngestResult
 from sorl_data.ingest.sources import Source
-from sorl_data.lake.layout import FORMAT_VERSION, read_record
+from sorl_data.lake.layout import FORMAT_VERSION
 from sorl_data.lake.transactions import transaction
-from sorl_data.storage.files import discard_staged, write_json
+from sorl_data.storage.files import discard_staged, read_record, write_json
 from sorl_data.storage.locations import Url
 from sorl_data.storage.locks import Lock
 from sorl_data.support.progress import track
@@ -55,10 +55,10 @@ def ingest_inbox(workspace: Workspace) -> list[IngestResult]:
         inbox = workspace.place_of(workspace.inbox)
         sources = {_name_in(inbox, source): source for source in sources_under(workspace, inbox)}
         present = {name: _state(source) for name, source in sources.items()}
-        memory = _Memory(workspace, list(present))
+        memory = _remembered(workspace, present)
         results, fresh = [], []
         for name, state in present.items():
-            seen = memory.recall(name)
+            seen = memory.get(name, {})
             if seen.get("state") != state or seen.get("settings", digest) != digest:
                 fresh.append(name)
             elif "refusal" in seen:
@@ -83,7 +83,7 @@ def ingest_inbox(workspace: Workspace) -> list[IngestResult]:
                 ):
                     offered.append(name)
                     yield FileDelivery(
-                        Request(source, _table_of(name), formats, is_from_inbox=True)
+                        source, table=_table_of(name), formats=formats, is_from_inbox=True
                     )
 
         taken: dict[str, IngestResult] = {}
@@ -92,14 +92,13 @@ def ingest_inbox(workspace: Workspace) -> list[IngestResult]:
                 name = offered.popleft()
                 if result.status != "refused":
                     taken[name] = result
-                    memory.remember(name, state=present[name])
+                    memory[name] = {"state": present[name]}
                 elif _state(sources[name]) == present[name]:
                     taken[name] = result
                     if not result.message.startswith(UNREADABLE):
-                        memory.remember(
-                            name, state=present[name], settings=digest, refusal=result.message
-                        )
-            memory.save()
+                        refusal = {"settings": digest, "refusal": result.message}
+                        memory[name] = {"state": present[name]} | refusal
+            write_json(workspace.inbox_record, {"format_version": FORMAT_VERSION, "files": memory})
     return results + [taken.get(name) or _waiting(sources[name]) for name in ordered]
 
 
@@ -107,24 +106,12 @@ def _waiting(source: Source) -> IngestResult:
     return IngestResult(source.name, None, "waiting", message="It is still being written.")
 
 
-class _Memory:
+def _remembered(workspace: Workspace, present: Iterable[str]) -> dict[str, dict[str, Any]]:
     """Saves reading old files again. Losing it costs only time, since `ingests` has checksums."""
-
-    def __init__(self, workspace: Workspace, present: list[str]) -> None:
-        self._path = workspace.inbox_record
-        self._files: dict[str, dict[str, Any]] = {}
-        with suppress(SorlError, KeyError):
-            files = (read_record(self._path) or {})["files"]
-            self._files = {name: files[name] for name in present if name in files}
-
-    def recall(self, name: str) -> dict[str, Any]:
-        return self._files.get(name, {})
-
-    def remember(self, name: str, **facts: Any) -> None:
-        self._files[name] = facts
-
-    def save(self) -> None:
-        write_json(self._path, {"format_version": FORMAT_VERSION, "files": self._files})
+    with suppress(SorlError, KeyError):
+        files = (read_record(workspace.inbox_record, FORMAT_VERSION) or {})["files"]
+        return {name: files[name] for name in present if name in files}
+    return {}
 
 
 def _name_in(inbox: Path | Url, source: Source) -> str:

@@ -1,6 +1,7 @@
 """The calls that take files, and rows that come from no file, into the lake."""
 
 from collections.abc import Iterable
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -11,10 +12,11 @@ from sorl_data import lake
 from sorl_data.errors import SorlError
 from sorl_data.ingest.batching import in_batches
 from sorl_data.ingest.deliveries import ArrowDelivery, FileDelivery
-from sorl_data.ingest.downloads import unchanged_objects
-from sorl_data.ingest.finding import Request, requested
+from sorl_data.ingest.finding import requested
+from sorl_data.ingest.history import History
 from sorl_data.ingest.reading_ahead import read_ahead
 from sorl_data.ingest.results import IngestResult, RefusedError
+from sorl_data.lake.transactions import transaction
 from sorl_data.support.progress import track
 from sorl_data.workspace import Workspace
 
@@ -48,13 +50,15 @@ def ingest(
         SorlError: The table, the format or an option is wrong, or the lake is damaged.
         RetryableError: The lake could not be written, or another writer held it for too long.
     """
-    formats, files = requested(workspace, paths, table, format, options)
-    requests = [Request(source, table, formats, max_bad_share, force) for source in files]
-    known = unchanged_objects(workspace, requests)
-    new = [request for request in requests if request.source.name not in known]
-    deliveries = map(FileDelivery, track(new, "Ingesting files"))
-    taken = chain.from_iterable(list(in_batches(workspace, read_ahead(workspace, deliveries))))
-    return [known.get(source.name) or next(taken) for source in files]
+    formats, sources = requested(workspace, paths, table, format, options)
+    delivery = partial(
+        FileDelivery, table=table, formats=formats, max_bad_share=max_bad_share, force=force
+    )
+    known = _unchanged_objects(workspace, [delivery(s) for s in sources if s.stored and not force])
+    # Made one at a time, since each holds its file's content once it has been opened.
+    new = map(delivery, track([s for s in sources if s.name not in known], "Ingesting files"))
+    taken = chain.from_iterable(list(in_batches(workspace, read_ahead(workspace, new))))
+    return [known.get(source.name) or next(taken) for source in sources]
 
 
 def ingest_rows(
@@ -94,9 +98,14 @@ def ingest_rows(
     if not source or cursor is None or cursor == "":
         raise SorlError("Give the rows a source and a cursor, by which a repeat is known.")
     formats, _ = requested(workspace, [], table, format, options)
-    schema, batches = _record_batches(rows)
     delivery = ArrowDelivery(
-        schema, batches, source, str(cursor), table, formats, max_bad_share, force
+        *_record_batches(rows),
+        name=source,
+        cursor=str(cursor),
+        table=table,
+        formats=formats,
+        max_bad_share=max_bad_share,
+        force=force,
     )
     try:
         ((result,),) = in_batches(workspace, [delivery])
@@ -125,12 +134,33 @@ def last_cursor(workspace: Workspace, source: str) -> str | None:
     return cursor
 
 
+def _unchanged_objects(workspace: Workspace, files: list[FileDelivery]) -> dict[str, IngestResult]:
+    """The results, by URL, of the objects that the lake last took as they are now asked for."""
+    if not files:
+        return {}
+    results = {}
+    with transaction(workspace) as writing:  # It finishes a write that was cut short.
+        history = History(writing.before("ingests"))
+        for file in files:
+            last, built_in = history.last_of(file.name), file.formats[0].built_in
+            if not last or last.stamp != file.stamp or file.source.refusal:
+                continue
+            # Clicks that found no impression may find it now.
+            if last.quarantined and built_in and built_in.for_file(file.source.path).outcome:
+                continue
+            writing.before(last.table_name)  # Raises if the table has lost a commit.
+            message = "Already ingested, and not downloaded again."
+            results[file.name] = last.unchanged(file.name, message)
+    return results
+
+
 class _SourceError(Exception):
     """Carries the caller's own OSError past the code that would blame the lake's disk for it."""
 
 
 def _record_batches(rows: Any) -> tuple[pa.Schema, Iterable[pa.RecordBatch]]:
-    readers = map(_reader, rows if _is_several(rows) else [rows])
+    is_several = isinstance(rows, Iterable) and not hasattr(rows, "__arrow_c_stream__")
+    readers = map(_reader, rows if is_several else [rows])
     if (first := next(readers, None)) is None:
         raise SorlError("There are no batches of rows to ingest.")
 
@@ -144,10 +174,6 @@ def _record_batches(rows: Any) -> tuple[pa.Schema, Iterable[pa.RecordBatch]]:
             raise _SourceError(error) from None
 
     return first.schema, batches()
-
-
-def _is_several(rows: Any) -> bool:
-    return isinstance(rows, Iterable) and not hasattr(rows, "__arrow_c_stream__")
 
 
 def _reader(rows: Any) -> pa.RecordBatchReader:

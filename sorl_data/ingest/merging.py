@@ -7,7 +7,7 @@ a bucket at a time, and only the files that lose a row are written again.
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
@@ -20,7 +20,7 @@ from sorl_data.contracts import AUCTION_TABLES
 from sorl_data.ingest.collisions import colliding
 from sorl_data.ingest.editing import TableEdit
 from sorl_data.ingest.matching import Identity
-from sorl_data.ingest.retimed import ID, note_ids
+from sorl_data.ingest.retimed import ID, ids_repeat, note_ids
 from sorl_data.ingest.revising import DayRevisions
 from sorl_data.ingest.staging import Span, by_day, lies_apart, read_stored, span
 from sorl_data.lake.transactions import DataFile, Transaction
@@ -30,9 +30,6 @@ from sorl_data.support.shards import in_threads
 # Chosen by hand, so that an ingest of any size stays under 1 GB.
 ROWS_PER_BUCKET = 1_000_000
 _FILES_AT_ONCE = 2
-
-IdsRepeat = Callable[[date, Span], bool]
-"""`retimed.ids_repeat`. One search of a day's ids rules out both repeated keys and retimed rows."""
 
 
 @dataclass
@@ -67,7 +64,7 @@ class Merge:
         for day, part in by_day(rows, self._edit.table, self._settings.timezone):
             self._edit.write(part, day)
 
-    def finish(self, ids_repeat: IdsRepeat | None = None) -> dict[int, Merged]:
+    def finish(self, auctions: Sequence[TableEdit] = ()) -> dict[int, Merged]:
         """Settles every staged repeat, and returns what became of each ingest's rows."""
         staged: dict[date | None, list[Path]] = defaultdict(list)
         files = self._edit.flush()
@@ -77,7 +74,7 @@ class Merge:
             self._note_staged(file.day, keys)
         merged: dict[int, Merged] = defaultdict(Merged)
         for day, new in staged.items():
-            duplicates, replaced = self._settle(day, new, ids_repeat)
+            duplicates, replaced = self._settle(day, new, auctions)
             for ingest_id, rows in self._delivered[day].items():
                 counts = merged[ingest_id]
                 counts.stored += rows - duplicates[ingest_id]
@@ -107,15 +104,16 @@ class Merge:
             self._lacking_ids.add(day)
 
     def _settle(
-        self, day: date | None, new: list[Path], ids_repeat: IdsRepeat | None
+        self, day: date | None, new: list[Path], auctions: Sequence[TableEdit]
     ) -> tuple[Counter[int], Counter[int]]:
         """How many rows of each ingest repeat a row of the day, and how many of them change it."""
         old = [path for path in self._edit.files[day] if path not in new and self._meets(path, day)]
         # Rows without an id are only ever matched with those of another delivery.
         others = bool(old) or len(self._delivered[day]) > 1
         without_id = others and self._settings.ingest.match_rows_without_id
-        ids_tell = not old and not (without_id and day in self._lacking_ids)
-        if day and ids_repeat and ids_tell and not ids_repeat(day, self.spans[day]):
+        # One search of a day's ids rules out both repeated keys and retimed rows.
+        ids_tell = auctions and not old and not (without_id and day in self._lacking_ids)
+        if day and ids_tell and not ids_repeat(auctions, self._folder, day, self.spans[day]):
             self.distinct_days.add(day)
             return Counter(), Counter()
         with temporary_folder(self._folder) as folder:

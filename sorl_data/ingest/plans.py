@@ -4,15 +4,13 @@ import hashlib
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 import polars as pl
-import pyarrow as pa
 
 from sorl_data.contracts import EVENT_TABLES, Column, Contract, contract
 from sorl_data.ingest.cells import (
@@ -26,8 +24,6 @@ from sorl_data.ingest.cells import (
 from sorl_data.ingest.content import Content
 from sorl_data.ingest.mappings import BuiltIn, ColumnRule, Format
 from sorl_data.ingest.names import name_key, snake_case
-from sorl_data.ingest.readers import open_reader
-from sorl_data.ingest.readers.arrow import ArrowReader
 from sorl_data.ingest.readers.base import Batch, Reader
 from sorl_data.ingest.readers.json_lines import JsonLinesReader
 from sorl_data.ingest.readers.partitioned import PartitionedReader
@@ -196,45 +192,7 @@ class ReadingPlan:
         return json.dumps(fields | asdict(self.style), default=str)
 
 
-def plan_for(
-    content: Content,
-    formats: Sequence[Format],
-    table: str | None,
-    zone: str,
-    scratch: Path,
-    is_folder_name: bool = False,
-) -> ReadingPlan:
-    """How to read a file. With no `table`, it goes to the one that its columns fit best.
-
-    If `table` is only a folder's name, whole impressions go to `impressions` even from a folder
-    that is named like an event stream.
-    """
-
-    def open_as(format: Format) -> Reader:
-        return open_reader(content, format, format.known_names, scratch, zone)
-
-    return _with_conventions(_choose(open_as, content.path, formats, table, zone, is_folder_name))
-
-
-def plan_with(
-    kind: str,
-    schema: pa.Schema,
-    batches: Iterable[pa.RecordBatch],
-    formats: Sequence[Format],
-    table: str | None,
-    zone: str,
-) -> ReadingPlan:
-    """How to read Arrow batches that come from no file. They are passed over once."""
-    rest = (batch for batch in batches if batch.num_rows)
-    first = list(islice(rest, 1))  # Choosing the conventions looks at this one alone.
-
-    def open_as(format: Format) -> Reader:
-        return ArrowReader(kind, schema, lambda columns: chain(first, rest), format.sources)
-
-    return _with_conventions(_choose(open_as, Path(), formats, table, zone))
-
-
-def _choose(
+def choose_plan(
     open_as: Callable[[Format], Reader],
     path: Path,
     formats: Sequence[Format],
@@ -242,6 +200,11 @@ def _choose(
     zone: str,
     is_folder_name: bool = False,
 ) -> ReadingPlan:
+    """How to read a delivery. With no `table`, it goes to the one that its columns fit best.
+
+    If `table` is only a folder's name, whole impressions go to `impressions` even from a folder
+    that is named like an event stream.
+    """
     plans: list[ReadingPlan] = []
     refusals = []
     for format in formats:
@@ -253,7 +216,10 @@ def _choose(
         style = Conventions(format.mapping.log_timezone or zone, format.mapping.nulls)
         built_in = format.built_in.for_file(path) if format.built_in else None
         for source in [built_in.source] if built_in else format.contracts:
-            plans.append(_match_once(reader, format, built_in, source, style))
+            key = tuple(reader.names), source.name, built_in and built_in.outcome, style
+            if key not in format.matches:
+                format.matches[key] = _match(reader, format, built_in, source, style)
+            plans.append(replace(format.matches[key], reader=reader))
     # Were a file meant for the mapping read without it, its units would be silently wrong.
     claimed = {plan.table for plan in plans if _is_claimed(plan)}
     plans = [plan for plan in plans if plan.format.name or plan.table not in claimed]
@@ -283,10 +249,8 @@ def _choose(
         if spellings[name_key(name)] > 1:
             raise RefusedError(f"It has more than one column called {name}.")
     if plan.reader.kind == JsonLinesReader.kind:
-        return _with_late_keys(
-            plan, _kept(plan.format, plan.contract) | plan.format.mapping.columns
-        )
-    return plan
+        plan = _with_late_keys(plan)
+    return _with_conventions(plan)
 
 
 def _holds_whole_rows(plans: Sequence[ReadingPlan], stream: str) -> bool:
@@ -321,16 +285,6 @@ def _is_evident(plan: ReadingPlan) -> bool:
 
 def _fit(plan: ReadingPlan) -> tuple[int, int]:
     return len(plan.rules), -len(plan.missing)
-
-
-def _match_once(
-    reader: Reader, format: Format, built_in: BuiltIn | None, source: Contract, style: Conventions
-) -> ReadingPlan:
-    key = tuple(reader.names), source.name, built_in and built_in.outcome, style
-    if key not in format.matches:
-        format.matches[key] = _match(reader, format, built_in, source, style)
-    plan: ReadingPlan = format.matches[key]
-    return replace(plan, reader=reader)
 
 
 def _match(
@@ -382,10 +336,10 @@ def _constant(column: Column, value: object, style: Conventions) -> pl.Series:
     return cell
 
 
-def _with_late_keys(plan: ReadingPlan, rules: Mapping[str, ColumnRule]) -> ReadingPlan:
+def _with_late_keys(plan: ReadingPlan) -> ReadingPlan:
     """A JSON object may leave out what is empty, so a key can first appear on any line."""
     taken = plan.constants.keys() | plan.rules.keys()
-    absent = {}
+    rules, absent = _kept(plan.format, plan.contract) | plan.format.mapping.columns, {}
     for name in (column.name for column in plan.contract.inputs if column.name not in taken):
         rule = rules.get(name, ColumnRule())
         absent[name] = rule.model_copy(update={"source": rule.source or (name,)})

@@ -1,15 +1,15 @@
 """Shows how files would be read, and stores nothing."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
 from sorl_data.ingest.content import Content
-from sorl_data.ingest.downloads import downloaded
-from sorl_data.ingest.finding import Request, requested, signature
+from sorl_data.ingest.deliveries import FileDelivery
+from sorl_data.ingest.finding import requested
 from sorl_data.ingest.mappings import ColumnRule
-from sorl_data.ingest.plans import ReadingPlan, plan_for
+from sorl_data.ingest.plans import ReadingPlan
 from sorl_data.ingest.quarantine import Faults
 from sorl_data.ingest.results import RefusedError
 from sorl_data.ingest.rows import checked_rows
@@ -60,32 +60,20 @@ def preview(
     formats, files = requested(workspace, paths, table, format, options)
     previews = []
     for source in files:
+        file = FileDelivery(source, table=table, formats=formats, max_bad_share=max_bad_share)
         try:
             with temporary_folder(workspace.scratch) as scratch:
-                request = Request(source, table, formats, max_bad_share)
-                previews.append(_preview(workspace, request, scratch))
+                previews.append(_preview(workspace, file, scratch))
         except RefusedError as refusal:
             mapping = refusal.mapping if isinstance(refusal, MissingColumnsError) else ""
-            previews.append(
-                Preview(
-                    source.name,
-                    table,
-                    "refused",
-                    message=str(refusal),
-                    suggested_mapping=mapping,
-                )
-            )
+            refused = Preview(file.name, table, "refused", message=str(refusal))
+            previews.append(replace(refused, suggested_mapping=mapping))
     return previews
 
 
-def _preview(workspace: Workspace, request: Request, scratch: Path) -> Preview:
-    if request.source.url:
-        content = downloaded(request.source, scratch)
-    else:
-        signature(request.path)
-        content = Content(request.source)
-    plan = plan_for(content, request.formats, request.table, workspace.settings.timezone, scratch)
-    faults = Faults(request.allowed_share(workspace))
+def _preview(workspace: Workspace, file: FileDelivery, scratch: Path) -> Preview:
+    plan = file.open(workspace.settings.timezone, scratch)
+    faults = Faults(workspace.settings.ingest, file.max_bad_share)
     first_rows: list[dict[str, Any]] = []
     origins = {
         name: _origin(rule)
@@ -97,12 +85,12 @@ def _preview(workspace: Workspace, request: Request, scratch: Path) -> Preview:
         first_rows += rows.good.select(list(origins)).head(_ROWS_SHOWN - len(first_rows)).to_dicts()
     refusal = faults.refusal()
     return Preview(
-        request.source.name,
+        file.name,
         plan.table,
         "refused" if refusal else "readable",
         faults.rows_read,
         faults.bad_rows,
-        _read_as(content, plan),
+        _read_as(file.content, plan),
         origins,
         plan.ignored,
         first_rows,

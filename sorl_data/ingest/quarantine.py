@@ -7,6 +7,7 @@ import polars as pl
 from sorl_data.ingest.readers.delimited import ESCAPE_ADVICE, ESCAPED
 from sorl_data.ingest.results import RefusedError
 from sorl_data.ingest.rows import TOTALS, Rows
+from sorl_data.settings.ingest import IngestSettings
 
 # A file that starts with this many rows, all bad, is being read the wrong way.
 _ROWS_BEFORE_GIVING_UP = 100_000
@@ -25,9 +26,9 @@ _ADVICE = {
 
 
 class Faults:
-    def __init__(self, allowed_share: float) -> None:
+    def __init__(self, settings: IngestSettings, max_bad_share: float | None) -> None:
         self.rows_read = 0
-        self._allowed_share = allowed_share
+        self._allowed_share = settings.max_bad_share if max_bad_share is None else max_bad_share
         self._in_repeated_hour = 0
         self._causes: Counter[str] = Counter()
         self._examples: dict[str, str] = {}

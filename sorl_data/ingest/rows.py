@@ -76,22 +76,13 @@ def checked_together(plan: ReadingPlan, batches: Sequence[Batch]) -> list[Rows |
 
 def completed(contract: Contract, rows: pl.DataFrame) -> pl.DataFrame:
     """The rows with every input column of the contract, in order and with defaults filled in."""
-    rows = rows.select(
-        *(
-            pl.col(column.name) if column.name in rows else _nulls(column.name, column.type)
-            for column in contract.inputs
-        ),
-        "line",
-    )
+    absent = {c.name: pl.lit(None, DTYPES[c.type]) for c in contract.inputs if c.name not in rows}
+    rows = rows.with_columns(**absent).select(*(column.name for column in contract.inputs), "line")
     return rows.with_columns(
         pl.col(column.name).fill_null(pl.sql_expr(column.default))
         for column in contract.inputs
         if column.default and rows[column.name].has_nulls()
     )
-
-
-def _nulls(name: str, type: str) -> pl.Expr:
-    return pl.lit(None, DTYPES[type]).alias(name)
 
 
 def _sort_out(plan: ReadingPlan, batch: Batch) -> Rows:

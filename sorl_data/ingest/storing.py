@@ -1,9 +1,7 @@
 """Stores the checked rows of a batch of deliveries, in all the tables that they fill."""
 
 from collections import defaultdict
-from collections.abc import Iterable
 from datetime import date
-from functools import partial
 from itertools import groupby
 
 import polars as pl
@@ -13,7 +11,7 @@ from sorl_data.ingest.checking import Checked
 from sorl_data.ingest.editing import TableEdit
 from sorl_data.ingest.linking import Linker
 from sorl_data.ingest.merging import Merge, Merged
-from sorl_data.ingest.retimed import ids_repeat, retimed_rows
+from sorl_data.ingest.retimed import retimed_rows
 from sorl_data.ingest.revising import DayRevisions
 from sorl_data.ingest.staging import Stage
 from sorl_data.lake.transactions import Transaction
@@ -54,7 +52,10 @@ class Store:
     def merge(self) -> dict[str, dict[int, Merged]]:
         """Merges all that was added. Returns what became of each ingest's rows in each table."""
         self._stage_held()
-        merged = {table: self._merge(table) for table in self._merges}
+        merged = {}
+        for table, merge in self._merges.items():
+            auctions = self._auctions if table in AUCTION_TABLES else []
+            merged[table] = merge.finish(auctions)
         for table in EVENT_TABLES:
             self._relink(table)
             if table in self._unplaced:
@@ -108,17 +109,12 @@ class Store:
 
     def _stage_held(self) -> None:
         for table, parts in self._held.items():
-            for rows in _joined(parts):
-                self._stage(table, rows)
+            target = self._target(table)
+            stage = self._merges[table].add if table in self._merges else target.write
+            for _, alike in groupby(parts, key=lambda rows: rows.schema):
+                stage(pl.concat(alike, rechunk=True))
         self._held.clear()
         self._rows_held = 0
-
-    def _stage(self, table: str, rows: pl.DataFrame) -> None:
-        target = self._target(table)
-        if table in self._merges:
-            self._merges[table].add(rows)
-        else:
-            target.write(rows)
 
     def _target(self, table: str) -> TableEdit | Stage:
         """Where the table's delivered rows are staged."""
@@ -131,13 +127,6 @@ class Store:
             revisions = self._edit("revisions") if table == "impressions" else None
             self._merges[table] = Merge(self._writing, self._edit(table), revisions)
         return self._edit(table)
-
-    def _merge(self, table: str) -> dict[int, Merged]:
-        if table not in AUCTION_TABLES:
-            return self._merges[table].finish()
-        return self._merges[table].finish(
-            partial(ids_repeat, self._auctions, self._writing.staging)
-        )
 
     def _relink(self, table: str) -> None:
         delivered = [name for name in AUCTION_TABLES if name in self._merges]
@@ -157,9 +146,3 @@ class Store:
 
     def _linker(self, table: str) -> Linker:
         return Linker(self._writing.workspace, self._edit(table), self._auctions)
-
-
-def _joined(parts: list[pl.DataFrame]) -> Iterable[pl.DataFrame]:
-    """Runs of frames with the same columns, each run as one frame."""
-    runs = groupby(parts, key=lambda rows: rows.schema)
-    return (pl.concat(run, rechunk=True) for _, run in runs)

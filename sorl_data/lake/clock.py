@@ -6,19 +6,14 @@ DuckDB's own `ts::DATE` and `hour(ts)` go by the rules built into it, which may 
 from collections.abc import Sequence
 from functools import cache
 
-import duckdb
 import numpy as np
 
 from sorl_data.support.zones import periods
 
 
-def define_clock(connection: duckdb.DuckDBPyConnection, zone: str) -> None:
-    """Defines `local_time(ts)`, and its inverse `from_local_time(clock)`."""
-    connection.execute(_macros(zone))
-
-
 @cache
-def _macros(zone: str) -> str:
+def clock_macros(zone: str) -> str:
+    """SQL that defines `local_time(ts)`, and its inverse `from_local_time(clock)`."""
     spans = periods(zone)
     offsets = spans.offsets.tolist()
     # A time that is skipped or repeated takes the offset from before the change, as in Python.

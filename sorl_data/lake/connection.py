@@ -4,7 +4,7 @@ import uuid
 
 import duckdb
 
-from sorl_data.lake.clock import define_clock
+from sorl_data.lake.clock import clock_macros
 from sorl_data.storage.files import make_folder
 from sorl_data.workspace import Workspace
 
@@ -30,7 +30,7 @@ def connect(workspace: Workspace) -> duckdb.DuckDBPyConnection:
     )
     connection.execute(f"SET GLOBAL TimeZone = {literal(workspace.settings.timezone)}")
     connection.execute("SET enable_progress_bar = false")
-    define_clock(connection, workspace.settings.timezone)
+    connection.execute(clock_macros(workspace.settings.timezone))
     return connection
 
 

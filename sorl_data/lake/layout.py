@@ -1,12 +1,9 @@
 """Where things are in the lake's folder."""
 
 import hashlib
-import json
 from datetime import date
 from pathlib import Path
-from typing import Any
 
-from sorl_data.errors import SorlError
 from sorl_data.storage.cache import fetched
 
 FORMAT_VERSION = 1
@@ -40,17 +37,3 @@ def is_intact(path: Path) -> bool:
         return path.is_file() and path.stem.endswith(fingerprint(path))
     except FileNotFoundError:
         return False
-
-
-def read_record(path: Path) -> dict[str, Any] | None:
-    """One of the lake's own JSON files, or None if it is not there."""
-    try:
-        record: dict[str, Any] = json.loads(path.read_bytes())
-        version = int(record["format_version"])
-    except FileNotFoundError:
-        return None
-    except (ValueError, KeyError, TypeError):
-        raise SorlError(f"{path} is damaged. Restore it from a backup.") from None
-    if version > FORMAT_VERSION:
-        raise SorlError(f"{path} was written by a later release. Upgrade sorl-data.")
-    return record

@@ -12,7 +12,8 @@ from deltalake.exceptions import DeltaError
 
 from sorl_data.contracts import EVENT_TABLES, Contract, contract
 from sorl_data.errors import SorlError
-from sorl_data.lake.layout import day_of, read_record, table_of
+from sorl_data.lake.layout import FORMAT_VERSION, day_of, table_of
+from sorl_data.storage.files import read_record
 from sorl_data.workspace import Workspace
 
 PARTS = ("revisions", "bids", *EVENT_TABLES)
@@ -139,7 +140,7 @@ def part_versions_of(delta: DeltaTable) -> dict[str, int]:
 
 def last_writes(workspace: Workspace) -> dict[str, dict[str, Any]]:
     """Each table's last change as it was journalled, with the `version_after` that it made."""
-    record = read_record(workspace.lake_writes)
+    record = read_record(workspace.lake_writes, FORMAT_VERSION)
     return dict(record["tables"]) if record else {}
 
 
@@ -160,7 +161,7 @@ def _latest(workspace: Workspace, table: str) -> DeltaTable | None:
             "Otherwise restore the lake from a backup."
         )
     # Read after the table: with no journal by now, whatever was loaded above is finished.
-    journal = read_record(workspace.lake_journal)
+    journal = read_record(workspace.lake_journal, FORMAT_VERSION)
     if journal and table in journal["tables"]:
         before = journal["tables"][table]["version_before"]
         return None if before is None else open_delta(folder, before)
@@ -182,7 +183,7 @@ def _with_part(whole: Snapshot, part: Snapshot) -> Snapshot:
 
 
 def _check_timezone(workspace: Workspace) -> None:
-    stored = read_record(workspace.lake_timezone)
+    stored = read_record(workspace.lake_timezone, FORMAT_VERSION)
     if stored and stored["timezone"] != workspace.settings.timezone:
         raise SorlError(
             f"The days in this lake were cut in the time zone {stored['timezone']}, but sorl.toml "

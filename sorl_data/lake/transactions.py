@@ -20,7 +20,7 @@ from deltalake.exceptions import DeltaError
 from sorl_data.contracts import Contract, contract
 from sorl_data.errors import RetryableError, SorlError
 from sorl_data.lake.commits import apply_change, schema_fault
-from sorl_data.lake.layout import FORMAT_VERSION, day_folder_name, read_record
+from sorl_data.lake.layout import FORMAT_VERSION, day_folder_name
 from sorl_data.lake.snapshots import (
     PARTS,
     Snapshot,
@@ -29,7 +29,7 @@ from sorl_data.lake.snapshots import (
     open_delta,
     stored_snapshot,
 )
-from sorl_data.storage.files import delete, discard, flush, make_folder, write_json
+from sorl_data.storage.files import delete, discard, flush, make_folder, read_record, write_json
 from sorl_data.storage.locks import Lock
 from sorl_data.workspace import Workspace
 
@@ -115,7 +115,7 @@ def transaction(workspace: Workspace) -> Iterator[Transaction]:
     with workspace.lock(Lock.LAKE):
         staging = workspace.lake_staging
         _redo_lost_writes(workspace)
-        if journal := read_record(workspace.lake_journal):
+        if journal := read_record(workspace.lake_journal, FORMAT_VERSION):
             _resume(workspace, journal["tables"])
         elif staging.exists():
             logger.warning("An earlier ingest was cut short. Clearing what it had staged.")

@@ -13,15 +13,8 @@ from sorl_data.datasets.builder import build, input_snapshots, lake_days, prune
 from sorl_data.datasets.catalog import read_catalog, without
 from sorl_data.errors import NotEnoughDataError
 from sorl_data.nightly.builds import build_checked
-from sorl_data.nightly.health import (
-    CampaignHealth,
-    Check,
-    DayHealth,
-    check_campaigns,
-    check_days,
-    check_freshness,
-    today,
-)
+from sorl_data.nightly.health.campaigns import CampaignHealth, check_campaigns
+from sorl_data.nightly.health.days import Check, DayHealth, check_days, check_freshness, today
 from sorl_data.records.nights import campaign_faults_before
 from sorl_data.replay.window import USABLE
 from sorl_data.workspace import Workspace
@@ -96,26 +89,8 @@ def find_logged_days(workspace: Workspace, day: date | None, scheduled: bool) ->
     return LoggedDays(logged, sorted(recent), day, scheduled)
 
 
-def check_logged_days(workspace: Workspace, logged: LoggedDays) -> CheckedDays:
+def check_logged_days(workspace: Workspace, found: LoggedDays) -> CheckedDays:
     """Runs the health checks. Nothing that they find depends on a day after the night's own."""
-    checked = _check(workspace, logged)
-    if checked.broken_days:
-        logger.warning(f"days left out as broken: {', '.join(map(str, checked.broken_days))}.")
-    return checked
-
-
-def healthy_catalog(workspace: Workspace) -> pl.DataFrame:
-    """The campaign-days that a night would now learn from. It may run while a night does."""
-    if not (logged := lake_days(workspace)):
-        raise NotEnoughDataError("The lake has no impressions. Run `sorl ingest` on your logs.")
-    days = _without_strays(logged, today(workspace.settings))
-    checked = check_logged_days(workspace, LoggedDays(days, [], None, scheduled=False))
-    if not checked.builds:
-        raise NotEnoughDataError(f"No recent day is healthy: {checked.why_broken}.")
-    return without(read_catalog(checked.builds), checked.campaigns.left_out)
-
-
-def _check(workspace: Workspace, found: LoggedDays) -> CheckedDays:
     logged, day, scheduled = list(found.days), found.asked, found.scheduled
     wanted, lateness = day or logged[-1], workspace.settings.health.max_age_days - 1
     freshness = check_freshness(logged[-1], wanted, lateness if scheduled else 0)
@@ -133,11 +108,26 @@ def _check(workspace: Workspace, found: LoggedDays) -> CheckedDays:
         logger.info(f"Note: {finding}.")
         health = window.check(logged, workspace.settings.learn.history_days)
     checked = window.widened(logged, health)
-    if not freshness.passed:
+    if freshness.passed:
+        freshness = replace(freshness, day=checked.day.isoformat())
+        checked = replace(checked, checks=(notes or [freshness]) + checked.checks)
+    else:
         failed = [check for check in checked.checks if not check.passed]
-        return replace(checked, day=day or checked.day, checks=[freshness, *failed])
-    freshness = replace(freshness, day=checked.day.isoformat())
-    return replace(checked, checks=(notes or [freshness]) + checked.checks)
+        checked = replace(checked, day=day or checked.day, checks=[freshness, *failed])
+    if checked.broken_days:
+        logger.warning(f"days left out as broken: {', '.join(map(str, checked.broken_days))}.")
+    return checked
+
+
+def healthy_catalog(workspace: Workspace) -> pl.DataFrame:
+    """The campaign-days that a night would now learn from. It may run while a night does."""
+    if not (logged := lake_days(workspace)):
+        raise NotEnoughDataError("The lake has no impressions. Run `sorl ingest` on your logs.")
+    days = _without_strays(logged, today(workspace.settings))
+    checked = check_logged_days(workspace, LoggedDays(days, [], None, scheduled=False))
+    if not checked.builds:
+        raise NotEnoughDataError(f"No recent day is healthy: {checked.why_broken}.")
+    return without(read_catalog(checked.builds), checked.campaigns.left_out)
 
 
 def _without_strays(logged: list[date], now: date) -> list[date]:

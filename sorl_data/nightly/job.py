@@ -9,7 +9,7 @@ from sorl_data.datasets.builder import lake_days
 from sorl_data.errors import LockHeldError, NotEnoughDataError
 from sorl_data.nightly import stages
 from sorl_data.nightly.day_selection import find_logged_days
-from sorl_data.nightly.health import today
+from sorl_data.nightly.health.days import today
 from sorl_data.nightly.journal import Journal, was_refused
 from sorl_data.nightly.runner import Runner
 from sorl_data.records.details import IngestRecord

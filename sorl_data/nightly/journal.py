@@ -12,7 +12,7 @@ from typing import Any, Self, cast
 from sorl_data.errors import NotEnoughDataError, RetryableError, SorlError, shown
 from sorl_data.nightly import stages
 from sorl_data.nightly.builds import discard_damaged
-from sorl_data.nightly.health import describe_faults
+from sorl_data.nightly.health.campaigns import describe_faults
 from sorl_data.nightly.runner import Inputs, Result, Runner, Stage
 from sorl_data.records.details import CheckRecord, Details, IngestRecord
 from sorl_data.records.nights import Night, begin_run, end_run, last_recorded
@@ -112,7 +112,7 @@ class Journal:
         end_run(self._workspace, night if is_news else None, self._trained_in)
         if is_news and (checked := self._result_of(stages.health)) and checked.faults:
             notify(self._workspace, "broken_day", night.reason, day=night.day)
-        elif is_news and (jumped := _campaigns_broken_on(night)):
+        elif is_news and (jumped := [fault["campaign_id"] for fault in night.broken_campaigns]):
             notify(
                 self._workspace, "broken_campaign", night.reason, day=night.day, campaigns=jumped
             )
@@ -207,12 +207,6 @@ class Journal:
         if night.verdict == "unchanged":
             return False
         return (night.day, night.verdict, night.reason) != (last.day, last.verdict, last.reason)
-
-
-def _campaigns_broken_on(night: Night) -> list[str]:
-    """The campaigns that failed their own health check on the night's day."""
-    faults = night.details.get("campaign_faults", [])
-    return [fault["campaign_id"] for fault in faults if night.day in fault["days"]]
 
 
 def was_refused(result: IngestRecord) -> bool:

@@ -34,6 +34,11 @@ class Night:
     """The evidence: days, scores, seeds, gate and so on, as far as the night got."""
     finished_at: str = field(default_factory=lambda: datetime.now(UTC).isoformat())
 
+    @property
+    def broken_campaigns(self) -> list[CampaignFault]:
+        """The campaigns that failed their own health check on the night's day."""
+        return [f for f in self.details.get("campaign_faults", []) if self.day in f["days"]]
+
     def save(self, folder: Path) -> None:
         write_json(folder / RECORD, asdict(self))
 

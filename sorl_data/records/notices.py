@@ -11,7 +11,6 @@ from sorl_data.workspace import Workspace
 
 logger = logging.getLogger(__name__)
 
-__all__ = ["notify"]
 
 _TIMEOUT_SECONDS = 10
 

@@ -8,12 +8,12 @@ from sorl_data.bidding.caps import Caps
 from sorl_data.errors import SorlError
 from sorl_data.registry.bucket_exports import write_to_bucket
 from sorl_data.registry.catalog import Catalog
-from sorl_data.registry.export_folders import check_export_folder, export_folder
-from sorl_data.serving.artifact import Artifact, read_artifact, write_artifact
+from sorl_data.serving.artifact import Artifact, read_artifact, read_manifest, write_artifact
 from sorl_data.serving.errors import ArtifactError
 from sorl_data.serving.model import KIND, Model
 from sorl_data.serving.policy import INCUMBENT_KIND, Policy, load
 from sorl_data.serving.routing import CANARY_PREFIX, SHADOW_PREFIX, incumbent_manifest
+from sorl_data.storage.commit_log import STORE
 from sorl_data.storage.files import STAGING_PREFIX, delete, rename
 from sorl_data.storage.locations import Url, locate
 from sorl_data.storage.locks import Lock
@@ -89,6 +89,27 @@ def in_workspace(workspace: Workspace, folder: str | Path | Url) -> Path | Url:
             f"The serving folder {folder} is outside {workspace.location}. Give its URL."
         )
     return workspace.place_of(workspace.root / place)
+
+
+def export_folder(to: str | Path) -> Path | Url:
+    target = locate(to, "The export's folder")
+    return target if isinstance(target, Url) else target.absolute()
+
+
+def check_export_folder(workspace: Workspace, target: Path | Url, *kinds: str) -> None:
+    """Refuses a `target` inside the workspace's data, or with another kind of model."""
+    place = target.resolve() if isinstance(target, Path) else target
+    for own in (workspace.registry, workspace.inbox, workspace.lake, workspace.root / STORE):
+        if f"{place}/".startswith(f"{workspace.place_of(own.resolve())}/"):
+            raise SorlError(f"{target} is inside the workspace's {own.name}. Use another folder.")
+    if isinstance(target, Path) and target.is_file():
+        raise SorlError(f"{target} is a file, not a folder.")
+    try:
+        found = read_manifest(target).get("kind")
+    except ArtifactError:
+        return  # Nothing is there, or a damaged export that this one mends.
+    if found not in kinds:
+        raise SorlError(f"{target} holds a model of another kind. Use another folder.")
 
 
 def _exported(catalog: Catalog, policy_id: str, additions: dict[str, Any]) -> Artifact:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from sorl_data.errors import SorlError
-from sorl_data.storage.files import write_atomically
+from sorl_data.storage.files import content_of, write_atomically
 
 Event = dict[str, Any]
 
@@ -144,7 +144,7 @@ def read_history(path: Path) -> list[Event]:
     """The events in a history file, or none if there is no such file."""
     events: list[Event] = []
     standing = Standing()
-    for number, line in enumerate(_content(path).splitlines(), 1):
+    for number, line in enumerate(content_of(path).splitlines(), 1):
         try:
             event = json.loads(line)
             if event.pop("format_version", _FORMAT_VERSION) > _FORMAT_VERSION:
@@ -161,7 +161,7 @@ def append_event(path: Path, event: Event) -> Event:
     entry = {"at": now(), **event}
     line = json.dumps(entry | {"format_version": _FORMAT_VERSION}, default=str).encode()
     # Rewritten whole, since an append that is cut short would leave half a line.
-    write_atomically(path, b"\n".join([*_content(path).splitlines(), line, b""]))
+    write_atomically(path, b"\n".join([*content_of(path).splitlines(), line, b""]))
     return entry
 
 
@@ -173,7 +173,3 @@ def announcement(event: Event) -> str:
 
 def now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
-
-
-def _content(path: Path) -> bytes:
-    return path.read_bytes() if path.exists() else b""

@@ -1,6 +1,5 @@
 """The registry's impact models. Their history is stored as `impact/ledger.json`."""
 
-import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,7 @@ from sorl_data.errors import SorlError
 from sorl_data.registry.history import Event, now
 from sorl_data.registry.versions import Versions
 from sorl_data.serving.artifact import read_artifact, read_manifest
-from sorl_data.storage.files import discard, write_json
+from sorl_data.storage.files import discard, read_record, write_json
 from sorl_data.storage.locks import Lock
 
 _FORMAT_VERSION = 1
@@ -53,16 +52,8 @@ class ImpactModels(Versions):
 
     def _ledger(self) -> list[dict[str, Any]]:
         self._workspace.refresh(max_age=1)
-        path = self._workspace.impact_ledger
-        try:
-            ledger = json.loads(path.read_bytes())
-            if ledger["format_version"] > _FORMAT_VERSION:
-                raise SorlError(f"{path} was written by a later release. Upgrade sorl-data.")
-            return list(ledger["events"])
-        except FileNotFoundError:
-            return []
-        except (ValueError, KeyError, TypeError):
-            raise SorlError(f"{path} is damaged. Restore it from a backup.") from None
+        ledger = read_record(self._workspace.impact_ledger, _FORMAT_VERSION, "events")
+        return list(ledger["events"]) if ledger else []
 
     def _record(self, model_id: str, action: str, by: str) -> None:
         events = [*self._ledger(), {"model_id": model_id, "action": action, "by": by, "at": now()}]

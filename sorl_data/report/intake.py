@@ -74,6 +74,6 @@ def own_faults(night: Night) -> list[CheckRecord]:
 def _rows(
     connection: duckdb.DuckDBPyConnection, name: str, bound: dict[str, str]
 ) -> list[dict[str, Any]]:
-    result = connection.execute(sql_text(f"report/{name}"), bound)
-    columns = [column[0] for column in result.description]
-    return [dict(zip(columns, row, strict=True)) for row in result.fetchall()]
+    return list(
+        connection.sql(sql_text(f"report/{name}"), params=bound).to_arrow_table().to_pylist()
+    )

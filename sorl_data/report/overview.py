@@ -36,7 +36,13 @@ def status(workspace: Workspace) -> dict[str, Any]:
     data = intake(workspace, intake_start(nights[:-1]), None)
     report = report_path(workspace, nights[-1]) if nights else None
     try:
-        live, damage = _live(workspace, nights), _damage(workspace)
+        registry = Registry(workspace)
+        live = {
+            "champion": _champion(registry),
+            "canary": _canary(workspace, registry),
+            "shadow": _shadow(registry, nights),
+        }
+        damage = _damage(workspace)
     except SorlError as error:
         live, damage = dict.fromkeys(("champion", "canary", "shadow")), [str(error)]
     return {
@@ -61,15 +67,6 @@ def status(workspace: Workspace) -> dict[str, Any]:
         "quarantined": data["quarantined"],
         "unmatched_events": data["unmatched_events"],
         "report": shown(report) if report and report.exists() else None,
-    }
-
-
-def _live(workspace: Workspace, nights: list[Night]) -> dict[str, Any]:
-    registry = Registry(workspace)
-    return {
-        "champion": _champion(registry),
-        "canary": _canary(workspace, registry),
-        "shadow": _shadow(registry, nights),
     }
 
 
@@ -126,8 +123,7 @@ def _worries(night: Night) -> list[str]:
     ]
     worries += [
         f"Campaign {fault['campaign_id']} is left out: its {fault['finding']}"
-        for fault in night.details.get("campaign_faults", [])
-        if night.day in fault["days"]
+        for fault in night.broken_campaigns
     ]
     against = night.details.get("incumbent")
     if against and against["is_incumbent"] and against["standing"] != "no_worse":

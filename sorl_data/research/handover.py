@@ -14,7 +14,7 @@ from sorl_data.nightly.plan import PLAN
 from sorl_data.registry import Registry
 from sorl_data.research.lab import Lab
 from sorl_data.research.peer_resolver import PeerResolver
-from sorl_data.research.study import Finding, Study, stored_findings
+from sorl_data.research.study import Finding, Study, run_study
 from sorl_data.simulation import Scenario
 from sorl_data.storage.files import delete
 from sorl_data.workspace import Workspace
@@ -32,12 +32,8 @@ def study_handover(workspace: Workspace, scenario: Scenario, seeds: int = 5) -> 
             'This study needs an open exchange. Start the file with preset = "exchange".'
         )
     config = replace(scenario.market, first_price_share=1.0, reported_prices=0.0)
-    findings = []
-    for seed in range(scenario.seed, scenario.seed + seeds):
-        logger.info(f"Seed {seed}")
-        own = scenario.model_copy(update={"seed": seed, "market": config})
-        findings += stored_findings(handover, Lab(workspace, own, 1, label="handover"))
-    return Study(findings)
+    unpriced = scenario.model_copy(update={"market": config})
+    return run_study(handover, workspace, unpriced, seeds, nights=1, label="handover")
 
 
 def handover(lab: Lab) -> list[Finding]:

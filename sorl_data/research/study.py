@@ -60,6 +60,7 @@ def run_study(
     scenario: Scenario,
     seeds: int = 5,
     nights: int = 5,
+    label: str = "",
     **options: int,
 ) -> Study:
     """Calls `measure(lab, **options)` for `seeds` markets, from the scenario's seed on.
@@ -69,8 +70,8 @@ def run_study(
     findings = []
     for number in range(seeds):
         logger.info(f"Market {number + 1} of {seeds}")
-        lab = Lab(workspace, scenario.model_copy(update={"seed": scenario.seed + number}), nights)
-        findings += stored_findings(measure, lab, **options)
+        own = scenario.model_copy(update={"seed": scenario.seed + number})
+        findings += stored_findings(measure, Lab(workspace, own, nights, label=label), **options)
     return Study(findings)
 
 

@@ -10,6 +10,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from sorl_data.errors import SorlError
+
 STAGING_PREFIX = ".staging-"
 REMOVALS: dict[Path, set[Path]] = {}
 """What has been deleted or moved away under each folder that is listed here to be watched."""
@@ -28,7 +30,8 @@ def write_json(target: Path, content: Any) -> None:
 @contextmanager
 def new_file(target: Path, durable: bool = True) -> Iterator[Path]:
     """Yields a path for a library to write, which replaces `target` if the block succeeds."""
-    staged = _staging_path(target)
+    # Beside `target`, so that the rename stays on one file system.
+    staged = make_folder(target.parent) / f"{STAGING_PREFIX}{uuid.uuid4().hex}"
     try:
         yield staged
         if durable:
@@ -42,13 +45,8 @@ def new_file(target: Path, durable: bool = True) -> Iterator[Path]:
 @contextmanager
 def new_folder(target: Path) -> Iterator[Path]:
     """Yields a folder to fill, which becomes `target` if the block succeeds."""
-    staged = make_folder(_staging_path(target))
-    try:
-        yield staged
-        staged.rename(target)
-    except BaseException:
-        discard(staged)
-        raise
+    with new_file(target, durable=False) as staged:
+        yield make_folder(staged)
 
 
 @contextmanager
@@ -116,6 +114,22 @@ def _removing(path: Path) -> Iterator[None]:
             paths.add(path)
 
 
-def _staging_path(target: Path) -> Path:
-    """An unused name beside `target`, so that renaming it there stays on one file system."""
-    return make_folder(target.parent) / f"{STAGING_PREFIX}{uuid.uuid4().hex}"
+def read_record(path: Path, latest_format: int, *keys: str) -> dict[str, Any] | None:
+    """A JSON file with a `format_version` and these `keys`, or None if it is not there."""
+    try:
+        record: dict[str, Any] = json.loads(path.read_bytes())
+        version = int(record["format_version"])
+        if version <= latest_format and not record.keys() >= set(keys):
+            raise KeyError(keys)
+    except FileNotFoundError:
+        return None
+    except (ValueError, KeyError, TypeError):
+        raise SorlError(f"{path} is damaged. Restore it from a backup.") from None
+    if version > latest_format:
+        raise SorlError(f"{path} was written by a later release. Upgrade sorl-data.")
+    return record
+
+
+def content_of(path: Path) -> bytes:
+    """The file's bytes, or none if it does not exist."""
+    return path.read_bytes() if path.exists() else b""

@@ -1,22 +1,13 @@
 """Names the paths of a workspace. A folder's owner names the files inside one of its entries."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import overload
 
 
-class _Entry:
+def _entry(relative: str) -> cached_property[Path]:
     """A path under the root, declared in one line."""
-
-    def __init__(self, relative: str) -> None:
-        self._relative = relative
-
-    @overload
-    def __get__(self, layout: None, owner: type) -> "_Entry": ...
-    @overload
-    def __get__(self, layout: "Layout", owner: type) -> Path: ...
-    def __get__(self, layout: "Layout | None", owner: type) -> "Path | _Entry":
-        return self if layout is None else layout.root / self._relative
+    return cached_property(lambda layout: layout.root / relative)
 
 
 @dataclass(frozen=True)
@@ -25,54 +16,54 @@ class Layout:
 
     root: Path
 
-    format_file = _Entry("workspace.json")
-    settings_file = _Entry("sorl.toml")
-    moved_to = _Entry("moved-to.txt")
+    format_file = _entry("workspace.json")
+    settings_file = _entry("sorl.toml")
+    moved_to = _entry("moved-to.txt")
     """Closes a workspace that has been moved, and says where it is now."""
-    locks = _Entry("locks")
-    prefect_home = _Entry("prefect")
+    locks = _entry("locks")
+    prefect_home = _entry("prefect")
 
-    inbox = _Entry("inbox")
-    decisions_inbox = _Entry("inbox/decisions")
-    sample_inbox = _Entry("inbox/sample")
-    simulated_inbox = _Entry("inbox/simulated")
+    inbox = _entry("inbox")
+    decisions_inbox = _entry("inbox/decisions")
+    sample_inbox = _entry("inbox/sample")
+    simulated_inbox = _entry("inbox/simulated")
 
-    lake = _Entry("lake")
-    lake_journal = _Entry("lake/journal.json")
+    lake = _entry("lake")
+    lake_journal = _entry("lake/journal.json")
     """Exists from the moment that a write is decided until every table has it."""
-    lake_staging = _Entry("lake/_staging")
-    lake_timezone = _Entry("lake/timezone.json")
-    lake_writes = _Entry("lake/writes.json")
+    lake_staging = _entry("lake/_staging")
+    lake_timezone = _entry("lake/timezone.json")
+    lake_writes = _entry("lake/writes.json")
     """Each table's last write, by which a lost commit is found and made again."""
-    inbox_record = _Entry("lake/inbox.json")
+    inbox_record = _entry("lake/inbox.json")
 
-    derived = _Entry("derived")
-    derived_days = _Entry("derived/days")
-    replayed = _Entry("derived/replayed")
-    ambiguous_wins = _Entry("derived/ambiguous-wins.json")
-    day_spend = _Entry("derived/spend")
+    derived = _entry("derived")
+    derived_days = _entry("derived/days")
+    replayed = _entry("derived/replayed")
+    ambiguous_wins = _entry("derived/ambiguous-wins.json")
+    day_spend = _entry("derived/spend")
 
-    registry = _Entry("registry")
-    registry_history = _Entry("registry/history.jsonl")
-    policies = _Entry("registry/policies")
-    reviews = _Entry("registry/reviews")
-    impact_models = _Entry("registry/impact")
-    impact_ledger = _Entry("registry/impact/ledger.json")
+    registry = _entry("registry")
+    registry_history = _entry("registry/history.jsonl")
+    policies = _entry("registry/policies")
+    reviews = _entry("registry/reviews")
+    impact_models = _entry("registry/impact")
+    impact_ledger = _entry("registry/impact/ledger.json")
 
-    nights = _Entry("nights")
-    running_night = _Entry("nights/running")
-    reports = _Entry("reports")
-    latest_report = _Entry("reports/latest.html")
+    nights = _entry("nights")
+    running_night = _entry("nights/running")
+    reports = _entry("reports")
+    latest_report = _entry("reports/latest.html")
 
-    experiments = _Entry("experiments")
-    simulation_record = _Entry("simulation.json")
-    later_conversions = _Entry("later-conversions")
+    experiments = _entry("experiments")
+    simulation_record = _entry("simulation.json")
+    later_conversions = _entry("later-conversions")
     """A simulation's conversions that have not happened yet."""
-    simulation_export = _Entry("exported")
+    simulation_export = _entry("exported")
 
-    scratch = _Entry("scratch")
+    scratch = _entry("scratch")
     """Temporary files. Safe to delete while nothing is running."""
-    reserve = _Entry("scratch/reserve")
+    reserve = _entry("scratch/reserve")
 
     def lake_table(self, table: str) -> Path:
         return self.lake / table

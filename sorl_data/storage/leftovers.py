@@ -33,11 +33,10 @@ def find_leftovers(layout: Layout) -> list[Path]:
     abandoned = layout.lake_staging.exists() and are_free(layout, Lock.LAKE)
     if abandoned and not layout.lake_journal.exists():
         found.append(layout.lake_staging)
-    for folder in (layout.root, layout.reports):
-        found += _older(list(folder.glob(_STAGED)), _FILE_SECONDS)
-    found += _older(list(layout.inbox.rglob(_STAGED)), _FILE_SECONDS)
+    own = [*layout.root.glob(_STAGED), *layout.reports.glob(_STAGED), *layout.inbox.rglob(_STAGED)]
+    found += [path for path in own if _is_older(path, _FILE_SECONDS)]
     spills = [*layout.scratch.glob(_STAGED), *layout.scratch.glob("spill-*")]
-    found += _older(spills, _SCRATCH_SECONDS)
+    found += [path for path in spills if _is_older(path, _SCRATCH_SECONDS)]
     return sorted(path for path in found if path.exists())
 
 
@@ -52,10 +51,7 @@ def _is_inside_staging(path: Path, area: Path) -> bool:
     return any(name.startswith(STAGING_PREFIX) for name in path.parent.relative_to(area).parts)
 
 
-def _older(paths: list[Path], seconds: float) -> list[Path]:
-    def is_old(path: Path) -> bool:
-        with suppress(FileNotFoundError):
-            return time.time() - path.stat().st_mtime > seconds
-        return False
-
-    return [path for path in paths if is_old(path)]
+def _is_older(path: Path, seconds: float) -> bool:
+    with suppress(FileNotFoundError):
+        return time.time() - path.stat().st_mtime > seconds
+    return False

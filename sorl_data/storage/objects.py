@@ -11,6 +11,7 @@ import os
 import re
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import lru_cache
@@ -136,10 +137,8 @@ def list_objects(prefix: Url, after: Url | None = None) -> list[StoredObject]:
 
 def delete(url: Url) -> None:
     """Deletes one object. It need not exist."""
-    try:
+    with suppress(FileNotFoundError):
         request("delete", url, lambda store: obstore.delete(store, url.key))
-    except FileNotFoundError:
-        return
 
 
 def in_parallel(action: Callable[[T], R], items: Iterable[T]) -> list[R]:

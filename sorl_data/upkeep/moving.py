@@ -10,7 +10,7 @@ from sorl_data.errors import SorlError
 from sorl_data.storage import objects
 from sorl_data.storage.cache import LostFileError, fetched
 from sorl_data.storage.commit_log import STORE
-from sorl_data.storage.files import STAGING_PREFIX, flush, make_folder, new_folder
+from sorl_data.storage.files import STAGING_PREFIX, content_of, flush, make_folder, new_folder
 from sorl_data.storage.layout import Layout
 from sorl_data.storage.locations import Url, locate
 from sorl_data.storage.locks import Lock
@@ -69,7 +69,7 @@ def _upload(source: Workspace, target: Workspace) -> None:
         held = _sizes(target.root)
         if held and held != _sizes(source.root):
             raise SorlError(f"{url} holds another workspace. Name an empty prefix.")
-        if settings.exists() and _content(settings) != _content(source.settings_file):
+        if settings.exists() and content_of(settings) != content_of(source.settings_file):
             raise SorlError(f"{url} has other settings in its sorl.toml. Name an empty prefix.")
         tops = [path for path in source.root.iterdir() if _is_owners(source, path.name)]
         own = [path for top in tops for path in (top, *top.rglob("*")) if path.is_file()]
@@ -119,7 +119,3 @@ def _is_owners(layout: Layout, name: str) -> bool:
 
 def _sizes(root: Path) -> dict[str, int]:
     return {name: signature[0] for name, signature in committed_files(root)}
-
-
-def _content(path: Path) -> bytes:
-    return path.read_bytes() if path.exists() else b""

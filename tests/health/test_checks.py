@@ -7,7 +7,9 @@ import pytest
 from sorl_data.datasets.builder import build
 from sorl_data.ingest import ingest, ingest_inbox
 from sorl_data.market import PRESETS, FixedMultiplier, Market
-from sorl_data.nightly.health import check_campaigns, check_days, check_freshness, measures
+from sorl_data.nightly.health import measures
+from sorl_data.nightly.health.campaigns import check_campaigns
+from sorl_data.nightly.health.days import check_days, check_freshness
 from sorl_data.support.resources import resource
 from tests.conftest import small_market
 from tests.nightly.logs import day, deliver, new_workspace, scaled, until

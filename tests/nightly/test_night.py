@@ -10,7 +10,7 @@ import pytest
 from sorl_data import impact, rollout
 from sorl_data.errors import NotEnoughDataError, RetryableError, SorlError
 from sorl_data.nightly import backfill, read_nights, run_night, stages
-from sorl_data.nightly.health import today
+from sorl_data.nightly.health.days import today
 from sorl_data.records.notices import notify
 from sorl_data.registry import Registry
 from sorl_data.report.intake import files_not_taken

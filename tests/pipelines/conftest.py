@@ -11,7 +11,7 @@ from datetime import timedelta
 import httpx
 import pytest
 
-from sorl_data.nightly.health import today
+from sorl_data.nightly.health.days import today
 from sorl_data.workspace import Workspace
 from tests.nightly.logs import deliver, new_workspace
 

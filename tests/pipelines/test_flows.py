@@ -21,7 +21,7 @@ from sorl_data.flows import PartlyFailedError, run_flow
 from sorl_data.flows.cluster import on_cluster
 from sorl_data.ingest import reading_ahead, staging
 from sorl_data.nightly import read_nights, stages
-from sorl_data.nightly.health import today
+from sorl_data.nightly.health.days import today
 from sorl_data.query import query
 from sorl_data.serving import load
 from sorl_data.storage import objects

@@ -58,7 +58,7 @@ def _register(
         measure = getattr(import_module(f"sorl_data.research.{study_name}"), study_name)
         opened, options = open_workspace(workspace, create=True), {keyword: amount} if size else {}
         scenario = choose_scenario(opened, market, first_seed, warm_days, fresh_days)
-        study = run_study(measure, opened, scenario, seeds, nights, **options)
+        study = run_study(measure, opened, scenario, seeds, nights, "", **options)
         _show(study, output, figure or opened.reports / f"{name}.png")
 
     if size is None:

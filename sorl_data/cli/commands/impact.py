@@ -56,7 +56,17 @@ def fit(
             raise typer.BadParameter("--round-hours is a number of hours, for impressions only.")
         changes = {"source": "impressions", "round_hours": round_hours}
     opened = open_workspace(workspace).with_settings(impact=changes)
-    _print_fit(impact.fit(opened, through, campaign), output)
+    summary = impact.fit(opened, through, campaign)
+    if output is Output.json:
+        print_object(summary, output)
+    elif output is Output.csv:
+        columns = ["curve", "lag", "gap", *summary["base_rate"]]
+        rows = ({"curve": curve} | row for curve in _CURVES for row in summary[curve])
+        print_rows(rows, output, columns)
+        print_note(summary["assumption"])
+    else:
+        _print_fit_tables(summary)
+    _warn(summary)
 
 
 @impact_app.command()
@@ -123,19 +133,6 @@ def simulate(
     print_note(
         f"Wrote {to}. True carry-over by lag: {', '.join(f'{d:.3g}' for d in truth.carry_over)}."
     )
-
-
-def _print_fit(summary: dict[str, Any], output: Output) -> None:
-    if output is Output.json:
-        print_object(summary, output)
-    elif output is Output.csv:
-        columns = ["curve", "lag", "gap", *summary["base_rate"]]
-        rows = ({"curve": curve} | row for curve in _CURVES for row in summary[curve])
-        print_rows(rows, output, columns)
-        print_note(summary["assumption"])
-    else:
-        _print_fit_tables(summary)
-    _warn(summary)
 
 
 def _print_fit_tables(summary: dict[str, Any]) -> None:

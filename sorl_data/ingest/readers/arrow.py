@@ -2,12 +2,15 @@
 
 import json
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
+from pathlib import Path
+from typing import Any
 
 import polars as pl
 import pyarrow as pa
 
+from sorl_data.ingest.content import Content
 from sorl_data.ingest.names import name_key
 from sorl_data.ingest.readers import nested
 from sorl_data.ingest.readers.base import Batch, check_width, dotted_fields
@@ -54,6 +57,16 @@ class ArrowReader:
                 records = partial(_records, table, first_line)
                 yield partial(batch_of, table, first_line, wanted, records)
                 first_line += table.num_rows
+
+
+@contextmanager
+def opened(content: Content, scratch: Path, kind: str, *damage: type[Exception]) -> Iterator[Any]:
+    """The content as a stream that can seek. Arrow's errors, and `damage`, refuse the file."""
+    with content.seekable(scratch) as stream:
+        try:
+            yield stream
+        except (OSError, pa.ArrowException, *damage) as error:
+            raise RefusedError(f"The {kind} file is truncated or damaged ({error}).") from None
 
 
 def batch_of(

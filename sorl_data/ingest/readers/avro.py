@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ import fastavro
 import pyarrow as pa
 
 from sorl_data.ingest.content import Content
-from sorl_data.ingest.readers.arrow import ArrowReader
+from sorl_data.ingest.readers.arrow import ArrowReader, opened
 from sorl_data.ingest.results import RefusedError
 
 # Fewer than in other formats, since they are first held as Python objects.
@@ -40,16 +40,18 @@ _MAX_DECIMAL_DIGITS = 76
 
 class AvroReader(ArrowReader):
     def __init__(self, content: Content, paths: Collection[str], scratch: Path) -> None:
-        self._content = content
-        self._scratch = scratch
-        with self._open() as file:
-            record = _arrow_type(json.loads(file.metadata["avro.schema"]), {})
+        # fastavro has no error of its own for a damaged file.
+        self._open = partial(opened, content, scratch, "Avro", Exception)
+        with self._open() as stream:
+            header = fastavro.reader(stream).metadata
+            record = _arrow_type(json.loads(header["avro.schema"]), {})
         if not pa.types.is_struct(record):
             raise RefusedError("The Avro file holds single values, not records with fields.")
         super().__init__("Avro", pa.schema(record), self._record_batches, paths)
 
     def _record_batches(self, columns: list[str]) -> Iterator[pa.RecordBatch]:
-        with self._open() as file:
+        with self._open() as stream:
+            file: Any = fastavro.reader(pa.BufferedInputStream(stream, 1 << 20))
             while rows := list(islice(file, _BATCH_ROWS)):
                 yield pa.record_batch(
                     {
@@ -57,14 +59,6 @@ class AvroReader(ArrowReader):
                         for name in columns
                     }
                 )
-
-    @contextmanager
-    def _open(self) -> Iterator[Any]:
-        with self._content.seekable(self._scratch) as stream:
-            try:
-                yield fastavro.reader(pa.BufferedInputStream(stream, 1 << 20))
-            except Exception as error:  # fastavro has no type of its own for a damaged file.
-                raise RefusedError(f"The Avro file is truncated or damaged ({error}).") from None
 
 
 def _arrow_type(avro: Any, named: dict[str, pa.DataType]) -> pa.DataType:

@@ -159,12 +159,8 @@ def _parse(
 ) -> Batch:
     if shape is not None and (table := _table(block, shape)):
         return batch_of(table, block.first_line, wanted, partial(_records, block))
-    return _parse_by_line(block, list(wanted), in_arrays)
-
-
-def _parse_by_line(block: Block, wanted: Sequence[str], in_arrays: Sequence[str]) -> Batch:
     repeated = nested.repeated_steps(in_arrays)
-    paths = {wanted.index(name): nested.steps_of(name) for name in in_arrays}
+    paths = {list(wanted).index(name): nested.steps_of(name) for name in in_arrays}
     positions = {name_key(name): position for position, name in enumerate(wanted)}
     known: dict[str, int | None] = {}
     rows, lines, broken = [], [], {}

@@ -1,7 +1,7 @@
 """ORC."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
@@ -9,7 +9,7 @@ from pyarrow import dataset
 
 from sorl_data.ingest.content import Content
 from sorl_data.ingest.readers import nested
-from sorl_data.ingest.readers.arrow import BATCH_ROWS, ArrowReader
+from sorl_data.ingest.readers.arrow import BATCH_ROWS, ArrowReader, opened
 from sorl_data.ingest.readers.base import Batch
 from sorl_data.ingest.results import RefusedError
 
@@ -18,11 +18,11 @@ class OrcReader(ArrowReader):
     def __init__(
         self, content: Content, paths: Collection[str], scratch: Path, is_zone_in_doubt: bool
     ) -> None:
-        self._content = content
-        self._scratch = scratch
+        self._open = partial(opened, content, scratch, "ORC")
         self._is_zone_in_doubt = is_zone_in_doubt
-        with self._open() as file:
-            super().__init__("ORC", file.physical_schema, self._record_batches, paths)
+        with self._open() as stream:
+            schema = dataset.OrcFileFormat().make_fragment(stream).physical_schema
+        super().__init__("ORC", schema, self._record_batches, paths)
 
     def batches(self, wanted: Mapping[str, str]) -> Iterator[Callable[[], Batch]]:
         for name, kind in wanted.items():
@@ -37,15 +37,11 @@ class OrcReader(ArrowReader):
         return super().batches(wanted)
 
     def _record_batches(self, columns: list[str]) -> Iterator[pa.RecordBatch]:
-        with self._open() as file:
-            yield from file.to_batches(
-                columns=columns, batch_size=BATCH_ROWS, batch_readahead=0, use_threads=False
+        with self._open() as stream:
+            yield from (
+                dataset.OrcFileFormat()
+                .make_fragment(stream)
+                .to_batches(
+                    columns=columns, batch_size=BATCH_ROWS, batch_readahead=0, use_threads=False
+                )
             )
-
-    @contextmanager
-    def _open(self) -> Iterator[dataset.Fragment]:
-        with self._content.seekable(self._scratch) as stream:
-            try:
-                yield dataset.OrcFileFormat().make_fragment(stream)
-            except (OSError, pa.ArrowException) as error:
-                raise RefusedError(f"The ORC file is truncated or damaged ({error}).") from None

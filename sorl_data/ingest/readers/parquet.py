@@ -1,7 +1,7 @@
 """Parquet, on its own or as a file of a Delta table."""
 
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,15 +9,23 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from sorl_data.ingest.content import Content
-from sorl_data.ingest.readers.arrow import BATCH_ROWS, ArrowReader
-from sorl_data.ingest.results import RefusedError
+from sorl_data.ingest.readers.arrow import BATCH_ROWS, ArrowReader, opened
+
+_parquet_file = partial(
+    parquet.ParquetFile,
+    pre_buffer=False,
+    buffer_size=1 << 20,
+    page_checksum_verification=True,
+    coerce_int96_timestamp_unit="us",
+)
 
 
 class ParquetReader(ArrowReader):
     def __init__(self, content: Content, paths: Collection[str], scratch: Path) -> None:
-        self._content = content
-        self._scratch = scratch
-        with self._open() as file:
+        self._open = partial(opened, content, scratch, "Parquet")
+        self._live_rows = content.source.live_rows
+        with self._open() as stream:
+            file = _parquet_file(stream)
             stored = file.schema_arrow
             # Spark and Hive write INT96 in UTC without saying so. Impala writes the local clock.
             is_impala = (file.metadata.created_by or "").startswith("impala")
@@ -37,8 +45,9 @@ class ParquetReader(ArrowReader):
 
     def _record_batches(self, columns: list[str]) -> Iterator[pa.RecordBatch]:
         fields = {stored: field for stored, field in self._fields.items() if field.name in columns}
-        live, start = self._content.source.live_rows, 0
-        with self._open() as file:
+        live, start = self._live_rows, 0
+        with self._open() as stream:
+            file = _parquet_file(stream)
             for batch in file.iter_batches(BATCH_ROWS, columns=list(fields), use_threads=False):
                 if not self._is_as_stored:
                     batch = pa.record_batch(
@@ -50,20 +59,6 @@ class ParquetReader(ArrowReader):
                     beyond = pa.repeat(True, batch.num_rows - len(mask))
                     batch = batch.filter(pa.concat_arrays([mask, beyond]))
                 yield batch
-
-    @contextmanager
-    def _open(self) -> Iterator[parquet.ParquetFile]:
-        with self._content.seekable(self._scratch) as stream:
-            try:
-                yield parquet.ParquetFile(
-                    stream,
-                    pre_buffer=False,
-                    buffer_size=1 << 20,
-                    page_checksum_verification=True,
-                    coerce_int96_timestamp_unit="us",
-                )
-            except (OSError, pa.ArrowException) as error:
-                raise RefusedError(f"The Parquet file is truncated or damaged ({error}).") from None
 
 
 def _in_utc(type: pa.DataType) -> pa.DataType:

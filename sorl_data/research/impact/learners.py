@@ -89,27 +89,19 @@ class ThompsonLearner:
         self._horizon, self._bounds = horizon, bounds
         self._rngs = [np.random.default_rng([seed, 2]) for seed in seeds]
         self._prices = PriceRidge(len(seeds), horizon, context_size)
-        self._history: list[np.ndarray] = [
-            np.empty((len(seeds), 0, width), dtype)
-            for width, dtype in [
-                (context_size, float),
-                (horizon, int),
-                (horizon, int),
-                (horizon, float),
-            ]
-        ]
-        self._recent: list[tuple[np.ndarray, ...]] = []
+        self._history: list[tuple[np.ndarray, ...]] = []
+        self._fitted_on = 0
         self._mean: Floats | None = None
         self._root = np.empty(0)
 
     def bids(self, contexts: Floats) -> list[Floats]:
-        bounds, fitted_on = self._bounds, self._history[0].shape[1]
-        seen = fitted_on + len(self._recent)
+        bounds, seen = self._bounds, len(self._history)
         forced = exploration_bids(seen, _SHORT_BLOCK, len(contexts), self._horizon, bounds.max_bid)
         if forced:
             return forced
-        if self._mean is None or (self._recent and seen >= _GROWTH_BETWEEN_FITS * fitted_on):
+        if self._mean is None or seen >= _GROWTH_BETWEEN_FITS * self._fitted_on:
             self._mean, self._root = self._refit()
+            self._fitted_on = seen
         noise = np.array([rng.standard_normal(self._mean.shape[1]) for rng in self._rngs])
         draw = self._mean + np.vecdot(self._root, noise[:, None])
         theta, carry_over = unpack(draw, self._horizon)
@@ -123,25 +115,12 @@ class ThompsonLearner:
         return plan(outlook, bounds.max_bid).bids
 
     def observe(self, contexts: Floats, rounds: Rounds, conversions: Floats) -> None:
-        self._recent.append((contexts, rounds.effect, rounds.lag, conversions))
+        self._history.append((contexts, rounds.effect, rounds.lag, conversions))
         self._prices.update(contexts, rounds.price)
 
     def _refit(self) -> tuple[Floats, Floats]:
         """Each run's posterior mean, and a square root of its covariance."""
-        for index, column in enumerate(zip(*self._recent, strict=True)):
-            self._history[index] = np.hstack([self._history[index], np.stack(column, axis=1)])
-        self._recent = []
-        contexts, effect, lag, conversions = self._history
-        maxima = [
-            fit_jointly(
-                contexts[run],
-                effect[run],
-                lag[run],
-                conversions[run],
-                None if self._mean is None else self._mean[run],
-            )
-            for run in range(len(self._rngs))
-        ]
-        return np.array([maximum.point for maximum in maxima]), np.array(
-            [maximum.root for maximum in maxima]
-        )
+        columns = (np.stack(column, axis=1) for column in zip(*self._history, strict=True))
+        starts = [None] * len(self._rngs) if self._mean is None else self._mean
+        maxima = [fit_jointly(*run) for run in zip(*columns, starts, strict=True)]
+        return np.array([each.point for each in maxima]), np.array([each.root for each in maxima])

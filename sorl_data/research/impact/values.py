@@ -13,15 +13,15 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 from scipy.stats import t as student
 
-from sorl_data import registry, serving
+from sorl_data import serving
 from sorl_data.bidding.impact_planner import FIRST
 from sorl_data.impact.fitting import FittedModel
-from sorl_data.ingest import ingest
+from sorl_data.ingest import ingest_rows
 from sorl_data.market import Bidder, EvenPacer
 from sorl_data.nightly import run_night
+from sorl_data.registry import Registry
 from sorl_data.research.impact.environments import Environment, at_real_rates
 from sorl_data.research.impact.market import CustomerMarket, MarketDay, Valuer
 from sorl_data.research.impact.simulation import simulate_journeys
@@ -145,11 +145,9 @@ def _learn_policy(folder: Path, campaigns: list[Campaign], design: Design) -> se
     workspace = replace(Workspace.open(folder), settings=settings)
     tables = {"impressions": pa.concat_tables(logs), "campaigns": pa.Table.from_pylist(budgets)}
     for name, table in tables.items():
-        pq.write_table(table, folder / f"{name}.parquet")
-        ingest(workspace, [folder / f"{name}.parquet"], table=name)
+        ingest_rows(workspace, table, name, source="simulation", cursor=name)
     run_night(workspace)
-    registry.export(workspace, folder / "policy")
-    return serving.load(folder / "policy")
+    return Registry(workspace).policy("champion")
 
 
 def _figures(day: MarketDay) -> list[float]:
