@@ -47,6 +47,7 @@ SELECT
     if(adSlot > 0, leastWinningCost, greatest(third_bid, leastWinningCost, nextafter(bid, 'inf')))
         AS market_price,
     adSlot > 0 AS won,
+    nullif(adSlot, 0) AS slot,
     if(adSlot > 0, cost * isExposed, 0) AS cost,
     conversionAction AS conversions,
     policy_id,

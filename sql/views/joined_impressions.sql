@@ -36,7 +36,7 @@ candidates AS NOT MATERIALIZED (
 -- Of several candidates, the highest bid won.
 win_notices AS (
     SELECT
-        day, impression_id, campaign_id, event_ts, cost, market_price,
+        day, impression_id, campaign_id, event_ts, cost, market_price, slot,
         arg_min(bidder, (won IS NOT true, -bid, bidder)) AS winner
     FROM candidates
     WHERE kind = 'win'
@@ -47,7 +47,8 @@ winners AS NOT MATERIALIZED (
     SELECT
         day, impression_id, winner.campaign_id, winner.ts,
         arg_min(cost, (event_ts, cost)) AS win_cost,
-        arg_min(market_price, (event_ts, market_price)) AS win_price
+        arg_min(market_price, (event_ts, market_price)) AS win_price,
+        arg_min(slot, (event_ts, slot)) AS win_slot
     FROM win_notices
     GROUP BY day, impression_id, winner
 ),
@@ -103,6 +104,7 @@ SELECT
         coalesce(
             CASE WHEN win_cost IS NOT NULL OR won THEN win_price ELSE loss_price END, market_price
         ) AS market_price,
+        coalesce(win_slot, slot) AS slot,
         greatest(conversion_count, conversions, conversions_without_events) AS conversions,
         greatest(conversion_revenue, revenue) AS revenue,
         least(first_conversion, converted_at) AS converted_at

@@ -8,6 +8,7 @@ from datetime import date, timedelta
 import numpy as np
 import pytest
 
+from sorl_data.ingest import ingest
 from sorl_data.market import PRESETS, Market
 from sorl_data.nightly import read_nights, run_night
 from sorl_data.query import query
@@ -75,6 +76,17 @@ def test_the_derived_tables_are_built_again_with_the_same_rows(folder, workspace
     stored = json.loads((folder / "contents.json").read_text())["rows"]
     counts = ", ".join(f"(SELECT count(*) FROM {table}) AS {table}" for table in stored)
     assert query(workspace, f"SELECT {counts}").to_pylist() == [stored]
+
+
+@pytest.mark.parametrize("name", ["format-1", "format-2"])
+def test_a_lake_from_before_slots_takes_them(workspace, tmp_path):
+    (tmp_path / "slots.csv").write_text(
+        "ts,campaign_id,impression_id,value,bid,won,cost,slot\n"
+        f"{last_logged_day(workspace)}T12:00:00,c01,new,0.1,1,true,0.5,2\n"
+    )
+    ingest(workspace, [tmp_path / "slots.csv"])
+    slots = query(workspace, "SELECT DISTINCT slot FROM impressions ORDER BY slot")
+    assert slots["slot"].to_pylist() == [2, None]
 
 
 @every_sample

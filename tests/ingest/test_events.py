@@ -129,6 +129,14 @@ def test_an_event_waits_for_its_bid_and_then_changes_only_that_day(workspace):
     assert lake.snapshot(workspace, "impressions", old.version) == old
 
 
+def test_each_winner_of_an_auction_gets_the_slot_of_its_notice(workspace):
+    bids = "".join(f"2026-03-02T10:00:00Z,{name},1,0.1,1\n" for name in "abc")
+    deliver(workspace, BIDS + bids, table="bids")
+    notices = "2,1,2026-03-02T10:00:01Z,0.5,a\n1,1,2026-03-02T10:00:01Z,0.7,b\n"
+    deliver(workspace, "slot," + WINS + notices, table="wins")
+    assert sorted(column(workspace, "(campaign_id, slot)")) == [("a", 2), ("b", 1), ("c", None)]
+
+
 def test_an_id_that_is_used_every_day_takes_each_days_notice(workspace):
     deliver(workspace, BIDS + "2026-03-02T10:00:00Z,c,1,0.1,1\n", table="bids")
     deliver(workspace, WINS + "1,2026-03-03T09:59:59Z,0.5,\n", table="wins")

@@ -107,11 +107,11 @@ def test_auctionnet_prices_a_loss_at_the_third_bid_and_charges_only_what_is_show
     text = "\n".join([header, *lines])
     assert "--format auctionnet" in deliver(workspace, text).message
     assert deliver(workspace, text, format="auctionnet").rows_stored == 4
-    assert column(workspace, "(campaign_id, won, market_price, cost, exposure)") == [
-        ("0", True, 3, 7, 1),
-        ("1", True, 3, 0, 0),
-        ("2", True, 3, 3, 1),
-        ("3", False, 5, 0, 0.48),
+    assert column(workspace, "(campaign_id, won, market_price, cost, exposure, slot)") == [
+        ("0", True, 3, 7, 1, 1),
+        ("1", True, 3, 0, 0, 2),
+        ("2", True, 3, 3, 1, 3),
+        ("3", False, 5, 0, 0.48, None),
     ]
     assert set(column(workspace, "ts")) == {datetime(2024, 1, 3, 12, 15, tzinfo=UTC)}
     assert (
