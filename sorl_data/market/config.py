@@ -19,7 +19,7 @@ class MarketConfig:
     """
 
     campaigns: int = 12
-    """Our campaigns. Each bids for an audience of its own."""
+    """Our campaigns. Each bids for an audience of its own, unless there are `slots`."""
     rivals_per_campaign: float = 88 / 12
     """Rivals in an audience, on average."""
     steps_per_day: int = 96
@@ -85,9 +85,10 @@ class MarketConfig:
 
     exchanges: int = 0
     """0 gives the two-stage auction. Any other number gives an open exchange, which has no first
-    stage and no reacting rivals, and to which alone the fields below apply."""
+    stage and no reacting rivals. No field below applies to the two-stage auction."""
     first_price_share: float = 0.8
-    """The share of the exchanges that charge the bid. The others charge the second price."""
+    """The share of the exchanges, or of a platform's auctions, that charge the bid. The others
+    charge the second price."""
     exchange_price: Range = (0.7, 1.4)
     """An exchange's price level, spread over the exchanges."""
     price_noise: float = 0.45
@@ -116,6 +117,13 @@ class MarketConfig:
     cap_tightness: Range = (1.5, 2.5)
     """That cap over the campaign's usual bid for an impression of mean value."""
 
+    slots: int = 0
+    """Above 0, the market is a platform: our campaigns share its auctions, each of which sells this
+    many slots. `impressions_per_step` then counts the auctions, and `audience_size` is the share
+    of them that a campaign takes part in."""
+    outside_share: float = 0.1
+    """The share of a platform's slots that outside demand wins on a day without waves or shocks."""
+
     def __post_init__(self) -> None:
         for field in fields(self):
             setting = getattr(self, field.name)
@@ -133,13 +141,20 @@ class MarketConfig:
             raise _refusal("budget_share", "at most 0.9", self.budget_share)
         if 86_400 % self.steps_per_day:
             raise _refusal("steps_per_day", "a divisor of 86,400 seconds", self.steps_per_day)
-        for name in _TWO_STAGE_ONLY if self.exchanges else _EXCHANGE_ONLY:
-            if getattr(self, name) != getattr(MarketConfig, name):
-                owner = "the two-stage auction" if self.exchanges else "an open exchange"
+        if self.slots and self.audience_size[1] > 1:
+            raise _refusal("audience_size", "at most 1 on a platform", self.audience_size)
+        kind_of_market = _PLATFORM if self.slots else _EXCHANGE if self.exchanges else _TWO_STAGE
+        for name, owners in _OWNERS.items():
+            if kind_of_market not in owners and getattr(self, name) != getattr(MarketConfig, name):
+                choice = f"slots = {self.slots}" if self.slots else f"exchanges = {self.exchanges}"
                 raise SorlError(
-                    f"The market's {name} has no effect with exchanges = {self.exchanges}. "
-                    f"It belongs to {owner}."
+                    f"The market's {name} has no effect with {choice}. "
+                    f"It belongs to {' or '.join(owners)}."
                 )
+
+    @property
+    def two_stage(self) -> bool:
+        return not (self.exchanges or self.slots)
 
     @property
     def advertisers(self) -> int:
@@ -167,19 +182,28 @@ _LIMITS: dict[str, Range] = {
     "conversion_delay": (0, 60),
     "roas_campaigns": (0, 1),
     "capped_campaigns": (0, 1),
+    "slots": (0, 3),
+    "outside_share": (0.01, 0.9),
 }
-_NAMES = [field.name for field in fields(MarketConfig)]
-_EXCHANGE_ONLY = _NAMES[_NAMES.index("exchanges") + 1 :]
-_TWO_STAGE_ONLY = (
-    "rivals_per_campaign",
-    "rival_budget_noise",
-    "rival_reaction",
-    "shortlist",
-    "rough_noise",
-    "rough_bias",
-    "log_prerank",
-    "log_losing_prices",
-)
+_TWO_STAGE, _EXCHANGE, _PLATFORM = "the two-stage auction", "an open exchange", "a platform"
+_FIELDS_OF: dict[tuple[str, ...], tuple[str, ...]] = {
+    (_TWO_STAGE,): (
+        *("rivals_per_campaign", "rival_budget_noise", "rival_reaction"),
+        *("shortlist", "rough_noise", "rough_bias", "log_prerank"),
+    ),
+    (_EXCHANGE,): (
+        *("exchanges", "exchange_price", "round_prices"),
+        *("report_selection", "downstream_loss", "conversion_delay"),
+    ),
+    (_PLATFORM,): ("outside_share",),
+    (_TWO_STAGE, _EXCHANGE): ("budget_share",),
+    (_TWO_STAGE, _PLATFORM): ("log_losing_prices",),
+    (_EXCHANGE, _PLATFORM): (
+        *("first_price_share", "price_noise", "reported_prices", "log_auction_type"),
+        *("value_bias", "roas_campaigns", "capped_campaigns", "cap_tightness"),
+    ),
+}
+_OWNERS = {name: kinds for kinds, names in _FIELDS_OF.items() for name in names}
 
 
 def _refusal(name: str, expected: str, setting: object) -> SorlError:
@@ -233,6 +257,16 @@ PRESETS: Mapping[str, MarketConfig] = MappingProxyType(
             weekend_price=(0.8, 1.1),
             weekend_delay=3.0,
             drift=0.03,
+        ),
+        "platform": MarketConfig(
+            slots=1,
+            campaigns=16,
+            impressions_per_step=228,
+            audience_size=(0.2, 0.5),
+            budget=(200.0, 2_000.0),
+            value=(0.001, 0.1),
+            first_price_share=0.0,
+            reported_prices=1.0,
         ),
         "paper": _PAPER,
         "paper-iboo": replace(_PAPER, budget=(31_000.0, 36_000.0), rival_budget_noise=0.04),

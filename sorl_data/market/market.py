@@ -15,6 +15,7 @@ from sorl_data.market.config import PRESETS, MarketConfig
 from sorl_data.market.exchange import ExchangeWorld
 from sorl_data.market.hindsight import BestSingleMultiplier, best_single_multiplier
 from sorl_data.market.live import LiveDay
+from sorl_data.market.platform import PlatformWorld
 from sorl_data.market.recorded import RecordedWorld
 from sorl_data.market.result import DayResult
 from sorl_data.market.two_stage import TwoStageWorld
@@ -22,10 +23,11 @@ from sorl_data.market.world import World
 
 
 class Market:
-    """A live market: a two-stage auction among rivals who pace, or an open exchange.
+    """A live market: a two-stage auction among rivals who pace, an open exchange, or a platform.
 
-    Each campaign has its own audience and its own rivals, so nothing that one of ours does
-    changes the day of another. A day's random numbers depend on the seed and the date alone.
+    On a platform our campaigns share their auctions. Elsewhere each has its own audience and
+    rivals, and none changes the day of another. A day's random numbers depend on the seed and the
+    date alone.
 
     Args:
         config: A preset's name, or a `MarketConfig`.
@@ -37,7 +39,10 @@ class Market:
 
     def __init__(self, config: str | MarketConfig = "default", seed: int = 0) -> None:
         config = _checked(config, seed)
-        self._open((ExchangeWorld if config.exchanges else TwoStageWorld)(config, seed), seed)
+        if config.slots:
+            self._open(PlatformWorld(config, seed), seed)
+        else:
+            self._open((ExchangeWorld if config.exchanges else TwoStageWorld)(config, seed), seed)
 
     @classmethod
     def from_auctions(
@@ -100,7 +105,8 @@ class Market:
     ) -> LiveDay:
         """A day to play step by step, for all campaigns or those given, in the market's order.
 
-        `budgets` has a budget for each of those campaigns, in place of the market's own.
+        `budgets` has a budget for each of those campaigns, in place of the market's own. On a
+        platform, the campaigns that are left out hold their multipliers of `equilibrium`.
         """
         chosen = self.campaign_ids if campaign_ids is None else campaign_ids
         rows = {campaign_id: row for row, campaign_id in enumerate(self.campaign_ids)}
@@ -159,12 +165,30 @@ class Market:
         Every candidate plays the whole live day, with any first stage and reacting rivals, and
         bids multiplier × value within the campaign's cap, unshaded. `budgets` has one for every
         campaign. Without it days are remembered, so asking again costs nothing.
+
+        On a platform a campaign's best depends on the others' bids, so this is `equilibrium`.
+        """
+        return self.equilibrium(day, budgets)
+
+    def equilibrium(
+        self, day: date, budgets: Mapping[str, float] | None = None
+    ) -> BestSingleMultiplier:
+        """The constant multipliers with which all campaigns spend their budgets at once.
+
+        A campaign whose target binds first meets that instead. The values and spends are those of
+        the live day on which all hold them, unshaded. Where no auctions are shared, each campaign
+        simply has its `best_single_multiplier`.
         """
         if budgets is not None:
-            return best_single_multiplier(self._world, day, _budgets_of(self.campaign_ids, budgets))
+            return self._hindsight(day, _budgets_of(self.campaign_ids, budgets))
         if day not in self._best:
-            self._best[day] = best_single_multiplier(self._world, day)
+            self._best[day] = self._hindsight(day, None)
         return self._best[day]
+
+    def _hindsight(self, day: date, budget: Floats | None) -> BestSingleMultiplier:
+        if isinstance(self._world, PlatformWorld):
+            return self._world.equilibrium(day, budget)
+        return best_single_multiplier(self._world, day, budget)
 
     def hold(
         self, day: date, multipliers: Floats, budgets: Mapping[str, float]

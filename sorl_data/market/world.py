@@ -82,7 +82,8 @@ class World(ABC):
         self.usual_budget = trait(config.budget)
         self._value = trait(config.value)
         self._volume = config.impressions_per_step * wave(config.volume_wave, (12, 21))
-        self._volume *= trait(config.audience_size, extra)[:, None]
+        self._audience_size = trait(config.audience_size, extra)
+        self._volume *= self._audience_size[:, None]
         self._price_wave = self._per_impression(wave(config.price_wave, (0, 24)))
         self._value_wave = self._per_impression(wave(config.value_wave, (0, 24)))
         self._weekend_volume = trait(config.weekend_volume)

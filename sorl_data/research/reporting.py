@@ -104,7 +104,7 @@ def play_day(policy: Policy, market: Market, day: date, trouble: Trouble) -> Day
         )
         tokens = decisions.token
         bids = {decision.campaign_id: partial(policy.bids, decision) for decision in decisions}
-        live.step(decisions.multiplier, bids=bids if market.config.exchanges else None)
+        live.step(decisions.multiplier, bids=None if market.config.two_stage else bids)
     return live.result()
 
 

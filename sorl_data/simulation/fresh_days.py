@@ -74,7 +74,7 @@ class FreshDays:
 
     def _played(self, model: Model, explore: bool = False) -> list[Floats]:
         """In a two-stage market all campaign-days are played at once."""
-        if self.market.config.exchanges:
+        if not self.market.config.two_stage:
             return self._served(_Watched(model), explore)
         bidder = actor_bidder(model.actor)
         if explore:

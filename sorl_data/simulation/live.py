@@ -33,8 +33,10 @@ class LiveEpisodes(NamedTuple):
 
     @classmethod
     def of(cls, market: Market, episodes: Iterable[tuple[date, str]]) -> "LiveEpisodes":
-        if market.config.exchanges:
-            raise SorlError("This study needs a market with a first stage, not an open exchange.")
+        if not market.config.two_stage:
+            raise SorlError(
+                "This study needs a market with a first stage, not an open exchange or a platform."
+            )
         world = TwoStageWorld(market.config, market.seed)
         places = [(day, world.campaign_ids.index(campaign)) for day, campaign in episodes]
         days = {day: world.conditions(day) for day in {day for day, _ in places}}

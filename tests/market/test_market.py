@@ -54,7 +54,7 @@ def test_our_campaigns_do_not_affect_one_another(market):
     assert dict(tags) == {"c01": "fixed-multiplier", "c03": "even-pacer"}
 
 
-@pytest.mark.parametrize("preset", [name for name in PRESETS if not PRESETS[name].exchanges])
+@pytest.mark.parametrize("preset", [name for name in PRESETS if PRESETS[name].two_stage])
 def test_the_two_stage_logs_add_up_to_the_outcome(preset):
     market = Market(preset)
     result = market.run_day(DAY, market.even_pacer())

@@ -17,7 +17,7 @@ def _checked_figure(path: Path | None) -> Path | None:
 MarketOption = Annotated[
     str | None,
     typer.Option(
-        help="default, cpa, exchange, paper, paper-iboo, or a TOML file of changes to one."
+        help="default, cpa, exchange, platform, paper, paper-iboo, or a TOML file of changes."
     ),
 ]
 WarmDaysOption = Annotated[
