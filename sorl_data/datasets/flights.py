@@ -114,7 +114,9 @@ def _flights(*files: Path) -> pl.DataFrame:
     """The flights that count. A file of the lake never changes, so its name stands for it."""
     try:
         parts = [pl.read_parquet(file, glob=False) for file in fetch(files)]
-        rows = pl.concat(parts, how="diagonal")
+        # A file from before a term existed has no column for it.
+        terms = pl.DataFrame(schema=dict.fromkeys(Terms._fields, pl.Float64))
+        rows = pl.concat([*parts, terms], how="diagonal")
     except (OSError, pl.exceptions.PolarsError) as error:
         raise SorlError(f"A file of the table flights is damaged: {error}") from None
     delivery = pl.coalesce("revised_by", "ingest_id")

@@ -114,4 +114,7 @@ def _limits(flights: pl.DataFrame, profiles: Profiles) -> tuple[Floats, Floats]:
     earned = column["final_revenue"] / np.where(roas > 0, roas, 1)
     by_cpa = steered(Terms(terms.budget, cpa_target=cpa), paid_for, column["tracked"])
     by_roas = steered(Terms(terms.budget, roas_target=roas), earned, column["has_revenue"])
-    return terms.max_cost_per_value(profiles), np.minimum(by_cpa, by_roas)
+    # Any other target has no account to steer by, and holds each day as it is.
+    others = terms._replace(cpa_target=0 * cpa, roas_target=0 * roas).max_cost_per_value(profiles)
+    limits = by_cpa, by_roas, np.where(others > 0, others, np.inf)
+    return terms.max_cost_per_value(profiles), np.min(limits, axis=0)

@@ -29,9 +29,9 @@ def with_cost_limits(
     flights = _flight_targets(lake.snapshot(workspace, "flights"), rows["day"].unique().to_list())
     rows = rows.join(flights, on=["day", "campaign_id"], how="left", suffix="_of_flight")
     # Steering may rightly have a flight pay more than its target for some days.
+    looser = {"cpa_target": HIGHEST_FACTOR, "roas_target": 1 / HIGHEST_FACTOR}
     rows = rows.with_columns(
-        cpa_target=pl.coalesce("cpa_target", pl.col("cpa_target_of_flight") * HIGHEST_FACTOR, 0),
-        roas_target=pl.coalesce("roas_target", pl.col("roas_target_of_flight") / HIGHEST_FACTOR, 0),
+        pl.coalesce(name, pl.col(f"{name}_of_flight") * looser.get(name, 1), 0) for name in TARGETS
     )
     if not before or not rows.select(pl.max_horizontal(TARGETS).max()).item():
         return rows.with_columns(max_cost_per_value="cpa_target")

@@ -22,8 +22,7 @@ SELECT
     day,
     campaign_id,
     budget,
-    cpa_target,
-    roas_target,
+    COLUMNS('_target$'),
     coalesce(COLUMNS('_auctions$|^(last_hour|value|spend|conversions|revenue)$'), 0)
 FROM logged
 FULL JOIN campaigns USING (day, campaign_id)
