@@ -1,13 +1,17 @@
-"""What the market asks of a bidder, and the two plain bidders that policies are compared with."""
+"""What the market asks of a bidder, and the plain bidders that policies are compared with."""
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
+
+from sorl_data.bidding.history import MULTIPLIER, SPEND, VALUE_WON
 from sorl_data.errors import SorlError
-from sorl_data.serving import StepStats
+from sorl_data.serving import Decisions, Policy, StepStats
+from sorl_data.support.arrays import TINY, Floats
 
 
 class BidderDecision(Protocol):
@@ -124,3 +128,27 @@ class EvenPacer(FixedMultiplier):
             winning_bids = sum([step.multiplier * step.value_won for step in history])
             multiplier = min(multiplier, cpa_target * winning_bids / spend)
         return multiplier
+
+
+class MinPacer(Policy):
+    """Bids the lower of the budget's multiplier and the CPA target's (Balseiro et al., 2024).
+
+    The budget's is that of the policy it is made from, which is told of no target. The target's is
+    the target over today's cost per bid, moved by the day's slack over the spend still to come.
+    Only `decide_many` does this, and it takes the histories as an array.
+    """
+
+    def decide_many(self, *request: Any, **named: Any) -> Decisions:
+        target, history = np.asarray(named["cpa_targets"]), named["histories"]
+        named |= {"cpa_targets": 0.0, "roas_target": 0.0}
+        paced = super().decide_many(*request, **named)
+        ceiling = np.where(target > 0, self._on_target(target, history, paced.money_left), np.inf)
+        return replace(paced, multiplier=np.minimum(paced.multiplier, ceiling))
+
+    def _on_target(self, target: Floats, history: Floats, money_left: Floats) -> Floats:
+        spend, value = (history[..., column].sum(axis=1) for column in (SPEND, VALUE_WON))
+        winning_bids = (history[..., MULTIPLIER] * history[..., VALUE_WON]).sum(axis=1)
+        done = max(history.shape[1], 1)
+        to_come = np.minimum(money_left, spend * (self.steps_per_day - done) / done)
+        move = np.clip(1 + (target * value - spend) / (to_come + TINY), 0.5, 2.0)
+        return np.asarray(target * (winning_bids + TINY) / (spend + TINY) * move)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from sorl_data.errors import SorlError
 from sorl_data.market import auction
 from sorl_data.market.auction import Floats, Integers, Lots
+from sorl_data.market.step_auctions import StepAuctions
 from sorl_data.market.world import BidRule, World
 
 _TYPES = np.array(["second_price", "first_price"])
@@ -84,10 +85,12 @@ class ExchangeAuctions:
         )
         # NaN until an auction is bid on.
         self._bid, self._won = np.full(len(row), np.nan), np.zeros(len(row), np.bool_)
+        self._step = 0
 
     def run_step(
         self, step: int, multipliers: Floats, money_left: Floats, rules: Mapping[int, BidRule]
     ) -> tuple[Floats, Floats]:
+        self._step = step
         for row, rule in rules.items():
             self._ask(rule, row, step)
         return auction.clear_step(
@@ -99,6 +102,27 @@ class ExchangeAuctions:
             money_left,
             self._bid,
             self._won,
+        )
+
+    def last_step(self) -> StepAuctions:
+        lots, counts = self._lots, self._counts[self._step :: self._lots.steps]
+        row = np.repeat(np.arange(len(counts)), counts)
+        starts = lots.starts[self._step : -1 : lots.steps]
+        at = np.arange(len(row)) + (starts - (counts.cumsum() - counts))[row]
+        was_bid = ~np.isnan(self._bid[at])
+        row, at = row[was_bid], at[was_bid]
+        price, first, won = lots.price[at], lots.first_price[at], self._won[at]
+        return StepAuctions(
+            row=row,
+            value=lots.value[at],
+            price=price,
+            floor=self._floor[at],
+            first_price=first,
+            exchange=self._names[self._exchange[at]],
+            lost_downstream=lots.lost_downstream[at],
+            reported=lots.reported[at],
+            won=won,
+            cost=np.where(first, self._bid[at], price) * won,
         )
 
     def hold(self, row: int, multipliers: Floats) -> Floats:

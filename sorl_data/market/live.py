@@ -13,6 +13,7 @@ from sorl_data.errors import SorlError
 from sorl_data.market import auction
 from sorl_data.market.auction import Floats
 from sorl_data.market.result import DayResult, Truth, decisions_frame, score
+from sorl_data.market.step_auctions import ListsAuctions, StepAuctions
 from sorl_data.market.world import BidRule, World
 from sorl_data.serving import StepStats
 
@@ -32,6 +33,7 @@ class LiveDay:
         self.budget: Floats = self._auctions.budget
         self.cpa_target: Floats = world.cpa_target[list(rows)]
         self.roas_target, self.max_bid = self._truth.roas_target, self._truth.max_bid
+        self.max_cpa = self._truth.max_cpa
         self.money_left: Floats = self.budget.copy()
         self.histories: list[list[StepStats]] = [[] for _ in rows]
         self.steps_done = 0
@@ -52,8 +54,16 @@ class LiveDay:
     @property
     def score(self) -> Floats:
         """The day's score if it ended now."""
-        value, spend = self._totals[:, auction.VALUE_WON], self._totals[:, auction.SPEND]
-        return score(value / self._truth.value_bias, spend, self._truth.max_cpa)
+        return self.score_of(self._totals[:, auction.VALUE_WON], self._totals[:, auction.SPEND])
+
+    def score_of(self, value: Floats, spend: Floats) -> Floats:
+        return score(value / self._truth.value_bias, spend, self.max_cpa)
+
+    def last_auctions(self) -> StepAuctions:
+        """Those of the latest step. Behind a first stage, the day must keep a log."""
+        if not isinstance(self._auctions, ListsAuctions):
+            raise SorlError("This market cannot be played with late notices or other trouble.")
+        return self._auctions.last_step()
 
     def terms(self, row: int) -> dict[str, Any]:
         """A campaign's budget, targets and cap, as arguments of a bidder's `decide`."""

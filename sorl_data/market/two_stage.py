@@ -9,6 +9,7 @@ import polars as pl
 from sorl_data.market import auction
 from sorl_data.market.auction import Conditions, Floats, Rules, Singles
 from sorl_data.market.config import MarketConfig
+from sorl_data.market.step_auctions import StepAuctions
 from sorl_data.market.world import DAY, TAPES, BidRule, World, lognormal
 
 # Enough, by trial, for every preset's shares of spend to stop moving.
@@ -115,12 +116,13 @@ class TwoStageAuctions:
         self.rival_spend = np.zeros_like(conditions.rival_budget)
         capacity = conditions.impressions.sum() if log else 0
         self._log = np.empty((capacity, len(auction.LOG_COLUMNS)))
-        self._reached = 0
+        self._reached = self._reached_earlier = 0
 
     def run_step(
         self, step: int, multipliers: Floats, money_left: Floats, rules: Mapping[int, BidRule]
     ) -> tuple[Floats, Floats]:
         sums = np.empty((len(multipliers), auction.SUMS))
+        self._reached_earlier = self._reached
         self._reached += auction.run_step(
             self._rules,
             self._conditions,
@@ -133,6 +135,25 @@ class TwoStageAuctions:
         )
         priced = sums[:, auction.AUCTIONS] * self._config.log_losing_prices
         return sums, sums[:, auction.PRICES] / np.where(priced > 0, priced, np.nan)
+
+    def last_step(self) -> StepAuctions:
+        """It needs the log."""
+        logged = self._log[self._reached_earlier : self._reached]
+        log = dict(zip(auction.LOG_COLUMNS, logged.T, strict=True))
+        price, count = log["market_price"], len(logged)
+        won = log["bid"] >= price
+        return StepAuctions(
+            row=log["campaign"].astype(np.int64),
+            value=log["value"],
+            price=price,
+            floor=np.zeros(count),
+            first_price=np.zeros(count, np.bool_),
+            exchange=np.full(count, ""),
+            lost_downstream=np.zeros(count, np.bool_),
+            reported=np.tile([self._config.log_losing_prices, True], (count, 1)),
+            won=won,
+            cost=price * won,
+        )
 
     def hold(self, row: int, multipliers: Floats) -> Floats:
         return auction.hold_multipliers(self._rules, self._conditions, row, multipliers)

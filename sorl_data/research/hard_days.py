@@ -1,154 +1,201 @@
-"""What a policy keeps on days unlike those in its logs, and on a campaign's first day."""
+"""What a policy keeps on odd days, with late wins, under binding targets and in thin traffic."""
 
-from dataclasses import dataclass, replace
+import logging
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from datetime import date
 from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 
-from sorl_data.bidding.actor import Planner
-from sorl_data.bidding.goal import Goal
-from sorl_data.bidding.history import (
-    AUCTIONS,
-    MEAN_PRICE,
-    MULTIPLIER,
-    SPEND,
-    VALUE_OFFERED,
-    VALUE_WON,
-    StepStats,
-)
 from sorl_data.bidding.profiles import Profiles
 from sorl_data.errors import SorlError
-from sorl_data.learn.exploration import no_exploration
-from sorl_data.market import LiveDay, Market
-from sorl_data.replay.walk import Walk
+from sorl_data.market import PRESETS, Market
+from sorl_data.market.bidders import MinPacer
+from sorl_data.market.by_auction import play_by_auction
+from sorl_data.market.by_step import play_by_step
+from sorl_data.market.hard_day import THIN_EXCHANGE, HardDay, Outcome, Trouble, budgets_of
+from sorl_data.market.lateness import Lateness, write_streams
+from sorl_data.nightly import run_night
+from sorl_data.registry import Registry
+from sorl_data.research.hard_day_rows import EXTRA_ROWS, ROWS, Row
 from sorl_data.research.lab import Lab
-from sorl_data.research.study import TRUE_SHARE, Finding
-from sorl_data.serving.model import Model
-from sorl_data.simulation.isolation import throwaway
-from sorl_data.simulation.profiling import logged_window
+from sorl_data.research.study import TRUE_SHARE, Finding, Study
+from sorl_data.serving import Bidder, Policy
+from sorl_data.serving.clock import Clock
+from sorl_data.simulation import Scenario, choose_scenario
+from sorl_data.simulation.isolation import sealed
+from sorl_data.storage.files import write_atomically
 from sorl_data.support.arrays import TINY, Floats
+from sorl_data.workspace import Workspace
 
+logger = logging.getLogger(__name__)
 
-@dataclass(frozen=True)
-class HardDay:
-    """Times are shares of the day."""
-
-    value_scale: float = 1.0
-    rescaled_from: float = 0.0
-    price_scale: float = 1.0
-    outage: tuple[float, float] = (0.0, 0.0)
-    """No auctions come from the first time to the second. Then they all come in one step."""
-    keeps_to_max_spend: bool = False
-    """Whether the bidder stops within a step, once it has spent what the decision allows."""
-    new_campaigns: bool = False
-
-
-_TEN_TO_THREE = (10 / 24, 15 / 24)
-HARD_DAYS = {
-    "a usual day": HardDay(),
-    "a usual day, max_spend kept": HardDay(keeps_to_max_spend=True),
-    "values ×10": HardDay(value_scale=10),
-    "values ×10, max_spend kept": HardDay(value_scale=10, keeps_to_max_spend=True),
-    "values ×10 from noon, max_spend kept": HardDay(10, 0.5, keeps_to_max_spend=True),
-    "values ÷10": HardDay(value_scale=0.1),
-    "values ÷10 from noon": HardDay(0.1, 0.5),
-    "prices ×3": HardDay(price_scale=3),
-    "outage and backlog": HardDay(outage=_TEN_TO_THREE),
-    "outage and backlog, max_spend kept": HardDay(outage=_TEN_TO_THREE, keeps_to_max_spend=True),
-    "a new campaign": HardDay(new_campaigns=True),
+MARKETS = {
+    "second-price": replace(PRESETS["exchange"], first_price_share=0.0, reported_prices=1.0),
+    "first-price": replace(PRESETS["exchange"], first_price_share=1.0),
+    "exchange": PRESETS["exchange"],
+    "two-stage": PRESETS["default"],
+    "thin": THIN_EXCHANGE,
+}
+# Without a choice of markets or rows, these two get every row, and the next two the odd days.
+_IN_FULL, _ODD_DAYS_ONLY = ("second-price", "first-price"), ("exchange", "two-stage")
+_MISS = 1.05
+# Nothing that such a night trains is played, so it trains as little as it can.
+_PLANNER_ALONE = {
+    "algorithm": "resolver",
+    "rounds": 1,
+    "updates_per_round": 1,
+    "replayed_days": 12,
+    "max_episodes": 12,
 }
 
 
-def hard_days(lab: Lab, champion: int = 0) -> list[Finding]:
-    """Plays the re-solver, with profiles from the warm days, on each hard day.
-
-    With `champion`, it runs the lab's nights instead, and plays the last one's champion too.
-    """
-    market, resolver = lab.fresh.market, Planner()
-    if lab.workspace.settings.bidding.shading:
-        raise SorlError("This study bids multiplier × value. Turn bidding.shading off for it.")
-    if champion:
-        trained = lab.model(lab.nights[-1].champion or lab.safe)
-        models = {"champion": trained, "re-solver": replace(trained, actor=resolver)}
-    else:
-        with throwaway(lab.workspace) as empty:
-            window = logged_window(empty, lab.scenario, market, market.even_pacer())
-            campaigns, profiles = window.latest_profiles()
-        calm = no_exploration(lab.workspace.settings.exploration)
-        models = {
-            "re-solver": Model(resolver, resolver.as_network(), resolver, calm, campaigns, profiles)
-        }
-    days = lab.scenario.unlogged_days()
-    return [
-        Finding(TRUE_SHARE, name, case, share)
-        for case, hard in HARD_DAYS.items()
-        for name, share in zip(models, shares(market, days, [*models.values()], hard), strict=True)
-    ]
+class Design(NamedTuple):
+    warm_days: int = 14
+    fresh_days: int = 7
+    late_days: int = 2
+    """The first fresh days, on which the late rows and those of `Bidder` are played."""
+    trains: bool = False
+    """Otherwise the planner bids alone, with the night's profiles."""
+    logged_delay: float = 0.0
+    """In minutes. Above 0, the night learns from event streams whose wins are so late."""
 
 
-def shares(market: Market, days: list[date], models: list[Model], hard: HardDay) -> list[float]:
-    """Each model's score over the best single multiplier's, as a mean over campaign-days."""
+def study_hard_days(
+    workspace: Workspace,
+    markets: Sequence[str],
+    rows: Sequence[str],
+    seeds: Iterable[int],
+    design: Design,
+) -> Study:
+    """Each market's night is run once and kept. The rows are played anew each time."""
+    chosen, findings = choose_rows(rows), []
+    scenarios = {
+        name: choose_scenario(workspace, MARKETS.get(name, name), 0, *design[:2])
+        for name in markets or (*_IN_FULL, *_ODD_DAYS_ONLY)
+    }
+    for seed in seeds:
+        for name, base in scenarios.items():
+            is_brief = not (markets or rows) and name in _ODD_DAYS_ONLY
+            logger.info(f"{name}, seed {seed}")
+            scenario = base.model_copy(update={"seed": seed})
+            policy, market = _policy(workspace, scenario, design), Market(scenario.market, seed)
+            bench = Bench(policy, market, scenario.unlogged_days(), design.late_days)
+            for row in chosen:
+                for found in () if is_brief and row.group != "odd days" else bench.findings(row):
+                    logger.info(f"  {found.measure}: {row.name}: {found.value:.4g}")
+                    findings.append(found._replace(measure=f"{name}: {found.measure}"))
+    return Study(findings)
 
-    def budgets(day: date) -> dict[str, float] | None:
-        """Dearer prices are played as the usual ones, in a larger unit of money."""
-        if hard.price_scale == 1:
-            return None
-        budget = market.start_day(day).budget / hard.price_scale
-        return dict(zip(market.campaign_ids, budget.tolist(), strict=True))
 
-    best = np.concatenate([market.best_single_multiplier(day, budgets(day)).score for day in days])
-    scores = [
-        _play([market.start_day(day, budgets=budgets(day)) for day in days], model, hard)
-        for model in models
-    ]
-    return [float(np.mean((score + TINY) / (best + TINY))) for score in scores]
+def choose_rows(texts: Sequence[str]) -> list[Row]:
+    labels = {f"{row.group}: {row.name}": row for row in (*ROWS, *EXTRA_ROWS)}
+    if unknown := [text for text in texts if not any(text in label for label in labels)]:
+        raise SorlError(f"No row has {unknown[0]!r} in it. They are:\n" + "\n".join(labels))
+    return [row for label, row in labels.items() if any(text in label for text in texts)] or ROWS
 
 
-def _profiles(model: Model, campaigns: tuple[str, ...], as_new: bool) -> Profiles:
-    """A row for each campaign. As a new one, it has what the others show and nothing of its own."""
-    rows, known = model.rows_of(campaigns), np.arange(len(model.campaigns))
-    if not as_new:
-        return model.profiles.take(rows)
-    cold = (model.profiles.take(known[known != row]).with_cold_start() for row in rows)
-    return reduce(Profiles.join, (one.take(slice(-1, None)) for one in cold))
+class Bench:
+    """Plays rows with one policy in one market, and remembers what several of them share."""
 
+    def __init__(self, policy: Policy, market: Market, days: list[date], late_days: int) -> None:
+        self._policy, self._days, self._late_days = policy, days, late_days
+        self._base, self._markets = market, {market.config: market}
+        self._outcomes: dict[Row, Outcome] = {}
 
-def _play(days: list[LiveDay], model: Model, hard: HardDay) -> Floats:
-    """Each campaign-day's score. The policy sees values and money in the hard day's units."""
-    steps, money = model.profiles.steps, hard.price_scale
-    profiles = _profiles(model, days[0].campaign_ids, hard.new_campaigns)
-    budget = np.concatenate([live.budget for live in days]) * money
-    target = np.nan_to_num(np.concatenate([live.cpa_target for live in days])) * money
-    by_day = reduce(Profiles.join, (profiles.on(live.day.weekday()) for live in days))
-    walk = Walk.start(Goal(budget, target), by_day)
-    for step in range(steps):
-        scale = hard.value_scale if step >= hard.rescaled_from * steps else 1.0
-        walk = replace(walk, goal=walk.goal._replace(max_cost_per_value=target / scale))
-        multiplier = np.exp(model.plan(walk.state, walk.profiles))
-        stats = np.zeros((len(budget), len(StepStats._fields)))
-        stats[:, MEAN_PRICE] = np.nan
-        if not hard.outage[0] <= step / steps < hard.outage[1]:
-            allowed = walk.state.max_spend if hard.keeps_to_max_spend else walk.state.money_left
-            orders = (np.split(each / money, len(days)) for each in (multiplier * scale, allowed))
-            stats = np.concatenate(
-                [_through(step, *one) for one in zip(days, *orders, strict=True)]
+    def findings(self, row: Row) -> list[Finding]:
+        outcome, group = self.outcome(row), row.group
+
+        def finding(measure: str, value: float, out_of: int | None = None) -> Finding:
+            return Finding(f"{group}: {measure}", "", row.name, float(value), out_of)
+
+        found = [finding(TRUE_SHARE.lower(), self.shares(row).mean())]
+        if row.is_late:
+            lost = 1 - self.shares(row).mean() / self.shares(row.on_time).mean()
+            found.append(finding("score lost, against notices on time", lost))
+        if row.has_targets:
+            missed = outcome.spend > _MISS * outcome.max_cpa * outcome.value
+            found.append(finding("campaign-days over 5% above target", missed.sum(), len(missed)))
+        if row.replicas:
+            worst = (outcome.overspend / outcome.budget).max()
+            found.append(finding("worst overspend, were there no stop but the bidder's", worst))
+        return found
+
+    def shares(self, row: Row) -> Floats:
+        """Each campaign-day's score over the best single multiplier's."""
+        market, trouble = self._market(row), _trouble(row)
+        best = [
+            market.best_single_multiplier(day, budgets_of(market, day, trouble)).score
+            for day in self._days_of(row)
+        ]
+        return np.asarray((self.outcome(row).score + TINY) / (np.concatenate(best) + TINY))
+
+    def outcome(self, row: Row) -> Outcome:
+        if row not in self._outcomes:
+            market, policy = self._market(row), self._policy
+            days = [HardDay(market, day, _trouble(row)) for day in self._days_of(row)]
+            if row.policy == "min-pacer":
+                policy = MinPacer(policy.model, policy.manifest)
+            elif row.policy == "new campaigns":
+                policy = _knowing_only_the_others(policy)
+            bidders = [Bidder(policy, replicas=row.replicas) for _ in range(row.replicas)]
+            self._outcomes[row] = (
+                play_by_auction(bidders, days, Clock.of(policy).zone)
+                if bidders
+                else play_by_step(policy, days, row.habits)
             )
-        stats[:, MULTIPLIER] = multiplier
-        stats[:, [VALUE_OFFERED, VALUE_WON]] *= scale
-        stats[:, [SPEND, MEAN_PRICE]] *= money
-        walk = walk.after(stats)
-    return np.concatenate([live.score for live in days])
+        return self._outcomes[row]
+
+    def _days_of(self, row: Row) -> list[date]:
+        return self._days[: self._late_days] if row.is_late or row.replicas else self._days
+
+    def _market(self, row: Row) -> Market:
+        """Giving it targets changes nothing else about a market."""
+        config = self._base.config
+        config = replace(
+            config,
+            impressions_per_step=max(config.impressions_per_step * row.traffic, 1),
+            cpa_campaigns=1.0 if row.has_targets else config.cpa_campaigns,
+        )
+        if config not in self._markets:
+            self._markets[config] = Market(config, self._base.seed)
+        return self._markets[config]
 
 
-def _through(step: int, live: LiveDay, multiplier: Floats, allowed: Floats) -> Floats:
-    """Bids on the market's auctions up to the end of `step`, and reports them as one step."""
-    held_back = np.maximum(live.money_left - allowed, 0)
-    live.money_left -= held_back
-    played = np.array([live.step(multiplier) for _ in range(live.steps_done, step + 1)], np.float64)
-    live.money_left += held_back
-    stats = played.sum(axis=0)
-    priced = played[..., AUCTIONS] * np.isfinite(played[..., MEAN_PRICE])
-    prices, count = np.nansum(priced * played[..., MEAN_PRICE], axis=0), priced.sum(axis=0)
-    stats[:, MEAN_PRICE] = np.where(count > 0, prices / np.maximum(count, 1), np.nan)
-    return np.asarray(stats)
+def _trouble(row: Row) -> Trouble:
+    """A market with fewer auctions has dearer ones, which a smaller unit of money undoes."""
+    return replace(row.trouble, price_scale=row.trouble.price_scale * row.traffic)
+
+
+def _knowing_only_the_others(policy: Policy) -> Policy:
+    """Each campaign gets the cold start that the other campaigns' profiles give."""
+    model, known = policy.model, np.arange(len(policy.model.campaigns))
+    cold = (model.profiles.take(known[known != row]).with_cold_start() for row in (*known, -1))
+    profiles = reduce(Profiles.join, (one.take(slice(-1, None)) for one in cold))
+    return Policy(replace(model, profiles=profiles, shading=None), policy.manifest)
+
+
+def _policy(parent: Workspace, scenario: Scenario, design: Design) -> Policy:
+    """The candidate of a first night on the even pacer's logs."""
+    if not design.trains:
+        parent = parent.with_settings(learn=_PLANNER_ALONE, exploration={"max_loss": 0.0})
+    logged = scenario.model_copy(update={"fresh_days": 1})
+    lab = Lab(parent, logged, 1, label=f"hard days, wins {design.logged_delay:g} minutes late")
+    chosen, market = lab.workspace.reports / "policy.txt", lab.fresh.market
+    if chosen.exists():
+        logger.info(f"  Reusing its night. To run that again, delete {lab.workspace.root}.")
+    else:
+        with sealed(lab.workspace) as workspace:
+            for day in map(scenario.logged_day, range(scenario.warm_days)):
+                result = market.run_day(day, market.even_pacer())
+                if design.logged_delay:
+                    write_streams(result, workspace.inbox, Lateness(design.logged_delay))
+                else:
+                    result.write(workspace.inbox)
+            night = run_night(workspace, day)
+        if not (policy_id := night.candidate or night.champion):
+            raise SorlError(f"The night of {day} ended without a policy: {night.reason}.")
+        write_atomically(chosen, policy_id)
+    return Registry(lab.workspace).policy(chosen.read_text())

@@ -105,6 +105,47 @@ def exchange(
 
 
 @experiment_app.command()
+def hard_days(
+    market: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="second-price, first-price, exchange, two-stage, thin, a preset or a TOML file; "
+            "may be repeated. Default: the first four."
+        ),
+    ] = None,
+    row: Annotated[
+        list[str] | None,
+        typer.Option(help="Only rows whose group or name has this text; may be repeated."),
+    ] = None,
+    champion: Annotated[
+        int, typer.Option(min=0, max=1, help="With 1, play what a night trains, not the planner.")
+    ] = 0,
+    logged_delay: Annotated[
+        float,
+        typer.Option(min=0, max=600, help="Log event streams, with wins so many minutes late."),
+    ] = 0,
+    seeds: SeedsOption = 5,
+    first_seed: FirstSeedOption = 0,
+    warm_days: Annotated[int, typer.Option(min=3, help="Days of an even pacer's logs.")] = 14,
+    fresh_days: Annotated[int, typer.Option(min=1, help="Days on which values are measured.")] = 7,
+    late_days: Annotated[
+        int, typer.Option(min=1, help="How many of them the late wins and Bidder are played on.")
+    ] = 2,
+    figure: FigureOption = None,
+    output: OutputOption = Output.table,
+    workspace: WorkspaceOption = None,
+) -> None:
+    """What a policy keeps on odd days, with late wins, under targets and in thin traffic."""
+    from sorl_data.research.hard_days import Design, study_hard_days
+
+    opened = open_workspace(workspace, create=True)
+    design = Design(warm_days, fresh_days, late_days, bool(champion), logged_delay)
+    chosen = range(first_seed, first_seed + seeds)
+    study = study_hard_days(opened, market or (), row or (), chosen, design)
+    _show(study, output, figure or opened.reports / "hard-days.png")
+
+
+@experiment_app.command()
 def handover(
     seeds: SeedsOption = 5,
     first_seed: FirstSeedOption = 0,
@@ -225,11 +266,6 @@ def _print(rows: list[dict[str, Any]], output: Output) -> None:
 
 
 _register("iterations", "What each night adds: value, BuyCnt, ROI, CPA and ConBdg over USCB's.")
-_register(
-    "hard-days",
-    "What a policy keeps when values jump, after an outage, and on day one.",
-    ("champion", 0, 0, "With 1, run the nights and play their champion beside the re-solver."),
-)
 _register("reporting", "What a restart, late spend, a raised budget and a pause cost a bidder.")
 _register(
     "ablation",
