@@ -78,7 +78,7 @@ def stages(workspace: Workspace, logs: Path) -> Iterator[tuple[str, object]]:
     prices = fit_prices(catalog, steps)
     yield "price model", [part.tobytes() for part in prices.curves]
     window = Window(catalog, steps, prices=prices)
-    policies = {"pacer": linear_actor(), "resolver": linear_actor(resolver=1)}
+    policies = {"pacer": linear_actor().over_planner(), "resolver": linear_actor()}
     equal_spend = {f"{name} at equal spend": actor for name, actor in policies.items()}
     scores = score_policies(window, days, policies | equal_spend, at_logged_spend=equal_spend)
     logged = LoggedBidder(window, days, lambda tag: True)

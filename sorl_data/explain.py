@@ -14,8 +14,8 @@ from sorl_data import lake
 from sorl_data.bidding import explanation
 from sorl_data.bidding.arithmetic import NUMBERS
 from sorl_data.bidding.caps import Caps
+from sorl_data.bidding.day import observe_history
 from sorl_data.bidding.history import MULTIPLIER
-from sorl_data.bidding.memory import remember
 from sorl_data.bidding.state import read_state
 from sorl_data.bidding.terms import Terms
 from sorl_data.datasets.builder import day_bounds, lake_days
@@ -123,12 +123,12 @@ def _parts(
     plain = Terms.of_row(terms).max_cost_per_value(profile, NUMBERS)
     target = profile.steered_cost(Terms.of_row(terms), epoch_day(day), NUMBERS)
     budget = terms["budget"] if recorded.get("budget") is None else recorded["budget"]
-    memory = remember(history, profile).tolist()
-    state = read_state(NUMBERS, memory, len(history), budget, target, profile)
+    step, today = len(history), observe_history(np.pad(history, ((0, 0), (0, 1))), budget, profile)
+    state = read_state(NUMBERS, today, step, budget, target, profile)
     planned: Any = model.plan(state, profile, recorded.get("density") is not None, NUMBERS)
-    found = explanation.explain(state, profile, planned, planned, NUMBERS)
-    unsteered = read_state(NUMBERS, memory, len(history), budget, plain, profile)
-    by_target = explanation.explain(unsteered, profile, planned, planned, NUMBERS).target
+    found = explanation.explain(state, step, profile, planned, planned, NUMBERS)
+    unsteered = read_state(NUMBERS, today, step, budget, plain, profile)
+    by_target = explanation.explain(unsteered, step, profile, planned, planned, NUMBERS).target
 
     last = history[-1, MULTIPLIER] if len(history) else 0.0
     capped = NUMBERS.clip(math.exp(planned), *caps.bounds(last, NUMBERS))

@@ -21,7 +21,7 @@ from sorl_data.storage.locks import are_free, hold, is_leased
 if TYPE_CHECKING:
     from sorl_data.storage.bucket import Bucket
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 """The latest format that this release reads. A workspace has the earliest that holds its data."""
 _DEFAULT_FOLDER = "sorl-workspace"
 _FOR_HOLDER = re.compile(r"(\w+://.*)#([0-9a-f]{32})")

@@ -16,7 +16,7 @@ from sorl_data.support.arrays import NamedArrays
 
 class Actor(Protocol):
     def act(self, state: State, profiles: Profiles, ops: Arithmetic = ARRAYS) -> Value:
-        """The action for each row: the log of the multiplier over the state's anchor."""
+        """The action for each row: the log of the multiplier over the planner's."""
 
     def as_network(self) -> Network:
         """The network that is most like this rule, from which training starts."""
@@ -34,10 +34,10 @@ class Planner:
     """Bids the planner's multiplier, with no correction. It has nothing to fit or to store."""
 
     def act(self, state: State, profiles: Profiles, ops: Arithmetic = ARRAYS) -> Value:
-        return state.planner_action
+        return 0 * state.anchor
 
     def as_network(self) -> Network:
-        return linear_actor(resolver=1)
+        return linear_actor()
 
     def to_arrays(self, features: tuple[str, ...]) -> NamedArrays:
         return {}

@@ -36,6 +36,8 @@ class Arithmetic:
     """From (rows, entries), each row's entries at (any number, rows) whole numbers."""
     running_sum: Callable[[Value], Value]
     """Along the entries of (entries, rows)."""
+    mix: Callable[[Floats, Value], Value]
+    """A matrix times a value, along that one's first axis."""
     for_every_row: Callable[[Floats], Value]
     """A vector, shaped to combine with a value into (entries, rows)."""
     table: Callable[[Sequence[Value], Value], Value]
@@ -61,6 +63,11 @@ def _running_sum(entries: Floats) -> Floats:
     return sums
 
 
+def _mix(matrix: Floats, value: Floats) -> Floats:
+    mixed: Floats = matrix.dot(value.reshape(len(value), -1))
+    return mixed.reshape(len(matrix), *value.shape[1:])
+
+
 def _table(columns: Sequence[Value], like: Floats) -> Floats:
     table = np.empty((len(columns), len(like)))
     for index, column in enumerate(columns):
@@ -79,6 +86,7 @@ ARRAYS = Arithmetic(
     pick=_pick,
     look_up=_look_up,
     running_sum=_running_sum,
+    mix=_mix,
     for_every_row=lambda vector: vector[:, None],
     table=_table,
 )
@@ -94,6 +102,7 @@ NUMBERS = Arithmetic(
     pick=np.ndarray.item,
     look_up=_look_up,
     running_sum=np.add.accumulate,
+    mix=_mix,
     for_every_row=lambda vector: vector,
     table=lambda columns, _: np.array(columns),
 )

@@ -37,9 +37,9 @@ class Caps(NamedTuple):
         return cls(**manifest.get("caps", {}))
 
     def to_manifest(self) -> dict[str, Any]:
-        """A manifest's entries. A reader of format 1 would ignore caps, so it must refuse them."""
+        """A manifest's entries."""
         caps = {name: cap for name, cap in self._asdict().items() if cap < math.inf}
-        return {"caps": caps, "format_version": 2} if caps else {}
+        return {"caps": caps} if caps else {}
 
     def tightened(self, other: "Caps", ops: Arithmetic) -> "Caps":
         return Caps(*map(ops.minimum, self, other))

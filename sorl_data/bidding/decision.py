@@ -1,6 +1,6 @@
-"""One decision, written once for single requests, batches and the ONNX graph.
+"""One decision, written once for single requests, batches, replays and the ONNX graph.
 
-the day so far → its state → the planner → the actor's correction → the draw → the limits
+what has been heard → the belief → the planner → the actor's correction → the draw → the limits
 """
 
 import math
@@ -10,6 +10,7 @@ from typing import NamedTuple
 from sorl_data.bidding.actor import Actor
 from sorl_data.bidding.arithmetic import ARRAYS, Arithmetic, Value
 from sorl_data.bidding.caps import Caps, Choice, within
+from sorl_data.bidding.day import Day
 from sorl_data.bidding.exploration import Exploration
 from sorl_data.bidding.network import Network, advantages
 from sorl_data.bidding.profiles import Profiles
@@ -23,9 +24,8 @@ class DaySoFar(NamedTuple):
 
     step: Value
     reported: Value
-    """The number of steps that `memory` covers. It is less than `step` if reports come late."""
-    memory: Value
-    """With its entries first."""
+    """The number of steps that `day` covers. It is less than `step` under a `report_lag`."""
+    day: Day
     known_spend: Value
     """In steps that are not fully reported too."""
     last_multiplier: Value
@@ -71,7 +71,7 @@ class Decider:
         """`around` is another bidder's multiplier and zone, which then replace the plan."""
         profiles, terms, so_far = asked.profiles, asked.terms, asked.so_far
         max_cost = profiles.steered_cost(terms, asked.day, ops)
-        state = read_state(ops, so_far.memory, so_far.reported, terms.budget, max_cost, profiles)
+        state = read_state(ops, so_far.day, so_far.reported, terms.budget, max_cost, profiles)
 
         low, high = asked.caps.bounds(so_far.last_multiplier, ops)
         if around:
@@ -81,19 +81,20 @@ class Decider:
             low, high = max(low, centre * math.exp(-zone)), min(high, centre * math.exp(zone))
         else:
             plan = self.plan(state, profiles, asked.draws, ops)
-            planned = ops.exp(plan)
-
+            planned, high = ops.exp(plan), ops.minimum(high, ops.exp(state.plan.ceiling))
+            low = ops.minimum(low, high)
         choice = Choice(planned, planned, 0 * planned)
         if ops.may_hold(asked.draws):
             drawn, density = self.draw(state, plan, asked.uniform, ops)
             sent = ops.where(asked.draws, ops.exp(drawn), planned)
             choice = Choice(planned, sent, ops.where(asked.draws, density, 0.0))
-        if ops.may_hold((low > 0) | (high < math.inf)):
-            choice = within(choice, self.exploration.zone, low, high, ops)
+        choice = within(choice, self.exploration.zone, low, high, ops)
 
+        # Steps that a declared lag hides are taken to have spent as planned.
+        now, then = (ops.pick(profiles.spend_share_left.T, at) for at in so_far[:2])
         unspent = ops.maximum(terms.budget - so_far.known_spend, 0.0)
-        money_left = ops.where(so_far.reported < so_far.step, unspent, state.money_left)
-        max_spend = ops.minimum(state.max_spend, money_left)
+        money_left = ops.minimum(state.plan.money_left * (now / then), unspent)
+        max_spend = ops.minimum(state.plan.max_spend, money_left)
         max_bid = ops.minimum(terms.max_bid, asked.caps.max_bid)
         return Decided(choice, state, money_left, max_spend, max_bid)
 

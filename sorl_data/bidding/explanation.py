@@ -14,9 +14,9 @@ class Explanation(NamedTuple):
     usual: Value
     """The log of the campaign's reference multiplier, or of a new campaign's first one."""
     pace: Value
-    """To spend the money left on the rest of a usual day. For a new campaign, its controller's."""
+    """To spend the money left on the rest of a usual day. For a new campaign, the planner's."""
     market_level: Value
-    """For today's spend against a usual day's at the same bids, and any jump in `value`."""
+    """For how today is believed to differ from a usual day."""
     target: Value
     """To end the day on the CPA or ROAS target. It is never positive."""
     network: Value
@@ -28,12 +28,18 @@ class Explanation(NamedTuple):
 
 
 def explain(
-    state: State, profiles: Profiles, planned: Value, chosen: Value, ops: Arithmetic = ARRAYS
+    state: State,
+    step: int,
+    profiles: Profiles,
+    planned: Value,
+    chosen: Value,
+    ops: Arithmetic = ARRAYS,
 ) -> Explanation:
     """The parts of `chosen`, the log multiplier that was bid.
 
     Args:
         state: The state that was decided on.
+        step: Its step.
         profiles: The profiles that it was read with.
         planned: The actor's log multiplier, as `Model.plan` gives it.
         chosen: The log multiplier after the draw.
@@ -41,20 +47,21 @@ def explain(
 
     A caller that capped `planned` should move the cap's effect from `draw` to `limits`.
     """
-    solution, usual = state.solution, profiles.log_reference
-    solved = solution.log_multiplier
-    shift = spend_table.shift_for(
-        ops, profiles.rest_response, solution.part_of_day, solution.log_need
+    plan, usual = state.plan, profiles.log_reference
+    usual_rest = profiles.usual_spend * ops.pick(profiles.spend_share_left.T, step)
+    part, log_need = (
+        spend_table.part_of_day(step, profiles.steps),
+        ops.log(plan.aim / usual_rest),
     )
-    paced = ops.where(profiles.known > 0, usual + shift, solved)
-    targeted = ops.minimum(solved, state.ceiling)
-    limited = ops.clip(targeted, profiles.log_lowest, profiles.log_highest)
+    shift = spend_table.shift_for(ops, profiles.rest_response, part, log_need)
+    paced = ops.where(profiles.known > 0, usual + shift, plan.log_multiplier)
+    targeted = ops.minimum(plan.log_multiplier, plan.ceiling)
     return Explanation(
         usual=usual,
         pace=paced - usual,
-        market_level=solved + solution.held_back - paced,
-        target=targeted - solved,
-        network=planned - limited,
-        limits=limited - targeted - solution.held_back,
+        market_level=plan.log_multiplier + plan.held_back - paced,
+        target=targeted - plan.log_multiplier,
+        network=planned - state.anchor,
+        limits=state.anchor - targeted - plan.held_back,
         draw=chosen - planned,
     )

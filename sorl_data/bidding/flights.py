@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from sorl_data.bidding.arithmetic import ARRAYS
-from sorl_data.bidding.memory import spend_and_level
+from sorl_data.bidding.belief import Belief
+from sorl_data.bidding.features import change_of_unit
 from sorl_data.bidding.profiles import Profiles
 from sorl_data.support.arrays import TINY, Floats, Ints, clip
 
@@ -14,15 +14,16 @@ _PASSING_LEVEL = 0.5
 _MAX_LEVEL = 4.0
 
 
-def day_so_far(memory: Floats, step: int, profiles: Profiles) -> tuple[Floats, Floats]:
+def day_so_far(belief: Belief, step: int, profiles: Profiles) -> tuple[Floats, Floats]:
     """`spent_today` and `rest_of_today` for `plan_budget`, at the start of `step`.
 
     A day whose auctions have so far been cheap or many has more to offer than usual. Giving it
     more money keeps the multiplier steady over the flight, which is what buys the most.
     """
-    spent, log_level = spend_and_level(ARRAYS, memory.T, profiles)
-    passing = clip(np.exp(log_level), 1 / _MAX_LEVEL, _MAX_LEVEL) ** _PASSING_LEVEL
-    return spent, profiles.spend_share_left[..., step] * passing
+    cheapness = belief.log_value - change_of_unit(belief.log_value) - belief.log_price
+    level = belief.usual_spend / profiles.usual_spend * np.exp(profiles.elasticity * cheapness)
+    passing = clip(level, 1 / _MAX_LEVEL, _MAX_LEVEL) ** (_PASSING_LEVEL * profiles.known)
+    return belief.spent + belief.unheard, profiles.spend_share_left[..., step] * passing
 
 
 def plan_budget(

@@ -5,7 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from sorl_data.bidding.arithmetic import Value
-from sorl_data.support.arrays import TINY, Floats, Ints
+from sorl_data.support.arrays import TINY, Flags, Floats, Ints
+
+MISSED_BY = 0.05
+"""A day misses its target if it ends more than this share above it."""
 
 
 def objective(value: Value, spend: Value, max_cost_per_value: Value) -> Value:
@@ -30,3 +33,8 @@ class Goal(NamedTuple):
     def score(self, value: Floats, spend: Floats) -> Floats:
         """The `objective` of a day that won `value` for `spend`."""
         return np.asarray(objective(value, spend, self.max_cost_per_value))
+
+    def is_missed(self, value: Floats, spend: Floats) -> Flags:
+        """Whether such a day has missed its target."""
+        limit = self.max_cost_per_value
+        return np.asarray((limit > 0) & (spend > (1 + MISSED_BY) * limit * value))

@@ -13,6 +13,9 @@ from sorl_data.support.arrays import Floats, NamedArrays, clip
 MIN_CURVATURE = 0.02
 """Keeps the critic's parabola from going flat. Chosen by hand on the simulated market."""
 
+PEAK = 1
+"""The output of a critic that is the action with the greatest Q."""
+
 _FIRST_LAYERS = ("linear", "weight_1")
 
 
@@ -45,6 +48,12 @@ class Network(NamedTuple):
     def as_network(self) -> "Network":
         return self
 
+    def over_planner(self, output: int = 0) -> "Network":
+        """For a network whose `output` is an action over the even pacer's multiplier."""
+        linear = self.linear.copy()
+        linear[FEATURES.index("resolver"), output] -= 1
+        return self._replace(linear=linear)
+
     def to_arrays(self, features: tuple[str, ...]) -> NamedArrays:
         """The weights, with first layers that have a row for each of `features`."""
         arrays, rows = self._asdict(), columns_of(features)
@@ -68,7 +77,7 @@ def advantages(critic: Network, features: Floats, actions: Floats) -> Floats:
     """
     outputs = clip(critic(features), -1e50, 1e50).T
     curvature = np.logaddexp(0.0, outputs[2]) + MIN_CURVATURE
-    distance = actions.T - outputs[1]
+    distance = actions.T - outputs[PEAK]
     q_values: Floats = -0.5 * curvature * distance * distance
     return q_values.T
 

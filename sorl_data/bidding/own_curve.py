@@ -9,30 +9,34 @@ Each fit is a ridge regression, whose prior is how far the known campaigns' curv
 pooled one. The constants were chosen by hand on the simulated exchange.
 """
 
+from collections.abc import Sequence
 from functools import cache
 from itertools import combinations_with_replacement
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from sorl_data.bidding.arithmetic import Arithmetic, Value
+from sorl_data.bidding.history import Reports, saturation
+from sorl_data.bidding.timeline import Timeline
 from sorl_data.support.arrays import TINY, Floats, clip
+
+if TYPE_CHECKING:
+    from sorl_data.bidding.belief import Observed
+    from sorl_data.bidding.profiles import Profiles
 
 _TERMS = 5
 _FITS = ("auctions", "spend")
 # A product of two terms is a sum of waves of up to four cycles a day, so 9 sums give all 15.
 _HARMONICS = 9
-_SUMS_OF = {fit: [f"{fit}_fit_{n}" for n in range(_HARMONICS + _TERMS + 1)] for fit in _FITS}
-SUMS = (*_SUMS_OF["auctions"], *_SUMS_OF["spend"], "fitted_steps")
-"""The memory's sums, and a count. For each fit they are weighted sums of the harmonics, of the
-observation times each term, and of its square."""
+# Each fit keeps weighted sums of the harmonics, of the observation times each term, and of its
+# square. A count of the steps comes last.
+_SUMS_OF_FIT = _HARMONICS + _TERMS + 1
 
 # The log of a step's auctions has the first variance, and the second over their number more.
-_AUCTIONS_VARIANCE = 0.02, 0.5
+_AUCTIONS_VARIANCE = 0.04, 0.7
 # Likewise its spend per auction, by the number of wins.
-_SPEND_VARIANCE = 0.02, 1.5
-# Near this win rate spend stops following a power of the multiplier.
-_MAX_WIN_RATE = 0.7
+_SPEND_VARIANCE = 0.04, 1.5
 # Even campaigns with one usual curve drift within a day, by this variance of each fit's waves.
 _MIN_WAVE_VARIANCE = np.array([0.01, 0.002, 0.01, 0.003])
 _MAX_LOG_GAP = 2.0
@@ -40,15 +44,16 @@ _MAX_LOG_GAP = 2.0
 # they lower it, and money that went too early cannot be had back.
 _MARGIN = 0.15
 _FLAT_PRIOR = 1e-9
+# The forecast takes over between these numbers of steps and of wins in a mean step, and gives way
+# between these misfits.
+_FITTED_STEPS, _WINS_PER_STEP, _MISFIT = (1.0, 3.0), (1.5, 3.0), (3.0, 6.0)
 
 
 class Forecast(NamedTuple):
     log_spend: Value
     """What the rest of the day would spend at a multiplier of 1, with a margin."""
-    misfit: Value
-    """The mean squared error of the steps so far, in standard errors. A good fit has about 1."""
-    steps: Value
-    """How many steps it rests on."""
+    weight: Value
+    """How far to trust it, from 0 to 1."""
 
 
 @cache
@@ -83,59 +88,62 @@ def wave_variances(spend_shares: Floats, auction_shares: Floats, pooled: Floats)
 
 
 def summands(
-    step: Value,
-    steps_per_day: int,
-    log_auctions: Value,
-    log_spend: Value,
-    wins: Value,
-    auctions: Value,
-) -> dict[str, Value]:
-    """What steps add to `SUMS`. The logs are of what a multiplier of 1 gets, over the pooled curve.
+    timeline: Timeline, reports: Reports, observed: "Observed", profiles: "Profiles"
+) -> list[Value]:
+    """What steps add to the fits' sums. Steps without wins add nothing."""
+    auctions, wins = reports.auctions, reports.wins * (reports.spend > 0) * observed.active
+    # What a multiplier of 1 gets, over the pooled curve.
+    log_auctions, log_spend = (
+        np.log(seen / timeline.usual(profiles.spend_share) + TINY) - power * observed.log_multiplier
+        for seen, power in (
+            (auctions, profiles.volume_elasticity),
+            (reports.spend, profiles.elasticity),
+        )
+    )
+    usable = (1 - saturation(reports)) * np.minimum(wins, 1.0)
+    harmonics = list(_harmonics(profiles.steps)[:, timeline.step])
 
-    Steps without wins add nothing.
-    """
-    win_rate = wins / np.maximum(auctions, TINY)
-    usable = clip(5 * (_MAX_WIN_RATE - win_rate), 0.0, 1.0) * np.minimum(wins, 1.0)
-    harmonics = list(_harmonics(steps_per_day)[:, step])
-
-    def of_fit(
-        fit: str, seen: Value, count: Value, variance: tuple[float, float]
-    ) -> dict[str, Value]:
+    def of_fit(seen: Value, count: Value, variance: tuple[float, float]) -> list[Value]:
         weight = usable * count / (variance[0] * count + variance[1])
-        weighted = weight * seen
         sums = [weight * harmonic for harmonic in harmonics]
-        sums += [weighted * column for column in (*harmonics[:_TERMS], seen)]
-        return dict(zip(_SUMS_OF[fit], sums, strict=True))
+        return sums + [weight * seen * column for column in (*harmonics[:_TERMS], seen)]
 
-    return {
-        **of_fit("auctions", log_auctions, auctions, _AUCTIONS_VARIANCE),
-        **of_fit("spend", log_spend - log_auctions, wins, _SPEND_VARIANCE),
-        "fitted_steps": usable,
-    }
+    return [
+        *of_fit(log_auctions, auctions, _AUCTIONS_VARIANCE),
+        *of_fit(log_spend - log_auctions, wins, _SPEND_VARIANCE),
+        usable,
+    ]
 
 
 def forecast(
-    ops: Arithmetic, sums: dict[str, Value], step: Value, pooled: Floats, variances: Floats
+    ops: Arithmetic, sums: Sequence[Value], step: Value, wins: Value, profiles: "Profiles"
 ) -> Forecast:
-    """From the start of `step`. `pooled` is the curve and `variances` are `wave_variances`."""
+    """From the start of `step`, by which the day has had so many `wins`."""
+    pooled, variances = profiles.spend_share, profiles.wave_variances
     priors = [1 / ops.pick(variances.T, wave) for wave in range(2 * len(_FITS))]
     (of_auctions, auction_errors), (of_spend, spend_errors) = (
-        _fit(ops, [sums[name] for name in _SUMS_OF[fit]], *priors[2 * n : 2 * n + 2])
-        for n, fit in enumerate(_FITS)
+        _fit(ops, sums[n * _SUMS_OF_FIT : (n + 1) * _SUMS_OF_FIT], *priors[2 * n : 2 * n + 2])
+        for n in range(len(_FITS))
     )
     fitted = [of_auctions[term] + of_spend[term] for term in range(_TERMS)]
     terms = _harmonics(pooled.shape[-1])
     waves: Value = sum(ops.for_every_row(terms[term]) * fitted[term] for term in range(1, _TERMS))
     ahead = ops.for_every_row(np.arange(terms.shape[1], dtype=np.float64)) >= step
     rest = (pooled.T * ahead * np.exp(clip(waves, -10.0, 10.0))).sum(axis=0)
-    steps = sums["fitted_steps"]
-    misfit = ops.maximum(auction_errors, spend_errors) / ops.maximum(steps, 1.0)
+    # The misfit is the mean squared error in standard errors. A good fit has about 1.
+    misfit = ops.maximum(auction_errors, spend_errors) / ops.maximum(sums[-1], 1.0)
+    weight = _ramp(ops, sums[-1], _FITTED_STEPS) * (1 - _ramp(ops, misfit, _MISFIT))
+    weight = weight * _ramp(ops, wins / ops.maximum(step, 1), _WINS_PER_STEP)
     margin = _MARGIN * (1 - step / terms.shape[1])
-    return Forecast(fitted[0] + ops.log(rest) + margin, misfit, steps)
+    return Forecast(fitted[0] + ops.log(rest) + margin, weight)
+
+
+def _ramp(ops: Arithmetic, value: Value, ends: tuple[float, float]) -> Value:
+    return ops.clip((value - ends[0]) / (ends[1] - ends[0]), 0.0, 1.0)
 
 
 def _fit(
-    ops: Arithmetic, sums: list[Value], daily: Value, half_daily: Value
+    ops: Arithmetic, sums: Sequence[Value], daily: Value, half_daily: Value
 ) -> tuple[dict[int, Value], Value]:
     """Each term's coefficient and the sum of squared errors, given the waves' prior precisions."""
     upper: dict[tuple[int, int], Value] = {

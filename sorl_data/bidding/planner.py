@@ -1,147 +1,166 @@
-"""The planner: at each step, the one multiplier that would spend what is left.
+"""The planner: the one multiplier that would spend what is left, if today is as it is believed.
 
-It fits the table of a usual day's spend to today's: a change in prices moves the table along the
-multipliers, and one in volume scales it. Its choice is a feature of the state, a baseline of its
-own, and what bids on a day that is too unusual for a network: see `Surprises`.
-
-The constants were chosen by hand on the simulated markets.
+It also gives the limits that hold whatever a network or a draw makes of that multiplier: the
+ceiling that keeps to the targets, and the most that the step may spend.
 """
 
 from typing import NamedTuple
 
-from sorl_data.bidding import spend_table
+from sorl_data.bidding import own_curve, spend_table
 from sorl_data.bidding.arithmetic import Arithmetic, Value
-from sorl_data.bidding.memory import PROBE, Sums
-from sorl_data.bidding.profiles import LOG_RANGE, Profiles
-from sorl_data.bidding.surprises import Surprises
+from sorl_data.bidding.day import Day
+from sorl_data.bidding.notices import ages_of
+from sorl_data.bidding.profiles import COLD_LOG_MARGIN, PAID_SHARE_RANGE, Profiles
 from sorl_data.support.arrays import TINY
 
-# The level's prior is worth a few wins, within these shares of a day. More would outweigh the
-# quiet hours after midnight, which are the first to show that a day is cheap or dear.
-_PRIOR_WINS, _MIN_PRIOR, _MAX_PRIOR = 5, 0.002, 0.03
-# Where spend has this elasticity in the bid, prices and volume explain a surprise half each.
-_EVEN_SLOPE = 0.8
-# In logs. Beyond it, the rest of a surprise is put down to volume.
-_MAX_PRICE_CHANGE = 0.8
-# With only its spend to go by, being this share of the budget ahead reads as e times the spend.
-_LEAD_PER_LEVEL = 0.1
-# By the end of an outage its first steps have faded, so the backlog is more than what is left.
-_MAX_BACKLOG = 2.0
 # In logs, for one step. A table is flat where its days had no more auctions to win, so on a dear
 # day it would ask for a leap that spends the budget at once.
 _MAX_CLIMB = 0.3
-# A step is starved with under this share of the auctions expected, if those are at least so many.
-_STARVED, _MIN_EXPECTED = 0.15, 10
-# The search for auctions climbs at most this much a step, for this share of a usual day's spend.
-_MAX_SEARCH_CLIMB, _SEARCHED_SHARE = 1.0, 0.06
-# A bid that is too high takes poorer auctions through a first stage, whose mean value then hides
-# part of a jump. So a cut that is larger than usual, in logs, is made deeper by this share,
-# and by less behind a stage so weak that the auctions' elasticity is under 1.
-_USUAL_CUT, _HIDDEN_BY_FIRST_STAGE = 0.2, 0.5
+# Money that is left at midnight buys nothing, so the plan is for this many standard errors of the
+# unheard spend more than is left, and for one more win.
+_OPTIMISM = 0.3
+# With only its spend to go by, being this share of the budget ahead reads as e times the spend.
+_LEAD_PER_LEVEL = 0.1
+# A bid that a first stage turns away looks like an outage. It is raised by this much, in logs, in
+# each of so many silent steps, if at least so many auctions were due.
+_PROBE, _PROBED_STEPS, _DUE_AUCTIONS = 1.0, 3, 10
+# A new campaign climbs by the first while it has seen no auction. To its guess, it climbs by the
+# second more than a probe.
+_SEARCH, _LEAP = 2.2, 3.0
+# It bids this much under its plan after a step that won nearly everything.
+_RETREAT = 0.6
+# A step may spend this many times its plan, and always enough for a thin campaign's few wins.
+# The day's first step is bid before any of its values have been seen.
+_MAX_PACE, _MAX_FIRST_PACE, _MIN_WINS = 2.5, 1.25, 10
+# In logs: how far the day's slack may move the ceiling from the multiplier that is on target.
+_MAX_SLACK = 0.5
+# The usual cost of a winning bid counts as this many wins.
+_USUAL_COST_WINS = 10
 
 
-class Solution(NamedTuple):
+class Plan(NamedTuple):
     log_multiplier: Value
     """Before any target or limit."""
-    log_need: Value
-    """Log of the money left over what the rest of a usual day spends at the reference."""
-    part_of_day: Value
     held_back: Value
-    """What the limit on one step's climb took off `log_multiplier`."""
+    """What the limit on one step's climb took off it."""
+    ceiling: Value
+    """The greatest log multiplier that keeps to the targets."""
+    money_left: Value
+    """Less the spend that is expected of unheard wins."""
+    aim: Value
+    """The spend that `log_multiplier` is for, which is a little more."""
+    max_spend: Value
 
 
-def solve(
-    ops: Arithmetic,
-    sums: Sums,
-    step: Value,
-    money_left: Value,
-    lead: Value,
-    surprises: Surprises,
-    profiles: Profiles,
-) -> Solution:
-    """`lead` is the share of the budget that is spent, less the share that usually is by now."""
-    curve_left = ops.pick(profiles.spend_share_left.T, step)
-    # While no auctions come, their money is kept for them, so the multiplier stays where it was.
-    usual_spend_left = profiles.usual_spend * (curve_left + surprises.awaited)
-    log_need = ops.log(ops.maximum(money_left / usual_spend_left, TINY))
-    has_steps = step > sums.day["unseen_steps"]
-    log_level = ops.where(
-        has_steps,
-        _log_level(ops, sums.resolver, surprises, profiles),
-        ops.clip(lead / (_LEAD_PER_LEVEL * curve_left**0.5), -1.0, 1.0),
-    )
+def plan(
+    ops: Arithmetic, day: Day, step: Value, budget: Value, max_cost: Value, profiles: Profiles
+) -> Plan:
+    """At the start of `step`. `max_cost` is per unit of value, and 0 for no target."""
+    belief, account = day.belief, day.account
+    money_left = ops.maximum(budget - belief.spent - belief.unheard, 0.0)
     part = spend_table.part_of_day(step, profiles.steps)
-    surprise = ops.where(has_steps, (1 - surprises.value_jump) * log_level, 0.0)
-    cheaper, explained = _fall_in_prices(ops, sums.resolver, surprise)
-    log_response = log_need - (log_level - explained)
-    shift = spend_table.shift_for(ops, profiles.rest_response, part, log_response) - cheaper
-    value_scale = surprises.value_jump * surprises.log_value_scale
-    wanted = profiles.log_reference + shift - value_scale
-
-    last = sums.last_log_multiplier(ops, profiles)
-    # Coming back up to the usual multiplier, as after a cap or a spent budget, is no leap.
-    highest = ops.maximum(last, profiles.log_reference - value_scale) + _MAX_CLIMB
-    held_back = ops.where(has_steps, ops.maximum(wanted - highest, 0.0), 0.0)
-    wanted = wanted - held_back
-    if ops.may_hold(profiles.volume_elasticity > 0):
-        hidden = _HIDDEN_BY_FIRST_STAGE * ops.clip(profiles.volume_elasticity, 0.0, 1.0)
-        cut = ops.maximum(last - wanted - _USUAL_CUT, 0.0)
-        wanted = wanted - surprises.value_jump * hidden * cut
-        climb = _climb_past_first_stage(ops, sums, step, last, profiles)
-        wanted = ops.where((climb > 0) & (lead < 0), ops.maximum(wanted, last + climb), wanted)
-    return Solution(wanted, log_need, part, held_back * profiles.known)
-
-
-def _fall_in_prices(
-    ops: Arithmetic, span: dict[str, Value], log_level: Value
-) -> tuple[Value, Value]:
-    """The likeliest fall in log prices behind `log_level`, and the part of it that this explains.
-
-    A fall acts as a higher bid does on a usual day, so it counts most in the hours whose spend is
-    most elastic. It explains little for a campaign that already wins nearly everything.
-    """
-    probed = ops.where(log_level > 0, span["expected_above"], span["expected_below"])
-    rise = abs(ops.log((probed + TINY) / (span["table_expected"] + TINY)))
-    slope = rise / PROBE
-    fall = log_level * slope / (slope**2 + _EVEN_SLOPE**2)
-    fall = ops.clip(fall, -_MAX_PRICE_CHANGE, _MAX_PRICE_CHANGE)
-    return fall, fall * slope
-
-
-def _climb_past_first_stage(
-    ops: Arithmetic, sums: Sums, step: Value, last: Value, profiles: Profiles
-) -> Value:
-    """How far to raise bids that a first auction stage turns away, as when values fall; else 0.
-
-    An outage leaves no auctions at all, so a trickle of them is the sign. A day that starts
-    silent may be either, and counts only while an outage's backlog would still be small.
-    """
-    lowered = ops.clip(last - profiles.log_reference, -LOG_RANGE, 0.0)
-    usual = ops.pick(profiles.auction_share.T, step)
-    seen, expected = sums.last["volume"], usual * ops.exp(profiles.volume_elasticity * lowered)
-    starved = (seen < _STARVED * expected) & (expected > _MIN_EXPECTED * profiles.per_auction)
-    silent_start = (sums.day["volume"] <= 0) & (sums.day["silent_share"] < _SEARCHED_SHARE)
-    has_first_stage = (profiles.volume_elasticity > 0) & (step > sums.day["unseen_steps"])
-    shortfall = ops.log(
-        ops.maximum(expected, TINY) / ops.maximum(seen, profiles.per_auction + TINY)
+    share, curve_left = (
+        ops.pick(c.T, step) for c in (profiles.spend_share, profiles.spend_share_left)
     )
-    halfway = shortfall / (2 * ops.maximum(profiles.volume_elasticity, TINY))
-    shut_out = has_first_stage & starved & ((seen > 0) | silent_start)
-    return ops.where(shut_out, ops.minimum(halfway, _MAX_SEARCH_CLIMB), 0.0)
+    # While no auctions come, their money is kept for them, so the multiplier stays where it was.
+    usual_rest = belief.usual_spend * (curve_left + belief.awaited)
+    # A level that rivals bring about counts for more in hours whose spend follows the bid more.
+    now, later = (
+        spend_table.slope(ops, table, part)
+        for table in (profiles.step_response, profiles.rest_response)
+    )
+    usual_rest = usual_rest * ops.exp(belief.log_level * (ops.clip(later / now, 0.5, 2.5) - 1))
+
+    aim = money_left + _OPTIMISM * belief.unheard_error + belief.win_cost
+    log_need = ops.log(aim / usual_rest)
+    lead = (curve_left - money_left / ops.maximum(budget, TINY)) * (step > 0)
+    by_lead = ops.clip(lead / (_LEAD_PER_LEVEL * curve_left**0.5), -1.0, 1.0)
+    log_need = log_need - ops.where(account.steps_bid > 0, 0.0, by_lead)
+    shift = spend_table.shift_for(ops, profiles.rest_response, part, log_need)
+    # Coming back up to the reference, as after a cap or a spent budget, is no leap.
+    highest = ops.maximum(belief.last_shift, 0.0) + _MAX_CLIMB
+    held_back = ops.maximum(shift - highest, 0.0) * belief.has_units * profiles.known
+    wanted = belief.log_reference + shift - held_back
+
+    if ops.may_hold(profiles.volume_elasticity > 0):
+        due = ops.pick(profiles.auction_share.T, step) > _DUE_AUCTIONS * profiles.per_auction
+        probes = (
+            (profiles.volume_elasticity > 0) & due & (belief.silent_steps < _PROBED_STEPS + 0.5)
+        )
+        wanted = wanted + ops.where(probes, _PROBE * belief.silent_steps, 0.0)
+    if ops.may_hold(profiles.known < 1):
+        own = belief.log_reference + log_need / profiles.elasticity
+        own = _of_new_campaign(ops, day, step, own, aim, lead, profiles)
+        wanted = ops.where(profiles.known > 0, wanted, own)
+
+    pace = ops.where(step > 0, _MAX_PACE, _MAX_FIRST_PACE)
+    paced = money_left * (pace * share + belief.awaited) / (curve_left + belief.awaited)
+    max_spend = ops.minimum(ops.maximum(paced, _MIN_WINS * belief.win_cost), money_left)
+    ceiling = profiles.log_highest + COLD_LOG_MARGIN
+    if ops.may_hold(max_cost > 0):
+        on_target = _on_target(ops, day, max_cost, money_left, usual_rest, part, profiles)
+        ceiling = ops.where(max_cost > 0, on_target, ceiling)
+    return Plan(wanted, held_back, ceiling, money_left, aim, max_spend)
 
 
-def _log_level(
-    ops: Arithmetic, span: dict[str, Value], surprises: Surprises, profiles: Profiles
+def _of_new_campaign(
+    ops: Arithmetic,
+    day: Day,
+    step: Value,
+    wanted: Value,
+    money: Value,
+    lead: Value,
+    profiles: Profiles,
 ) -> Value:
-    """Today's spend over what a usual day spends at the same bids."""
-    jump = surprises.value_jump
-    seen = (1 - jump) * span["spend_share"] + jump * span["rescaled_spend"]
-    expected = (1 - jump) * span["table_expected"] + jump * span["rescaled_expected"]
-    # Auctions that an outage held back come on top of the usual ones, and are no rise in the level.
-    usual_volume = span["active_volume_expected"]
-    backlog = ops.clip(span["volume"] - usual_volume, 0.0, _MAX_BACKLOG * span["silent_share"])
-    backlog = ops.where(surprises.awaited > 0, 0.0, surprises.outage * backlog)
-    expected = expected * (1 + backlog / ops.maximum(usual_volume, 1e-6))
-    few_wins = _PRIOR_WINS * profiles.win_cost / profiles.usual_spend
-    prior = ops.minimum(_MIN_PRIOR + few_wins, _MAX_PRIOR)
-    return ops.log((seen + prior) / (expected + prior))
+    """It searches until it has auctions, and later follows its own daily curve as that shows."""
+    account, last = day.account, day.account.last_log_multiplier
+    wanted = ops.minimum(wanted, ops.clip(day.belief.log_reference, last, last + _LEAP) + _PROBE)
+    ahead = own_curve.forecast(ops, day.own_curve, step, account.wins, profiles)
+    by_forecast = (ops.log(money) - ahead.log_spend) / profiles.elasticity
+    wanted = wanted + ahead.weight * ops.clip(by_forecast - wanted, -_PROBE, _PROBE)
+    # Where nearly everything is won, a higher bid buys no more, and a lower one hardly less.
+    saturated = ops.minimum(wanted - _RETREAT, last)
+    wanted = wanted + (saturated - wanted) * account.last_saturation
+    # Once no delay can explain that nothing is won, the guess is far too low.
+    overdue = (day.belief.spent <= 0) & (account.steps_bid > ages_of(profiles.steps))
+    wanted = ops.where(overdue & (account.last_auctions > _DUE_AUCTIONS), last + _PROBE, wanted)
+    # With no auction at all it may only be closed, so it stays near the known campaigns.
+    highest = ops.maximum(last, profiles.log_highest - COLD_LOG_MARGIN + 3 * _PROBE)
+    searched = ops.where(
+        account.last_auctions > 0, last + _PROBE, ops.minimum(last + _SEARCH, highest)
+    )
+    searched = ops.where(profiles.may_search, searched, last)
+    # With no step to go by, only falling behind can show that the first multiplier is too low.
+    unseen = profiles.log_reference + ops.maximum(-lead, 0.0) * (profiles.steps / 2)
+    return ops.where(
+        day.belief.has_units > 0, wanted, ops.where(account.steps_bid > 0, searched, unseen)
+    )
+
+
+def _on_target(
+    ops: Arithmetic,
+    day: Day,
+    max_cost: Value,
+    money_left: Value,
+    usual_rest: Value,
+    part: Value,
+    profiles: Profiles,
+) -> Value:
+    """The log multiplier at which the whole day's cost per value would end on the target.
+
+    Cost and value come from the same wins. Spend whose value has not been heard is taken to have
+    paid the same share of its bids as they did.
+    """
+    belief, account = day.belief, day.account
+    usual = _USUAL_COST_WINS * belief.win_cost * ops.maximum(profiles.known, 0.1)
+    paid_share = (account.spend + usual) / (account.winning_bids + usual / profiles.cost_ratio)
+    paid_share = ops.clip(paid_share, *PAID_SHARE_RANGE)
+    log_on_target = ops.log(ops.maximum(max_cost, TINY) / paid_share)
+    unvalued = ops.maximum(belief.spent - account.spend, 0.0) + belief.unheard
+    recent = ops.where(account.steps_bid > 0, account.recent_multiplier, ops.exp(log_on_target))
+    value = account.value_won + unvalued / (paid_share * recent + TINY)
+    slack = max_cost * value - account.spend - unvalued
+    shift = log_on_target - belief.log_reference
+    ahead = usual_rest * spend_table.response(ops, profiles.rest_response, part, shift)
+    ahead = ops.minimum(ahead, money_left) + usual + belief.unheard
+    return log_on_target + ops.clip(slack / ahead, -_MAX_SLACK, _MAX_SLACK)

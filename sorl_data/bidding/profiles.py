@@ -5,19 +5,23 @@ from typing import NamedTuple
 import numpy as np
 
 from sorl_data.bidding.arithmetic import ARRAYS, Arithmetic, Value
+from sorl_data.bidding.notices import ages_of
 from sorl_data.bidding.own_curve import wave_variances
 from sorl_data.bidding.spend_table import power_law_table
 from sorl_data.bidding.terms import OPTIONAL, Terms
 from sorl_data.support.arrays import Floats, Ints, NamedArrays
 
-LOG_RANGE = 3.0
+LOG_RANGE = 4.0
 """A policy stays within this distance, in logs, of a known campaign's reference multiplier.
 
-That is twentyfold either way. Like the other constants here, it was chosen by hand.
+That is over fiftyfold either way. Like the other constants here, it was chosen by hand.
 """
 
 COLD_LOG_MARGIN = float(np.log(1e4))
 """An unknown campaign stays within this distance of the known ones."""
+
+PAID_SHARE_RANGE = (0.05, 1.5)
+"""What a `cost_ratio` is held within. Fees may take it above 1."""
 
 # A first step that is too low loses only that step. One that is too high can spend the day.
 _COLD_START_DISCOUNT = float(np.log(20))
@@ -26,12 +30,14 @@ _EVEN_PART_OF_POOLED_CURVE = 0.05
 _COLD_ELASTICITY_RANGE = (1.2, 3.0)
 # A target may have been rounded to single precision on its way to the bidder.
 _SAME_LIMIT = 1e-6
+_FIRST_PRICE_COST_RATIO = 0.8
 _UNMEASURED_BIDS_PER_SPEND = 5.0
-_UNMEASURED_VALUE_NOISE = 1e6
+_UNMEASURED_VALUE_NOISE, _UNMEASURED_WINS = 1.2, 1000
 SATURDAY = 5
 """The first day of the weekend, counting from 0 for Monday."""
 
 _RENAMED = {"bend": "elasticity_kink", "heard_chance": "active_chance"}
+_DROPPED = "guarded"
 
 
 class Profiles(NamedTuple):
@@ -69,7 +75,7 @@ class Profiles(NamedTuple):
     per_auction: Floats
     """One over a usual day's auctions; zero likewise."""
     per_price: Floats
-    """Curve: one over the usual mean market price."""
+    """Curve: one over the usual mean market price, or 0 where the logs have none."""
     per_value: Floats
     """Curve: one over the usual mean value."""
     roas_target: Floats
@@ -96,24 +102,37 @@ class Profiles(NamedTuple):
     """Table (see `spend_table`): how a step's spend responds to the multiplier."""
     rest_response: Floats
     """Table: how the spend of the rest of the day does."""
-    guarded: Floats
-    """1, or 0 in format 1, which has no answer to outages or value jumps and an even cold start."""
     active_chance: Floats
     """Curve: the chance that the step has any auction."""
     value_noise: Floats
     """The log of a step's mean value scatters by this over the root of its auctions."""
     win_cost: Floats
-    """What a win usually costs."""
+    """What a win usually costs. For the cold start, as a share of the budget."""
     bids_per_spend: Floats
     """The sum of a usual day's `multiplier × value` over its spend; 0 if only wins are logged."""
     wave_variances: Floats
     """(campaigns, 4): the prior of `own_curve`. Only the cold start's row is read."""
+    notice_delay: Floats
+    """(campaigns, `notices.ages_of`): so many wins are taken to have been heard of at each age.
+    All are 0 where the logs do not time their notices."""
 
     @classmethod
     def from_arrays(cls, arrays: NamedArrays) -> "Profiles":
-        """Profiles of any format. A field that they lack gets a value that changes no decision."""
+        """Profiles of any format. A field that they lack gets what is assumed without logs."""
         fields = {_RENAMED.get(name, name): array for name, array in arrays.items()}
-        ones = np.ones(len(fields["known"]))
+        fields.pop(_DROPPED, None)
+        known, ones = fields["known"] > 0, np.ones(len(fields["known"]))
+        if "notice_delay" not in fields:  # Formats 1 and 2.
+            fields["per_price"] = fields["per_price"] * (fields["per_price"] != 1)
+            unmeasured: dict[str, Value] = {
+                "value_noise": _UNMEASURED_VALUE_NOISE,
+                "win_cost": fields["usual_spend"] / _UNMEASURED_WINS,
+                "bids_per_spend": _UNMEASURED_BIDS_PER_SPEND * ~known,
+            }
+            for name, assumed in unmeasured.items():
+                has_own = known | (name == "bids_per_spend")
+                own: Floats = fields.get(name, assumed)
+                fields[name] = np.where(has_own, own, assumed * ones)
         table = power_law_table(fields["elasticity"], fields["elasticity_kink"])
         neutral = {
             **dict.fromkeys(OPTIONAL, 0 * ones),
@@ -126,11 +145,8 @@ class Profiles(NamedTuple):
             "weekend_auction_share": fields["auction_share"],
             "step_response": table,
             "rest_response": table,
-            "guarded": 0 * ones,
             "active_chance": np.ones_like(fields["spend_share"]),
-            "value_noise": _UNMEASURED_VALUE_NOISE * ones,
-            "win_cost": fields["usual_spend"] * fields["known"] / 100,
-            "bids_per_spend": 0 * ones,
+            "notice_delay": np.zeros((len(ones), ages_of(fields["spend_share"].shape[1]))),
             "wave_variances": np.ones((len(ones), 4)),
         }
         return cls(**neutral | fields)
@@ -138,6 +154,12 @@ class Profiles(NamedTuple):
     @property
     def steps(self) -> int:
         return int(self.spend_share.shape[-1])
+
+    @property
+    def may_search(self) -> Value:
+        """Whether a new campaign without auctions bids higher, to find out if a first stage hides
+        them. Where the logs show none and bids are paid in full, that would be too dear."""
+        return (self.volume_elasticity > 0) | (self.cost_ratio < _FIRST_PRICE_COST_RATIO)
 
     def take(self, rows: Ints | slice) -> "Profiles":
         return Profiles(*(column[rows] for column in self))
@@ -235,10 +257,10 @@ class Profiles(NamedTuple):
                 weekend_auction_share=0 * flat,
                 step_response=table,
                 rest_response=table,
-                guarded=one,
                 active_chance=flat,
                 value_noise=_UNMEASURED_VALUE_NOISE * one,
-                win_cost=0 * one,
+                win_cost=one / _UNMEASURED_WINS,
+                notice_delay=self.notice_delay.mean(axis=0, keepdims=True),
                 bids_per_spend=bids_per_spend * one,
                 wave_variances=wave_variances(
                     self.spend_share, self.auction_share, pooled(self.spend_share)
@@ -258,5 +280,5 @@ def shares_left(shares: Floats) -> Floats:
     return shares[:, ::-1].cumsum(axis=1)[:, ::-1].copy()
 
 
-STORED_FIELDS = (*Profiles._fields, *_RENAMED)
+STORED_FIELDS = (*Profiles._fields, *_RENAMED, _DROPPED)
 """The names that a field has in this format or had in an earlier one."""

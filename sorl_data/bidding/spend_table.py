@@ -31,13 +31,19 @@ def part_of_day(step: Value, steps_per_day: int) -> Value:
 
 
 def response(ops: Arithmetic, table: Floats, part: Value, shift: Value) -> Value:
-    """Spend at `shift` from the reference multiplier, over spend at the reference. For arrays."""
+    """Spend at `shift` from the reference multiplier, over spend at the reference."""
     shift = clip(shift, KNOT_SHIFTS[0], KNOT_SHIFTS[-1])
     position = _EACH_SIDE + 5 * shift / (1 + abs(shift) / 2)
     knot = clip(np.floor(position), 0.0, _KNOTS - 2.0)
     entry = part * _KNOTS + knot
     below, above = ops.look_up(table, entry), ops.look_up(table, entry + 1)
     return np.exp(below + (position - knot) * (above - below))
+
+
+def slope(ops: Arithmetic, table: Floats, part: Value) -> Value:
+    """The elasticity of spend around the reference multiplier."""
+    below, above = (ops.look_up(table, part * _KNOTS + _EACH_SIDE + side) for side in (-2, 2))
+    return (above - below) / (2 * KNOT_SHIFTS[_EACH_SIDE + 2])
 
 
 def shift_for(ops: Arithmetic, table: Floats, part: Value, log_response: Value) -> Value:

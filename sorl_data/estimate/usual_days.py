@@ -4,6 +4,7 @@ The constants were chosen by hand, on the simulated markets and the first 126 da
 campaign 2997.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
@@ -14,6 +15,7 @@ from numpy.typing import NDArray
 from scipy.ndimage import gaussian_filter1d
 from scipy.sparse import csr_array
 
+from sorl_data.bidding.notices import ages_of
 from sorl_data.bidding.profiles import LOG_RANGE, SATURDAY, Profiles, no_steering, shares_left
 from sorl_data.bidding.spend_table import PARTS_OF_DAY
 from sorl_data.bidding.terms import OPTIONAL, MeasuredRates
@@ -59,10 +61,16 @@ class DaySummaries:
     """(episodes, steps, 7): evidence; shares of spend, auctions and priced auctions; price; share
     of value; whether there were auctions. Each is multiplied by the evidence."""
     spend_tables: Floats
+    notice_delay: Sequence[float] = ()
+    """The same for every campaign. Empty if it is not known."""
 
     @classmethod
     def from_rows(
-        cls, episodes: pl.DataFrame, rows: pl.DataFrame, volume_slope: float
+        cls,
+        episodes: pl.DataFrame,
+        rows: pl.DataFrame,
+        volume_slope: float,
+        notice_delay: Sequence[float] = (),
     ) -> "DaySummaries":
         """From rows of a catalog, and their `summary_rows`."""
         table = episodes.select("day", "campaign_id", *_TERMS, volume_slope=volume_slope)
@@ -74,11 +82,13 @@ class DaySummaries:
             table.hstack(rows.drop("curves", "spend_tables")).rechunk(),
             curves.reshape(len(rows), -1, _CURVES),
             tables.reshape(len(rows), PARTS_OF_DAY, -1),
+            notice_delay,
         )
 
     def on(self, days: list[date]) -> "DaySummaries":
         kept = self.table["day"].is_in(days).to_numpy()
-        return DaySummaries(self.table.filter(kept), self.curves[kept], self.spend_tables[kept])
+        parts = self.table.filter(kept), self.curves[kept], self.spend_tables[kept]
+        return DaySummaries(*parts, self.notice_delay)
 
     def profiles(self, targets: pl.DataFrame, borrow_later_days: bool = False) -> Profiles:
         """A profile for each (`campaign_id`, `day`) of `targets`, from the days before it.
@@ -102,6 +112,7 @@ class DaySummaries:
         terms = self.table[latest].select(list(_TERMS)).fill_null(0)
         usual = _usual(means, curves, tables, terms, self._inertia(weights))
         usual = weekends.with_weekends(usual, self._each_day, weights, recency[known])
+        usual.notice_delay[:, : len(self.notice_delay)] = self.notice_delay
         rows = np.full(len(targets), len(known))
         rows[known] = np.arange(len(known))
         return usual.with_cold_start().take(rows)
@@ -238,7 +249,7 @@ def _usual(
         spend_share_left=shares_left(spend_share),
         auction_share=auction_share,
         per_auction=sighted / auctions,
-        per_price=priced / price,
+        per_price=np.where(priced > 2 * TINY, priced / price, 0.0),
         per_value=volume / value * np.exp(-means["log_value"])[:, None],
         weekly_spend=np.ones((len(log_best), 7)),
         weekend_levels=np.zeros((len(log_best), 4)),
@@ -246,7 +257,7 @@ def _usual(
         weekend_auction_share=auction_share,
         step_response=step_response,
         rest_response=rest_response,
-        guarded=np.ones(len(log_best)),
+        notice_delay=np.zeros((len(log_best), ages_of(steps))),
         active_chance=np.clip(heard / evidence, _MIN_HEARD_CHANCE, 1),
         value_noise=np.sqrt(means["value_variance"]),
         wave_variances=np.ones((len(log_best), 4)),

@@ -18,14 +18,16 @@ _SEARCH_DAYS = 400
 def fit_even_pacer(days: Days) -> Network:
     """Spreads the money left evenly over the steps left.
 
-    Action 0 does that in full. The search is over how hard to chase the even rate, and how far to
+    The search is over how hard to chase the even rate, and how far to
     trust the day's and the recent spend.
     """
     trusts = (0.0, 0.0), (0.5, 0.0), (1.0, 0.0), (0.0, 0.5), (0.0, 1.0), (0.3, 0.7)
     return _best(
         days,
         [
-            linear_actor(even_gap=gain - 1, day_even_spend=1 - day, recent_even_spend=-recent)
+            linear_actor(
+                even_gap=gain - 1, day_even_spend=1 - day, recent_even_spend=-recent
+            ).over_planner()
             for gain, (day, recent) in product((0.7, 1.0, 1.5), trusts)
         ],
     )
@@ -40,7 +42,9 @@ def fit_pid(days: Days) -> Network:
     return _best(
         days,
         [
-            linear_actor(last_action=1, schedule_lead=i, last_pace=-p - d, recent_pace=d)
+            linear_actor(
+                last_action=1, schedule_lead=i, last_pace=-p - d, recent_pace=d
+            ).over_planner()
             for p, i, d in product((0.005, 0.015, 0.04, 0.1), (0.0, 0.05, 0.2, 0.6), (0.0, 0.02))
         ],
     )

@@ -16,13 +16,14 @@ from numpy.typing import NDArray
 from sorl_data.bidding.goal import Goal
 from sorl_data.bidding.history import MULTIPLIER
 from sorl_data.bidding.network import Network
+from sorl_data.bidding.notices import laws_of
 from sorl_data.bidding.profiles import Profiles
 from sorl_data.bidding.state import (
     ACTION_LIMIT,
     log_multiplier_of,
 )
 from sorl_data.replay.curves import CurveReplay
-from sorl_data.replay.walk import Walk
+from sorl_data.replay.walk import Hearing, Walk
 from sorl_data.support.arrays import TINY, Floats, Ints
 
 _SPENT_OUT = 1e-3
@@ -35,6 +36,9 @@ _SPEND_SPREAD_OF_TRIALS = 0.35
 # Each pair of tried actions lies this share of the drawn distance from the actor's.
 _TRIALS = (1.0, 0.4)
 _LOGGED_TRUST = 3.0
+# These shares of the replayed days have notices that are later than usual, and a shock. A shock
+# scales the day's volume, prices or values by up to so much, in logs.
+_LATE_DAYS, _SHOCKED_DAYS, _SHOCKS = 0.25, 0.2, np.array([1.5, 1.1, 2.3])
 
 
 class Transitions(NamedTuple):
@@ -49,6 +53,8 @@ class Transitions(NamedTuple):
     """What holding the action's multiplier to the day's end loses against hindsight, as a share."""
     spread: Floats
     """How far the action must move to change spend by a set share."""
+    money: Floats
+    """What is at stake in its day, as a share of all the days'."""
 
     def take(self, rows: Ints) -> "Transitions":
         return Transitions(*(column[rows] for column in self))
@@ -81,13 +87,19 @@ class Days:
         """`profiles`, each for its episode's day of the week."""
         return self.profiles.on(self.replay.episodes.weekday)
 
+    @cached_property
+    def money(self) -> Floats:
+        """Each day's share of all that is at stake, which is what their optima spend."""
+        money = _rounded(self.replay.episodes.column("optimal_spend")) + TINY
+        return np.asarray(money / money.sum())
+
     def varied(self, count: int, random: np.random.Generator) -> tuple[Ints, Profiles, Goal]:
-        """`count` episodes drawn at random, with a profile and a goal for each.
+        """`count` episodes drawn by their money, with a profile and a goal for each.
 
         Budgets are drawn apart from the day. Otherwise money left tells of the day's luck, and a
         critic learns that having spent more is good.
         """
-        rows = random.integers(len(self.replay.episodes), size=count)
+        rows = random.choice(len(self.money), size=count, p=self.money)
         goal = _goal(self).take(rows)
         budget = goal.budget * np.exp(random.normal(0, _BUDGET_SPREAD, count))
         return rows, _mistaken(self.usual.take(rows), random), goal._replace(budget=budget)
@@ -96,8 +108,9 @@ class Days:
 class _Rewards:
     """Turns the steps of a walk into transitions, with their rewards."""
 
-    def __init__(self, replay: CurveReplay, rows: Ints, start: Walk, shaped: bool) -> None:
-        self._replay, self._rows, self._shaped = replay, rows, shaped
+    def __init__(self, days: Days, rows: Ints, start: Walk, shaped: bool) -> None:
+        self._replay, self._rows, self._shaped = days.replay, rows, shaped
+        self._money = days.money[rows]
         self.spread = np.minimum(_SPEND_SPREAD_OF_TRIALS / start.profiles.elasticity, 0.3)
         self._optimum = self.best(start) + TINY
 
@@ -120,7 +133,10 @@ class _Rewards:
             even_share = np.where(done, steps - walk.step, 1) * self._optimum / steps
             gained = after.score - walk.score - even_share
         held_spend, held_value = self._replay.held_finish(
-            self._rows, after.step, log_multiplier, after.state.money_left
+            self._rows,
+            after.step,
+            np.minimum(log_multiplier, walk.state.plan.ceiling),
+            after.money_left,
         )
         held = walk.goal.score(after.won + held_value, after.spent + held_spend) - hindsight
         at_stake = self._optimum * max(1 - walk.step / steps, 0.1)
@@ -133,25 +149,27 @@ class _Rewards:
             done.astype(np.float64),
             held / at_stake,
             self.spread,
+            self._money,
         )
         return tried, best_after
 
     def best(self, walk: Walk) -> Floats:
         """The day's score if the best multiplier in hindsight is held from here on."""
-        left = np.maximum(walk.goal.budget - walk.spent, 0)
-        return self._replay.best_finish(self._rows, walk.step, left, walk.spent, walk.won)
+        return self._replay.best_finish(
+            self._rows, walk.step, walk.money_left, walk.spent, walk.won
+        )
 
 
 def _usable(walk: Walk) -> NDArray[np.bool_]:
-    """Which rows have money left and carry out an actor's whole action."""
-    return (walk.state.money_left > _SPENT_OUT * walk.goal.budget) & (walk.state.trust >= 1)
+    """Which rows have money left and carry out an actor's action."""
+    return (walk.money_left > _SPENT_OUT * walk.goal.budget) & (walk.profiles.known > 0)
 
 
 def logged_transitions(days: Days, shaped: bool) -> Transitions:
     """What the behaviour policies really did and won, oldest day first within each step."""
     episodes = days.replay.episodes
     walk = Walk.start(_goal(days), days.usual)
-    rewards = _Rewards(days.replay, np.arange(len(episodes)), walk, shaped)
+    rewards = _Rewards(days, np.arange(len(episodes)), walk, shaped)
     logged, behaviour = map(_rounded, (episodes.logged, episodes.behaviour))
     hindsight, parts = rewards.best(walk), []
     for step in range(episodes.steps):
@@ -173,15 +191,17 @@ def replayed_transitions(
     """Plays `count` days near `actor`, trying several actions from every state on the way.
 
     The tried actions come in pairs of rows, equally far above and below the actor's. They may pass
-    the action's limit: an actor that is stuck there could not otherwise learn.
+    the action's limit, since an actor that is stuck there could not otherwise learn. But what is
+    bid for them keeps to the targets.
     """
     rows, profiles, goal = days.varied(count, random)
     # A day has a row for each tried action, and a last one for the action that it goes on with.
     branches = 2 * len(_TRIALS) + 1
     day = np.repeat(np.arange(count), branches)
     taken, is_tried = day * branches + branches - 1, np.arange(len(day)) % branches < branches - 1
-    rows, walk = rows[day], Walk.start(goal.take(day), profiles.take(day))
-    rewards = _Rewards(days.replay, rows, walk, shaped)
+    hearing = Hearing._make(part[..., day] for part in _sometimes_late(profiles, random))
+    rows, walk = rows[day], Walk.start(goal.take(day), profiles.take(day), hearing)
+    rewards = _Rewards(days, rows, walk, shaped)
     both_ways = np.outer(_TRIALS, [1, -1]).ravel()
     hindsight, drift, parts = rewards.best(walk), np.zeros(count), []
     for step in range(walk.profiles.steps):
@@ -191,7 +211,8 @@ def replayed_transitions(
         drift = 0.9 * drift + random.normal(0, 0.25, count)
         shifts = np.column_stack([np.outer(distance, both_ways), drift]).ravel()
         bid = planned + shifts * rewards.spread
-        after = walk.after(days.replay.step(rows, step, np.exp(bid), walk.state.money_left))
+        sent = np.exp(np.minimum(bid, walk.state.plan.ceiling))
+        after = walk.after(days.replay.step(rows, step, sent, walk.money_left))
         tried, hindsight = rewards.transitions(walk, after, hindsight, bid, planned)
         parts.append(tried.take(np.flatnonzero(_usable(walk) & is_tried)).single())
         walk, hindsight = after.following(taken), hindsight[taken]
@@ -205,8 +226,20 @@ def near(transitions: Transitions, actor: Network) -> Transitions:
     return transitions.take(np.flatnonzero(distance <= _LOGGED_TRUST * transitions.spread))
 
 
+def _sometimes_late(profiles: Profiles, random: np.random.Generator) -> Hearing:
+    count, laws = len(profiles.known), laws_of(profiles.steps).heard_at
+    usual = Hearing.usual(profiles).by_age
+    usual = np.pad(usual, ((0, laws.shape[1] - len(usual)), (0, 0)))
+    unusual = laws[random.integers(len(laws), size=count)].T
+    by_age = np.where(random.random(count) < _LATE_DAYS, unusual, usual)
+    return Hearing(by_age, random.random(count) < 0.5)
+
+
 def _mistaken(profiles: Profiles, random: np.random.Generator) -> Profiles:
-    """Profiles that are a little off, so that a network cannot know a day by its levels."""
+    """Profiles that are a little off, so that a network cannot know a day by its levels.
+
+    Some are far off, which makes their days look like shocks.
+    """
 
     # A campaign whose days are alike has much inertia, and should not learn to distrust them.
     size = _PROFILE_ERROR * np.minimum(np.sqrt(_RESTLESS_INERTIA / profiles.inertia), 1)
@@ -214,9 +247,13 @@ def _mistaken(profiles: Profiles, random: np.random.Generator) -> Profiles:
     def error(scale: float | Floats) -> Floats:
         return np.exp(scale * random.normal(size=len(size)))
 
-    volume, price, value, slope = error(size), error(size / 2), error(size / 2), error(0.12)
+    shocked = random.random((len(_SHOCKS), len(size))) < _SHOCKED_DAYS / len(_SHOCKS)
+    shocks = np.exp(shocked * _SHOCKS[:, None] * random.uniform(-1, 1, shocked.shape))
+    volume, price, value = shocks * [error(size), error(size / 2), error(size / 2)]
+    slope = error(0.12)
     return profiles._replace(
         log_reference=profiles.log_reference + np.log(price / value),
+        win_cost=profiles.win_cost * price,
         usual_spend=profiles.usual_spend * volume * price,
         inertia=profiles.inertia * error(0.5),
         elasticity=profiles.elasticity * slope,

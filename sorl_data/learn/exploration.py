@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from sorl_data.bidding.arithmetic import ARRAYS
+from sorl_data.bidding.caps import Choice, within
 from sorl_data.bidding.exploration import Exploration
 from sorl_data.bidding.profiles import Profiles
 from sorl_data.bidding.state import State
@@ -72,7 +74,10 @@ def exploring_bidder(model: Model, random: np.random.Generator) -> Bidder:
         if not model.exploration.covers(step):
             return model.plan(state, profiles)
         planned = model.plan(state, profiles, draws=True)
-        return model.draw(state, planned, random.random(len(planned)))[0]
+        drawn, density = model.draw(state, planned, random.random(len(planned)))
+        choice = Choice(np.exp(planned), np.exp(drawn), density)
+        limited = within(choice, model.exploration.zone, 0.0, np.exp(state.plan.ceiling), ARRAYS)
+        return np.asarray(np.log(limited.multiplier))
 
     return bid
 

@@ -30,6 +30,7 @@ class Batch(NamedTuple):
     done: Tensor
     held_return: Tensor
     spread: Tensor
+    money: Tensor
 
 
 class Learner(ABC):

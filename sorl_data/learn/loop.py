@@ -79,7 +79,9 @@ def _learn(
     # A handful of logged rows must not be drawn far more often than the replayed ones.
     share = min(settings.logged_share, 4 * logged_rows / len(table))
     from_log = size if logged_rows == len(table) else round(size * share)
-    draws = [random.integers(max(logged_rows, 1), size=(updates, from_log))]
+    # The replayed days have been drawn by their money already.
+    money = table[: max(logged_rows, 1), -1].cpu().double().numpy()
+    draws = [random.choice(len(money), size=(updates, from_log), p=money / money.sum())]
     if from_log < size:
         # Both rows of a pair go into one batch. The critic's error in the state's worth is common
         # to them, so it cancels out of the gradient that tells which way to move the action.

@@ -53,10 +53,10 @@ class TrainingSet:
         )
 
     def judge(self, actor: Actor) -> float:
-        """The actor's mean share of the optimum on the validation days."""
+        """The actor's share of the optimum on the validation days, weighed by money."""
         replay = self.validation.replay
         score = play(replay, actor_bidder(actor), self.validation.profiles).score
-        return float((score / self.optimum).mean())
+        return float(score / self.optimum @ self.validation.money)
 
 
 def train(

@@ -15,6 +15,7 @@ from pydantic import BaseModel, ValidationError
 
 from sorl_data.datasets.catalog import read_catalog, without
 from sorl_data.errors import NotEnoughDataError, SorlError
+from sorl_data.estimate.notices import usual_notice_delay
 from sorl_data.estimate.prices.model import PriceModel
 from sorl_data.estimate.prices.shading import shading_of
 from sorl_data.estimate.response import Response
@@ -61,6 +62,8 @@ class NightPlan(BaseModel):
     parent: str | None
     """The policy that training starts from."""
     parent_response: Response | None = None
+    notice_delay: list[float] = []
+    """Of the days before the test days."""
     settings: Settings
 
     @classmethod
@@ -101,7 +104,7 @@ class NightPlan(BaseModel):
             prices=prices,
             shading=shading_of(prices) if prices and settings.bidding.shading else None,
             store=SummaryStore.of(catalog.filter(~pl.col("day").is_in(self.test)), self.day),
-        )
+        ).hearing(self.notice_delay)
 
     @property
     def safe_trials(self) -> list[str]:
@@ -188,6 +191,7 @@ def _new_plan(workspace: Workspace, checked: CheckedDays) -> NightPlan:
         lake_versions=checked.lake_versions,
         parent=parent,
         parent_response=Response(**registry.manifest(parent)["response"]) if parent else None,
+        notice_delay=usual_notice_delay(workspace, split.before_test),
         settings=settings,
     )
 

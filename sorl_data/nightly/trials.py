@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from sorl_data.bidding.actor import ACTOR_KINDS, Actor, kind_of
-from sorl_data.bidding.features import FEATURES, FORMAT_1_FEATURES
+from sorl_data.bidding.features import FEATURES
 from sorl_data.bidding.network import Network
 from sorl_data.errors import SorlError
 from sorl_data.nightly.plan import SAFE_TRIALS, NightPlan
@@ -68,11 +68,11 @@ class Trial:
         manifest, files = read_artifact(folder)
         if not files:
             return cls(**manifest["trial"])
-        features = tuple(manifest.get("features", FORMAT_1_FEATURES))
+        features = tuple(manifest["features"])
         actor, critic = (unpack_arrays(files[f"{name}.npz"]) for name in _PARTS)
         return cls(
             **manifest["trial"],
-            actor=ACTOR_KINDS[manifest.get("actor_kind", "network")].from_arrays(actor, features),
+            actor=ACTOR_KINDS[manifest["actor_kind"]].from_arrays(actor, features),
             critic=Network.from_arrays(critic, features),
         )
 

@@ -118,6 +118,8 @@ def _exported(catalog: Catalog, policy_id: str, additions: dict[str, Any]) -> Ar
 
     artifact = read_artifact(catalog.folder(policy_id))
     manifest = {key: value for key, value in artifact.manifest.items() if key != "sha256"}
+    if "caps" in additions:  # A reader of format 1 would ignore them, so it must refuse the export.
+        manifest["format_version"] = max(manifest["format_version"], 2)
     for_ports = files_for_ports(Policy(Model.from_artifact(artifact), manifest | additions))
     return Artifact(manifest | additions, artifact.files | for_ports)
 

@@ -214,7 +214,7 @@ class Registry(Catalog):
     def _record(
         self, kind: str, policy_id: str, reason: str, by: str = "gate", **fields: Any
     ) -> Event:
-        self._workspace.require_format(2)
+        self._workspace.require_format(3)
         event = {"event": kind, "policy_id": policy_id, "by": by, "reason": reason}
         discard_staged(self._workspace.registry)
         recorded = append_event(self._workspace.registry_history, event | fields)

@@ -129,7 +129,7 @@ class CurveReplay:
     def best_finish(
         self, rows: Ints, step: int, money_left: Floats, spent: Floats, won: Floats
     ) -> Floats:
-        """The day's score if the best multiplier in hindsight is held from `step`."""
+        """The day's score if the best multiplier that keeps to its limits is held from `step`."""
         target = self.episodes.goal.max_cost_per_value[rows]
         return _best_finish(self.ahead, rows, step, money_left, spent, won, target)[0]
 
@@ -182,16 +182,15 @@ def _best_finish(
             cost = ahead[row, step, knot, landscapes.SPEND] - spend
             gain = ahead[row, step, knot, landscapes.VALUE] - value
             affordable = min((left[i] - spend) / cost, 1.0) if cost > 0 else 1.0
-            crossing = affordable
+            share = affordable
             if target[i] > 0 and cost > target[i] * gain:
                 slack = target[i] * (won[i] + value) - spent[i] - spend
-                crossing = min(max(slack / (cost - target[i] * gain), 0.0), affordable)
-            for share in (crossing, affordable):
-                total = spent[i] + spend + share * cost
-                score = _objective(won[i] + value + share * gain, total, target[i])
-                if score > scores[i]:
-                    scores[i], positions[i] = score, knot - 1 + share
-            if affordable < 1:
+                share = min(max(slack / (cost - target[i] * gain), 0.0), affordable)
+            total = spent[i] + spend + share * cost
+            score = _objective(won[i] + value + share * gain, total, target[i])
+            if score > scores[i]:
+                scores[i], positions[i] = score, knot - 1 + share
+            if share < 1:
                 break
             spend, value = spend + cost, value + gain
     return scores, positions

@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 
 from sorl_data.bidding.history import AUCTIONS, MEAN_PRICE, VALUE_OFFERED
+from sorl_data.bidding.profiles import PAID_SHARE_RANGE
 from sorl_data.bidding.spend_table import KNOT_SHIFTS
 from sorl_data.estimate.spend_tables import at_reference
 from sorl_data.estimate.usual_days import (
@@ -65,7 +66,7 @@ def summary_rows(replay: CurveReplay) -> pl.DataFrame:
         early_share=np.clip(curves[1][:, : episodes.steps // 2].sum(axis=1), 0.02, 0.98),
         slope_below=np.minimum(np.log(spend / low) / _SLOPE_SPAN, ELASTICITY_RANGE[1]),
         slope_above=np.minimum(np.log(high / spend) / _SLOPE_SPAN, ELASTICITY_RANGE[1]),
-        cost_ratio=np.clip(spend / (value * np.exp(log_best)), 0.05, 1.5),
+        cost_ratio=np.clip(spend / (value * np.exp(log_best)), *PAID_SHARE_RANGE),
         auctions=auctions,
         blind=episodes.column("censored"),
         log_value=np.log(value_offered / auctions),

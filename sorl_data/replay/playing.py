@@ -94,7 +94,7 @@ def play_varied(
     walk, steps = Walk.start(goal, profiles), []
     for step in range(replay.episodes.steps):
         multiplier = np.exp(bidder(walk.state, walk.profiles, step))
-        steps.append(replay.step(rows, step, multiplier, walk.state.money_left))
+        steps.append(replay.step(rows, step, multiplier, walk.money_left))
         walk = walk.after(steps[-1])
     return Played(np.stack(steps, axis=1), replay.episodes.logged[rows, :, MULTIPLIER], goal)
 

@@ -190,6 +190,7 @@ def _rows(
         coverage=(played.covered_spend + TINY) / (played.total(SPEND) + TINY),
         missed=missed / auctions.sum(axis=1),
         unspent=np.maximum(1 - played.total(SPEND) / (table["optimal_spend"].to_numpy() + TINY), 0),
+        over_target=played.goal.is_missed(played.total(VALUE_WON), played.total(SPEND)) * 1.0,
         spent_share=spent_share,
         **({"steps": played.steps[..., :CONVERSIONS]} if with_steps else {}),
     )

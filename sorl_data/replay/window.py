@@ -1,7 +1,7 @@
 """A run of built days, ready to be replayed with what they show about the market."""
 
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from dataclasses import replace
 from datetime import date, timedelta
@@ -69,6 +69,7 @@ class Window:
         self.catalog = with_closing_steps(catalog.filter(USABLE), steps)
         self.response = response or measure_response(self.catalog, steps, self.prices, store)
         self._summaries: dict[Response, DaySummaries] = {}
+        self._notice_delay: Sequence[float] = ()
 
     @classmethod
     def of(
@@ -99,6 +100,12 @@ class Window:
             other._summaries = {}
         return other
 
+    def hearing(self, notice_delay: Sequence[float]) -> "Window":
+        """The same days, on a platform whose notices come as `Profiles.notice_delay` says."""
+        other = copy(self)
+        other._notice_delay, other._summaries = notice_delay, {}
+        return other
+
     def without_refits(self) -> "Window":
         """The same days, for scores that need not show the price model's uncertainty."""
         other = copy(self)
@@ -121,7 +128,7 @@ class Window:
                 return summaries
         rows = self._from_curves("statistics", summary_rows, self.catalog, response)
         release_unused_memory()  # The batches' arrays make room for a copy of all the rows.
-        summaries = DaySummaries.from_rows(self.catalog, rows, response.volume)
+        summaries = DaySummaries.from_rows(self.catalog, rows, response.volume, self._notice_delay)
         return self._summaries.setdefault(response, summaries)
 
     def on(self, days: list[date]) -> pl.DataFrame:

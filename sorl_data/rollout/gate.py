@@ -13,6 +13,7 @@ import numpy as np
 import polars as pl
 from scipy.special import ndtri
 
+from sorl_data.bidding.goal import MISSED_BY
 from sorl_data.rollout.intervals import (
     ASSUMED_DAY_SHOCK,
     Estimate,
@@ -23,7 +24,7 @@ from sorl_data.rollout.intervals import (
 from sorl_data.rollout.split import Split
 from sorl_data.settings.rollout import GateSettings
 
-_MEANS = ("share", "coverage", "missed", "unspent")
+_MEANS = ("share", "coverage", "missed", "unspent", "over_target")
 _WORST_CAMPAIGNS = 10
 _SD_PER_MAD = 1.4826
 # Chosen by hand. Campaigns under this share of the mean one's money cannot veto a candidate.
@@ -112,6 +113,7 @@ def judge(
             f"it wins {own['share']:.3f} of the best single multiplier's value",
         ),
         *_check_pacing(own, others, settings),
+        _check_targets(own["over_target"], others["over_target"]),
         _check_worst_campaign(campaigns, settings),
     ]
     test_days = paired["day"].n_unique()
@@ -155,6 +157,14 @@ def _check_pacing(
         Check("early_spend", missed <= max_missed, missed, max_missed, too_late),
         Check("unspent", unspent <= max_unspent, unspent, max_unspent, left),
     )
+
+
+def _check_targets(own: float, others: float) -> Check:
+    finding = (
+        f"{own:.1%} of the money is in days that end over {MISSED_BY:.0%} above their target, "
+        f"against {others:.1%}"
+    )
+    return Check("targets", own <= others, own, others, finding)
 
 
 def _check_worst_campaign(campaigns: pl.DataFrame, settings: GateSettings) -> Check:

@@ -51,7 +51,7 @@ def _explore_around(
     arguments = request.arguments()
     if guide:
         return guide.decide(**arguments, incumbent=incumbent)
-    for only_for_policies in (*TARGETS, "token"):
+    for only_for_policies in (*TARGETS, "token", "corrections"):
         del arguments[only_for_policies]
     return incumbent.explore(**arguments)
 

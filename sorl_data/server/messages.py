@@ -13,7 +13,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from sorl_data.serving import Decision, Flight, Incumbent, StepStats
 
 _MAX_STEPS = 1440
-_MAX_TOKEN = 4096
+_MAX_TOKEN = 128_000  # Enough for that many steps.
 
 
 def _written_as_a_day(given: Any) -> Any:
@@ -92,8 +92,10 @@ class DecisionRequest(_Body):
     """The latest reported step."""
     token: str | None = Field(None, max_length=_MAX_TOKEN)
     """From the campaign's last answer."""
+    corrections: dict[int, Step] | None = Field(None, max_length=_MAX_STEPS)
+    """Earlier steps as they are now known, by their numbers."""
     report_lag: Steps | None = None
-    """How many of the latest steps `spent` and `last_step` do not cover yet. Default: 0."""
+    """How many of the latest steps `spent` and `last_step` leave out entirely. Default: 0."""
     explore: bool = Field(True, strict=True)
     cpa_target: Amount | None = None
     """Default: the campaign's latest in the logs. 0 means none."""
@@ -118,10 +120,12 @@ class DecisionRequest(_Body):
         given = {
             name: value for name, value in self if name not in ("flight", "explore", "incumbent")
         }
+        corrections = (self.corrections or {}).items()
         return given | {
             "budget": Flight(**vars(self.flight)) if self.flight else self.budget,
             "history": [StepStats(**vars(step)) for step in self.history],
             "last_step": self.last_step and StepStats(**vars(self.last_step)),
+            "corrections": {n: StepStats(**vars(step)) for n, step in corrections} or None,
         }
 
 

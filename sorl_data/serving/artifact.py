@@ -31,7 +31,7 @@ from sorl_data.storage.locations import Url, bucket_client
 from sorl_data.support.arrays import NamedArrays
 
 MANIFEST = "manifest.json"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 """What is written. Every earlier format is read too."""
 
 Read = TypeVar("Read")

@@ -2,29 +2,31 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from datetime import date
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sorl_data.bidding.arithmetic import ARRAYS
+from sorl_data.bidding.belief import Belief
 from sorl_data.bidding.caps import Caps
+from sorl_data.bidding.day import observe_history
 from sorl_data.bidding.decision import DaySoFar, Request
 from sorl_data.bidding.exploration import seeded_uniform
-from sorl_data.bidding.history import MULTIPLIER
-from sorl_data.bidding.memory import MEMORY_SIZE, remember
+from sorl_data.bidding.history import MULTIPLIER, SPEND
 from sorl_data.bidding.profiles import Profiles
 from sorl_data.bidding.terms import Terms
 from sorl_data.serving import requests
 from sorl_data.serving.decisions import Decisions
-from sorl_data.serving.flight import Flight, budget_today
+from sorl_data.serving.flight import Flight, budget_today, opening_budget
 from sorl_data.serving.model import Model
-from sorl_data.serving.progress import Progress, memories
-from sorl_data.serving.tokens import Carried, Tokens
+from sorl_data.serving.progress import Progress
+from sorl_data.serving.tokens import Tokens
 from sorl_data.support.arrays import Floats, Ints
 
 # A batch is worked in parts whose intermediate arrays stay in the processor's cache.
-_ROWS_AT_ONCE = 512
+_ROWS_AT_ONCE = 128
 _WEEKDAY_OF_EPOCH = 3  # 1 January 1970 was a Thursday.
 
 
@@ -35,11 +37,10 @@ class Group(NamedTuple):
     """Their positions in the batch."""
     step: int
     reported: int
-    profiles: Profiles
-    memory: Floats
+    reports: Floats
+    """(requests, steps, `Reports`)"""
     last_multiplier: Floats
-    known_spend: Floats | float = 0.0
-    """Where reports are late: the spend so far, in steps not fully reported too."""
+    known_spend: Floats
 
 
 class Batch:
@@ -58,9 +59,9 @@ class Batch:
                 at, part = positions[rows], stats[rows]
                 requests.check_length(step, self.model.profiles.steps, self.ids[at[0]])
                 requests.check_histories(part, self.ids, at)
-                profiles = self._profiles(at)
                 last = part[:, -1, MULTIPLIER] if step else np.zeros(len(at))
-                yield Group(at, step, step, profiles, remember(part, profiles), last)
+                reports = np.concatenate([part, np.zeros((len(at), step, 1))], axis=2)
+                yield Group(at, step, step, reports, last, part[..., SPEND].sum(axis=1))
 
     def groups_of_progress(self, progress: Sequence[Progress]) -> Iterator[Group]:
         alike = defaultdict(list)
@@ -68,11 +69,12 @@ class Batch:
             requests.check_length(one.step, self.model.profiles.steps, self.ids[position])
             alike[one.step, one.reported].append(position)
         for (step, reported), positions in alike.items():
-            at, own = np.array(positions), [progress[position] for position in positions]
-            profiles = self._profiles(at)
-            memory = memories(own, profiles)
-            last, known = np.array([(one.last_multiplier, one.known_spend) for one in own]).T
-            yield Group(at, step, reported, profiles, memory, last, known)
+            for start in range(0, len(positions), _ROWS_AT_ONCE):
+                at = np.array(positions[start : start + _ROWS_AT_ONCE])
+                own = [progress[position] for position in at]
+                reports = np.array([one.reports(self.model.profiles.steps) for one in own])
+                last, known = np.array([(one.last_multiplier, one.known_spend) for one in own]).T
+                yield Group(at, step, reported, reports, last, known)
 
     def decide(
         self,
@@ -87,13 +89,20 @@ class Batch:
         budget, flights = self._split(given.budget)
         logged = Terms._make(column[self.rows] for column in model.logged_terms)
         terms = requests.many_terms(self.ids, given._replace(budget=budget), logged)
-        step, reported = np.empty((2, count), np.int64)
+        step, reports = np.empty(count, np.int64), np.empty(count, object)
         planned, multiplier, density, money_left, max_spend, max_bid, last = np.empty((7, count))
-        memory, shown = np.empty((count, MEMORY_SIZE)), np.empty((count, len(model.features)))
+        shown = np.empty((count, len(model.features)))
         for group in groups:
-            at, profiles = group.at, group.profiles
-            if flights:
-                self._plan_flights(group, flights, budget)
+            at, profiles = group.at, self._profiles(group.at)
+            own = [(row, one) for row, one in enumerate(at.tolist()) if one in flights]
+            for row, one in own:
+                budget[one] = opening_budget(*flights[one], profiles.single(row))
+            today = observe_history(group.reports, budget[at], profiles)
+            for row, one in own:
+                belief = Belief._make(field[row] for field in today.belief)
+                budget[one] = budget_today(
+                    *flights[one], belief, group.reported, profiles.single(row)
+                )
             days = self._epoch_days[at]
             draws = seeds is not None and model.exploration.covers(group.step)
             asked = Request(
@@ -102,20 +111,20 @@ class Batch:
                 Terms._make(term[at] for term in terms),
                 Caps._make(cap[at] for cap in caps),
                 DaySoFar(
-                    group.step,
-                    group.reported,
-                    group.memory.T,
-                    group.known_spend,
-                    group.last_multiplier,
+                    group.step, group.reported, today, group.known_spend, group.last_multiplier
                 ),
                 draws,
                 0.0 if seeds is None else seeded_uniform(seeds[at], days, group.step),
             )
             choice, state, money_left[at], max_spend[at], max_bid[at] = model.decide(ARRAYS, asked)
             planned[at], multiplier[at], density[at] = choice
-            step[at], reported[at], last[at] = group.step, group.reported, group.last_multiplier
-            memory[at], shown[at] = group.memory, model.shown(state.features)
-        carried: Any = step, multiplier, last, reported, memory
+            step[at], last[at], shown[at] = (
+                group.step,
+                group.last_multiplier,
+                model.shown(state.features),
+            )
+            reports[at] = np.fromiter(group.reports[:, : group.reported], object)
+        carried: Any = step, multiplier, last, reports
         return Decisions(
             policy_id=policy_id,
             campaign_id=self.ids,
@@ -130,23 +139,23 @@ class Batch:
             features=model.features,
             max_bid=max_bid,
             max_spend=max_spend,
-            token=Tokens(policy_id, self.ids, self.days, Carried(*carried)),
+            token=Tokens(self.ids, self.days, carried),
         )
 
     def _profiles(self, at: Ints) -> Profiles:
         weekdays = (self._epoch_days[at].astype(np.int64) + _WEEKDAY_OF_EPOCH) % 7
         return self.model.profiles_on(self.rows[at], weekdays)
 
-    def _split(self, budgets: Any) -> tuple[Floats, dict[int, Flight]]:
-        """The daily budgets, and by position the flights, whose budgets are still to be planned."""
+    def _split(self, budgets: Any) -> tuple[Floats, dict[int, tuple[Flight, str, date]]]:
+        """The daily budgets and, by position, the flights, which are still to be planned."""
         if not isinstance(budgets, Sequence) or Flight not in set(map(type, budgets)):
             return requests.amounts("budget", budgets, self.ids), {}
-        flights = {at: given for at, given in enumerate(budgets) if isinstance(given, Flight)}
+        flights = {
+            at: (given, campaign_id, day)
+            for at, (given, campaign_id, day) in enumerate(
+                zip(budgets, self.ids, self.days, strict=False)
+            )
+            if isinstance(given, Flight)
+        }
         daily = [0.0 if at in flights else given for at, given in enumerate(budgets)]
         return requests.amounts("budget", daily, self.ids), flights
-
-    def _plan_flights(self, group: Group, flights: dict[int, Flight], budget: Floats) -> None:
-        for row, at in enumerate(group.at.tolist()):
-            if at in flights:
-                today = group.memory[row], group.reported, group.profiles.single(row)
-                budget[at] = budget_today(flights[at], self.ids[at], self.days[at], *today)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from sorl_data.bidding.belief import Belief
 from sorl_data.bidding.flights import day_so_far, plan_budget
 from sorl_data.bidding.profiles import Profiles
 from sorl_data.serving import requests
@@ -26,12 +27,16 @@ class Flight:
     daily_cap: float | None = None
 
 
+def opening_budget(flight: Flight, campaign_id: str, day: date, profile: Profiles) -> float:
+    """The budget of `day` as it is planned at midnight."""
+    return _plan(flight, campaign_id, day, profile.weekly_spend)
+
+
 def budget_today(
-    flight: Flight, campaign_id: str, day: date, memory: Floats, step: int, profile: Profiles
+    flight: Flight, campaign_id: str, day: date, belief: Belief, step: int, profile: Profiles
 ) -> float:
-    """The budget of the whole of `day`, planned with the `memory` of its first `step` steps."""
-    so_far = day_so_far(memory, step, profile)
-    return _plan(flight, campaign_id, day, profile.weekly_spend, *so_far)
+    """The budget of the whole of `day`, planned with the `belief` after its first `step` steps."""
+    return _plan(flight, campaign_id, day, profile.weekly_spend, *day_so_far(belief, step, profile))
 
 
 def even_budget(flight: Flight, campaign_id: str, day: date) -> float:

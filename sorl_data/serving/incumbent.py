@@ -73,7 +73,7 @@ class Incumbent:
             budget = even_budget(budget, campaign_id, day)
         budget = requests.amount("budget", budget, campaign_id)
         progress = read_progress(
-            self.policy_id, campaign_id, day, history, step, spent, last_step, None, report_lag
+            campaign_id, day, history, step, spent, last_step, None, report_lag
         )
         caps = requests.caps(campaign_id, max_multiplier, max_change)
         choice = Choice(self.multiplier, self.multiplier, 0.0)

@@ -12,7 +12,7 @@ from sorl_data.bidding.actor import ACTOR_KINDS, kind_of
 from sorl_data.bidding.decision import Decider
 from sorl_data.bidding.exploration import Exploration
 from sorl_data.bidding.features import FEATURES, columns_of
-from sorl_data.bidding.network import Network
+from sorl_data.bidding.network import PEAK, Network
 from sorl_data.bidding.profiles import SATURDAY, STORED_FIELDS, Profiles
 from sorl_data.bidding.shading import Shading
 from sorl_data.bidding.terms import Terms
@@ -133,10 +133,16 @@ class Model(Decider):
         )
         if kinds["actor"] == kinds["centre"] and _same(parts["actor"], parts["centre"]):
             centre = actor
+        critic = Network.from_arrays(parts["critic"], features)
+        if "notice_delay" not in parts["profiles"]:
+            # Formats 1 and 2 measured an action from the even pacer's multiplier.
+            same, features = centre is actor, tuple(dict.fromkeys((*features, "resolver")))
+            actor, critic = actor.as_network().over_planner(), critic.over_planner(PEAK)
+            centre = actor if same else centre.as_network().over_planner()
         shading = manifest.get("shading")
         return cls(
             actor=actor,
-            critic=Network.from_arrays(parts["critic"], features),
+            critic=critic,
             centre=centre,
             exploration=Exploration(**manifest["exploration"]),
             campaigns=tuple(manifest["campaigns"]),

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from sorl_data.bidding.arithmetic import ARRAYS, NUMBERS
 from sorl_data.bidding.caps import Caps
+from sorl_data.bidding.day import observe_history
 from sorl_data.bidding.decision import DaySoFar, Request
 from sorl_data.bidding.exploration import campaign_seed, seeded_uniform
 from sorl_data.bidding.history import StepStats
@@ -21,7 +22,7 @@ from sorl_data.serving.auctions import read_auctions
 from sorl_data.serving.batches import Batch
 from sorl_data.serving.decisions import Decision, Decisions
 from sorl_data.serving.errors import ArtifactError, RequestError
-from sorl_data.serving.flight import Flight, budget_today
+from sorl_data.serving.flight import Flight, budget_today, opening_budget
 from sorl_data.serving.incumbent import Incumbent
 from sorl_data.serving.model import Model
 from sorl_data.serving.progress import read_progress
@@ -55,7 +56,7 @@ class Policy:
         return self.model.row_of(campaign_id) < len(self.model.campaigns)
 
     def limits(self, campaign_id: str) -> tuple[float, float]:
-        """Returns the least and the greatest multiplier that a campaign can get without caps."""
+        """Returns the least and the greatest multiplier of a campaign without caps or targets."""
         return self.model.limits(campaign_id)
 
     def shades(self, campaign_id: str) -> bool:
@@ -76,6 +77,7 @@ class Policy:
         spent: float | None = None,
         last_step: StepStats | None = None,
         token: str | None = None,
+        corrections: Mapping[int, StepStats] | None = None,
         report_lag: int = 0,
         max_bid: float | None = None,
         max_multiplier: float | None = None,
@@ -97,8 +99,10 @@ class Policy:
             step: The step to decide, from 0. Default: `len(history)`.
             spent: What the day has spent so far.
             last_step: The latest reported step.
-            token: The `token` of the campaign's last decision.
-            report_lag: How many of the latest steps `spent` and `last_step` do not cover yet.
+            token: The `token` of the campaign's last decision, whichever policy made that.
+            corrections: Earlier steps as they are now known, by their numbers.
+            report_lag: How many of the latest steps `spent` and `last_step` leave out entirely.
+                Wins that are heard of late need no declaring.
             max_bid: A cap on each bid. Default: the campaign's latest in the logs.
             max_multiplier: A cap on the multiplier.
             max_change: A cap on its change from the last step's, as a share. Of each cap here and
@@ -116,31 +120,34 @@ class Policy:
         requests.check_campaign(campaign_id)
         epoch_day = requests.epoch_day(day)
         progress = read_progress(
-            self.policy_id, campaign_id, day, history, step, spent, last_step, token, report_lag
+            campaign_id, day, history, step, spent, last_step, token, report_lag, corrections
         )
         requests.check_length(progress.step, self.steps_per_day, campaign_id)
         profile = self.model.profile_on(self.model.row_of(campaign_id), day.weekday())
-        memory = progress.memory(profile)
-        if isinstance(budget, Flight):
-            budget = budget_today(budget, campaign_id, day, memory, progress.reported, profile)
-        given = Terms(budget, cpa_target, roas_target, max_bid)
+        flight, reported = budget if isinstance(budget, Flight) else None, progress.reported
+        opening = opening_budget(flight, campaign_id, day, profile) if flight else budget
+        given = Terms(opening, cpa_target, roas_target, max_bid)
         terms = requests.terms(campaign_id, given, profile.logged_terms(NUMBERS))
+        reports = progress.reports(self.steps_per_day)
+        today = observe_history(reports, terms.budget, profile)
+        if flight:
+            planned = budget_today(flight, campaign_id, day, today.belief, reported, profile)
+            terms = terms._replace(budget=planned)
         caps = requests.caps(campaign_id, max_multiplier, max_change)
         if not incumbent:  # The settings cap what policies decide, not your own bidder.
             caps = caps.tightened(self.caps, NUMBERS)
         bidder_id = incumbent.policy_id if incumbent else self.policy_id
         draws = bool(explore and self.model.exploration.covers(progress.step))
         seed = campaign_seed(bidder_id, campaign_id) if draws else 0
-        last, unreported = progress.last_multiplier, progress.reported < progress.step
-        known_spend = progress.known_spend if unreported else 0.0
-        so_far = DaySoFar(progress.step, progress.reported, memory.tolist(), known_spend, last)
+        last = progress.last_multiplier
+        so_far = DaySoFar(progress.step, reported, today, progress.known_spend, last)
         uniform = seeded_uniform(seed, epoch_day, progress.step)
         choice, state, money_left, max_spend, bid_cap = self.model.decide(
             NUMBERS,
             Request(profile, epoch_day, terms, caps, so_far, draws, uniform),
             (incumbent.multiplier, incumbent.zone) if incumbent else None,
         )
-        carried = Carried(progress.step, choice.multiplier, last, progress.reported, memory)
+        carried = Carried(progress.step, choice.multiplier, last, reports[:reported])
         return Decision(
             policy_id=bidder_id,
             campaign_id=campaign_id,
@@ -155,7 +162,7 @@ class Policy:
             features=self.model.features,
             max_bid=bid_cap,
             max_spend=float(max_spend),
-            token=write_token(self.policy_id, campaign_id, day, carried),
+            token=write_token(campaign_id, day, carried),
         )
 
     def decide_many(
@@ -172,6 +179,7 @@ class Policy:
         spent: OneOrEach[float] = None,
         last_step: OneOrEach[StepStats] = None,
         token: OneOrEach[str] = None,
+        corrections: OneOrEach[Mapping[int, StepStats]] = None,
         report_lag: OneOrEach[int] = None,
         max_bid: OneOrEach[float] = None,
         max_multiplier: OneOrEach[float] = None,
@@ -203,13 +211,14 @@ class Policy:
             "last_step": last_step,
             "token": token,
             "report_lag": report_lag,
+            "corrections": corrections,
         }
         if all(given is None for given in reports.values()):
             groups = batch.groups_of_histories(histories)
         else:
             columns = [requests.for_each(*item, len(ids)) for item in reports.items()]
             each = zip(ids, batch.days, histories, *columns, strict=True)
-            groups = batch.groups_of_progress([read_progress(self.policy_id, *one) for one in each])
+            groups = batch.groups_of_progress([read_progress(*one) for one in each])
         terms = Terms(budgets, cpa_targets, roas_target, max_bid)
         caps = requests.many_caps(ids, max_multiplier, max_change).tightened(self.caps, ARRAYS)
         seeds = self._seeds(batch) if explore else None

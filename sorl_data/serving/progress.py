@@ -4,22 +4,19 @@ The forms are the whole history; the step and the spend so far, with the last st
 or the step and the spend alone.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping
 from datetime import date
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from sorl_data.bidding.history import MULTIPLIER, SPEND, StepStats
-from sorl_data.bidding.memory import MEMORY_SIZE, Sums, advance, catch_up, remember
-from sorl_data.bidding.profiles import Profiles
+from sorl_data.bidding.arithmetic import ARRAYS
+from sorl_data.bidding.day import late_spend_of
+from sorl_data.bidding.history import LATE_SPEND, MULTIPLIER, SPEND, Reports
 from sorl_data.serving import requests
 from sorl_data.serving.errors import RequestError
 from sorl_data.serving.tokens import Carried, read_token
 from sorl_data.support.arrays import Floats
-
-_NO_STEP = np.full(len(StepStats._fields), np.nan)
 
 
 class Progress(NamedTuple):
@@ -27,13 +24,14 @@ class Progress(NamedTuple):
 
     step: int
     reported: int
-    """The number of steps that the reports cover. It is less than `step` if they come late."""
+    """The number of steps that the reports cover. It is less than `step` under a lag."""
     history: Floats
     """The first steps of the day, as far as they were given."""
     last_step: Floats | None
     """The last of the reported steps, if it was given apart from a history."""
     spent: float | None
     carried: Carried | None
+    corrections: Mapping[int, Floats]
 
     @property
     def last_multiplier(self) -> float:
@@ -54,56 +52,33 @@ class Progress(NamedTuple):
         """All that the day is known to have spent, in steps not fully reported too."""
         return float(self.history[:, SPEND].sum()) if self.spent is None else self.spent
 
-    def memory(self, profile: Profiles) -> Floats:
-        """The memory of the reported steps, for one campaign's `profile`."""
-        covered, memory = self.start(lambda: profile)
-        if self.spent is None:
-            return memory
-        return _completed(memory, covered, self.reported, self.spent, self.to_add(covered), profile)
-
-    def start(self, profile: Callable[[], Profiles]) -> tuple[int, Floats]:
-        """How many steps the history or the token covers, whichever has more, and their memory."""
-        history, carried = self.history[: self.reported], self.carried
-        if (
-            carried
-            and carried.memory is not None
-            and len(history) < carried.reported <= self.reported
-        ):
-            return carried.reported, carried.memory
-        return len(history), remember(history, profile()) if len(history) else np.zeros(MEMORY_SIZE)
-
-    def to_add(self, covered: int) -> Floats:
-        """The last step if a memory of `covered` steps lacks it, else `_NO_STEP`."""
-        return _NO_STEP if self.last_step is None or covered == self.reported else self.last_step
-
-
-def memories(alike: Sequence[Progress], profiles: Profiles) -> Floats:
-    """`Progress.memory` of campaigns that have the same number of steps reported."""
-    starts = [one.start(partial(profiles.single, row)) for row, one in enumerate(alike)]
-    covered, memory = map(np.array, zip(*starts, strict=True))
-    last_steps = np.array(list(map(Progress.to_add, alike, covered)))
-    given = np.array([one.spent for one in alike], np.float64)
-    spent = np.where(np.isnan(given), Sums.of(memory.T).spent, given)
-    return _completed(memory, covered, alike[0].reported, spent, last_steps, profiles)
-
-
-def _completed(
-    memory: Floats, covered: Any, reported: int, spent: Any, last_step: Floats, profiles: Profiles
-) -> Floats:
-    """A memory of `covered` steps, brought up to `reported`. For one row, or for many."""
-    adds = np.isfinite(last_step[..., SPEND, None])
-    if adds.any():
-        before, earlier = reported - 1, memory
-        if (skips := np.asarray(covered < before)[..., None]).any():
-            earlier_spend = np.fmax(spent - last_step[..., SPEND], 0.0)
-            earlier = np.where(skips, catch_up(memory, before, earlier_spend, profiles), memory)
-        added = advance(earlier, np.where(adds, last_step, 0.0), profiles, before)
-        memory = np.where(adds, added, memory)
-    return catch_up(memory, reported, spent, profiles)
+    def reports(self, steps_per_day: int) -> Floats:
+        """(reported steps, `Reports`), but at least one step. A missing one is all zeros."""
+        reports = np.zeros((max(self.reported, 1), len(Reports._fields)))
+        known = self.history[: self.reported]
+        from_token = self.carried is not None and not len(known)
+        if self.carried and len(self.carried.reports[: self.reported]) > len(known):
+            earlier = self.carried.reports[: self.reported]
+            reports[: len(earlier)], given, from_token = earlier, len(earlier), True
+        else:
+            given = len(known)
+        reports[: len(known), :LATE_SPEND] = known
+        if self.last_step is not None:
+            reports[-1, :LATE_SPEND] = self.last_step
+            given += given == self.reported - 1
+        for step, stats in self.corrections.items():
+            reports[step, :LATE_SPEND] = stats
+        if self.spent is not None and from_token:
+            # The token has the earlier totals, so the rest has been heard of since then.
+            surplus = self.spent - reports[:, SPEND].sum() - reports[:, LATE_SPEND].sum()
+            reports[min(given, len(reports) - 1), LATE_SPEND] += surplus
+        elif self.spent is not None:
+            counts = np.arange(len(reports)), given, self.reported, steps_per_day
+            reports[:, LATE_SPEND] = late_spend_of(ARRAYS, reports.T, self.spent, *counts)
+        return reports
 
 
 def read_progress(
-    policy_id: str,
     campaign_id: str,
     day: date,
     history: requests.History,
@@ -112,6 +87,7 @@ def read_progress(
     last_step: Any = None,
     token: Any = None,
     report_lag: Any = None,
+    corrections: Any = None,
 ) -> Progress:
     """Checks these arguments of `Policy.decide`, each alone and all together."""
 
@@ -136,7 +112,15 @@ def read_progress(
     if last_step is not None:
         if len(stats):
             raise refuse("give a history or a last_step, not both.")
-        last_step = requests.step_array(last_step, campaign_id)
-    carried = None if token is None else read_token(token, policy_id, campaign_id, day)
+        last_step = requests.step_array(last_step, campaign_id, "last_step")
+    carried = None if token is None else read_token(token, campaign_id, day)
+    if not isinstance(corrections, Mapping | None):
+        raise refuse("corrections must map the numbers of earlier steps to their StepStats.")
+    restated = {}
+    for earlier, given in (corrections or {}).items():
+        if requests.whole_number("a corrected step", earlier, campaign_id) >= reported:
+            raise refuse(f"step {earlier} cannot be corrected, since {reported} are reported.")
+        restated[earlier] = requests.step_array(given, campaign_id, f"corrections[{earlier}]")
     # At midnight, the last step and the token that a bidder holds are yesterday's.
-    return Progress(step, reported, stats, last_step if reported else None, spent, carried)
+    last_step = last_step if reported else None
+    return Progress(step, reported, stats, last_step, spent, carried, restated)

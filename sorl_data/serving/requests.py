@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import date
 from itertools import chain
 from typing import Any
@@ -135,7 +135,7 @@ def whole_number(name: str, given: Any, campaign_id: str) -> int:
 
 def for_each(name: str, given: Any, count: int) -> Sequence[Any]:
     """An entry for each of `count` campaigns, from one for all or one for each."""
-    if isinstance(given, str | StepStats) or not isinstance(given, Iterable):
+    if isinstance(given, str | StepStats | Mapping) or not isinstance(given, Iterable):
         return [given] * count
     each = list(given)
     if len(each) != count:
@@ -170,13 +170,13 @@ def optional_amounts(
     return np.array([check(name, *row) for row in rows], np.float64)
 
 
-def step_array(stats: Any, campaign_id: str) -> Floats:
+def step_array(stats: Any, campaign_id: str, called: str) -> Floats:
     """One step, with NaN for an unknown price."""
     try:
         array = history_array([stats])
     except RequestError:
-        raise RequestError("last_step must be a StepStats that holds numbers.") from None
-    check_histories(array[None], (campaign_id,), (0,), "last_step")
+        raise RequestError(f"{called} must be a StepStats that holds numbers.") from None
+    check_histories(array[None], (campaign_id,), (0,), called)
     return np.asarray(array[0])
 
 

@@ -77,7 +77,7 @@ class LiveEpisodes(NamedTuple):
         totals = np.zeros((len(rivals), auction.SUMS))
         for step in range(profiles.steps):
             multiplier = np.exp(bidder(walk.state, walk.profiles, step))
-            sums = self.step(step, multiplier, walk.state.money_left, rivals)
+            sums = self.step(step, multiplier, walk.money_left, rivals)
             walk = walk.after(self.stats(multiplier, sums))
             totals += sums
         return totals

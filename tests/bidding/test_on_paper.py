@@ -7,13 +7,12 @@ import pytest
 
 from sorl_data.bidding import spend_table
 from sorl_data.bidding.arithmetic import ARRAYS
+from sorl_data.bidding.day import observe_history
 from sorl_data.bidding.explanation import explain
-from sorl_data.bidding.features import FEATURES
-from sorl_data.bidding.memory import remember
 from sorl_data.bidding.network import linear_actor
 from sorl_data.bidding.profiles import Profiles, shares_left
 from sorl_data.bidding.spend_table import KNOT_SHIFTS
-from sorl_data.bidding.state import observe
+from sorl_data.bidding.state import read_state
 from sorl_data.estimate.spend_tables import responses
 from sorl_data.serving import Policy, StepStats
 from tests.serving.models import DAY, random_model
@@ -29,7 +28,7 @@ def wave(peak_hour):
 CURVE = wave(17)
 
 
-def policy_with(actor=None, guarded=1.0, volume_elasticity=0.0):
+def policy_with(actor=None, volume_elasticity=0.0):
     """It knows one campaign, whose spend is the square of its bids, and two others' curves."""
     curves, ones = np.array([CURVE, wave(13), wave(21)]), np.ones(3)
     scalars = {
@@ -45,7 +44,6 @@ def policy_with(actor=None, guarded=1.0, volume_elasticity=0.0):
         "cost_ratio": 0.9,
         "cpa_target": 0,
         "per_auction": 1 / AUCTIONS,
-        "guarded": guarded,
         "value_noise": 1,
         "win_cost": 0.2,
     }
@@ -57,9 +55,10 @@ def policy_with(actor=None, guarded=1.0, volume_elasticity=0.0):
         "per_value": np.ones_like(curves) / MEAN_VALUE,
     }
     profiles = Profiles.from_arrays(arrays).with_cold_start()
-    actor = actor or linear_actor(resolver=1)
+    actor = actor or linear_actor()
     return Policy(
-        replace(random_model(steps=STEPS), actor=actor, profiles=profiles), {"policy_id": "p"}
+        replace(random_model(steps=STEPS), actor=actor, centre=actor, profiles=profiles),
+        {"policy_id": "p"},
     )
 
 
@@ -115,10 +114,39 @@ def test_the_resolver_keeps_to_a_cpa_target():
     assert decision.multiplier == pytest.approx(18.0 / 0.9)
 
 
-def test_a_format_1_profile_has_no_guards():
-    shares = CURVE * (np.arange(STEPS) < 40)
-    multipliers, *_ = play(policy_with(linear_actor(forecast=1), guarded=0), shares=shares[:61])
-    assert multipliers[60] > 1.8 * BEST
+def test_neither_the_network_nor_a_draw_passes_a_target():
+    policy = policy_with(linear_actor(1.0))
+    assert policy.decide("007", DAY, BUDGET, explore=False).multiplier > 2 * BEST
+    for step in (0, 5, 9):
+        decision = policy.decide("007", DAY, BUDGET, step=step, spent=0, cpa_target=18.0)
+        assert decision.multiplier == pytest.approx(18.0 / 0.9, rel=0.01)
+
+
+@pytest.mark.parametrize("filed", ["as heard", "in the total", "by auction"])
+@pytest.mark.parametrize("target", [0.0, 40.0])
+def test_wins_that_come_an_hour_late_are_allowed_for(filed, target):
+    policy, truth, reported, token = policy_with(), [], [], None
+    nothing = {"wins": 0, "value_won": 0.0, "spend": 0.0}
+    for step, share in enumerate(CURVE[:48]):
+        heard = truth[: max(step - 4, 0)]
+        decision = policy.decide(
+            "007",
+            DAY,
+            BUDGET,
+            explore=False,
+            cpa_target=target,
+            step=step,
+            spent=sum(each.spend for each in heard),
+            last_step=reported[-1] if step else None,
+            token=token,
+            corrections={step - 5: heard[-1]} if heard and filed == "by auction" else None,
+        )
+        truth.append(outcome(decision.multiplier, share))
+        late = {name: getattr(truth[-5], name) for name in nothing} if step > 3 else nothing
+        reported.append(truth[-1]._replace(**late if filed == "as heard" else nothing))
+        token = decision.token
+    assert decision.multiplier == pytest.approx(BEST, rel=0.03)
+    assert decision.money_left == pytest.approx(BUDGET - sum(s.spend for s in truth[:-1]), abs=10)
 
 
 def test_a_new_campaign_stops_climbing_once_it_wins_everything():
@@ -128,19 +156,22 @@ def test_a_new_campaign_stops_climbing_once_it_wins_everything():
 
 
 def test_the_parts_of_a_decision_add_up_and_each_has_its_own_cause():
-    model = policy_with(linear_actor(0.1, resolver=1)).model
+    model = policy_with(linear_actor(0.1)).model
     profiles = model.profiles.take(np.zeros(4, int))
     days = [[outcome(BEST, volume * share) for share in CURVE[:40]] for volume in (1, 1, 2, 1)]
     budget, target = BUDGET * np.array([1, 2, 1, 1]), np.array([0, 0, 0, 30.0])
-    state = observe(remember(np.array(days, float), profiles), 40, budget, target, profiles)
+    today = observe_history(
+        np.pad(np.array(days, float), ((0, 0), (0, 0), (0, 1))), budget, profiles
+    )
+    state = read_state(ARRAYS, today, 40, budget, target, profiles)
     planned = model.plan(state, profiles)
-    parts = explain(state, profiles, planned, planned - 0.05)
+    parts = explain(state, 40, profiles, planned, planned - 0.05)
     assert sum(parts) == pytest.approx(planned - 0.05)
-    assert (parts.usual, parts.network) == (pytest.approx(np.log(BEST)), pytest.approx(0.1))
+    assert (parts.usual, parts.network) == (
+        pytest.approx(np.log(BEST)),
+        pytest.approx([0.1, 0.1, 0.1, 0]),
+    )
     assert np.sign(parts.pace.round(2)).tolist() == [0, 1, -1, 0]
     assert np.sign(parts.market_level.round(2)).tolist() == [0, 0, -1, 0]
     assert np.sign(parts.limits.round(2)).tolist() == [0, -1, 0, 0]
     assert np.sign(parts.target).tolist() == [0, 0, 0, -1]
-    assert state.features[:, FEATURES.index("resolver")] + 0.1 == pytest.approx(
-        planned - state.anchor
-    )

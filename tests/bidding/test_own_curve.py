@@ -1,8 +1,12 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 from sorl_data.bidding import own_curve
 from sorl_data.bidding.arithmetic import ARRAYS
+from sorl_data.bidding.belief import Observed
+from sorl_data.bidding.timeline import History
 
 STEPS, DAYS = 96, 200
 ANGLE = (np.arange(STEPS) + 0.5) * 2 * np.pi / STEPS
@@ -11,11 +15,17 @@ FLAT = np.full((DAYS, STEPS), 1 / STEPS)
 
 def forecast_at(step, auctions, wins, variances):
     """Each win costs 1. The arrays are (steps, days)."""
-    steps, seen = np.arange(step)[:, None], (auctions[:step], wins[:step])
-    logs = (np.log(np.maximum(each, 1e-9) * STEPS) for each in seen)
-    added = own_curve.summands(steps, STEPS, *logs, *reversed(seen))
-    sums = {name: each.sum(axis=0) for name, each in added.items()}
-    return own_curve.forecast(ARRAYS, sums, step, FLAT, np.tile(variances, (DAYS, 1)))
+    profiles = SimpleNamespace(
+        steps=STEPS,
+        spend_share=FLAT,
+        wave_variances=np.tile(variances, (DAYS, 1)),
+        elasticity=2.0,
+        volume_elasticity=0.0,
+    )
+    reports = SimpleNamespace(auctions=auctions[:step], wins=wins[:step], spend=wins[:step])
+    added = own_curve.summands(History(step, True), reports, Observed(1.0, 0.0, 0.0), profiles)
+    sums = [each.sum(axis=0) for each in added]
+    return own_curve.forecast(ARRAYS, sums, step, wins[:step].sum(axis=0), profiles)
 
 
 def test_exact_waves_in_both_parts_are_carried_on_to_midnight():
@@ -24,7 +34,7 @@ def test_exact_waves_in_both_parts_are_carried_on_to_midnight():
     ahead = forecast_at(72, auctions, wins, [1e6] * 4)
     margin = 0.15 / 4
     assert ahead.log_spend == pytest.approx(np.log(wins[72:].sum(axis=0)) + margin, abs=1e-4)
-    assert ahead.misfit.max() < 1e-4
+    assert ahead.weight.min() == 1
 
 
 def test_many_auctions_show_a_curve_that_few_wins_would_hide():

@@ -1,4 +1,4 @@
-"""What a policy keeps on days unlike its logs. Only `Policy.decide` is asked, and only outcomes
+"""What a policy keeps on days unlike its logs. Only `decide_many` is asked, and only outcomes
 are judged, so these hold whatever rules or estimates lie behind a decision."""
 
 from dataclasses import dataclass, replace
@@ -91,19 +91,16 @@ def play_day(policy, live, trouble):
         if step == trouble.restart:
             tokens = last_steps = [None] * count
         budgets = live.budget / (4 if step < trouble.budget_raised else 1)
-        decisions = [
-            policy.decide(
-                f"new {campaign}" if trouble.new_campaign else campaign,
-                live.day,
-                budgets[row],
-                explore=False,
-                step=step,
-                spent=live.budget[row] - live.money_left[row],
-                last_step=last_steps[row],
-                token=tokens[row],
-            )
-            for row, campaign in enumerate(live.campaign_ids)
-        ]
+        decisions = policy.decide_many(
+            [f"new {name}" if trouble.new_campaign else name for name in live.campaign_ids],
+            live.day,
+            budgets,
+            explore=False,
+            step=step,
+            spent=live.budget - live.money_left,
+            last_step=last_steps,
+            token=tokens,
+        )
         tokens = [decision.token for decision in decisions]
         last_steps = bid_through(step, live, decisions, trouble)
     return live.result()
@@ -135,9 +132,12 @@ class Unheeding:
     def __init__(self, market):
         self._usual = market.usual_multipliers
 
-    def decide(self, campaign_id, day, budget, spent, **_):
-        multiplier = self._usual.get(campaign_id, np.median(list(self._usual.values())))
-        return SimpleNamespace(multiplier=multiplier, max_spend=max(budget - spent, 0), token=None)
+    def decide_many(self, campaign_ids, day, budgets, spent, **_):
+        median = np.median(list(self._usual.values()))
+        return [
+            SimpleNamespace(multiplier=self._usual.get(name, median), max_spend=left, token=None)
+            for name, left in zip(campaign_ids, np.maximum(budgets - spent, 0), strict=True)
+        ]
 
 
 # The least share of a usual day's result that must be kept, in the open and behind a first stage.

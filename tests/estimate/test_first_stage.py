@@ -25,7 +25,7 @@ def test_a_pacers_log_rules_out_a_first_stage_once_it_is_long_enough(tmp_path):
     assert FirstStage.of(catalog) == (True, 0)
     assert FirstStage.of(catalog.head(4)) == (False, 0)
     # So the gate takes no bid at its worst, though many lie above the logged ones.
-    scores = score_policies(Window.of(catalog, 24), [day(6)], {"own": linear_actor(resolver=1)})
+    scores = score_policies(Window.of(catalog, 24), [day(6)], {"own": linear_actor()})
     assert scores["own"]["coverage"].mean() < 0.9
     assert (scores["own"]["share"] - scores["own"]["covered_share"]).mean() < 0.0005
 

@@ -17,11 +17,11 @@ DAY = FIRST_DAY + timedelta(10)
 class OtherTarget:
     """A bidder that sends the policy a target which the lake does not have."""
 
-    def __init__(self, policy):
-        self._policy = policy
+    def __init__(self, policy, target):
+        self._policy, self._target = policy, target
 
     def decide(self, **request):
-        return self._policy.decide(**request | {"cpa_target": 1e-3})
+        return self._policy.decide(**request | {"cpa_target": self._target})
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +31,8 @@ def served(trained_workspace, tmp_path_factory):
     market, policy = small_market(), Registry(workspace).policy("champion")
     names = market.campaign_ids
     capped = policy.within(Caps(max_multiplier=0.5 * market.usual_multipliers[names[1]]))
-    bidders = dict(zip(names, [policy, capped, OtherTarget(policy)], strict=False))
+    other = OtherTarget(policy, 0.4 * market.usual_multipliers[names[2]])
+    bidders = dict(zip(names, [policy, capped, other], strict=False))
     result = market.run_day(DAY, bidders, explore=True)
     result.write(workspace.inbox)
     ingest_inbox(workspace)
@@ -61,7 +62,7 @@ def test_a_cap_is_named_and_so_is_a_request_that_the_lake_does_not_show(served):
     capped, other = (explain(workspace, name, DAY).steps[6] for name in names[1:3])
     assert share(capped, "cap") < -0.2
     assert share(capped, "other") == 0
-    assert share(other, "other") < -1
+    assert share(other, "other") < -0.3
 
 
 def test_the_command_says_when_another_bidder_bid(served, sorl):

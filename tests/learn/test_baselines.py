@@ -31,7 +31,9 @@ def bandit(algorithm, best, updates=250, ends=True, **changes):
         for update in range(updates):
             action = torch.tensor(random.normal(0.1, 0.1, one.shape), dtype=torch.float32)
             reward = 1 - 0.5 * (action - best) ** 2
-            batch = Batch(STATE, action, 0.1 * one, reward, STATE, ends * one, 0 * one, 0.1 * one)
+            batch = Batch(
+                STATE, action, 0.1 * one, reward, STATE, ends * one, 0 * one, 0.1 * one, one
+            )
             learner.update(batch, update / updates)
     return learner
 

@@ -19,7 +19,7 @@ def fit(trained_workspace):
     window = Window(catalog_of(trained_workspace), 24)
     replay = window.curves([FIRST_DAY + timedelta(offset) for offset in range(6, 10)], 100)
     # No trained weights, which differ between processors: the planner, and a Q that peaks at it.
-    actor, at_peak = linear_actor(resolver=1), np.array([0.0, 1.0, 0.0])
+    actor, at_peak = linear_actor(), np.array([0.0, 1.0, 0.0])
     critic = actor._replace(linear=actor.linear * at_peak, bias_3=np.array([0.0, 0.0, 3.0]))
     campaigns, latest = window.latest_profiles()
     networks = {"actor": actor, "centre": actor, "critic": critic}

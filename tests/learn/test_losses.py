@@ -45,6 +45,7 @@ BATCH = Batch(
     done=column(0, 1),
     held_return=column(0, 0),
     spread=column(0, 0),
+    money=torch.ones(1),
 )
 
 

@@ -78,7 +78,7 @@ def test_the_gate_counts_a_reserve_day_that_training_does_not_play(tmp_path):
 
     # The night's own candidate may fail a safety check, after which no more days are replayed.
     gate_days = GateDays.of(workspace, NightPlan.read(folder.parent))
-    actors = {"paced": linear_actor(resolver=1), "hasty": linear_actor(0.5)}
+    actors = {"paced": linear_actor(), "hasty": linear_actor(0.5)}
     paced, hasty = score(gate_days, actors).values()
 
     def judged(own, rival):

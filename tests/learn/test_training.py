@@ -50,7 +50,7 @@ def test_vcql_wins_back_most_of_what_a_poor_start_loses_in_the_live_market(windo
     """A night starts from a good policy, which would pass even if training did nothing."""
     campaigns, profiles = window.latest_profiles()
     model = replace(random_model(), campaigns=campaigns, profiles=profiles)
-    sound, poor = linear_actor(resolver=1), linear_actor(error, resolver=1)
+    sound, poor = linear_actor(), linear_actor(error)
     settings = LearnSettings(rounds=3, updates_per_round=100, replayed_days=80)
     trained = train(data, settings, TRAINING_SEED, poor).actor
     goal, before, after = (

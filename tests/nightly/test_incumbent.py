@@ -139,7 +139,7 @@ def test_the_comparison_is_at_equal_spend_whatever_the_budgets_say(
     (budgets,) = workspace.inbox.glob("campaigns-*")
     pl.read_parquet(budgets).with_columns(pl.col("budget") * budget_factor).write_parquet(budgets)
     ingest_inbox(workspace)
-    actor = linear_actor(resolver=1)
+    actor = linear_actor()
 
     def measure(own):
         window = Window(read_catalog(build(own)), 24, Response())

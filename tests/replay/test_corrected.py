@@ -164,7 +164,7 @@ def test_steps_after_the_money_ran_out_are_not_read_as_empty(tmp_path):
     assert window.catalog["last_step"].median() < 18
     _, profiles = window.latest_profiles()
     assert np.median(profiles.spend_share_left[:-1, 18]) == pytest.approx(0.25, abs=0.08)
-    scores = score_policies(window, DAYS[1:], {"even": linear_actor()})["even"]
+    scores = score_policies(window, DAYS[1:], {"even": linear_actor().over_planner()})["even"]
     assert LoggedBidder(window, DAYS[1:], bool).share() < scores["share"].mean() <= 1
 
 

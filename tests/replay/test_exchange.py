@@ -100,7 +100,9 @@ def test_the_attainable_value_is_the_best_single_multipliers(partly_priced):
 
 
 def test_scores_carry_the_price_models_doubt(partly_priced):
-    scores = score_policies(partly_priced[2], DAYS[2:], {"even": linear_actor()})["even"]
+    scores = score_policies(partly_priced[2], DAYS[2:], {"even": linear_actor().over_planner()})[
+        "even"
+    ]
     draws = scores["share_draws"].to_numpy()
     assert (np.ptp(draws, axis=1) > 0).all()
     assert draws.mean() == pytest.approx(scores["share"].mean(), abs=0.03)
@@ -117,7 +119,10 @@ def test_only_days_with_unknown_prices_are_in_doubt(partly_priced, fully_priced)
     partly, fully = catalog_of(partly_priced[1]), fully_priced[1]
     is_priced = pl.col("day") == DAYS[1]
     catalog = pl.concat([partly.filter(~is_priced), fully.filter(is_priced)])
-    window, even = Window(catalog.sort("day", "campaign_id"), STEPS), {"even": linear_actor()}
+    window, even = (
+        Window(catalog.sort("day", "campaign_id"), STEPS),
+        {"even": linear_actor().over_planner()},
+    )
     priced, unpriced = score_policies(window, DAYS[1:], even)["even"].partition_by("day")
     alone = score_policies(window, DAYS[2:], even)["even"]
 

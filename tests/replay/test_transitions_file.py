@@ -41,7 +41,8 @@ def test_episodes_follow_one_another_with_states_actions_rewards_and_tags(sorl, 
     assert data["policy_id"][[2, 4]].tolist() == ["old", "new"]
     state = dict(zip(data["features"], data["observations"].T, strict=True))
     assert state["time_left"].tolist() == [1, 0.75, 1, 0.75, 0.5, 0.25]
-    assert state["money_left"] == pytest.approx([1, 0.6, 1, 30 / 33, 30 / 33, 25 / 33])
+    as_heard = np.array([1, 0.6, 1, 30 / 33, 30 / 33, 25 / 33])
+    assert state["money_left"] == pytest.approx(as_heard * (1 - state["unheard"]))
     # The optimum of `a` is its two wins and half of the auction that it lost.
     assert data["rewards"] == pytest.approx([1 / 4, 3 / 4, 1 / 4.5, 0, 2 / 4.5, 0])
     np.testing.assert_equal(data["multiplier"], [5, 2, 10, np.nan, 8, np.nan])

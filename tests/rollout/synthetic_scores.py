@@ -84,6 +84,7 @@ def score_frame(share: Floats, money: Floats) -> pl.DataFrame:
             "coverage": np.ones(share.size),
             "missed": np.zeros(share.size),
             "unspent": np.zeros(share.size),
+            "over_target": np.zeros(share.size),
             "spent_share": np.ones((share.size, 1)),
         }
     )

@@ -46,6 +46,7 @@ def test_the_pairing_sees_a_small_gain_through_large_differences_between_days():
         (scores(0.69), scores(0.6), "ratio"),
         (scores(0.95, missed=0.3), None, "early_spend"),
         (scores(0.95, unspent=0.2), None, "unspent"),
+        (scores(0.95, over_target=0.1), scores(over_target=0.05), "targets"),
         (scores([0.8] + [0.95] * 7), None, "worst_campaign"),
     ],
 )

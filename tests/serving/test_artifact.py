@@ -71,8 +71,8 @@ def test_a_changed_or_missing_file_is_refused_until_exported_again(workspace, id
 
 def test_a_later_format_is_refused(folder):
     manifest = json.loads((folder / "manifest.json").read_text())
-    (folder / "manifest.json").write_text(json.dumps(manifest | {"format_version": 3}))
-    with pytest.raises(ArtifactError, match=r"format version 3.*Upgrade"):
+    (folder / "manifest.json").write_text(json.dumps(manifest | {"format_version": 99}))
+    with pytest.raises(ArtifactError, match=r"format version 99.*Upgrade"):
         load(folder)
 
 

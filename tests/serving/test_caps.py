@@ -36,7 +36,12 @@ def test_no_multiplier_breaks_a_cap_alone_or_in_a_batch():
         assert 0 < decision.multiplier <= top
         if request["history"]:
             last = request["history"][-1].multiplier
-            assert min(last * (1 - change), top) <= decision.multiplier <= last * (1 + change)
+            assert decision.multiplier <= last * (1 + change)
+            # A target may cut faster.
+            plain = POLICY.decide(
+                **request | {"cpa_target": 0}, max_multiplier=top, max_change=change
+            )
+            assert plain.multiplier >= min(last * (1 - change), top)
     assert (many.multiplier < free).sum() > 50
 
 

@@ -1,6 +1,5 @@
-"""A stored policy keeps its decisions as the state and the kinds of policy grow."""
+"""A stored policy keeps its networks as the state and the kinds of policy grow."""
 
-import json
 import tarfile
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,10 +11,10 @@ import pytest
 from sorl_data.bidding.actor import ACTOR_KINDS
 from sorl_data.bidding.arithmetic import ARRAYS
 from sorl_data.bidding.features import FEATURES, FORMAT_1_FEATURES
-from sorl_data.bidding.network import linear_actor
+from sorl_data.bidding.network import Network, linear_actor
 from sorl_data.registry.onnx.graph import to_onnx
 from sorl_data.serving import load
-from sorl_data.serving.artifact import pack_arrays, unpack_arrays, write_artifact
+from sorl_data.serving.artifact import pack_arrays, read_artifact, unpack_arrays, write_artifact
 from sorl_data.serving.model import WEIGHTS
 from tests.serving.models import DAY, random_model, random_policy, random_request
 
@@ -33,29 +32,21 @@ def run_onnx(policy, cases):
     return onnxruntime.InferenceSession(to_onnx(policy)).run(["multiplier", "state"], inputs)
 
 
-def test_a_format_1_export_gives_its_own_test_vectors_in_python_and_a_new_graph(tmp_path):
+def test_a_format_1_network_acts_as_it_did_on_the_same_features(tmp_path):
     with tarfile.open(Path(__file__).parents[1] / "formats" / "format-1.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")
     old = load(tmp_path / "policy")
-    (vectors,) = (tmp_path / "policy").glob("*vectors*.json")
-    cases = json.loads(vectors.read_bytes())["cases"]
-    inputs = [case["inputs"] for case in cases]
-    expected = [[case["outputs"][name] for case in cases] for name in ("multiplier", "state")]
     again = stored(old.model, tmp_path / "again")
-    assert (old.manifest["format_version"], again.manifest["format_version"]) == (1, 2)
-    assert again.model.features == FORMAT_1_FEATURES
-    for found, wanted in zip(run_onnx(again, inputs), expected, strict=True):
-        np.testing.assert_allclose(found, wanted, rtol=1e-8, atol=1e-9)
-    for given, multiplier, state in zip(inputs, *expected, strict=True):
-        history = np.array(given["history"][: given["step"]], float).reshape(-1, 7)
-        history[history < 0] = np.nan
-        target = None if given["cpa_target"] < 0 else given["cpa_target"]
-        decision = old.decide(
-            given["campaign_id"], DAY, given["budget"], history, given["explore"], target
+    assert (old.manifest["format_version"], again.manifest["format_version"]) == (1, 3)
+    arrays = unpack_arrays(read_artifact(tmp_path / "policy").files[WEIGHTS])
+    weights = {name[6:]: array for name, array in arrays.items() if name.startswith("actor.")}
+    features = np.random.default_rng(0).normal(size=(5, len(FEATURES)))
+    over_even_pacer = Network.from_arrays(weights, FORMAT_1_FEATURES)(features)[:, 0]
+    for policy in (old, again):
+        over_planner = policy.model.actor(features)[:, 0]
+        assert over_planner + features[:, FEATURES.index("resolver")] == pytest.approx(
+            over_even_pacer
         )
-        assert decision.multiplier == pytest.approx(multiplier, rel=1e-9)
-        assert decision.state == pytest.approx(state, abs=1e-9)
-        assert tuple(json.loads(decision.to_record()["state"])) == FORMAT_1_FEATURES
 
 
 def test_features_are_matched_by_name_and_the_others_get_no_weight(tmp_path):
@@ -88,7 +79,7 @@ class Markup:
         return profiles.log_reference + self.log_factor - state.anchor
 
     def as_network(self):
-        return linear_actor(self.log_factor, even_gap=-1, day_even_spend=1)
+        return linear_actor(self.log_factor, even_gap=-1, day_even_spend=1).over_planner()
 
     def to_arrays(self, features):
         return {"log_factor": np.array(self.log_factor)}

@@ -57,7 +57,8 @@ def test_any_valid_input_gives_a_finite_multiplier_inside_the_limits(
     alone = policy.decide(campaign_id, DAY, budget, history, explore, target)
     (batched,) = policy.decide_many([campaign_id], DAY, [budget], [history], explore, [target])
     for decision in (alone, batched):
-        assert 0 < low <= decision.multiplier <= high < math.inf
+        assert 0 < decision.multiplier <= high < math.inf
+        assert low <= decision.multiplier or target != 0  # A target comes before the limits.
         record = json.loads(json.dumps(decision.to_record(), allow_nan=False))
         assert all(map(math.isfinite, json.loads(record["state"]).values()))
 
@@ -117,7 +118,7 @@ def test_an_unknown_campaign_starts_low_and_finds_its_pace_in_any_unit(right_mul
         decision = policy.decide("new", DAY, budget, history, explore=False)
         wanted = budget / 96 * (decision.multiplier / right_multiplier) ** 2
         spend = min(wanted if wanted > 0.01 else 0, decision.money_left)
-        history.append(StepStats(decision.multiplier, 300, 6, 30, 1, spend))
+        history.append(StepStats(decision.multiplier, 300, 6, 30 * (spend > 0), spend > 0, spend))
     spends = np.array([step.spend for step in history])
     assert not policy.knows("new") and policy.knows("007")
     assert history[0].multiplier == pytest.approx(0.02 / 20)

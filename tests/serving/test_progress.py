@@ -1,5 +1,8 @@
 """The forms in which a bidder says how far the day has come."""
 
+import base64
+import struct
+import zlib
 from datetime import timedelta
 
 import numpy as np
@@ -30,8 +33,8 @@ def short_form(history, step, token, lag=0):
 
 @pytest.mark.parametrize("campaign_id", EVERYONE)
 @pytest.mark.parametrize("lag", [0, 3])
-def test_tokens_of_one_size_decide_as_the_whole_history_does(campaign_id, lag):
-    (budget, history), token, sizes = day_of(campaign_id), None, set()
+def test_tokens_decide_as_the_whole_history_does(campaign_id, lag):
+    (budget, history), token = day_of(campaign_id), None
     for step in range(STEPS):
         whole = POLICY.decide(campaign_id, DAY, budget, history[:step], report_lag=lag)
         short = POLICY.decide(campaign_id, DAY, budget, **short_form(history, step, token, lag))
@@ -42,8 +45,6 @@ def test_tokens_of_one_size_decide_as_the_whole_history_does(campaign_id, lag):
         assert short.multiplier == pytest.approx(whole.multiplier, rel=1e-9)
         assert again.multiplier == pytest.approx(short.multiplier, rel=1e-9)
         token = short.token
-        sizes.add(len(token))
-    assert len(sizes) == 1
 
 
 def test_a_batch_takes_each_campaign_in_its_own_form():
@@ -80,11 +81,59 @@ def test_the_step_and_the_spend_alone_are_not_taken_for_midnight():
     assert ahead.multiplier < behind.multiplier
 
 
-def test_a_token_of_another_day_or_policy_counts_as_none():
+def test_a_token_outlives_a_swap_of_policy():
+    budget, history = day_of("007")
+    token = random_policy(1).decide("007", DAY, budget, history[:7]).token
+    swapped = POLICY.decide("007", DAY, budget, **short_form(history, 8, token))
+    assert swapped.state == pytest.approx(POLICY.decide("007", DAY, budget, history[:8]).state)
+
+
+def test_corrections_with_a_token_decide_as_the_corrected_history_does():
+    budget, history = day_of("007")
+    early = [*history[:5], *(step._replace(wins=0, spend=0.0) for step in history[5:7])]
+    form = short_form(history, 8, POLICY.decide("007", DAY, budget, early).token)
+    corrections, whole = (
+        {5: history[5], 6: history[6]},
+        POLICY.decide("007", DAY, budget, history[:8]),
+    )
+    alone = POLICY.decide("007", DAY, budget, **form, corrections=corrections)
+    (batched,) = POLICY.decide_many(["007"], DAY, [budget], **form, corrections=corrections)
+    assert alone.state == pytest.approx(whole.state) == batched.state
+    assert POLICY.decide("007", DAY, budget, **form).state != pytest.approx(whole.state)
+
+
+def rewritten(token, change):
+    """With a checksum that fits its changed content."""
+    version, coded = token.split(".")
+    content = change(base64.urlsafe_b64decode(coded)[:-4])
+    return (
+        f"{version}.{base64.urlsafe_b64encode(content + zlib.crc32(content).to_bytes(4)).decode()}"
+    )
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda content: content[:-8],
+        lambda content: content[:10],
+        lambda content: content + content[-64:],
+        lambda content: content[:-8] + struct.pack("<d", np.nan),
+        lambda content: content[:-24] + struct.pack("<d", -1) + content[-16:],
+        lambda content: content[:16] + struct.pack("<d", np.inf) + content[24:],
+    ],
+)
+def test_a_token_with_impossible_contents_is_refused(change):
+    token = POLICY.decide("007", DAY, 1500, [STEP] * 3).token
+    assert rewritten(token, bytes) == token
+    with pytest.raises(RequestError, match="token is damaged"):
+        POLICY.decide("007", DAY, 1500, step=4, spent=70, token=rewritten(token, change))
+
+
+def test_a_token_of_another_day_or_version_counts_as_none():
     budget, history = day_of("007")
     without = POLICY.decide("007", DAY, budget, **short_form(history, 8, None))
-    for policy, day in ((random_policy(1), DAY), (POLICY, DAY - timedelta(1))):
-        token = policy.decide("007", day, budget, history[:7]).token
+    later = "9" + POLICY.decide("007", DAY, budget, history[:7]).token
+    for token in (later, POLICY.decide("007", DAY - timedelta(1), budget, history[:7]).token):
         assert POLICY.decide("007", DAY, budget, **short_form(history, 8, token)) == without
     midnight = POLICY.decide("007", DAY, budget, step=0, spent=0, last_step=STEP, token=token)
     assert midnight == POLICY.decide("007", DAY, budget)
@@ -131,6 +180,9 @@ def test_a_roas_target_is_a_cost_per_value():
         ({"step": 3, "spent": 1, "last_step": STEP._replace(wins=-1)}, "last_step.wins"),
         ({"step": 3, "spent": 1, "last_step": [1, 2]}, "last_step must be a StepStats"),
         ({"history": [STEP], "last_step": STEP}, "not both"),
+        ({"history": [STEP], "corrections": {1: STEP}}, "step 1 cannot be corrected"),
+        ({"history": [STEP], "corrections": [STEP]}, "corrections must map"),
+        ({"history": [STEP], "corrections": {0: STEP._replace(wins=-1)}}, r"corrections\[0\].wins"),
         ({"step": 3, "spent": 1, "token": "né"}, "token is damaged"),
         ({"step": 3, "spent": 1, "token": 7}, "token is damaged"),
         ({"step": 3, "spent": 1, "token": POLICY.decide("007", DAY, 1).token[:-8]}, "damaged"),

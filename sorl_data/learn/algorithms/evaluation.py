@@ -1,4 +1,4 @@
-"""Fitted Q evaluation: the critic of an actor that is held still."""
+"""Learns the critic of an actor that is held still."""
 
 from torch import Tensor
 

@@ -1,4 +1,4 @@
-"""The whole of `Policy.decide` as a graph: scaling, cold start, networks, exploration and caps."""
+"""The whole of `Policy.decide` as a graph: belief, planner, networks, exploration and caps."""
 
 from typing import Any, NamedTuple
 
@@ -7,12 +7,13 @@ from numpy.typing import NDArray
 
 from sorl_data.bidding.arithmetic import Value
 from sorl_data.bidding.caps import Caps
+from sorl_data.bidding.day import Day, late_spend_of, observe
 from sorl_data.bidding.decision import DaySoFar, Request
 from sorl_data.bidding.features import columns_of
-from sorl_data.bidding.history import MEAN_PRICE, MULTIPLIER, SPEND
-from sorl_data.bidding.memory import ENTRIES, Sums, memory_weights, summands
+from sorl_data.bidding.history import MEAN_PRICE, MULTIPLIER, SPEND, Reports
 from sorl_data.bidding.profiles import SATURDAY, Profiles
 from sorl_data.bidding.terms import OPTIONAL, Terms
+from sorl_data.bidding.timeline import History
 from sorl_data.registry.onnx.files import Inputs, position_in, serialise
 from sorl_data.registry.onnx.tracing import GRAPH, Traced, gather, where
 from sorl_data.serving import Policy, StepStats
@@ -67,9 +68,7 @@ def _decide(policy: Policy, given: dict[str, Value]) -> dict[str, Traced]:
     asked = _checked(given, profiles)
     valid, step, has_spent = asked.valid, asked.step, given["spent"] >= 0.0
 
-    sums = Sums.of(_sums(asked.stats, np.minimum(asked.filled, asked.reported), profiles))
-    spent = where(has_spent, asked.spent, sums.spent)
-    memory = sums.caught_up(GRAPH, asked.reported, spent, profiles).entries()
+    today = _observed(asked, has_spent, profiles)
     known_spend = where(has_spent, asked.spent, asked.stats[SPEND].sum(axis=0))
     last = GRAPH.pick(asked.stats[MULTIPLIER], np.maximum(asked.filled - 1, 0))
     caps = Caps._make(_given_or(given[name], np.inf) for name in Caps._fields)
@@ -78,7 +77,7 @@ def _decide(policy: Policy, given: dict[str, Value]) -> dict[str, Traced]:
         given["days_since_1970"],
         asked.terms,
         caps.tightened(policy.caps, GRAPH),
-        DaySoFar(step, asked.reported, memory, known_spend, last),
+        DaySoFar(step, asked.reported, today, known_spend, last),
         valid & given["explore"] & model.exploration.covers(step),
         asked.uniform,
     )
@@ -137,14 +136,16 @@ def _given_or(given: Value, default: Value) -> Value:
     return where(given >= 0, given, default)
 
 
-def _sums(stats: Traced, step: Value, profiles: Profiles) -> list[Traced]:
-    """`remember`, for rows that are each at their own step of a padded history."""
-    steps = profiles.steps
-    column = np.minimum(np.arange(steps)[:, None] + steps - step, steps)
-    weights = gather(np.pad(memory_weights(steps), ((0, 0), (0, 1))), column, axis=1)
-    of_span = [weights[span] for span in range(weights.shape[0])]
-    added = summands(GRAPH, stats, np.arange(steps)[:, None], profiles, lambda curve: curve.T)
-    return [(of_span[span] * added[name]).sum(axis=0) for span, name in ENTRIES]
+def _observed(asked: _Checked, has_spent: Value, profiles: Profiles) -> Day:
+    """`observe_history`, for rows that are each at their own step of a padded history."""
+    steps, given = profiles.steps, np.minimum(asked.filled, asked.reported)
+    timeline = History(steps, has_rows=True, last=np.maximum(asked.reported - 1, 0))
+    stats = where(timeline.step < given, asked.stats, 0.0)
+    late = late_spend_of(GRAPH, stats, asked.spent, timeline.step, given, asked.reported, steps)
+    reports = Reports._make(
+        [*map(stats.__getitem__, range(MEAN_PRICE + 1)), where(has_spent, late, 0.0)]
+    )
+    return observe(GRAPH, timeline, reports, asked.terms.budget, profiles)
 
 
 def _within(value: Value, end: float) -> Value:

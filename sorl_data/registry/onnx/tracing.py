@@ -90,6 +90,8 @@ class Traced(NDArrayOperatorsMixin):
         with np.errstate(all="ignore"):  # Only the type and the shape matter.
             result = ufunc(*examples)
         common = np.result_type(result, *examples)
+        if ufunc is np.multiply and common == np.bool_:
+            ufunc = np.bitwise_and
         operands = [cast(value, common) for value in inputs]
         # onnxruntime drops an Add of a constant that is zero in single precision, such as TINY.
         adds_floats = ufunc is np.add and common == np.float64
@@ -112,6 +114,12 @@ class Traced(NDArrayOperatorsMixin):
 
     def sum(self, axis: int) -> "Traced":
         return self.tape.record("ReduceSum", [self, [axis]], self.example.sum(axis), keepdims=0)
+
+    def cumsum(self, axis: int) -> "Traced":
+        return self.tape.record("CumSum", [self, axis], self.example.cumsum(axis))
+
+    def take(self, index: Value, axis: int) -> "Traced":
+        return gather(self, index, axis)
 
     def argmax(self, axis: int) -> "Traced":
         numbers, example = cast(self, np.float64), self.example.argmax(axis)
@@ -140,12 +148,14 @@ def _pick(entries: Traced, index: Traced | int) -> Traced:
 
 
 def _look_up(table: Value, index: Traced) -> Traced:
+    if index.example.ndim == 1:
+        return _look_up(table, index.with_axis(0))[0]
     operands = [table.T, cast(index, np.int64)]
     return index.tape.record("GatherElements", operands, np.zeros(index.shape), axis=0)
 
 
-def _running_sum(entries: Traced) -> Traced:
-    return entries.tape.record("CumSum", [entries, 0], entries.example.cumsum(axis=0))
+def _mix(matrix: NDArray[Any], value: Traced) -> Traced:
+    return value.T.dot(matrix.T).T
 
 
 def _table(columns: Sequence[Traced], like: Traced) -> Traced:
@@ -180,7 +190,8 @@ GRAPH = Arithmetic(
     may_hold=lambda _: True,
     pick=_pick,
     look_up=_look_up,
-    running_sum=_running_sum,
+    running_sum=lambda entries: entries.cumsum(0),
+    mix=_mix,
     for_every_row=ARRAYS.for_every_row,
     table=_table,
 )
