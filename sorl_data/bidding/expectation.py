@@ -12,7 +12,7 @@ import numpy as np
 from sorl_data.bidding import spend_table
 from sorl_data.bidding.arithmetic import Arithmetic, Value
 from sorl_data.bidding.history import Reports, saturation
-from sorl_data.bidding.profiles import COLD_LOG_MARGIN, Profiles
+from sorl_data.bidding.profiles import Profiles
 from sorl_data.bidding.scales import MOMENT, Scale, Tracked
 from sorl_data.bidding.timeline import Timeline
 from sorl_data.support.arrays import TINY, clip
@@ -26,6 +26,8 @@ _CLOSED = 0.005
 # A new campaign's multiplier is guessed to bid this share of the mean price. Behind a first stage,
 # the guess waits for this many auctions, and is at most so many times the bid that brought them.
 _BID_PER_PRICE, _ENOUGH_AUCTIONS, _ABOVE_FIRST_STAGE = 0.67, 10, 2.7
+# In logs. It only keeps a power finite.
+_ANY_SHIFT = 35.0
 
 
 class Activity(NamedTuple):
@@ -169,7 +171,7 @@ def _response(ops: Arithmetic, timeline: Timeline, shift: Value, profiles: Profi
     if not ops.may_hold(profiles.known < 1):
         return response
     # A new campaign's guess may be further off than a table reaches.
-    power_law = np.exp(profiles.elasticity * clip(shift, -COLD_LOG_MARGIN, 2 * COLD_LOG_MARGIN))
+    power_law = np.exp(profiles.elasticity * clip(shift, -_ANY_SHIFT, _ANY_SHIFT))
     return ops.where(profiles.known > 0, response, power_law)
 
 

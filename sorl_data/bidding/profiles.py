@@ -131,8 +131,7 @@ class Profiles(NamedTuple):
             }
             for name, assumed in unmeasured.items():
                 has_own = known | (name == "bids_per_spend")
-                own: Floats = fields.get(name, assumed)
-                fields[name] = np.where(has_own, own, assumed * ones)
+                fields[name] = np.where(has_own, fields.setdefault(name, assumed), assumed)
         table = power_law_table(fields["elasticity"], fields["elasticity_kink"])
         neutral = {
             **dict.fromkeys(OPTIONAL, 0 * ones),
