@@ -118,7 +118,9 @@ def test_an_unknown_campaign_starts_low_and_finds_its_pace_in_any_unit(right_mul
         decision = policy.decide("new", DAY, budget, history, explore=False)
         wanted = budget / 96 * (decision.multiplier / right_multiplier) ** 2
         spend = min(wanted if wanted > 0.01 else 0, decision.money_left)
-        history.append(StepStats(decision.multiplier, 300, 6, 30 * (spend > 0), spend > 0, spend))
+        history.append(
+            StepStats(decision.multiplier, 300, 6, min(3 * spend, 300), spend > 0, spend)
+        )
     spends = np.array([step.spend for step in history])
     assert not policy.knows("new") and policy.knows("007")
     assert history[0].multiplier == pytest.approx(0.02 / 20)
