@@ -18,7 +18,7 @@ class Row(NamedTuple):
     habits: Habits = Habits()
     replicas: int = 0
     """How many of `serving.Bidder` play it. With none, a bidder with those `habits` does."""
-    policy: Literal["as it is", "new campaigns", "min-pacer"] = "as it is"
+    policy: Literal["as it is", "new campaigns", "true rates", "min-pacer"] = "as it is"
     traffic: float = 1.0
     """As a share of the usual number of auctions."""
 
@@ -72,6 +72,7 @@ ROWS = [
     Row("thin traffic", "a tenth of the traffic", traffic=0.1),
     Row("thin traffic", "a tenth of traffic and budget", Trouble(budget_scale=0.1), traffic=0.1),
     Row("targets", "the policy"),
+    Row("targets", "the policy, given the true conversion rates", policy="true rates"),
     Row("targets", "the min-pacer", policy="min-pacer"),
     *_late("late wins", _DELAYS | {"an hour from noon": replace(_HOUR, from_hour=12)}),
     *_late("late wins under targets", _DELAYS),

@@ -138,6 +138,8 @@ class Bench:
             days = [HardDay(market, day, _trouble(row)) for day in self._days_of(row)]
             if row.policy == "min-pacer":
                 policy = MinPacer(policy.model, policy.manifest)
+            elif row.policy == "true rates":
+                policy = _trusting_predictions(policy)
             elif row.policy == "new campaigns":
                 policy = _knowing_only_the_others(policy)
             bidders = [Bidder(policy, replicas=row.replicas) for _ in range(row.replicas)]
@@ -167,6 +169,13 @@ class Bench:
 def _trouble(row: Row) -> Trouble:
     """A market with fewer auctions has dearer ones, which a smaller unit of money undoes."""
     return replace(row.trouble, price_scale=row.trouble.price_scale * row.traffic)
+
+
+def _trusting_predictions(policy: Policy) -> Policy:
+    """As the min-pacer does. A night's estimate from two weeks of conversions is some way off."""
+    usual = policy.model.profiles
+    profiles = usual._replace(conversion_ratio=np.ones_like(usual.conversion_ratio))
+    return Policy(replace(policy.model, profiles=profiles), policy.manifest)
 
 
 def _knowing_only_the_others(policy: Policy) -> Policy:

@@ -19,6 +19,9 @@ from sorl_data.serving.single_bids import SingleBids
 from sorl_data.support.arrays import Floats
 
 _DAY_SECONDS = 86_400
+# A decision knows the day's curve, so it judges unheard spend better than the open bids do. They
+# overrule it only where they put the day over budget by this share. Chosen in the simulated market.
+_DOUBT = 0.02
 
 
 class GivenTerms(NamedTuple):
@@ -143,7 +146,8 @@ class Ledger:
         """The day's, or 0 once the step has spent what it may."""
         if self._tally.spend + self._open.unheard(self._open.step) >= self._max_spend:
             return 0.0
-        return max(self._budget - self._spent - self._open.at_stake_today(), 0.0)
+        at_stake = self._open.at_stake_today(_DOUBT * self._budget)
+        return max(self._budget - self._spent - at_stake, 0.0)
 
     def _tally_of(self, day: date, step: int) -> _Tally | None:
         is_today = self.step and day == self.step.day and step < len(self._tallies)

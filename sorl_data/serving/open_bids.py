@@ -91,10 +91,10 @@ class OpenBids:
         silence = span.since_win * self._cost_per_bid - self._allowance
         return max(min(max(span.older + fresh, silence), span.open), 0.0)
 
-    def at_stake_today(self) -> float:
-        """`unheard` for the day. Until notices have had the time to come, any bid may have won."""
+    def at_stake_today(self, doubt: float) -> float:
+        """The day's `unheard`, less `doubt`. Until notices have had time, any bid may have won."""
         if self.minute >= self._trusted_from or self._table.item(0, -1):
-            return self.unheard(self.day)
+            return max(self.unheard(self.day) - doubt, 0.0)
         return max(self.day.open, 0.0)
 
     def advance(self, minute: int) -> None:

@@ -7,7 +7,6 @@ from datetime import timedelta
 import pytest
 
 from sorl_data.bidding.actor import Planner
-from sorl_data.bidding.network import linear_actor
 from sorl_data.datasets.builder import build
 from sorl_data.datasets.catalog import read_catalog
 from sorl_data.errors import SorlError
@@ -44,10 +43,12 @@ def bench(model, day=FRIDAY):
 
 def test_the_planner_beats_the_even_pacer_and_knowing_weekends_helps(model):
     weekdays_only = replace(model, profiles=model.profiles.on(0))
-    planner, without_weekends, pacer = (
+    planner, without_weekends = (
         bench(each, SATURDAY).shares(BY_NAME["a usual day"]).mean()
-        for each in (model, weekdays_only, replace(model, actor=linear_actor()))
+        for each in (model, weekdays_only)
     )
+    paced = MARKET.run_day(SATURDAY, MARKET.even_pacer(), log=False).score
+    pacer = (paced / MARKET.best_single_multiplier(SATURDAY).score).mean()
     assert planner > 0.97
     assert planner > max(without_weekends, pacer) + 0.005
 
