@@ -41,6 +41,7 @@ MARKETS = {
 }
 # Without a choice of markets or rows, these two get every row, and the next two the odd days.
 _IN_FULL, _ODD_DAYS_ONLY = ("second-price", "first-price"), ("exchange", "two-stage")
+_BRIEF_ROWS = [row for row in ROWS if row.group == "odd days" and not row.replicas]
 _MISS = 1.05
 # Nothing that such a night trains is played, so it trains as little as it can.
 _PLANNER_ALONE = {
@@ -83,8 +84,8 @@ def study_hard_days(
             scenario = base.model_copy(update={"seed": seed})
             policy, market = _policy(workspace, scenario, design), Market(scenario.market, seed)
             bench = Bench(policy, market, scenario.unlogged_days(), design.late_days)
-            for row in chosen:
-                for found in () if is_brief and row.group != "odd days" else bench.findings(row):
+            for row in _BRIEF_ROWS if is_brief else chosen:
+                for found in bench.findings(row):
                     logger.info(f"  {found.measure}: {row.name}: {found.value:.4g}")
                     findings.append(found._replace(measure=f"{name}: {found.measure}"))
     return Study(findings)
