@@ -58,7 +58,7 @@ def auctions_of(table: pl.DataFrame, rows: pl.DataFrame) -> Auctions:
         segment=pl.lit(0, pl.Int64),
     )
     arrays = {name: columns[name].to_numpy(writable=True) for name in columns.columns}
-    needed = _multipliers_to_win(arrays["price"], arrays["value"])
+    needed = multipliers_to_win(arrays["price"], arrays["value"])
     needed[rows["lost_downstream"].to_numpy()] = np.inf
     auctions = Auctions(**arrays, multiplier_to_win=needed)
     rule_out_above_cap(table, auctions)
@@ -77,7 +77,7 @@ def parts_of(table: pl.DataFrame) -> Iterator[slice]:
     return map(slice, [0, *ends], ends)
 
 
-def _multipliers_to_win(price: Floats, value: Floats) -> Floats:
+def multipliers_to_win(price: Floats, value: Floats) -> Floats:
     """As in sql/views/auctions.sql: the least for which multiplier × value >= price, rounded."""
     with np.errstate(all="ignore"):
         needed = price / value

@@ -8,7 +8,7 @@ import hashlib
 import logging
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from datetime import date, datetime, time, timedelta
 from functools import partial
@@ -181,4 +181,4 @@ def _build_at_once(workspace: Workspace, inputs: Inputs) -> None:
         rows = in_order(logged.read_all(), list(inputs.folders))
         for day, built in build_shard(connection, inputs, 0, rows).items():
             if not is_built(inputs.folders[day]):
-                finish_day(inputs.folders[day], [built])
+                finish_day(inputs.folders[day], [built], 1, lambda: nullcontext(connection))

@@ -21,9 +21,14 @@ _BATCH_EPISODES = 450
 
 
 def read_catalog(folders: Mapping[date, Path]) -> pl.DataFrame:
-    """The `episodes` rows of built days, with where each one's auctions are stored."""
+    """The `episodes` rows of built days, with where each one's auctions are stored.
+
+    A day's campaigns that share auctions come after its others.
+    """
     return pl.concat(
-        located(pl.read_parquet(fetched(folder / "episodes.parquet"), glob=False), folder)
+        located(pl.read_parquet(fetched(folder / "episodes.parquet"), glob=False), folder).sort(
+            "shared", maintain_order=True
+        )
         for _, folder in sorted(folders.items())
     )
 
@@ -37,13 +42,33 @@ def located(episodes: pl.DataFrame, folder: Path) -> pl.DataFrame:
     )
 
 
-def batch_tables(catalog: pl.DataFrame, size_column: str = "auctions") -> list[pl.DataFrame]:
-    """Cuts a catalog, or any selection of its rows, into parts that fit in memory."""
-    size = pl.col(size_column)
-    numbered = catalog.with_columns(
-        by_auctions=(size.cum_sum() - size) // _BATCH_AUCTIONS
-    ).with_columns(by_count=pl.int_range(pl.len()).over("by_auctions") // _BATCH_EPISODES)
-    return numbered.partition_by("by_auctions", "by_count", include_key=False)
+def batch_tables(
+    catalog: pl.DataFrame, size_column: str = "auctions", whole_markets: bool = False
+) -> list[pl.DataFrame]:
+    """Cuts a catalog, or any selection of its rows, into parts that fit in memory, in order.
+
+    In each part, all campaigns share auctions or none does. With `whole_markets`, those that share
+    a day's are kept together.
+    """
+    size, place = pl.col(size_column), pl.int_range(pl.len())
+    if size_column == "auctions":
+        size = size * pl.col("shared_rate") * pl.col("slots")
+
+    def uncut(part: pl.Expr) -> pl.Expr:
+        return (
+            pl.when(pl.col("shared") & whole_markets)
+            .then(part.min().over("day", "run"))
+            .otherwise(part)
+        )
+
+    numbered = (
+        catalog.with_columns(run=pl.col("shared").rle_id())
+        .with_columns(by_auctions=(size.cum_sum() - size) // _BATCH_AUCTIONS)
+        .with_columns(by_auctions=uncut(pl.col("by_auctions")))
+        .with_columns(by_count=place.over("run", "by_auctions") // _BATCH_EPISODES)
+        .with_columns(by_count=uncut(pl.col("by_count")))
+    )
+    return numbered.partition_by("run", "by_auctions", "by_count", include_key=False)
 
 
 def over_batches(

@@ -40,7 +40,7 @@ def build_in_shards(workspace: Workspace, inputs: Inputs) -> None:
             built = build(workspace, inputs, shards, parts, threads)
         finally:
             discard(folder / _IN_TRANSIT)
-        finish_day(folder, built)
+        finish_day(folder, built, inputs.shards, partial(sharding.connected, workspace, [day]))
 
 
 def _fits_in_memory(workspace: Workspace, inputs: Inputs) -> bool:

@@ -14,6 +14,14 @@ import pyarrow as pa
 from sorl_data import lake
 from sorl_data.datasets.auctions import OUTCOME_COLUMNS, auctions_of
 from sorl_data.datasets.catalog import located
+from sorl_data.datasets.meetings import (
+    ALONE,
+    ENTRIES,
+    LOTS,
+    Connect,
+    find_meetings,
+    sampled_entries,
+)
 from sorl_data.datasets.optimum import optima_of
 from sorl_data.datasets.ordering import Ordered
 from sorl_data.datasets.sampling import in_sample, stored_sample_rate
@@ -28,7 +36,7 @@ from sorl_data.support.resources import sql_text
 _BEFORE_AUCTIONS = ("step_spend", "terms", "paid_wins", "auction_types", "short_of_money")
 _AFTER_AUCTIONS = ("steps", "tags", "acted", "episodes")
 _RESULTS = ("transitions", "conversion_counts")
-QUERIES = ("logged", *_BEFORE_AUCTIONS, "auctions", *_AFTER_AUCTIONS, *_RESULTS)
+QUERIES = ("logged", *_BEFORE_AUCTIONS, "auctions", *_AFTER_AUCTIONS, *_RESULTS, "meetings")
 
 _STORED = (
     *("day", "campaign_id", "step", "arrival", "first_price", "floor", "value", "exposure", "bid"),
@@ -66,6 +74,8 @@ class Built(NamedTuple):
     """Its rows of the tables that do not grow with the auctions."""
     files: dict[str, Checksums]
     """The files of auctions that it has stored."""
+    entries: pa.Table | None
+    """Its part of the sample in which `meetings` are looked for. None if the logs have no ids."""
 
 
 def build_shard(
@@ -78,18 +88,27 @@ def build_shard(
         own = {name: table.filter(day=day) for name, table in tables.items()}
         count = int(own["episodes"]["auctions"].sum())
         stored = {"auctions": auctions.slice(done, count)}
+        entries = sampled_entries(
+            ordered.rows.slice(done, count), stored["auctions"], inputs.shards
+        )
         done += count
         own["episodes"] = with_places(own["episodes"], number, inputs.shards, stored)
         paths = {shard_file(folder, table, number): stored[table] for table in stored}
-        built[day] = Built(own, {path.name: _write(path, paths[path]) for path in paths})
+        built[day] = Built(own, {path.name: _write(path, paths[path]) for path in paths}, entries)
     return built
 
 
-def finish_day(folder: Path, shards: list[Built]) -> None:
+def finish_day(folder: Path, shards: list[Built], one_in: int, connect: Connect) -> None:
     """Stores the small tables of all its shards, and then the list that makes the day whole."""
     files = {name: checksums for shard in shards for name, checksums in shard.files.items()}
-    for table in shards[0].tables:
-        rows = pl.concat(shard.tables[table] for shard in shards)
+    tables = {name: pl.concat(shard.tables[name] for shard in shards) for name in shards[0].tables}
+    samples = [shard.entries for shard in shards if shard.entries is not None]
+    if met := find_meetings(connect, samples, one_in):
+        tables["episodes"] = tables["episodes"].update(met.campaigns, on="campaign_id")
+        for table, rows in {ENTRIES: met.entries, LOTS: met.lots}.items():
+            write_frame(path := folder / f"{table}.parquet", rows, compression="lz4")
+            files[path.name] = checksums_of(path)
+    for table, rows in tables.items():
         path = folder / f"{table}.parquet"
         by_campaign = rows.sort("campaign_id", maintain_order=True)
         write_frame(path, by_campaign, compression="lz4", row_group_size=_STEPS_PER_ROW_GROUP)
@@ -133,7 +152,7 @@ def run_queries(
     episodes: pl.DataFrame = connection.sql("SELECT * EXCLUDE (episode) FROM episodes").pl()
     auctions = _to_store(rows, episodes["auctions"].to_numpy(), logged)
     optima = _optima(located(episodes, Path()), auctions)
-    return tables | {"episodes": episodes.hstack(optima)}, auctions
+    return tables | {"episodes": episodes.hstack(optima).with_columns(**ALONE)}, auctions
 
 
 def with_places(

@@ -22,6 +22,7 @@ import pyarrow.compute as pc
 
 from sorl_data import lake
 from sorl_data.contracts.tables import Column
+from sorl_data.datasets.meetings import with_key
 from sorl_data.datasets.stored import DamagedBuildError
 from sorl_data.errors import SorlError
 from sorl_data.lake.batches import CODED, filled_columns, read_batches
@@ -40,7 +41,7 @@ _MAX_PARTS = 32
 _REQUIRED = ("campaign_id", "ts", "ingest_id", "line", "policy_id", "value", "bid", "won", "cost")
 _OPTIONAL = (
     *("market_price", "conversions", "revenue", "converted_at", "exposure"),
-    *("prerank_value", "prerank_price", "auction_type", "floor"),
+    *("prerank_value", "prerank_price", "auction_type", "floor", "impression_id", "slot"),
 )
 _CODED = ("campaign_id", "policy_id")
 _COUNTS = ("ingest_id", "line")
@@ -131,7 +132,11 @@ def logged_rows(
     days: Collection[date],
 ) -> pa.RecordBatchReader:
     """What a build needs of these days' impressions. They have a `day` if there are several."""
-    return read_batches(connect, impressions, days, _columns(impressions, days), _CODED)
+    rows = read_batches(connect, impressions, days, _columns(impressions, days), _CODED)
+    if "impression_id" not in rows.schema.names:
+        return rows
+    keyed = with_key(pa.RecordBatch.from_pylist([], rows.schema)).schema
+    return pa.RecordBatchReader.from_batches(keyed, map(with_key, rows))
 
 
 def bytes_per_row(impressions: lake.Snapshot, day: date) -> float:
@@ -140,7 +145,7 @@ def bytes_per_row(impressions: lake.Snapshot, day: date) -> float:
     def width(column: Column) -> float:
         if column.name in (*_CODED, *_COUNTS):
             return 4
-        if column.type == "text":
+        if column.type == "text" and column.name != "impression_id":
             return 4 + max(map(len, column.choices)) if column.choices else math.inf
         return 1 if column.type == "boolean" else 8
 

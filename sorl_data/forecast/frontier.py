@@ -6,6 +6,9 @@ import numpy as np
 import polars as pl
 
 from sorl_data.replay import landscapes
+from sorl_data.replay.equilibrium import goal_in_log, settle
+from sorl_data.replay.repricing import multipliers_in
+from sorl_data.replay.shared_day import SharedDay
 from sorl_data.replay.window import Window
 from sorl_data.support.arrays import TINY, Floats, Ints
 
@@ -13,6 +16,7 @@ from sorl_data.support.arrays import TINY, Floats, Ints
 _SHIFTS = 0.6 * np.sinh(np.linspace(-3, 3, 361))
 _KNOTS = np.arange(len(_SHIFTS), dtype=np.float64)
 _SATURATED = 0.999
+_ANSWERED_SHIFTS, _ROUNDS_FROM_NEARBY = np.array([0.1, 0.25, 0.5, 1.0, 2.0]), 20
 
 
 @dataclass(frozen=True)
@@ -28,8 +32,11 @@ class Frontier:
         for replay in window.replays(episodes):
             knots = replay.best_multipliers()[:, None] * np.exp(_SHIFTS)
             parts.append(replay.curves(knots).sum(axis=1, dtype=np.float64))
+        totals = np.concatenate(parts)
+        for row in np.flatnonzero(episodes["shared"]).tolist():
+            totals[row] *= _with_rivals_answering(window, episodes[row])
         # Each starts from nothing, so that a tiny budget buys its part of the cheapest auctions.
-        days = np.maximum.accumulate(np.concatenate(parts), axis=1) * (_KNOTS > 0)[:, None]
+        days = np.maximum.accumulate(totals, axis=1) * (_KNOTS > 0)[:, None]
         return cls(days[..., landscapes.SPEND], days[..., landscapes.VALUE])
 
     def at_spend(self, spend: Floats | float) -> Floats:
@@ -64,6 +71,29 @@ class Frontier:
     def moved(position: Floats, log_factor: float) -> Floats:
         """The positions of multipliers that are `exp(log_factor)` times as high."""
         return np.interp(Frontier.log_multiplier(position) + log_factor, _SHIFTS, _KNOTS)
+
+
+def _with_rivals_answering(window: Window, episode: pl.DataFrame) -> Floats:
+    """(knots, 3): the factor on an episode's outcomes once our other campaigns have answered.
+
+    When it bids more, they pay more and win less, and move their own bids to meet their terms.
+    """
+    day = SharedDay.load(episode, window.steps, window.prices, window.shading)
+    others = window.on([episode["day"][0]]).filter(
+        "shared", pl.col("campaign_id") != episode["campaign_id"][0]
+    )
+    (own,), seats, goal = day.seats_of(episode), day.seats_of(others), goal_in_log(others)[0]
+    settled, factors = multipliers_in(day, window.settled(window.shading)), {0.0: np.ones(3)}
+    for direction in (-1, 1):
+        held, answered = settled.copy(), settled.copy()
+        for shift in direction * _ANSWERED_SHIFTS:
+            held[own] = answered[own] = settled[own] * np.exp(shift)
+            answered, totals = settle(day, answered, seats, goal, _ROUNDS_FROM_NEARBY)
+            before = day.play(held)[own, :3]
+            factors[shift] = np.divide(totals[own, :3], before, out=np.ones(3), where=before > 0)
+    shifts = sorted(factors)
+    columns = np.array([factors[shift] for shift in shifts]).T
+    return np.column_stack([np.interp(_SHIFTS, shifts, column) for column in columns])
 
 
 def _last_crossing(room: Floats) -> Floats:

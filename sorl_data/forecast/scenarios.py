@@ -120,7 +120,8 @@ def _window(workspace: Workspace, catalog: pl.DataFrame, campaign: str) -> Windo
         raise SorlError(f"Campaign {campaign!r} has no healthy logs from {first} to {last}.")
     sizes = catalog.group_by("campaign_id").agg(pl.col("auctions").sum())
     largest = sizes.sort("auctions", "campaign_id").tail(_POOL_CAMPAIGNS)["campaign_id"]
-    pool = catalog.filter(pl.col("campaign_id").is_in([campaign, *largest]))
+    is_rival = pl.col("shared") & catalog.filter(campaign_id=campaign)["shared"].any()
+    pool = catalog.filter(pl.col("campaign_id").is_in([campaign, *largest]) | is_rival)
     settings = workspace.settings
     window = Window.of(pool, settings.steps_per_day)
     if window.prices and settings.bidding.shading:
@@ -211,6 +212,11 @@ def _notes(window: Window, lowest: float, highest: float, tracked: bool) -> list
         notes.append(
             "No exploration has yet measured what higher bids gain by being let into more "
             "auctions. More money may buy more than this, and less money less."
+        )
+    if window.catalog["shared"].any():
+        notes.append(
+            "Your campaigns share auctions. The others are taken to answer this one's bids, so as "
+            "to keep to their own budgets and targets."
         )
     if not tracked:
         notes.append("Too few conversions are logged, so conversions and CPA are as predicted.")

@@ -16,9 +16,9 @@ from sorl_data.nightly import servable
 from sorl_data.nightly.plan import NightPlan
 from sorl_data.nightly.pricing import prices_record
 from sorl_data.nightly.registering import contender, register, register_trial
-from sorl_data.nightly.scoring import GateDays, Scored, score, second_look
+from sorl_data.nightly.scoring import GateDays, Scored, as_canary, score, second_look, validated
 from sorl_data.nightly.trials import Trial, best_of, read_trials, safe_policy_of
-from sorl_data.records.details import Details
+from sorl_data.records.details import CanaryRecord, Details
 from sorl_data.records.nights import Night
 from sorl_data.records.outcomes import store_outcomes
 from sorl_data.replay.gate_transitions import store_replayed_transitions
@@ -32,7 +32,9 @@ from sorl_data.rollout.decision import (
 )
 from sorl_data.rollout.evidence import doubt_of_safe_policy, objection_to_refresh
 from sorl_data.rollout.gate import judge
+from sorl_data.rollout.handover import starts_at_once
 from sorl_data.rollout.intervals import mean_share
+from sorl_data.rollout.rivals import describe_rivals
 from sorl_data.rollout.shadow import compare_shadow
 from sorl_data.workspace import Workspace
 
@@ -66,6 +68,8 @@ def decide(workspace: Workspace, folder: Path) -> Night:
         f"Testing on {plan.test_episodes:,} campaign-days, {plan.test[0]} to {plan.test[-1]}"
     )
     days = GateDays.of(workspace, plan)
+    trials = validated(days, safe + seeds)
+    safe, seeds = trials[: len(safe)], trials[len(safe) :]
     described = _describe(days, safe, seeds)
     if safe:
         outcome, scores, found, caveat = _first_night(days, safe, seeds)
@@ -97,10 +101,18 @@ def _first_night(days: GateDays, safe: list[Trial], seeds: list[Trial]) -> _Sett
     scored = score(days, actors | _candidate(seeds), outdone=actors.keys() - {best.algorithm})
     ids = {name: register_trial(days, trials[name], scored[name]) for name in trials}
     rival_id, rival = ids[best.algorithm], scored[best.algorithm]
-    challenge = _challenge(days, seeds, scored, rival_id, rival)
+    fallback = contender(days, rival_id, rival)
+    at_once = starts_at_once(days.workspace, fallback.incumbent)
+    challenge = _challenge(days, seeds, scored, rival_id, rival, best.validation, at_once)
+    if not (at_once or (challenge.candidate and challenge.candidate.passed)):
+        canary = as_canary(days, rival_id, rival, None)
+        challenge.details.update({"canary": canary} if canary else {})
+        if canary and _is_harmful(days, canary):
+            finding = f"{fallback.incumbent['finding']}, but {canary['finding']}"
+            fallback.incumbent.update({"standing": "worse", "finding": finding})
     outcome = settle_first_night(
         days.workspace,
-        contender(days, rival_id, rival),
+        fallback,
         [policy_id for policy_id in ids.values() if policy_id != rival_id],
         challenge.candidate,
         challenge.reason,
@@ -150,24 +162,40 @@ def _candidate(seeds: list[Trial]) -> dict[str, Actor]:
 
 
 def _challenge(
-    days: GateDays, seeds: list[Trial], scored: dict[str, Scored], rival_id: str, rival: Scored
+    days: GateDays,
+    seeds: list[Trial],
+    scored: dict[str, Scored],
+    rival_id: str,
+    rival: Scored,
+    rival_validation: float | None = None,
+    rival_bids: bool = True,
 ) -> _Challenge:
-    """Judges the best seed against its rival, and registers it with that evidence."""
+    """Judges the best seed against its rival, and registers it with that evidence.
+
+    Only a first night's rival has a validation score, and that one may not get to bid.
+    """
     if (best := best_of(seeds)) is None:
         return _Challenge(None, _why_no_candidate(days.plan, seeds), {}, {})
     own, settings = scored["candidate"], days.plan.settings.gate
-    evidence = judge(own.scores, rival.scores, settings, second_look(days, own, rival))
+    lead = None if rival_validation is None else (best.validation or 0) - rival_validation
+    evidence = judge(own.scores, rival.scores, settings, second_look(days, own, rival), lead)
     policy_id = register_trial(days, best, own, rival_id, evidence)
     store_replayed_transitions(days.workspace, {policy_id: own.scores, rival_id: rival.scores})
     model = days.registry.policy(policy_id).model
-    return _Challenge(
-        contender(days, policy_id, own)._replace(passed=evidence.passed),
-        evidence.reason,
-        {policy_id: own.scores},
-        Details(
-            gate=evidence.to_record(), q_curves=q_curves(model, days.recent, days.recent_profiles)
-        ),
+    details = Details(
+        gate=evidence.to_record(), q_curves=q_curves(model, days.recent, days.recent_profiles)
     )
+    passed, reason = evidence.passed, evidence.reason
+    if passed and (canary := as_canary(days, policy_id, own, rival if rival_bids else None)):
+        details["canary"] = canary
+        if _is_harmful(days, canary):
+            passed, reason = False, canary["finding"]
+    candidate = contender(days, policy_id, own)._replace(passed=passed)
+    return _Challenge(candidate, reason, {policy_id: own.scores}, details)
+
+
+def _is_harmful(days: GateDays, canary: CanaryRecord) -> bool:
+    return canary["gain"]["high"] < -days.plan.settings.rollout.tolerance
 
 
 def _why_no_candidate(plan: NightPlan, seeds: list[Trial]) -> str:
@@ -184,12 +212,14 @@ def _describe(days: GateDays, safe: list[Trial], seeds: list[Trial]) -> Details:
     plan, window = days.plan, days.window
     details = Details(
         days=plan.days_by_use(),
+        rivals=describe_rivals(window.catalog),
         response=asdict(window.response),
         caveats=caveats(window.catalog, window.prices),
         logged_ratio=days.logged.share(),
         safe_trials=[trial.summary() for trial in safe],
         seeds=[trial.summary() for trial in seeds],
     )
+    logger.info(details["rivals"]["finding"])
     builds = {day: days.workspace.derived / name for day, name in plan.builds.items()}
     if shadow := compare_shadow(days.workspace, builds):
         details["shadow"] = shadow

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from typing import NamedTuple, Self
 
@@ -12,15 +12,17 @@ from sorl_data.bidding.actor import Actor
 from sorl_data.bidding.profiles import Profiles
 from sorl_data.estimate.response import Response
 from sorl_data.nightly.plan import NightPlan
-from sorl_data.nightly.trials import learning_window
-from sorl_data.records.details import IncumbentRecord
+from sorl_data.nightly.trials import Trial, learning_window
+from sorl_data.records.details import CanaryRecord, IncumbentRecord
 from sorl_data.registry import Registry
 from sorl_data.replay.curves import CurveReplay
-from sorl_data.replay.scores import Stored, score_policies
+from sorl_data.replay.scores import Canary, Stored, score_policies
 from sorl_data.replay.window import Window
 from sorl_data.rollout.gate import SecondLook
 from sorl_data.rollout.incumbent import LoggedBidder
-from sorl_data.rollout.intervals import pair
+from sorl_data.rollout.intervals import EPISODE, mean_share, pair
+from sorl_data.rollout.rivals import judge_canary
+from sorl_data.serving import in_canary
 from sorl_data.support.allocators import release_unused_memory
 from sorl_data.workspace import Workspace
 
@@ -53,7 +55,7 @@ class GateDays:
         profiles = window.profiles(recent.episodes.table, trained_with)
         registry = Registry(workspace)
         ours, incumbent = registry.standing().statuses, plan.settings.incumbent
-        logged = LoggedBidder(window, plan.test, lambda tag: incumbent.owns(tag, ours))
+        logged = LoggedBidder(window, plan.test, lambda tag: incumbent.owns(tag, ours), ours)
         return cls(workspace, registry, plan, window, trained_with, recent, profiles, logged)
 
 
@@ -88,6 +90,44 @@ def score(
         for name, label in equal_spend.items()
     }
     return {name: Scored(policies[name], scores[name], against.get(name)) for name in policies}
+
+
+def validated(days: GateDays, trials: list[Trial]) -> list[Trial]:
+    """Where campaigns share auctions, the trials with their validation scores when all switch.
+
+    Training judges a policy among rivals who hold still, and may favour one that spoils the market.
+    """
+    actors = {str(place): trial.actor for place, trial in enumerate(trials) if trial.actor}
+    if not (actors and days.window.on(days.plan.validation)["shared"].any()):
+        return trials
+    scores = score_policies(
+        days.window.without_refits(), days.plan.validation, actors, days.trained_with
+    )
+    return [
+        replace(trial, validation=mean_share(scores[str(place)])) if trial.actor else trial
+        for place, trial in enumerate(trials)
+    ]
+
+
+def as_canary(
+    days: GateDays, policy_id: str, own: Scored, rival: Scored | None
+) -> CanaryRecord | None:
+    """What a canary's trial would do to all campaigns, beside `rival` or else the logged bids.
+
+    None unless there is to be a trial in shared auctions. Elsewhere it leaves the others alone.
+    """
+    settings, test = days.plan.settings, days.plan.test
+    before = (rival.scores if rival else days.logged.scores()).filter(pl.col("stake").is_not_null())
+    names = before["campaign_id"].unique()
+    chosen = [name for name in names if in_canary(name, policy_id, settings.rollout.canary_share)]
+    if not chosen:
+        return None
+    canary = {"canary": Canary(own.policy, chosen, rival and rival.policy)}
+    after = score_policies(days.window.without_refits(), test, canary, days.trained_with)["canary"]
+    after = after.join(before, on=EPISODE, how="semi", maintain_order="left")
+    return judge_canary(
+        after, before.select(*EPISODE, "share", "spend"), chosen, settings.gate.confidence
+    )
 
 
 def second_look(days: GateDays, candidate: Scored, rival: Scored) -> SecondLook:

@@ -78,8 +78,33 @@ class PricesRecord(TypedDict):
     """With shading off, the `mean`, `low` and `high` of what it would gain on the test days."""
 
 
+class RivalsRecord(TypedDict):
+    """How far our own campaigns are each other's rivals."""
+
+    campaigns: int
+    """How many share auctions."""
+    met_share: float
+    """Of all bids, those that met another of ours."""
+    own_price_share: float
+    """Of all wins, those whose price one of our own bids set."""
+    finding: str
+
+
+class CanaryRecord(TypedDict):
+    """The test days with only a canary's campaigns switched, in auctions that they share."""
+
+    gain: dict[str, float]
+    """The `mean`, `low` and `high` of the change in value over all campaigns."""
+    own_gain: float
+    others_gain: float
+    finding: str
+
+
 class IncumbentRecord(TypedDict):
-    """How a policy compares with the logged bidder on the test days, at equal spend."""
+    """How a policy compares with the logged bidder on the test days.
+
+    That is at equal spend or, where campaigns share auctions, with all of them switched.
+    """
 
     policy_id: NotRequired[str]
     gain: dict[str, float] | None
@@ -93,6 +118,12 @@ class IncumbentRecord(TypedDict):
     episodes: int
     budget_spent: float
     """What the logged bidder spent, over its budgets."""
+    misses_targets: NotRequired[bool]
+    """Whether the policy is shown to miss targets more often."""
+    revenue: NotRequired[float]
+    """Where campaigns share auctions: the change in what they spend, the platform's revenue."""
+    losers: NotRequired[list[dict[str, Any]]]
+    """There too: the `campaign_id` and `gain` of those that lose most, the worst first."""
 
 
 class RefreshRecord(TypedDict):
@@ -133,6 +164,8 @@ class Details(TypedDict, total=False):
     """On every night that reached its health checks."""
     incumbent: IncumbentRecord
     """For the policy that the verdict is about."""
+    rivals: RivalsRecord
+    canary: CanaryRecord
     refresh: RefreshRecord
     shadow: ShadowRecord
     days: dict[str, list[str]]

@@ -131,6 +131,10 @@ class CorrectedReplay:
             self._exact.fill_curves(rows, steps, multipliers[part], scales, curves[part])
         return curves
 
+    def scales(self, rows: Ints, step: int, multiplier: Floats) -> tuple[Floats, Floats]:
+        """By how much spend and value exceed the exact replay's at these multipliers."""
+        return self._scales(rows, self._shift(rows, step, multiplier))
+
     def volume_scale(self, rows: Ints, steps: Ints | int, multiplier: Floats) -> Floats:
         return np.exp(self.response.volume * within_reach(self._shift(rows, steps, multiplier)))
 

@@ -58,18 +58,18 @@ def load_auctions(
         episodes = table.select("folder", "day", "campaign_id", UNCERTAIN).iter_rows()
         for (*episode, uncertain), part in zip(episodes, parts_of(table), strict=True):
             if uncertain:
-                price = _drawn_prices(prices, rows[part], steps, *episode)
+                price = drawn_prices(prices, rows[part], steps, *episode)
                 _fill_in(auctions.take(part), price, rows["priced"][part].to_numpy())
         rule_out_above_cap(table, auctions)
     return auctions
 
 
-def _drawn_prices(
+def drawn_prices(
     model: PriceModel, rows: pl.DataFrame, steps: int, folder: str, day: date, campaign_id: str
 ) -> Floats:
     """One episode's prices. Each auction gets the same draw however it is batched."""
     remembered = _DRAWN.setdefault(model, _Drawn())
-    if (folder, campaign_id) in remembered:
+    if len(remembered.get((folder, campaign_id), ())) == len(rows):
         return remembered[folder, campaign_id]
     bounds, known = Bounds.of(rows, steps, model.segments), model.knows(campaign_id)
     curves = model.curves_of(campaign_id) if known else model.borrowed_curves(bounds)

@@ -64,14 +64,17 @@ class ExactReplay:
     ) -> "ExactReplay":
         """Replays a batch of a catalog's rows, with unknown prices drawn from `prices`."""
         auctions = load_auctions(table, steps, prices, shading.segments if shading else Segments())
+        return cls.of(load_episodes(table, steps), auctions, shading)
+
+    @classmethod
+    def of(cls, episodes: Episodes, auctions: Auctions, shading: Shading | None) -> "ExactReplay":
+        table, steps = episodes.table, episodes.steps
         bidding = apply_shading(table, steps, auctions, shading)
         episode = np.repeat(np.arange(len(table)), table["auctions"].to_numpy())
         sizes = np.bincount(episode * steps + auctions.step, minlength=len(table) * steps)
-        shaded = bidding.points_per_log[::steps] > 0
-        episodes = _in_own_multipliers(load_episodes(table, steps), auctions, shaded)
-        return cls(
-            episodes, Landscapes.of(np.concatenate([[0], sizes.cumsum()]), auctions, bidding)
-        )
+        episodes = _in_own_multipliers(episodes, auctions, bidding.points_per_log[::steps] > 0)
+        land = Landscapes.of(np.concatenate([[0], sizes.cumsum()]), auctions, bidding)
+        return cls(episodes, land)
 
     def outcomes(
         self, rows: Ints, steps: Ints | int, multiplier: Floats, money_left: Floats | None = None

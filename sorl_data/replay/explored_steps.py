@@ -17,6 +17,7 @@ from sorl_data.estimate.response import (
 from sorl_data.estimate.summaries import SummaryStore, price_knowledge
 from sorl_data.replay import landscapes
 from sorl_data.replay.exact import ExactReplay
+from sorl_data.replay.repricing import load_alone
 from sorl_data.support.arrays import TINY, Floats, Ints
 
 _BASELINE_STEPS = 3
@@ -58,7 +59,7 @@ def _moments_by_episode(
 
 
 def _batch_moments(table: pl.DataFrame, steps: int, prices: PriceModel | None) -> Floats:
-    return _moments(len(table), *_trials(ExactReplay.load(table, steps, prices)))
+    return _moments(len(table), *_trials(load_alone(table, steps, prices)))
 
 
 def _trials(replay: ExactReplay) -> tuple[Ints, Floats]:

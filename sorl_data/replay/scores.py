@@ -18,11 +18,15 @@ from sorl_data.estimate.prices.model import PriceModel
 from sorl_data.estimate.response import Response
 from sorl_data.replay.corrected import CorrectedReplay
 from sorl_data.replay.exact import CONVERSIONS
-from sorl_data.replay.playing import Played, Player, actor_bidder, play_each
+from sorl_data.replay.joint import CorrectedJointReplay
+from sorl_data.replay.playing import Bidder, Played, Player, actor_bidder, play_each
+from sorl_data.replay.walk import rows_of
 from sorl_data.replay.window import Window
 from sorl_data.serving.model import Model
-from sorl_data.support.arrays import TINY, Ints
+from sorl_data.support.arrays import TINY, Flags, Ints
 
+STAKE = pl.when("shared").then("optimal_spend")
+"""What weighs an episode in shared auctions. Its value is then priced as in the equilibrium."""
 _MONEY_GONE = 0.99
 
 
@@ -30,6 +34,9 @@ class _Player(NamedTuple):
     actor: Actor
     profiles: Profiles
     at_logged_spend: bool
+    in_canary: Flags | None = None
+    others: Actor | None = None
+    """Bids where `in_canary` does not hold. Without it, the logged bids are made there."""
 
 
 _Players = Mapping[str, _Player]
@@ -54,10 +61,19 @@ class Stored:
         return both.take(np.where(in_service, len(episodes) + own, np.arange(len(episodes))))
 
 
+@dataclass(frozen=True)
+class Canary:
+    """A policy on some campaigns, beside its `rival` or else the logged bids on the others."""
+
+    policy: Actor | Stored
+    campaigns: Collection[str]
+    rival: Actor | Stored | None
+
+
 def score_policies(
     window: Window,
     days: list[date],
-    policies: Mapping[str, Actor | Stored],
+    policies: Mapping[str, Actor | Stored | Canary],
     trained_with: Response | None = None,
     reference: Window | None = None,
     at_logged_spend: Collection[str] = (),
@@ -70,12 +86,15 @@ def score_policies(
     unknown, `share_draws` has the share under each refitted price model.
 
     The policies named in `at_logged_spend` get the money that was really spent, not the budget.
+    Where campaigns share auctions they all switch at once, and keep at least their budgets: more
+    money there mostly raises their own prices, and the change is judged as it will be made.
     """
     episodes = window.on(days)
     optima = (reference or window).optima(episodes)
     scores = {}
     # Only these episodes draw on the price model, so the others need no second replay.
-    uncertain = np.flatnonzero(episodes.select(UNCERTAIN).to_numpy())
+    in_doubt = UNCERTAIN | (pl.col("shared") & (UNCERTAIN & pl.col("shared")).any().over("day"))
+    uncertain = np.flatnonzero(episodes.select(in_doubt).to_numpy())
     refitted = window.refitted_prices if len(uncertain) else []
     for shading, names in _by_shading(policies, window).items():
         own = window.with_shading(shading)
@@ -93,35 +112,49 @@ def score_policies(
 
 
 def _by_shading(
-    policies: Mapping[str, Actor | Stored], window: Window
+    policies: Mapping[str, Actor | Stored | Canary], window: Window
 ) -> dict[Shading | None, list[str]]:
     groups: dict[Shading | None, list[str]] = {}
     for name, policy in policies.items():
+        policy = policy.policy if isinstance(policy, Canary) else policy
         shading = policy.model.shading if isinstance(policy, Stored) else window.shading
         groups.setdefault(shading, []).append(name)
     return groups
 
 
 def _players(
-    policies: Mapping[str, Actor | Stored],
+    policies: Mapping[str, Actor | Stored | Canary],
     episodes: pl.DataFrame,
     window: Window,
     trained_with: Response | None,
     at_logged_spend: Collection[str],
 ) -> _Players:
     of_bare_actors = cache(lambda: window.profiles(episodes, trained_with))
-    players = {}
-    for name, policy in policies.items():
+
+    def player(policy: Actor | Stored | Canary, at_spend: bool) -> _Player:
         if isinstance(policy, Stored):
-            actor, profiles = policy.model.actor, policy.profiles(episodes, window)
-        else:
-            actor, profiles = policy, of_bare_actors()
-        players[name] = _Player(actor, profiles, name in at_logged_spend)
-    return players
+            return _Player(policy.model.actor, policy.profiles(episodes, window), at_spend)
+        if not isinstance(policy, Canary):
+            return _Player(policy, of_bare_actors(), at_spend)
+        in_canary = episodes["campaign_id"].is_in(list(policy.campaigns)).to_numpy()
+        own, rival = (
+            player(each or policy.policy, at_spend) for each in (policy.policy, policy.rival)
+        )
+        profiles = rival.profiles.join(own.profiles).take(
+            np.arange(len(episodes)) + len(episodes) * in_canary
+        )
+        return _Player(
+            own.actor, profiles, at_spend, in_canary, rival.actor if policy.rival else None
+        )
+
+    return {name: player(policy, name in at_logged_spend) for name, policy in policies.items()}
 
 
 def _taking(players: _Players, rows: Ints | slice) -> _Players:
-    return {name: own._replace(profiles=own.profiles.take(rows)) for name, own in players.items()}
+    return {
+        name: own._replace(profiles=own.profiles.take(rows), in_canary=rows_of(own.in_canary, rows))
+        for name, own in players.items()
+    }
 
 
 def _with_draws(scores: pl.DataFrame, rows: Ints, others: list[pl.DataFrame]) -> pl.DataFrame:
@@ -148,18 +181,31 @@ def _played(
     return {name: pl.concat(part[name] for part in parts) for name in players}
 
 
+def _bidder(player: _Player) -> Bidder:
+    own, in_canary = actor_bidder(player.actor), player.in_canary
+    if player.others is None or in_canary is None:
+        return own
+    others = actor_bidder(player.others)
+    return lambda *asked: np.where(in_canary, own(*asked), others(*asked))
+
+
 def _play_batch(
-    with_steps: bool, replay: CorrectedReplay, about: tuple[_Players, pl.DataFrame]
+    with_steps: bool,
+    replay: CorrectedReplay | CorrectedJointReplay,
+    about: tuple[_Players, pl.DataFrame],
 ) -> dict[str, pl.DataFrame]:
     players, optima = about
-    terms = replay.episodes.table.select("day", "campaign_id", "budget", "optimal_spend")
-    spend = replay.episodes.table["spend"]
-    tables = [
-        terms.with_columns(budget=spend, optimal_spend=spend) if own.at_logged_spend else terms
-        for own in players.values()
-    ]
+    table = replay.episodes.table
+    terms = table.select("day", "campaign_id", "budget", "optimal_spend", stake=STAKE)
+    as_spent = terms.with_columns(budget=table["spend"], optimal_spend=table["spend"])
+    if isinstance(replay, CorrectedJointReplay):
+        as_spent = terms.with_columns(budget=pl.max_horizontal("budget", table["spend"]))
+        replay.joint.as_logged = np.concatenate(
+            [_as_logged(own, len(table)) for own in players.values()]
+        )
+    tables = [as_spent if own.at_logged_spend else terms for own in players.values()]
     bidding = [
-        Player(actor_bidder(own.actor), own.profiles, table["budget"].to_numpy())
+        Player(_bidder(own), own.profiles, table["budget"].to_numpy())
         for own, table in zip(players.values(), tables, strict=True)
     ]
     return {
@@ -168,8 +214,16 @@ def _play_batch(
     }
 
 
+def _as_logged(player: _Player, count: int) -> Flags:
+    return (
+        np.zeros(count, np.bool_)
+        if player.in_canary is None or player.others
+        else ~player.in_canary
+    )
+
+
 def _rows(
-    replay: CorrectedReplay,
+    replay: CorrectedReplay | CorrectedJointReplay,
     table: pl.DataFrame,
     played: Played,
     optima: pl.DataFrame,

@@ -1,11 +1,10 @@
 """What a multiplier or a policy would have won in the logged auctions, exactly."""
 
 import logging
-import math
+from collections.abc import Mapping
 from datetime import date
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from sorl_data.bidding.history import SPEND, VALUE_WON, WINS
@@ -15,13 +14,13 @@ from sorl_data.datasets.flights import plan_day
 from sorl_data.errors import NotEnoughDataError, SorlError
 from sorl_data.estimate.caveats import caveats
 from sorl_data.estimate.conversions.outcomes import outcomes
-from sorl_data.estimate.prices.model import PriceModel
 from sorl_data.estimate.prices.sample import prices_if_needed
 from sorl_data.estimate.targets import with_real_targets
-from sorl_data.replay.exact import CONVERSIONS, ExactReplay
+from sorl_data.replay.equilibrium import equilibria, with_equilibria
+from sorl_data.replay.exact import CONVERSIONS, ExactReplay, Replay
 from sorl_data.replay.hindsight import outdated_optimum, with_optima
-from sorl_data.replay.playing import actor_bidder, play, play_multipliers
-from sorl_data.serving import Policy
+from sorl_data.replay.joint import JointReplay
+from sorl_data.replay.seats import Seat, check_seat, play_seats, shading_of_seats
 from sorl_data.support.progress import track
 from sorl_data.workspace import Workspace
 
@@ -32,7 +31,7 @@ _SUMMED = {"wins": WINS, "spend": SPEND, "value": VALUE_WON, "conversions": CONV
 
 def replay(
     workspace: Workspace,
-    bidder: float | Policy,
+    bidder: Seat | Mapping[str, Seat],
     campaign: str | None = None,
     first_day: date | None = None,
     last_day: date | None = None,
@@ -41,7 +40,11 @@ def replay(
 
     Args:
         workspace: The workspace with the logs.
-        bidder: One multiplier to hold all day, or a policy, which does not explore.
+        bidder: One multiplier to hold all day; a policy, which does not explore; or your own
+            bidder, a function from a `DayTerms` and the day's `StepStats` so far to a multiplier.
+            A mapping gives one of those to each campaign that it names, and replays only them.
+            Where campaigns share auctions, those replayed bid together, against the others'
+            logged bids.
         campaign: Only this campaign.
         first_day, last_day: Only these days and those between.
 
@@ -50,7 +53,7 @@ def replay(
         incumbent's that docs/guides/report.md lists for `outcomes`.
 
     Raises:
-        SorlError: Nothing is logged there, or the multiplier is negative or not finite.
+        SorlError: Nothing is logged there, or a multiplier is negative or not finite.
     """
     catalog, played = _replayed(workspace, bidder, campaign, first_day, last_day)
     logged, won = (
@@ -74,7 +77,7 @@ def replay(
 
 def replay_by_campaign(
     workspace: Workspace,
-    bidder: float | Policy,
+    bidder: Seat | Mapping[str, Seat],
     campaign: str | None = None,
     first_day: date | None = None,
     last_day: date | None = None,
@@ -115,18 +118,31 @@ def select_episodes(
 
 def _replayed(
     workspace: Workspace,
-    bidder: float | Policy,
+    bidder: Seat | Mapping[str, Seat],
     campaign: str | None,
     first_day: date | None,
     last_day: date | None,
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """The episodes with the terms that they were played under, and what the bidder won in each."""
     steps = workspace.settings.steps_per_day
-    if not isinstance(bidder, Policy) and not 0 <= bidder < math.inf:
-        raise SorlError(f"The multiplier must be finite and not negative, not {bidder}.")
-    if isinstance(bidder, Policy):
-        bidder.model.require_steps(steps)
+    for seat in bidder.values() if isinstance(bidder, Mapping) else [bidder]:
+        check_seat(seat, steps)
     catalog = select_episodes(workspace, campaign, first_day or date.min, last_day or date.max)
+    seats = (
+        dict(bidder)
+        if isinstance(bidder, Mapping)
+        else dict.fromkeys(catalog["campaign_id"], bidder)
+    )
+    if (
+        unknown := sorted(map(repr, seats.keys() - set(catalog["campaign_id"])))
+        if seats
+        else ["None"]
+    ):
+        raise SorlError(f"Campaign {unknown[0]} has no impressions on those days.")
+    catalog, shading = (
+        catalog.filter(pl.col("campaign_id").is_in(list(seats))),
+        shading_of_seats(seats),
+    )
     prices = prices_if_needed(catalog, steps)
     for caveat in caveats(catalog, prices):
         logger.warning(caveat)
@@ -136,7 +152,8 @@ def _replayed(
     parts = catalog.partition_by("day") if in_flights else [catalog]
     tables, snapshots = [], input_snapshots(workspace)
     played: list[pl.DataFrame] = []
-    for table in track([table for part in parts for table in batch_tables(part)], "Replaying"):
+    batches = [table for part in parts for table in batch_tables(part, whole_markets=True)]
+    for table in track(batches, "Replaying"):
         if in_flights:
             spent = pl.concat(played).select("day", "campaign_id", "spend") if played else None
             plan = plan_day(workspace, snapshots, table["day"][0], spent)
@@ -145,23 +162,22 @@ def _replayed(
             )
             budget = pl.when("budget_is_planned").then(planned).otherwise("budget")
             table = table.with_columns(budget=budget)
-        outdated = outdated_optimum(prices) | pl.col("budget_is_planned")
-        tables.append(with_optima(table, steps, prices, outdated))
-        played.append(_play(tables[-1], bidder, steps, prices))
+        if table["shared"].any():
+            table = with_equilibria(table, equilibria(table, steps, prices))
+            auctions: Replay = JointReplay(table, steps, prices, shading)
+        else:
+            table = with_optima(
+                table, steps, prices, outdated_optimum(prices) | pl.col("budget_is_planned")
+            )
+            auctions = ExactReplay.load(table, steps, prices, shading)
+        tables.append(table)
+        played.append(_play(auctions, seats))
     return pl.concat(tables), pl.concat(played)
 
 
-def _play(
-    table: pl.DataFrame, bidder: float | Policy, steps: int, prices: PriceModel | None
-) -> pl.DataFrame:
-    if isinstance(bidder, Policy):
-        model = bidder.model
-        profiles = model.profiles.take(model.rows_of(table["campaign_id"].to_list()))
-        exact = ExactReplay.load(table, steps, prices, model.shading)
-        played = play(exact, actor_bidder(model.actor), profiles)
-    else:
-        exact, rows = ExactReplay.load(table, steps, prices), np.arange(len(table))
-        played = play_multipliers(exact, rows, np.full(len(table), float(bidder)))
+def _play(auctions: Replay, seats: Mapping[str, Seat]) -> pl.DataFrame:
+    table = auctions.episodes.table
+    played = play_seats(auctions, [seats[campaign] for campaign in table["campaign_id"]])
     return table.select("day", "campaign_id").with_columns(
         **{name: played.total(column) for name, column in _SUMMED.items()},
         score=played.score,

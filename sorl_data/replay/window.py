@@ -25,15 +25,17 @@ from sorl_data.estimate.usual_days import DaySummaries
 from sorl_data.replay.corrected import CorrectedReplay, with_closing_steps
 from sorl_data.replay.curves import CurveReplay
 from sorl_data.replay.day_summaries import summary_rows
-from sorl_data.replay.exact import ExactReplay
+from sorl_data.replay.equilibrium import equilibria, with_equilibria
 from sorl_data.replay.explored_steps import measure_response
 from sorl_data.replay.hindsight import outdated_optimum, with_optima
+from sorl_data.replay.joint import CorrectedJointReplay, JointReplay
+from sorl_data.replay.repricing import load_alone
+from sorl_data.replay.shared_day import SharedDay
 from sorl_data.support.allocators import release_unused_memory
 from sorl_data.support.arrays import Ints
 from sorl_data.support.progress import track
 
 Result = TypeVar("Result")
-_Loader = Callable[[pl.DataFrame], CorrectedReplay]
 _RowsOf = Callable[[CurveReplay], pl.DataFrame]
 
 USABLE = (pl.col("attainable_value") > 0) & (pl.col("optimal_multiplier") > 0)
@@ -60,7 +62,12 @@ class Window:
         self.steps, self.shading, self._store = steps, shading, store
         self.prices = prices or prices_if_needed(catalog, steps)
         catalog = with_real_targets(catalog, through=max(catalog["day"]))
-        catalog = with_optima(catalog, steps, self.prices, outdated_optimum(self.prices), store)
+        outdated = outdated_optimum(self.prices) & ~pl.col("shared")
+        catalog = with_optima(catalog, steps, self.prices, outdated, store)
+        self._markets = catalog.filter("shared")
+        self._settled: dict[bool, pl.DataFrame] = {}
+        if (settled := self.settled(None)) is not None:
+            catalog = with_equilibria(catalog, settled)
         if self.prices:
             # The model stands in for the prices of losses, but not for losses that were not logged.
             catalog = catalog.with_columns(
@@ -99,6 +106,15 @@ class Window:
         if (shading and shading.campaigns) != (self.shading and self.shading.campaigns):
             other._summaries = {}
         return other
+
+    def settled(self, shading: Shading | None) -> pl.DataFrame | None:
+        """The `equilibria` of the campaigns that share auctions, if there are any."""
+        if self._markets.is_empty():
+            return None
+        if bool(shading) not in self._settled:
+            found = equilibria(self._markets, self.steps, self.prices, shading, self._store)
+            self._settled[bool(shading)] = found
+        return self._settled[bool(shading)]
 
     def hearing(self, notice_delay: Sequence[float]) -> "Window":
         """The same days, on a platform whose notices come as `Profiles.notice_delay` says."""
@@ -147,22 +163,24 @@ class Window:
         return self.optima(episodes)["attainable_value"] * share
 
     def replays(self, episodes: pl.DataFrame) -> Iterator[CorrectedReplay]:
-        """A batch at a time, in this process."""
+        """A batch at a time, in this process. Our other campaigns hold their `settled` bids."""
         for table in track(batch_tables(episodes), "Replaying"):
             yield self._loader(self.response, self.prices)(table)
 
     def over_replays(
         self,
-        work: Callable[[CorrectedReplay, Any], Result],
+        work: Callable[[CorrectedReplay | CorrectedJointReplay, Any], Result],
         episodes: pl.DataFrame,
         about: Callable[[slice], Any],
         prices: PriceModel | None = None,
     ) -> Iterator[Result]:
         """Runs `work` on each batch's replay, as a shard, with what `about` gives for its rows.
 
-        Unknown prices are drawn from `prices`, or else from the window's own.
+        Campaigns that share auctions bid together. Unknown prices are drawn from `prices`, or else
+        from the window's own.
         """
-        tables, load = batch_tables(episodes), self._loader(self.response, prices or self.prices)
+        tables = batch_tables(episodes, whole_markets=True)
+        load = partial(_load_jointly, *self._loader(self.response, prices or self.prices).args)
         spans = pairwise(accumulate(map(len, tables), initial=0))
         more = [about(slice(*span)) for span in spans]
         return over_batches(partial(_with_replay, load, work), tables, "Replaying", more)
@@ -207,11 +225,14 @@ class Window:
             log_target=LOG_TARGET,
             price_knowledge=price_knowledge(self.prices),
             shaded=pl.col("campaign_id").is_in(self.shading.campaigns if self.shading else []),
+            settled=pl.col("optimal_multiplier").log() * pl.col("shared"),
             closing_step=pl.col("closing_step") * (pl.col("end_reason") == "budget_spent"),
         )
 
-    def _loader(self, response: Response, prices: PriceModel | None) -> _Loader:
-        return partial(_load, self.steps, response, prices, self.shading)
+    def _loader(self, response: Response, prices: PriceModel | None) -> partial[CorrectedReplay]:
+        return partial(
+            _load, self.steps, response, prices, self.shading, self.settled(self.shading)
+        )
 
 
 def _load(
@@ -219,13 +240,34 @@ def _load(
     response: Response,
     prices: PriceModel | None,
     shading: Shading | None,
+    settled: pl.DataFrame | None,
     table: pl.DataFrame,
+    days: list[SharedDay] | None = None,
 ) -> CorrectedReplay:
-    return CorrectedReplay(ExactReplay.load(table, steps, prices, shading), response)
+    return CorrectedReplay(load_alone(table, steps, prices, shading, settled, days), response)
+
+
+def _load_jointly(
+    steps: int,
+    response: Response,
+    prices: PriceModel | None,
+    shading: Shading | None,
+    settled: pl.DataFrame | None,
+    table: pl.DataFrame,
+) -> CorrectedReplay | CorrectedJointReplay:
+    if not table["shared"].any():
+        return _load(steps, response, prices, shading, settled, table)
+    joint = JointReplay(table, steps, prices, shading)
+    return CorrectedJointReplay(
+        joint, _load(steps, response, prices, shading, settled, table, joint.days)
+    )
 
 
 def _with_replay(
-    load: _Loader, work: Callable[..., Result], table: pl.DataFrame, *more: Any
+    load: Callable[[pl.DataFrame], Any],
+    work: Callable[..., Result],
+    table: pl.DataFrame,
+    *more: Any,
 ) -> Result:
     return work(load(table), *more)
 

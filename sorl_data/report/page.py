@@ -17,7 +17,7 @@ from sorl_data.support.zones import known_zone
 from sorl_data.workspace import Workspace
 
 _EVENTS_SHOWN = 15
-_SHOWN_AS_RECORDED = ("incumbent", "shadow", "gate", "prices", "health", "days")
+_SHOWN_AS_RECORDED = ("incumbent", "rivals", "canary", "shadow", "gate", "prices", "health", "days")
 
 
 def write_report(workspace: Workspace, night: Night | date | None = None) -> Path:

@@ -198,6 +198,12 @@ def _outcome(leader: Contender, verdict: Verdict, warnings: list[str]) -> Outcom
     """Leads the verdict with how its main policy compares with the logged bidder."""
     finding = f"{leader.policy_id} {leader.incumbent['finding']}"
     incumbent = leader.incumbent | {"policy_id": leader.policy_id, "finding": finding}
+    if "revenue" in incumbent:
+        worst = "".join(
+            f", and {c['campaign_id']} loses most: {-c['gain']:.1%}"
+            for c in incumbent["losers"][:1]
+        )
+        finding += f". The platform's revenue changes by {incumbent['revenue']:+.1%}{worst}"
     return Outcome(verdict._replace(reason=f"{finding}. {verdict.reason}"), incumbent, warnings)
 
 

@@ -32,6 +32,8 @@ def objection_to_handover(workspace: Workspace, against: IncumbentRecord | None)
 
     A policy from before such comparisons were made has None.
     """
+    if against and against.get("misses_targets"):
+        return "it misses targets more often than the logged bidder"
     if against and against["standing"] == "worse":
         return "it is shown to be worse than the logged bidder"
     if not needs_proof(workspace):

@@ -90,8 +90,13 @@ def judge(
     champion: pl.DataFrame,
     settings: GateSettings,
     second_look: SecondLook | None = None,
+    validation_lead: float | None = None,
 ) -> Evidence:
-    """Puts a candidate through every check. Both frames come from one `score_policies`."""
+    """Puts a candidate through every check. Both frames come from one `score_policies`.
+
+    Against a rival that has never served, give its `validation_lead`. It then needs only that lead,
+    and to be sound: the proof is asked of it against the incumbent.
+    """
     paired = pair(candidate, champion)
     covered_gain = _mean(candidate["covered_share"] - champion["covered_share"], paired["money"])
     own = _summarise(candidate, paired["money"], settings.confidence)
@@ -117,8 +122,11 @@ def judge(
         _check_worst_campaign(campaigns, settings),
     ]
     test_days = paired["day"].n_unique()
-    is_settled = not all(check.passed for check in safety) or (
-        test_days >= _ENOUGH_TEST_DAYS and _is_clear(candidate, champion, settings)
+    is_first = validation_lead is not None
+    is_settled = (
+        is_first
+        or not all(check.passed for check in safety)
+        or (test_days >= _ENOUGH_TEST_DAYS and _is_clear(candidate, champion, settings))
     )
     earlier = second_look.take() if second_look and not is_settled else None
     gain = paired_gain(candidate, champion, settings.confidence, earlier=earlier)
@@ -127,6 +135,9 @@ def judge(
         _check_gain(gain, reserve_days, test_days == 1 and earlier is None, settings),
         *safety,
     ]
+    if validation_lead is not None:
+        sound = [check for check in safety if check.name not in ("coverage", "targets")]
+        checks = [*_check_lead(validation_lead, gain), *sound]
     worst = campaigns.head(_WORST_CAMPAIGNS).to_dicts()
     return Evidence(checks, gain, len(paired), reserve_days, own, others, worst)
 
@@ -143,6 +154,16 @@ def _check_gain(gain: Estimate, reserve_days: int, one_day: bool, settings: Gate
     if one_day:
         finding += f" (from one test day, so days are assumed to differ by {ASSUMED_DAY_SHOCK:.1%})"
     return Check("gain", gain.low > settings.min_gain, gain.low, settings.min_gain, finding)
+
+
+def _check_lead(lead: float, gain: Estimate) -> tuple[Check, Check]:
+    on_test = (
+        f"on the test days the gain is {gain.mean:+.2%}, with an upper bound of {gain.high:+.2%}"
+    )
+    return (
+        Check("validation", lead > 0, lead, 0.0, f"on the validation days its lead is {lead:+.2%}"),
+        Check("gain", gain.high >= 0, gain.high, 0.0, on_test),
+    )
 
 
 def _check_pacing(
@@ -183,6 +204,7 @@ def _summarise(scores: pl.DataFrame, money: pl.Series, confidence: float) -> dic
     return {
         "ratio": weighted_mean(scores.with_columns(money=money), "share", confidence)._asdict(),
         **{name: _mean(scores[name], money) for name in _MEANS},
+        "spend": float(scores["spend"].sum()),
         "pacing": {"p10": low, "median": median, "p90": high},
     }
 

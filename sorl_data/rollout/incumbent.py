@@ -1,19 +1,23 @@
-"""Compares policies with the bidder that made the logs, at equal spend.
+"""Compares policies with the bidder that made the logs.
 
 A policy replays each campaign-day with the money that the logged bidder spent on it, whatever the
-budget was. Its result is set against what that bidder really won.
+budget was, and its result is set against what that bidder really won. Where campaigns share their
+auctions, they all switch at once and keep their budgets.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from datetime import date
+from typing import Any
 
 import numpy as np
 import polars as pl
 
+from sorl_data.bidding.goal import Goal
 from sorl_data.records.details import IncumbentRecord
 from sorl_data.replay.logged import logged_scores
+from sorl_data.replay.scores import STAKE
 from sorl_data.replay.window import Window
-from sorl_data.rollout.intervals import Estimate, paired_gain
+from sorl_data.rollout.intervals import Estimate, money_at_stake, paired_gain
 from sorl_data.support.arrays import TINY
 
 # A bidder that misses its budget by more than this share, or has none, has not had to pace.
@@ -22,15 +26,25 @@ _PACED_WITHIN = 0.05
 # whatever it happens to spend. So a policy may trail it by what pacing costs without being called
 # worse. Chosen by hand, above the 0.5% to 2% that our policies lose to hindsight.
 _COST_OF_PACING = 0.03
+_LOSERS_KEPT = 10
 
 
 class LoggedBidder:
-    """The bidder of a window's `days`: the incumbent if it bid on them, and else whoever did."""
+    """The bidder of a window's `days`: the incumbent if it bid on them, and else any other."""
 
     def __init__(
-        self, window: Window, days: list[date], is_incumbent: Callable[[str], bool]
+        self,
+        window: Window,
+        days: list[date],
+        is_incumbent: Callable[[str], bool],
+        ours: Collection[str] = (),
     ) -> None:
-        self._window, spending = window, window.on(days).filter(pl.col("spend") > 0)
+        """The logs of `ours`, the registry's policies, are no rival: they would meet themselves."""
+        tested = window.on(days).with_columns(stake=STAKE)
+        self._window, is_ours = window, pl.col("policy_id").is_in(list(ours))
+        self._only_ours = bool(tested.select(is_ours.any()).item())
+        self._campaigns = tested["campaign_id"].n_unique()
+        spending = tested.filter((pl.col("spend") > 0) | pl.col("shared"), ~is_ours)
         tags = [tag for tag in spending["policy_id"].unique() if is_incumbent(tag)]
         own = spending.filter(pl.col("policy_id").is_in(tags))
         self._is_incumbent = not own.is_empty()
@@ -50,9 +64,19 @@ class LoggedBidder:
         """
         if self._episodes.is_empty():
             finding = "cannot be compared with the logged bidder, which spent nothing"
+            if self._only_ours:
+                finding = (
+                    "has no other bidder to be compared with, since our policies made the logs"
+                )
             return self._record(None, "unclear", finding)
         own = scores.join(self._episodes, ["day", "campaign_id"], "semi", maintain_order="left")
-        return self._judge(self._gain(own, self._logged_scores(), confidence))
+        logged = self.scores()
+        misses = paired_gain(own, logged, confidence, "over_target").low > 0
+        found = self._judge(self._gain(own, logged, confidence), misses)
+        if self._episodes["shared"].any():
+            found["revenue"] = float(own["spend"].sum()) / (float(logged["spend"].sum()) + TINY) - 1
+            found["losers"] = _losers(own, logged)
+        return found
 
     def when_exploring(self, found: IncumbentRecord, loss: float) -> IncumbentRecord:
         """What `compare` found, for the policy as it serves: exploring loses it this share."""
@@ -60,38 +84,48 @@ class LoggedBidder:
             return found
         kept = 1 - max(loss, 0)  # A loss below 0 is noise, and no evidence for the policy.
         bounds = {name: (1 + gain) * kept - 1 for name, gain in found["gain"].items()}
-        return self._judge(Estimate(**bounds))
+        return found | self._judge(Estimate(**bounds), found.get("misses_targets", False))
 
-    def _logged_scores(self) -> pl.DataFrame:
+    def scores(self) -> pl.DataFrame:
+        """What it really did, as `score_policies` would give it."""
         episodes = self._episodes
         attainable = self._window.optima(episodes)["attainable_value"]
+        goal = Goal._make(episodes.select(Goal._fields).fill_null(0).to_numpy().T)
+        missed = goal.is_missed(episodes["value"].to_numpy(), episodes["spend"].to_numpy())
         return episodes.select(
-            "day", "campaign_id", "spend", share=logged_scores(episodes) / attainable
+            *("day", "campaign_id", "spend", "stake"),
+            share=logged_scores(episodes) / attainable,
+            over_target=missed * 1.0,
         )
 
     def _gain(self, own: pl.DataFrame, logged: pl.DataFrame, confidence: float) -> Estimate:
         level = self._by_money(logged["share"]) + TINY
         mean, low, high = (bound / level for bound in paired_gain(own, logged, confidence))
         # A replay that misses what the logged bids won may be as far off for any other bids.
-        miss = abs(self._by_money(pl.col("replayed_value") / (pl.col("value") + TINY)) - 1)
+        miss = abs(self._by_money((pl.col("replayed_value") + TINY) / (pl.col("value") + TINY)) - 1)
         at_worst = self._by_money(own["covered_share"]) / level - 1
         return Estimate(mean, min(low, at_worst) - miss, high + miss)
 
-    def _judge(self, gain: Estimate) -> IncumbentRecord:
+    def _judge(self, gain: Estimate, misses_targets: bool) -> IncumbentRecord:
         missed_budget = (pl.col("spend") / pl.col("budget") - 1).abs() > _PACED_WITHIN
         unpaced = self._by_money(missed_budget | pl.col("budget_is_logged_spend"))
         standing = "no_worse" if gain.low >= 0 else "unclear"
-        if gain.high < -_COST_OF_PACING * unpaced:
+        if gain.high < -_COST_OF_PACING * unpaced or misses_targets:
             standing = "worse"
         whom = "your own bidder" if self._is_incumbent else "the logged bids"
+        is_joint = self._episodes["shared"].any()
         finding = (
-            f"wins {abs(gain.mean):.1%} {'less' if gain.mean < 0 else 'more'} than {whom} at equal "
-            f"spend ({gain.low:+.1%} to {gain.high:+.1%})"
+            f"wins {abs(gain.mean):.1%} {'less' if gain.mean < 0 else 'more'} than {whom} "
+            f"{'when all campaigns switch' if is_joint else 'at equal spend'} "
+            f"({gain.low:+.1%} to {gain.high:+.1%})"
         )
-        return self._record(gain, standing, finding)
+        finding += ", assuming outside rivals" * (not is_joint and self._campaigns > 1)
+        finding += ", but misses targets more often" * misses_targets
+        return self._record(gain, standing, finding) | {"misses_targets": misses_targets}
 
     def _by_money(self, values: pl.Series | pl.Expr) -> float:
-        weighed = pl.col("spend") * values / pl.col("spend").sum()
+        money = pl.coalesce("stake", "spend")
+        weighed = money * values / money.sum()
         return float(self._episodes.select(weighed.sum()).item())
 
     def _record(self, gain: Estimate | None, standing: str, finding: str) -> IncumbentRecord:
@@ -105,6 +139,14 @@ class LoggedBidder:
             episodes=len(episodes),
             budget_spent=float(episodes["spend"].sum()) / (float(episodes["budget"].sum()) + TINY),
         )
+
+
+def _losers(own: pl.DataFrame, logged: pl.DataFrame) -> list[dict[str, Any]]:
+    new, old = ((frame["share"] * money_at_stake(own, logged)) for frame in (own, logged))
+    totals = own.select("campaign_id", new=new, old=old).group_by("campaign_id").sum()
+    losing = totals.filter(pl.col("new") < pl.col("old"))
+    gains = losing.select("campaign_id", gain=pl.col("new") / pl.col("old") - 1)
+    return gains.sort("gain", "campaign_id").head(_LOSERS_KEPT).to_dicts()
 
 
 def lead_over_incumbent(found: IncumbentRecord | None) -> float:

@@ -18,10 +18,12 @@ _MIN_CONVERSIONS = 10
 """Fewer in all campaigns together say nothing. None where this many were due is a gap in
 tracking: by chance it would happen once in 22,000 times."""
 _PRIOR_CONVERSIONS = (0.5, 100.0)
-"""The range of the pool's weight, in conversions. Campaigns are taken to differ by 10% at least."""
+"""The range of the pool's weight, in conversions. Campaigns that differ do so by 10% or more."""
+_ALIKE = 10_000.0
+"""That weight for a campaign that does not. One model serves them all, so many do not."""
 _CALIBRATION = 0.1
-"""The scale of a Cauchy prior on the log of the pool's ratio. Half of all models are taken to be
-within 10% of the truth, and the long tails let `value` be in another unit altogether."""
+"""Half of all models are taken to be calibrated. This is the scale of a Cauchy prior on the log of
+the others' ratio, whose long tails let `value` be in another unit altogether."""
 _MIN_REVENUE_VARIANCE = 0.01
 _MIN_CHANGE, _MIN_CHANGE_DEVIATIONS = 0.2, 4.0
 _MIN_DAYS_SINCE_CHANGE, _MIN_UNTIMED_DAYS_SINCE_CHANGE = 3, 14
@@ -139,32 +141,44 @@ def _shrunk_ratios(conversions: Floats, due: Floats) -> tuple[Floats, Floats]:
     from scipy.optimize import minimize
     from scipy.special import gammaln
 
-    def negative_log_likelihood(logs: Floats) -> float:
-        mean, weight = np.exp(logs)
+    def log_likelihoods(mean: float, weight: float) -> Floats:
         expected = mean * due + TINY
-        terms = (
+        return np.asarray(
             gammaln(conversions + weight)
             - gammaln(weight)
             - weight * np.log1p(expected / weight)
             - conversions * np.log1p(weight / expected)
         )
-        return -float(terms.mean())
 
     pooled = np.log(max(conversions.sum(), TINY) / max(due.sum(), TINY))
     bounds = [(pooled - 10, pooled + 10), np.log(_PRIOR_CONVERSIONS)]
-    mean, weight = np.exp(minimize(negative_log_likelihood, [pooled, 2.0], bounds=bounds).x)
+    fit = minimize(
+        lambda logs: -log_likelihoods(*np.exp(logs)).mean(), [pooled, 2.0], bounds=bounds
+    )
+    mean, weight = np.exp(fit.x)
+    alike = _chance_of_being_alike(log_likelihoods(mean, _ALIKE) - log_likelihoods(mean, weight))
     mean = _toward_one(mean, float((1 / (1 / weight + 1 / (mean * due + TINY))).sum()))
     # The pool cannot lend a campaign more evidence than the other campaigns have.
     evidence = conversions + np.minimum(weight, conversions.sum() - conversions)
-    return (conversions + weight) / (due + weight / mean), evidence**-0.5
+    apart, together = ((conversions + each) / (due + each / mean) for each in (weight, _ALIKE))
+    return apart + alike * (together - apart), evidence**-0.5
+
+
+def _chance_of_being_alike(log_odds: Floats) -> Floats:
+    """That each campaign has the pool's ratio, from its own evidence and from how many others do."""
+    shares, odds = np.linspace(0.025, 0.975, 20), np.exp(np.clip(log_odds, -300, 300))[:, None]
+    either = shares * odds + 1 - shares
+    fit = np.log(either).sum(axis=0)
+    return np.asarray(np.average(shares * odds / either, axis=1, weights=np.exp(fit - fit.max())))
 
 
 def _toward_one(ratio: float, evidence: float) -> float:
     """The posterior mean, in logs, of a ratio that is as sure as so many conversions make it."""
     errors = np.linspace(-8, 8, 1001)
     logs = np.log(ratio) + errors / np.sqrt(evidence)
-    density = np.exp(-(errors**2) / 2) / (_CALIBRATION**2 + logs**2)
-    return float(np.exp(np.average(logs, weights=density)))
+    prior = _CALIBRATION / np.pi / (_CALIBRATION**2 + logs**2) * (logs[1] - logs[0])
+    density, at_one = np.exp(-(errors**2) / 2) * prior, np.exp(-evidence * np.log(ratio) ** 2 / 2)
+    return float(np.exp(logs @ density / (density.sum() + at_one)))
 
 
 def _revenue_per_conversion(counts: Counts, expected: Floats) -> tuple[Floats, Floats]:
