@@ -24,7 +24,7 @@ from sorl_data.bidding.state import (
 )
 from sorl_data.replay.curves import CurveReplay
 from sorl_data.replay.walk import Hearing, Walk
-from sorl_data.support.arrays import TINY, Floats, Ints
+from sorl_data.support.arrays import TINY, Floats, Ints, clip
 
 _SPENT_OUT = 1e-3
 _ROWS_IN_CACHE = 1_000
@@ -140,14 +140,15 @@ class _Rewards:
         )
         held = walk.goal.score(after.won + held_value, after.spent + held_spend) - hindsight
         at_stake = self._optimum * max(1 - walk.step / steps, 0.1)
+        # Under a tight target the optimum may be next to nothing. No step counts for over a day.
         tried = Transitions(
             walk.state.features,
             log_multiplier - walk.state.anchor,
             behaviour - walk.state.anchor,
-            gained * steps / self._optimum,
+            clip(gained / self._optimum, -1.0, 1.0) * steps,
             after.state.features,
             done.astype(np.float64),
-            held / at_stake,
+            clip(held, -self._optimum, self._optimum) / at_stake,
             self.spread,
             self._money,
         )

@@ -165,7 +165,7 @@ def _shrunk_ratios(conversions: Floats, due: Floats) -> tuple[Floats, Floats]:
 
 
 def _chance_of_being_alike(log_odds: Floats) -> Floats:
-    """That each campaign has the pool's ratio, from its own evidence and from how many others do."""
+    """That each campaign has the pool's ratio, by its own evidence and by how many others do."""
     shares, odds = np.linspace(0.025, 0.975, 20), np.exp(np.clip(log_odds, -300, 300))[:, None]
     either = shares * odds + 1 - shares
     fit = np.log(either).sum(axis=0)
