@@ -28,6 +28,8 @@ _LEAST_PRIOR_WINS = 0.3
 _SPEND_NOISE = 1.6
 # The laws of delay are compared under a looser prior on the level, with this share of its weight.
 _PRIOR_FOR_DELAYS = 0.4
+# Where swings give spend the variance of one over this, half of the level is taken to be passing.
+_SWING_IN_LEVEL = 4.0
 
 
 class Belief(NamedTuple):
@@ -106,12 +108,19 @@ def believe(
 
     by_age = level * day.by_age(due.spend, notices.ages_of(profiles.steps))
     unheard, last = (heard_of.unheard * by_age).sum(0), timeline.fading(-30.0 * steady)
+    # The hours to come are planned for without the swings that will have passed by then.
+    passing, lasting_value = (
+        latest(due.passing_price - due.passing_value),
+        due.value.mean - due.passing_value,
+    )
+    log_level = np.log(level) / (1 + _SWING_IN_LEVEL * profiles.spend_swing)
     belief = Belief(
-        log_reference=latest(due.log_reference),
-        usual_spend=latest(due.usual_spend * np.exp(due.volume.mean)) * level,
-        log_value=latest(due.value.mean) * profiles.known,
-        log_price=latest(due.price.mean),
-        log_level=np.log(level),
+        log_reference=latest(due.log_reference) - passing,
+        usual_spend=latest(due.usual_spend * np.exp(due.volume.mean - due.passing_price))
+        * np.exp(log_level),
+        log_value=latest(lasting_value) * profiles.known,
+        log_price=latest(due.price.mean - due.passing_price),
+        log_level=log_level,
         level_error=(heard + prior_wins) ** -0.5,
         win_cost=latest(win_cost),
         spent=np.maximum(day.total(spend), 0.0),
@@ -120,9 +129,9 @@ def believe(
         awaited=latest(activity.awaited),
         silent_steps=timeline.fading(-30.0 * activity.active).total(activity.silent),
         has_units=np.minimum(day.total(activity.active), 1.0),
-        last_shift=last.total(steady * due.shift) / (last.total(steady) + TINY),
+        last_shift=last.total(steady * due.shift) / (last.total(steady) + TINY) + passing,
     )
-    return belief, Observed(activity.active, np.log(reports.multiplier + TINY), due.value.mean)
+    return belief, Observed(activity.active, np.log(reports.multiplier + TINY), lasting_value)
 
 
 def _recent(timeline: Timeline, due: Expectation, profiles: Profiles) -> Fading:

@@ -20,7 +20,7 @@ from sorl_data.support.arrays import TINY, clip
 _VALUE, _PRICE = Scale(0.015, 0.002, 1.0), Scale(0.04, 0.01, 1.0)
 _VOLUME = Scale(0.06, 0.012, 0.17)
 # A step's log mean price has this variance over its auctions.
-_PRICE_NOISE = 3.5
+PRICE_NOISE = 3.5
 # A step with under this share of a mean step's auctions on a usual day has no usual price or value.
 _CLOSED = 0.005
 # A new campaign's multiplier is guessed to bid this share of the mean price. Behind a first stage,
@@ -58,6 +58,8 @@ class Expectation(NamedTuple):
     value: Tracked
     price: Tracked
     volume: Tracked
+    passing_value: Value
+    passing_price: Value
     counts_volume: Value
     """Whether `volume` is followed. If not, the level of spend has to stand for it."""
     log_reference: Value
@@ -121,7 +123,12 @@ def expect(
         usual * volume_ratio * np.exp(-profiles.volume_elasticity * clip(shift, -1.0, 1.0))
     )
     return Expectation(
-        *(activity, steady, value, price, volume, counts, reference, shift),
+        *(activity, steady, value, price, volume),
+        passing_value=_VALUE.passing(value, profiles.value_swing),
+        passing_price=_PRICE.passing(price, profiles.price_swing),
+        counts_volume=counts,
+        log_reference=reference,
+        shift=shift,
         usual_spend=usual_spend * dearness,
         win_cost=win_cost * dearness,
         spend=spend,
@@ -161,7 +168,7 @@ def _value_and_price(
     noise, new = profiles.value_noise**2 / auctions, 1 - profiles.known
     return (
         _VALUE.track(timeline, steps, np.log(value + TINY), noise, valued, new),
-        _PRICE.track(timeline, steps, np.log(price + TINY), _PRICE_NOISE / auctions, priced, 0.0),
+        _PRICE.track(timeline, steps, np.log(price + TINY), PRICE_NOISE / auctions, priced, 0.0),
     )
 
 

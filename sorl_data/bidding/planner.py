@@ -36,8 +36,6 @@ _MAX_PACE, _MAX_FIRST_PACE, _MIN_WINS = 2.5, 1.25, 10
 _MAX_SLACK = 0.5
 # The usual cost of a winning bid counts as this many wins.
 _USUAL_COST_WINS = 10
-# Wins of unknown value are taken to cost this much of the way from their usual cost to their bids.
-_BLIND_MARGIN = 0.25
 
 
 class Plan(NamedTuple):
@@ -95,7 +93,7 @@ def plan(
         own = _of_new_campaign(ops, day, step, own, aim, lead, profiles)
         wanted = ops.where(profiles.known > 0, wanted, own)
 
-    pace = ops.where(step > 0, _MAX_PACE, _MAX_FIRST_PACE)
+    pace = ops.where(step > 0, _MAX_PACE, _MAX_FIRST_PACE) * (1 + profiles.spend_swing) ** 0.5
     paced = money_left * (pace * share + belief.awaited) / (curve_left + belief.awaited)
     max_spend = ops.minimum(ops.maximum(paced, _MIN_WINS * belief.win_cost), money_left)
     ceiling = profiles.log_highest + COLD_LOG_MARGIN
@@ -156,13 +154,9 @@ def _on_target(
     belief, account = day.belief, day.account
     usual = _USUAL_COST_WINS * belief.win_cost * ops.maximum(profiles.known, 0.1)
     paid_share = (account.spend + usual) / (account.winning_bids + usual / profiles.cost_ratio)
-    unvalued = ops.maximum(belief.spent - account.spend, 0.0)
-    # Where a bidder tells of little but its spend, a margin keeps that from passing the target.
-    blind = (unvalued / (belief.spent + usual)) ** 2
-    paid_share = paid_share + ops.maximum(1 - paid_share, 0.0) * _BLIND_MARGIN * blind
     paid_share = ops.clip(paid_share, *PAID_SHARE_RANGE)
     log_on_target = ops.log(ops.maximum(max_cost, TINY) / paid_share)
-    unvalued = unvalued + belief.unheard
+    unvalued = ops.maximum(belief.spent - account.spend, 0.0) + belief.unheard
     recent = ops.where(account.steps_bid > 0, account.recent_multiplier, ops.exp(log_on_target))
     value = account.value_won + unvalued / (paid_share * recent + TINY)
     slack = max_cost * value - account.spend - unvalued

@@ -112,6 +112,9 @@ class Profiles(NamedTuple):
     """The sum of a usual day's `multiplier × value` over its spend; 0 if only wins are logged."""
     wave_variances: Floats
     """(campaigns, 4): the prior of `own_curve`. Only the cold start's row is read."""
+    value_swing: Floats
+    """The variance of the log mean value of a few hours, around the day's and the usual curve."""
+    price_swing: Floats
     notice_delay: Floats
     """(campaigns, `notices.ages_of`): so many wins are taken to have been heard of at each age.
     All are 0 where the logs do not time their notices."""
@@ -147,12 +150,19 @@ class Profiles(NamedTuple):
             "active_chance": np.ones_like(fields["spend_share"]),
             "notice_delay": np.zeros((len(ones), ages_of(fields["spend_share"].shape[1]))),
             "wave_variances": np.ones((len(ones), 4)),
+            "value_swing": 0 * ones,
+            "price_swing": 0 * ones,
         }
         return cls(**neutral | fields)
 
     @property
     def steps(self) -> int:
         return int(self.spend_share.shape[-1])
+
+    @property
+    def spend_swing(self) -> Value:
+        """The variance that the swings give to log spend at one multiplier."""
+        return self.elasticity**2 * (self.value_swing + self.price_swing)
 
     @property
     def may_search(self) -> Value:
@@ -259,6 +269,8 @@ class Profiles(NamedTuple):
                 active_chance=flat,
                 value_noise=_UNMEASURED_VALUE_NOISE * one,
                 win_cost=one / _UNMEASURED_WINS,
+                value_swing=0 * one,
+                price_swing=0 * one,
                 notice_delay=self.notice_delay.mean(axis=0, keepdims=True),
                 bids_per_spend=bids_per_spend * one,
                 wave_variances=wave_variances(

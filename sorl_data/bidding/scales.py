@@ -60,6 +60,13 @@ class Scale(NamedTuple):
         mean = clip(evidence.running(precision * seen) / known, lately - margin, lately + margin)
         return Tracked(mean, 1 / known, log_kept)
 
+    def passing(self, tracked: Tracked, swing: Value) -> Value:
+        """The part of a scale that is one of the campaign's usual swings, and will not last."""
+        variance = swing + self.between_days
+        return (
+            tracked.mean * (swing / variance) * np.exp(log_kept_after(tracked.mean**2 / variance))
+        )
+
 
 def log_kept_after(squared_errors: Value) -> Value:
     """The log of the chance that so large a surprise is no jump."""

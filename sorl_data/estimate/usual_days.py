@@ -20,6 +20,7 @@ from sorl_data.bidding.profiles import LOG_RANGE, SATURDAY, Profiles, no_steerin
 from sorl_data.bidding.spend_table import PARTS_OF_DAY
 from sorl_data.bidding.terms import OPTIONAL, MeasuredRates
 from sorl_data.estimate import spend_tables, weekends
+from sorl_data.estimate.swings import Swings
 from sorl_data.support.arrays import TINY, Floats
 
 _HALF_LIFE_DAYS = 7.0
@@ -111,11 +112,18 @@ class DaySummaries:
         curves, tables = (_weighted(weights, each) for each in (self.curves, self.spend_tables))
         terms = self.table[latest].select(list(_TERMS)).fill_null(0)
         usual = _usual(means, curves, tables, terms, self._inertia(weights))
+        usual = usual._replace(**self._swings.of(weights))
         usual = weekends.with_weekends(usual, self._each_day, weights, recency[known])
         usual.notice_delay[:, : len(self.notice_delay)] = self.notice_delay
         rows = np.full(len(targets), len(known))
         rows[known] = np.arange(len(known))
         return usual.with_cold_start().take(rows)
+
+    @cached_property
+    def _swings(self) -> Swings:
+        evidence, _, volume, priced, price, value, _ = np.moveaxis(self.curves, -1, 0)
+        auctions, variance = self.table["auctions", "value_variance"].to_numpy().T
+        return Swings.in_days(volume * (evidence >= 1), value, priced, price, auctions, variance)
 
     @cached_property
     def _each_day(self) -> weekends.EachDay:
@@ -258,6 +266,8 @@ def _usual(
         step_response=step_response,
         rest_response=rest_response,
         notice_delay=np.zeros((len(log_best), ages_of(steps))),
+        value_swing=np.zeros(len(log_best)),
+        price_swing=np.zeros(len(log_best)),
         active_chance=np.clip(heard / evidence, _MIN_HEARD_CHANCE, 1),
         value_noise=np.sqrt(means["value_variance"]),
         wave_variances=np.ones((len(log_best), 4)),

@@ -43,7 +43,8 @@ _HOUR, _RANDOM = Lateness(60), Lateness(30, random=True)
 _DELAYS = {"an hour late": _HOUR, "half an hour on average": _RANDOM}
 FILINGS = {
     "under the step that heard it": Habits("under the step that heard it"),
-    "only in spent": Habits("only in spent"),
+    "only in spent, with a token": Habits("only in spent", sends="token"),
+    "only in spent, with a history": Habits("only in spent"),
     "a corrected history": Habits(),
     "a token and corrections": Habits(sends="token"),
 }

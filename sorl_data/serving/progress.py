@@ -56,19 +56,15 @@ class Progress(NamedTuple):
         """(reported steps, `Reports`), but at least one step. A missing one is all zeros."""
         reports = np.zeros((max(self.reported, 1), len(Reports._fields)))
         known = self.history[: self.reported]
-        from_token = self.carried is not None and not len(known)
-        if self.carried and len(self.carried.reports[: self.reported]) > len(known):
-            earlier = self.carried.reports[: self.reported]
-            reports[: len(earlier)], given, from_token = earlier, len(earlier), True
-        else:
-            given = len(known)
+        carried = self.carried.reports[: self.reported] if self.carried else reports[:0]
+        reports[: len(carried)], given = carried, max(len(carried), len(known))
         reports[: len(known), :LATE_SPEND] = known
         if self.last_step is not None:
             reports[-1, :LATE_SPEND] = self.last_step
             given += given == self.reported - 1
         for step, stats in self.corrections.items():
             reports[step, :LATE_SPEND] = stats
-        if self.spent is not None and from_token:
+        if self.spent is not None and self.carried:
             # The token has the earlier totals, so the rest has been heard of since then.
             surplus = self.spent - reports[:, SPEND].sum() - reports[:, LATE_SPEND].sum()
             reports[min(given, len(reports) - 1), LATE_SPEND] += surplus
