@@ -24,6 +24,7 @@ from sorl_data.nightly import stages
 from sorl_data.nightly.job import one_night
 from sorl_data.nightly.runner import Runner
 from sorl_data.settings import Settings
+from sorl_data.support.allocators import allow_tuning
 from sorl_data.workspace import Workspace
 
 # Training would hide what the earlier days cost. And the last day may be a tenth of the others.
@@ -63,12 +64,12 @@ def ingest_and_build(options: argparse.Namespace) -> None:
         print_note(f"  {name} on disk: {sum(file.stat().st_size for file in files) / 1e6:,.0f} MB")
 
 
-def deliver(folder: Path, rows_by_day: dict[int, int], campaigns: int) -> None:
+def deliver(folder: Path, rows_by_day: dict[int, int], campaigns: int, bidders: int = 1) -> None:
     """Replaces what is in the inbox."""
     shutil.rmtree(folder / "inbox", ignore_errors=True)
     workspace = Workspace.open(folder)
     for day, rows in rows_by_day.items():
-        write_day(workspace.inbox, day, rows, campaigns)
+        write_day(workspace.inbox, day, rows - rows % bidders, campaigns, bidders)
     time.sleep(workspace.settings.ingest.settle_seconds)
 
 
@@ -81,7 +82,8 @@ def scale(options: argparse.Namespace) -> None:
     days, times = Settings().learn.history_days, []
     for rows in (options.rows // 10, options.rows):
         with tempfile.TemporaryDirectory() as name:
-            deliver(Path(name), dict.fromkeys(range(days), -(-rows // days)), options.campaigns)
+            sizes = dict.fromkeys(range(days), -(-rows // days))
+            deliver(Path(name), sizes, options.campaigns, options.bidders)
             times.append(measure(f"{rows:,} rows", __file__, "night", name))
     print_ratio(*times)
 
@@ -134,12 +136,18 @@ def main() -> None:
         command = commands.add_parser(name)
         command.add_argument("--rows", type=int, default=rows)
         command.add_argument("--campaigns", type=int, default=campaigns)
+        if run is scale:
+            help_ = "how many campaigns share each auction"
+            command.add_argument(
+                "--bidders", type=int, choices=[1, 2, 4, 5, 8, 10], default=1, help=help_
+            )
         command.set_defaults(run=run)
     for name, run in (("night", night), ("build", ingest_and_build)):
         command = commands.add_parser(name)
         command.add_argument("folder", type=Path)
         command.set_defaults(run=run)
     options = parser.parse_args()
+    allow_tuning()  # As the `sorl` command does.
     options.run(options)
 
 

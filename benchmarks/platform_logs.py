@@ -14,8 +14,11 @@ _DAY_MS = 86_400_000
 _ROWS_AT_ONCE = 250_000
 
 
-def write_day(folder: Path, number: int, rows: int, campaigns: int) -> None:
-    """Three CSV files for the day that is `number` days after the first."""
+def write_day(folder: Path, number: int, rows: int, campaigns: int, bidders: int = 1) -> None:
+    """Three CSV files for the day that is `number` days after the first.
+
+    Each auction has so many `bidders`, which must divide `rows`.
+    """
     day = FIRST_DAY + timedelta(number)
     random = np.random.default_rng([1, number])
     names = pl.Series([f"c{campaign}" for campaign in range(campaigns)])
@@ -31,16 +34,22 @@ def write_day(folder: Path, number: int, rows: int, campaigns: int) -> None:
     with (folder / f"impressions-{day}.csv").open("wb") as file:
         for start in range(0, rows, _ROWS_AT_ONCE):
             row = np.arange(start, min(start + _ROWS_AT_ONCE, rows))
-            campaign, ms = random.choice(owners, row.size), row * _DAY_MS // rows
+            auction = row // bidders
+            campaign, ms = random.choice(owners, row.size), auction * bidders * _DAY_MS // rows
             value = random.lognormal(-4.8, 0.6, row.size).round(8)
             price = random.lognormal(-1, 0.7, row.size).round(4)
             bid = (multipliers[campaign, ms * STEPS // _DAY_MS] * value).round(6)
+            if bidders > 1:
+                bids = bid.reshape(-1, bidders)
+                *_, second, best = np.sort(bids).T[..., None]
+                rivals = np.where(bids == best, second, best)
+                price = np.maximum(price[::bidders, None], rivals).ravel()
             won = bid >= price
             spend += np.bincount(campaign, price * won, campaigns)
             impressions = {
                 "ts": pl.Series(midnight_ms + ms).cast(pl.Datetime("ms")),
                 "campaign_id": names[campaign],
-                "impression_id": row,
+                "impression_id": auction,
                 "value": value,
                 "bid": bid,
                 "market_price": price,

@@ -33,7 +33,9 @@ def lots_of(entries: pl.DataFrame) -> tuple[pl.DataFrame, Flags]:
     winners = entries.filter("won").with_columns(pl.col("exposure").fill_null(1))
     runner_up = entries[np.minimum(first + wins, len(lot) - 1)]
     best_loss = np.where(wins < sizes, runner_up["bid"].to_numpy(), 0.0)
-    to_beat = runner_up.select(pl.when("priced").then("market_price")).to_series().to_numpy()
+    # All losers had the same bid to beat, so any whose price is reported will do.
+    reported = pl.when(pl.col("priced") & ~pl.col("won")).then("market_price")
+    to_beat = np.fmax.reduceat(entries.select(reported).to_series().to_numpy(), first)
     to_beat = np.where(runner_up["lost_downstream"], np.where(wins, np.nan, np.inf), to_beat)
     to_beat = np.where(wins < sizes, to_beat, np.nan)
 

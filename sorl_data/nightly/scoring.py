@@ -96,13 +96,13 @@ def validated(days: GateDays, trials: list[Trial]) -> list[Trial]:
     """Where campaigns share auctions, the trials with their validation scores when all switch.
 
     Training judges a policy among rivals who hold still, and may favour one that spoils the market.
+    A day's luck is common to all campaigns there, so the days just before count as well.
     """
     actors = {str(place): trial.actor for place, trial in enumerate(trials) if trial.actor}
-    if not (actors and days.window.on(days.plan.validation)["shared"].any()):
+    latest = days.plan.split.latest_before_test
+    if not (actors and days.window.on(latest)["shared"].any()):
         return trials
-    scores = score_policies(
-        days.window.without_refits(), days.plan.validation, actors, days.trained_with
-    )
+    scores = score_policies(days.window.without_refits(), latest, actors, days.trained_with)
     return [
         replace(trial, validation=mean_share(scores[str(place)])) if trial.actor else trial
         for place, trial in enumerate(trials)

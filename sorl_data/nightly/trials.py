@@ -169,7 +169,7 @@ def _start(workspace: Workspace, folder: Path, name: str) -> list[Network]:
         model.require_steps(NightPlan.read(folder).settings.steps_per_day)
         return [model.actor.as_network(), model.critic]
     earlier = SAFE_TRIALS[: SAFE_TRIALS.index(name)] if name in SAFE_TRIALS else SAFE_TRIALS
-    best = best_of(read_trials(folder, list(earlier)))
+    best = safe_policy_of(read_trials(folder, list(earlier)))
     if best is None and earlier:
         raise SorlError("No safe policy could be fitted to these logs.")
     return [best.fitted[0].as_network(), best.fitted[1]] if best else []

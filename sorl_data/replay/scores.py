@@ -20,6 +20,7 @@ from sorl_data.replay.corrected import CorrectedReplay
 from sorl_data.replay.exact import CONVERSIONS
 from sorl_data.replay.joint import CorrectedJointReplay
 from sorl_data.replay.playing import Bidder, Played, Player, actor_bidder, play_each
+from sorl_data.replay.shared_day import DRAWS_ON_MODEL
 from sorl_data.replay.walk import rows_of
 from sorl_data.replay.window import Window
 from sorl_data.serving.model import Model
@@ -93,7 +94,9 @@ def score_policies(
     optima = (reference or window).optima(episodes)
     scores = {}
     # Only these episodes draw on the price model, so the others need no second replay.
-    in_doubt = UNCERTAIN | (pl.col("shared") & (UNCERTAIN & pl.col("shared")).any().over("day"))
+    in_doubt = (
+        pl.when("shared").then(DRAWS_ON_MODEL.any().over("day", "shared")).otherwise(UNCERTAIN)
+    )
     uncertain = np.flatnonzero(episodes.select(in_doubt).to_numpy())
     refitted = window.refitted_prices if len(uncertain) else []
     for shading, names in _by_shading(policies, window).items():

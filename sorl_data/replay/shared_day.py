@@ -21,6 +21,7 @@ from sorl_data.replay.shaded_bids import Bidding, apply_shading
 from sorl_data.support.arrays import Floats, Ints
 
 _NO_LADDERS = np.empty((0, 0))
+DRAWS_ON_MODEL = UNCERTAIN & (pl.col("met_share") < 0.5)
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ class SharedDay:
         lots = _lots(entries, auctions)
         members = members.with_columns(auctions=np.bincount(lots.member, minlength=len(members)))
         segment = np.zeros(len(entries), np.int64)
-        if prices and members.select(UNCERTAIN.any()).item():
+        if prices and members.select(DRAWS_ON_MODEL.any()).item():
             _draw_missing_prices(lots, members, entries, steps, prices)
         max_bid = members["max_bid"].fill_null(np.inf).to_numpy(writable=True)
         bidding = Bidding(max_bid, np.zeros(len(members)), np.ones((1, 1)), segment, np.zeros(1))
@@ -133,11 +134,12 @@ def _draw_missing_prices(
 ) -> None:
     """Where an auction of one slot has no price, its highest bidder's model draws the outside bid.
 
-    That model knows the exchanges apart and has seen exploration, which the stored draw has not.
+    That model tells exchanges apart and has seen exploration, which the stored draw has not. But it
+    takes all rivals for outside ones, so it serves only campaigns that mostly meet none of ours.
     """
     order, drawn = np.argsort(lots.member, kind="stable"), np.full(len(entries), np.nan)
     episodes = members.select(
-        "folder", "day", "campaign_id", uncertain=UNCERTAIN, wins_only=WINS_ONLY
+        "folder", "day", "campaign_id", uncertain=DRAWS_ON_MODEL, wins_only=WINS_ONLY
     )
     for (*episode, uncertain, wins_only), part in zip(
         episodes.iter_rows(), parts_of(members), strict=True

@@ -45,6 +45,12 @@ class Split(NamedTuple):
         return sorted(self.training + self.reserve + self.validation)
 
     @property
+    def latest_before_test(self) -> list[date]:
+        """The validation days and, if they are fewer than the gate wants, the days before them."""
+        others = self.training[_DAYS_WITHOUT_PROFILES:]
+        return _latest(others, _GATE_DAYS - len(self.validation)) + self.validation
+
+    @property
     def second_look(self) -> list[date]:
         """The reserve days and, if the gate is still short of days, the latest of the others.
 

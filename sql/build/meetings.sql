@@ -6,7 +6,7 @@ WITH lots AS (
     SELECT
         lot,
         count_if(won) AS wins,
-        count(slot) FILTER (won) = bit_count(coalesce(bit_or(1 << least(slot, 30)) FILTER (won), 0))
+        coalesce(count(slot) FILTER (won) = bit_count(bit_or(1 << (slot % 16)) FILTER (won)), true)
             AS slots_differ,
         greatest(max(slot) FILTER (won), count_if(won)) AS slots,
         min(bid) FILTER (won) AS lowest_win,
@@ -14,7 +14,10 @@ WITH lots AS (
         count(to_beat) AS prices,
         min(to_beat) AS lowest_price,
         max(to_beat) AS highest_price
-    FROM (SELECT *, CASE WHEN NOT won AND market_price > 1.01 * bid THEN market_price END AS to_beat FROM entries)
+    FROM (
+        SELECT *, CASE WHEN NOT won AND market_price > 1.01 * bid THEN market_price END AS to_beat
+        FROM entries
+    )
     GROUP BY lot
     HAVING min(member) < max(member)
 ),
@@ -27,7 +30,8 @@ checked AS MATERIALIZED (
             AND coalesce(highest_loss <= lowest_win, true)
             AND coalesce(highest_price <= 1.01 * lowest_win, true)
             -- At a DSP, a line item that lost the internal auction had another price to beat.
-            AND coalesce(lowest_price >= 0.99 * highest_price OR lowest_price <= 1.01 * highest_loss, true)
+            AND coalesce(lowest_price >= 0.99 * highest_price OR lowest_price <= 1.01 * highest_loss,
+                true)
             AS agrees
     FROM lots
 ),

@@ -97,7 +97,7 @@ def test_cql_h_is_vcql_without_its_shape_term():
 
 def test_cql_rho_penalises_around_the_policy_that_it_started_from():
     learner = bandit("cql_rho", best=1.2)
-    batch = Batch(*[STATE] * 7, spread=torch.full((len(STATE), 1), 0.1))
+    batch = Batch(*[STATE] * 7, spread=torch.full((len(STATE), 1), 0.1), money=STATE)
     assert action_of(learner) > 0.5
     assert learner.penalised_actions(batch).mean().item() == pytest.approx(0, abs=0.02)
 

@@ -198,3 +198,14 @@ def test_it_rejects_a_loss_of_one_percent_and_passes_a_gain_of_half_that():
 @pytest.mark.slow
 def test_thirty_nights_on_overlapping_days_do_not_raise_the_rate():
     assert 0.03 < nightly_promotions(Noise(100, 0.008, 0.005), 0.0, 30, runs=7).mean() < 0.16
+
+
+def test_against_a_policy_that_never_served_a_lead_on_the_validation_days_is_enough():
+    def passes(candidate, lead):
+        return judge(candidate, scores(), GateSettings(), validation_lead=lead).passed
+
+    unclear = scores(0.9 + noise(0.02))
+    assert passes(unclear, 0.001)
+    assert not passes(unclear, -0.001)
+    assert not passes(scores(0.88), 0.001)
+    assert not passes(scores(0.95, unspent=0.2), 0.001)

@@ -159,7 +159,9 @@ def modules_loaded_by(code, *arguments):
         "print(*{name.split('.')[0] for name in set(sys.modules) - before})"
     )
     printed = subprocess.check_output([sys.executable, "-c", script, *arguments], text=True)
-    return set(printed.split()) - sys.stdlib_module_names
+    # The standard library's build settings are in a module that is named after the platform.
+    loaded = {name for name in printed.split() if not name.startswith("_sysconfigdata")}
+    return loaded - sys.stdlib_module_names
 
 
 def test_serving_imports_only_numpy_and_the_standard_library(folder):

@@ -157,11 +157,13 @@ def _shrunk_ratios(conversions: Floats, due: Floats) -> tuple[Floats, Floats]:
     )
     mean, weight = np.exp(fit.x)
     alike = _chance_of_being_alike(log_likelihoods(mean, _ALIKE) - log_likelihoods(mean, weight))
+    shared = float(alike @ conversions) + TINY
+    common = _toward_one(shared / (float(alike @ due) + TINY), shared + 1)
     mean = _toward_one(mean, float((1 / (1 / weight + 1 / (mean * due + TINY))).sum()))
     # The pool cannot lend a campaign more evidence than the other campaigns have.
     evidence = conversions + np.minimum(weight, conversions.sum() - conversions)
-    apart, together = ((conversions + each) / (due + each / mean) for each in (weight, _ALIKE))
-    return apart + alike * (together - apart), evidence**-0.5
+    apart = (conversions + weight) / (due + weight / mean)
+    return apart + alike * (common - apart), evidence**-0.5
 
 
 def _chance_of_being_alike(log_odds: Floats) -> Floats:
