@@ -12,8 +12,11 @@ from scipy.special import log_ndtr, ndtr, ndtri
 
 from sorl_data.support.arrays import TINY, Flags, Floats, Ints
 
-# Logs round their prices, so one within this share of a bid is that bid.
-_SAME_PRICE = 0.005
+# A price within the first share of a bid is that bid, and beyond the second it is not.
+_SAME_PRICE, _MAX_ROUNDING = 0.005, 0.15
+_TICKS = 10.0 ** np.arange(-9, 3)
+# A gap between price and bid that this share of the auctions have is the exchange's increment.
+_COMMON_GAP = 0.1
 # If more than this share of prices are under our own runner-up's bid, that bid never left us.
 _INTERNAL_AUCTIONS = 0.05
 # With fewer signs of outside demand than this, there is taken to be none beyond them.
@@ -44,18 +47,39 @@ def lots_of(entries: pl.DataFrame) -> tuple[pl.DataFrame, Flags]:
     rows = np.arange(len(slots))
     bar = bids[rows, slots]
     contested = (best_loss > 0) & np.isfinite(bar)
-    is_under = bar < (1 - _SAME_PRICE) * best_loss
-    rivals_set_price = bool(is_under.sum() <= _INTERNAL_AUCTIONS * contested.sum())
-    ours[rows, slots] = rivals_set_price & contested & (abs(bar - best_loss) <= _SAME_PRICE * bar)
+    above = np.where(contested, bar - best_loss, 0.0)
+    under, over = _rounding(bar, above, contested)
+    rivals_set_price = bool((above < -under).sum() <= _INTERNAL_AUCTIONS * contested.sum())
+    ours[rows, slots] = is_ours = rivals_set_price & contested & (above >= -under) & (above <= over)
+    increment = float(above[is_ours].mean()) if is_ours.any() else 0.0
 
     low, high = _bounds(bids, ours, slots, best_loss)
     step = entries["step"].to_numpy()[first]
     outside = _drawn(low, high, _features(entries, lot, step), entries["day"][0].toordinal())
     lots = pl.DataFrame({"step": step, "entries": sizes, "slots": slots, "outside": outside})
     shown = _exposures(winners, outside.shape)
-    return lots.with_columns(**shown, rivals_set_price=rivals_set_price), ours[lot, slot] & (
-        slot > 0
-    )
+    return lots.with_columns(**shown, rivals_set_price=rivals_set_price, increment=increment), ours[
+        lot, slot
+    ] & (slot > 0)
+
+
+def _rounding(price: Floats, above: Floats, contested: Flags) -> tuple[Floats, Floats]:
+    """How far under and over our runner-up's bid a price may be, and still be that bid's.
+
+    Logs round prices to a tick, and an exchange may add an increment, such as a cent.
+    """
+    prices, gaps = price[contested][:_FITTED_LOTS], above[above > 0][:_FITTED_LOTS]
+    in_ticks = prices / _TICKS[:, None]
+    fits = (abs(in_ticks - in_ticks.round()) < 1e-6) & (in_ticks > 0.5)
+    tick = _TICKS[fits.sum(axis=1) >= max(0.99 * len(prices), _FEW_SIGNS)].max(initial=0)
+    distinct, counts = np.unique(pl.Series(gaps).round_sig_figs(4).to_numpy(), return_counts=True)
+    is_common = counts >= max(_COMMON_GAP * contested[:_FITTED_LOTS].sum(), _FEW_SIGNS)
+    increment = distinct[is_common].min(initial=np.inf) if is_common.any() else 0.0
+    known = np.where(contested, price, 0.0)
+    most = _MAX_ROUNDING * known
+    return np.clip(tick, _SAME_PRICE * known, most), np.clip(
+        increment + 1.5 * tick, 0, most
+    ) + _SAME_PRICE * known
 
 
 def _slots(winners: pl.DataFrame, to_beat: Floats) -> Ints:

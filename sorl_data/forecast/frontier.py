@@ -82,7 +82,11 @@ def _with_rivals_answering(window: Window, episode: pl.DataFrame) -> Floats:
     others = window.on([episode["day"][0]]).filter(
         "shared", pl.col("campaign_id") != episode["campaign_id"][0]
     )
-    (own,), seats, goal = day.seats_of(episode), day.seats_of(others), goal_in_log(others)[0]
+    (own,), seats, goal = (
+        day.seats_of(episode),
+        day.seats_of(others),
+        goal_in_log(others, window.steps)[0],
+    )
     settled, factors = multipliers_in(day, window.settled(window.shading)), {0.0: np.ones(3)}
     for direction in (-1, 1):
         held, answered = settled.copy(), settled.copy()

@@ -109,7 +109,9 @@ def forecast_in(
         raise NotEnoughDataError(f"Campaign {campaign!r} has no logged revenue, and so no ROAS.")
     scenarios = _Scenarios(window, episodes, latest, workspace.settings.gate.confidence)
     rows = scenarios.rows(term, values)
-    notes = _notes(window, scenarios.lowest, scenarios.highest, latest["tracked"])
+    notes = _notes(
+        window, scenarios.lowest, scenarios.highest, latest["tracked"], episodes["shared"].any()
+    )
     notes += caveats(catalog.filter(campaign_id=campaign).tail(days), window.prices)
     return Forecast(campaign, term, episodes["day"].to_list(), rows, notes)
 
@@ -203,7 +205,9 @@ def _supported_shifts(window: Window, episodes: pl.DataFrame) -> tuple[float, fl
     return -span, span
 
 
-def _notes(window: Window, lowest: float, highest: float, tracked: bool) -> list[str]:
+def _notes(
+    window: Window, lowest: float, highest: float, tracked: bool, is_shared: bool
+) -> list[str]:
     notes = [
         f"The logs support bids from {math.exp(lowest):.2f} to {math.exp(highest):.2f} times the "
         "logged ones. A row that needs others is a guess, and is marked as not supported."
@@ -213,7 +217,7 @@ def _notes(window: Window, lowest: float, highest: float, tracked: bool) -> list
             "No exploration has yet measured what higher bids gain by being let into more "
             "auctions. More money may buy more than this, and less money less."
         )
-    if window.catalog["shared"].any():
+    if is_shared:
         notes.append(
             "Your campaigns share auctions. The others are taken to answer this one's bids, so as "
             "to keep to their own budgets and targets."

@@ -186,6 +186,8 @@ def _challenge(
         gate=evidence.to_record(), q_curves=q_curves(model, days.recent, days.recent_profiles)
     )
     passed, reason = evidence.passed, evidence.reason
+    if lead is None and own.scores["stake"].count():
+        reason += f"; {evidence.side_effects}"
     if passed and (canary := as_canary(days, policy_id, own, rival if rival_bids else None)):
         details["canary"] = canary
         if _is_harmful(days, canary):

@@ -25,6 +25,8 @@ class Lots(NamedTuple):
     slot_shown: Floats
     rivals_set_price: bool
     """False at a DSP, whose internal auction only chooses the bid that goes out."""
+    increment: float
+    """What the exchange adds to one of our bids when that sets a price."""
     member: NDArray[np.int32]
     """By entry, as are the rest: its campaign."""
     value: Floats
@@ -89,6 +91,8 @@ def clear(lots: Lots, first: int, end: int, bids: Floats, money: Floats, ladders
                 continue
             member, shown = lots.member[entry], lots.slot_shown[lot, place]
             price = top[place + 1] if lots.rivals_set_price else lots.outside[lot, place]
+            if lots.rivals_set_price and holder[place + 1] != _OUTSIDE:
+                price = min(price + lots.increment, top[place])
             cost = max(price, lots.floor[entry]) * lots.charged[entry]
             if lots.first_price[entry]:
                 cost = top[place] * lots.shown[entry]

@@ -50,10 +50,9 @@ def settle(
     return multipliers, day.play(multipliers)
 
 
-def goal_in_log(episodes: pl.DataFrame) -> tuple[Goal, Floats]:
+def goal_in_log(episodes: pl.DataFrame, steps: int) -> tuple[Goal, Floats]:
     """The goal for the part of each day that its log shows, and the share of the day that is."""
-    last, steps = pl.col("last_step") + 1, pl.col("last_step").max() + 1
-    seen = pl.when(end_reason="budget_spent").then(last / steps).otherwise(1.0)
+    seen = pl.when(end_reason="budget_spent").then((pl.col("last_step") + 1) / steps).otherwise(1.0)
     budget, limit, share = episodes.select(*Goal._fields, seen=seen).fill_null(0).to_numpy().T
     return Goal(budget * share, limit), share
 
@@ -108,7 +107,7 @@ def _of_day(
     bids, values = (np.bincount(lots.member, each) + TINY for each in (lots.logged_bid, lots.value))
     best = episodes["optimal_multiplier"].fill_null(0).to_numpy()
     start[seats] = np.where(best > 0, best, (bids / values)[seats])
-    goal, seen = goal_in_log(episodes)
+    goal, seen = goal_in_log(episodes, steps)
     multipliers, totals = settle(day, start, seats, goal)
     spend, value = totals[seats, SPEND], totals[seats, VALUE]
     # One dear auction may keep a thin campaign from landing on its budget.

@@ -14,6 +14,7 @@ from sorl_data.bidding.shading import Shading
 from sorl_data.datasets.auctions import Auctions, multipliers_to_win, rule_out_above_cap
 from sorl_data.datasets.episodes import load_episodes
 from sorl_data.estimate.prices.model import PriceModel
+from sorl_data.replay import clearing
 from sorl_data.replay.exact import ExactReplay
 from sorl_data.replay.shared_day import SharedDay
 from sorl_data.support.arrays import TINY, Floats, Ints
@@ -72,26 +73,33 @@ def _view(day: SharedDay, seats: Ints, ladders: Floats) -> Auctions:
     floor, is_sold = lots.floor[entry, None], np.arange(slots) < lots.slots[lot, None]
     price = np.maximum(ladders[entry], floor)
     paid = price if lots.rivals_set_price else np.maximum(lots.outside[lot], floor)
-    shown = day.usually_shown * is_sold * day.weight
+    shown, weights = day.usually_shown * is_sold, day.weights[:, :4, None][lots.member[entry]]
 
     def added(by_slot: Floats) -> Floats:
         return np.asarray(-np.diff(by_slot, append=0.0).ravel())
 
     is_last = np.arange(slots) == lots.slots[lot, None] - 1
-    cost = np.where(np.isfinite(price), paid, 0.0) * shown * lots.charged[entry, None]
+    cost = (
+        np.where(np.isfinite(price), paid, 0.0)
+        * shown
+        * lots.charged[entry, None]
+        * weights[:, clearing.SPEND]
+    )
     value, price = lots.value[entry].repeat(slots), price.ravel()
     return Auctions(
         step=step.repeat(slots),
         arrival=entry.repeat(slots),
         value=value,
-        shown=added(shown * lots.shown[entry, None]),
+        shown=added(shown * lots.shown[entry, None] * weights[:, clearing.VALUE]),
         first_price=lots.first_price[entry].repeat(slots),
         floor=floor.repeat(slots),
         segment=day.segment[entry].repeat(slots),
         price=price,
         cost=np.maximum(added(cost), 0.0),
         multiplier_to_win=multipliers_to_win(price, value),
-        conversions=(is_last * lots.conversions[entry, None] * day.weight).ravel(),
+        conversions=(
+            is_last * lots.conversions[entry, None] * weights[:, clearing.CONVERSIONS]
+        ).ravel(),
     )
 
 

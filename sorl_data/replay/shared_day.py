@@ -1,6 +1,6 @@
 """One day's shared auctions in memory, ready to be cleared for any multipliers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -18,9 +18,11 @@ from sorl_data.replay import clearing
 from sorl_data.replay.clearing import Lots
 from sorl_data.replay.drawn_prices import drawn_prices
 from sorl_data.replay.shaded_bids import Bidding, apply_shading
-from sorl_data.support.arrays import Floats, Ints
+from sorl_data.support.arrays import TINY, Floats, Ints
 
 _NO_LADDERS = np.empty((0, 0))
+# In weighing a sample, its rate counts for as much as this many sampled wins.
+_PRIOR_WINS = 3.0
 DRAWS_ON_MODEL = UNCERTAIN & (pl.col("met_share") < 0.5)
 
 
@@ -37,8 +39,8 @@ class SharedDay:
     usually_shown: Floats
     """By slot."""
     segment: Ints
-    weight: float
-    """How many auctions each stands for, if these are a sample."""
+    weights: Floats
+    """(members, totals): how many auctions each stands for, if these are a sample."""
 
     @classmethod
     def load(
@@ -60,11 +62,12 @@ class SharedDay:
             segment = segment + segments_of(entries, shading.segments)
             bidding = _shaded(members, entries, segment, shading)
         step_starts = auctions["step"].to_numpy().searchsorted(np.arange(steps + 1))
-        usually_shown, weight = (
+        usually_shown, ones = (
             auctions["usually_shown"][0].to_numpy(),
-            1 / members["shared_rate"][0],
+            np.ones((len(members), clearing.BARS + 1)),
         )
-        return cls(members, lots, bidding, step_starts, usually_shown, segment, weight)
+        day = cls(members, lots, bidding, step_starts, usually_shown, segment, ones)
+        return day if members["shared_rate"][0] == 1 else replace(day, weights=_sample_weights(day))
 
     def seats_of(self, episodes: pl.DataFrame) -> Ints:
         """Each episode's place among the members."""
@@ -83,9 +86,13 @@ class SharedDay:
     ) -> Floats:
         """The totals of `clearing` for a step or the whole day, by default with endless money."""
         first, end = self.step_starts[[0, -1] if step is None else [step, step + 1]]
-        left = np.full(len(multipliers), np.inf) if money is None else money / self.weight
+        left = (
+            np.full(len(multipliers), np.inf)
+            if money is None
+            else money / self.weights[:, clearing.SPEND]
+        )
         clearing.fill_bids(self.lots, self.bidding, first, end, multipliers, self._bids)
-        return clearing.clear(self.lots, first, end, self._bids, left, ladders) * self.weight
+        return clearing.clear(self.lots, first, end, self._bids, left, ladders) * self.weights
 
     def bars_by_step(self, multipliers: Floats, ladders: Floats = _NO_LADDERS) -> Floats:
         """(members, steps): the sums of the least bids that would have won."""
@@ -100,6 +107,18 @@ class SharedDay:
     @cached_property
     def _bids(self) -> Floats:
         return np.empty(len(self.lots.value))
+
+
+def _sample_weights(day: SharedDay) -> Floats:
+    """Weights with which a sample's logged bids give about the whole day's logged totals.
+
+    Without them, a campaign's luck in being sampled would pass for a policy's gain or loss.
+    """
+    weights, sampled = day.weights / day.members["shared_rate"][0], day.play(day.as_logged())
+    logged = day.members.select("wins", "spend", "value").to_numpy()
+    prior = logged * (_PRIOR_WINS / np.maximum(logged[:, :1], 1)) + TINY
+    weights[:, :3] = (logged + prior * weights[:, :3]) / (sampled[:, :3] + prior)
+    return np.asarray(weights)
 
 
 def _read(path: Path) -> pl.DataFrame:
@@ -125,6 +144,7 @@ def _lots(entries: pl.DataFrame, auctions: pl.DataFrame) -> Lots:
         outside=np.ascontiguousarray(outside),
         slot_shown=np.ascontiguousarray(auctions["shown"].to_numpy(writable=True)),
         rivals_set_price=auctions["rivals_set_price"][0],
+        increment=auctions["increment"][0],
         **{column.name: column.to_numpy(writable=True) for column in columns},
     )
 

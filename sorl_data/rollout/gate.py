@@ -23,6 +23,7 @@ from sorl_data.rollout.intervals import (
 )
 from sorl_data.rollout.split import Split
 from sorl_data.settings.rollout import GateSettings
+from sorl_data.support.arrays import TINY
 
 _MEANS = ("share", "coverage", "missed", "unspent", "over_target")
 _WORST_CAMPAIGNS = 10
@@ -67,6 +68,16 @@ class Evidence:
         """The findings of the checks that failed or, if none did, the gain."""
         telling = [check for check in self.checks if not check.passed] or self.checks[:1]
         return "; ".join(check.finding for check in telling)
+
+    @property
+    def side_effects(self) -> str:
+        """Where campaigns share auctions, what else the change does."""
+        revenue = self.candidate["spend"] / (self.champion["spend"] + TINY) - 1
+        worst = min(self.worst_campaigns, key=lambda campaign: campaign["gain"])
+        return (
+            f"with it the platform's revenue changes by {revenue:+.1%}, and the value of "
+            f"{worst['campaign_id']}, which fares worst, by {worst['gain']:+.1%}"
+        )
 
     def to_record(self) -> dict[str, Any]:
         return asdict(self) | {"gain": self.gain._asdict(), "passed": self.passed}

@@ -110,7 +110,8 @@ class Bidder:
             cpa_target, roas_target, max_bid, max_multiplier, max_change, explore: As in `decide`.
             spent: What the campaign has spent today by your own books, over all replicas. Give it
                 after a restart, and now and then if win notices get lost.
-            day: The today of `spent` and `spent_before_today`. Default: the next auction's.
+            day: The today of `spent` and `spent_before_today`. By default `spent` is of the latest
+                auction's day, and the other of the campaign's next auction's.
 
         Raises:
             RequestError: A number is negative or not finite, or the flight ends before it starts.
@@ -132,7 +133,8 @@ class Bidder:
         with self._lock:
             if campaign_id not in self._ledgers:
                 self._ledgers[campaign_id] = Ledger(campaign_id, terms, self._replicas)
-            self._ledgers[campaign_id].set_terms(terms, spent, day)
+            latest_day = self._clock.step_at(self._latest).day if self._latest else None
+            self._ledgers[campaign_id].set_terms(terms, spent, day, latest_day)
 
     def remove(self, campaign_id: str) -> None:
         """Forgets a campaign that has ended. To pause one, give it a budget of 0."""
@@ -178,7 +180,7 @@ class Bidder:
             if not (ledger and ledger.bids and ledger.step):
                 return None
             wanted = ledger.bids.bid(value, auction_type == "first_price", floor, context)
-            if not (placed := ledger.place(value, wanted)):
+            if not (placed := ledger.place(value, wanted, floor)):
                 return 0.0
             (amount, minute), step = placed, ledger.step
             self._remember(key, (self._latest, _OPEN, step.day, step.number, minute, value, amount))

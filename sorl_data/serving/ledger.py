@@ -18,7 +18,8 @@ from sorl_data.serving.routing import Rollout
 from sorl_data.serving.single_bids import SingleBids
 from sorl_data.support.arrays import Floats
 
-_DAY_SECONDS = 86_400
+# An auction this long before the step in force means that a clock is wrong, now or earlier.
+_OUT_OF_ORDER_SECONDS = 3600
 # A decision knows the day's curve, so it judges unheard spend better than the open bids do. They
 # overrule it only where they put the day over budget by this share. Chosen in the simulated market.
 _DOUBT = 0.02
@@ -65,25 +66,38 @@ class Ledger:
         self._tally, self._open = _Tally(0.0), OpenBids()
         self._spent = self._max_spend = self._budget = 0.0
         self._told_spent: tuple[date | None, float] | None = None
+        self._flight: Flight | None = None
         self._terms_day: date | None = None
         self._spent_since_terms = 0.0
         """On days from `_terms_day` to yesterday, which a flight's terms do not count yet."""
 
-    def set_terms(self, terms: GivenTerms, spent: float | None, day: date | None) -> None:
-        if terms.budget != self._terms.budget or day:
-            self._terms_day, self._spent_since_terms = day, 0.0
+    def set_terms(
+        self, terms: GivenTerms, spent: float | None, day: date | None, latest_day: date | None
+    ) -> None:
+        """`latest_day` is that of the bidder's latest auction, of any campaign."""
+        if isinstance(new := terms.budget, Flight):
+            old, self._flight = self._flight, new
+            # A top-up or a pause does not change what the flight has spent.
+            if (
+                day
+                or not old
+                or (new.start_day, new.spent_before_today)
+                != (old.start_day, old.spent_before_today)
+            ):
+                self._terms_day, self._spent_since_terms = day, 0.0
         if spent is not None:
-            self._told_spent = day, spent
+            self._told_spent = day or latest_day, spent
         if terms != self._terms or spent is not None or day:
             self._terms, self.rollout = terms, None
 
     def update(self, seconds: float, rollout: Rollout, clock: Clock) -> Decision | None:
         """Moves on to `seconds`. Returns the decision, if that took a new one."""
         step, minute = self.step, int(seconds // 60)
-        if step and seconds < step.start - _DAY_SECONDS:
+        if step and seconds < step.start - _OUT_OF_ORDER_SECONDS:
             raise RequestError(
-                f"Campaign {self._campaign_id!r} has come to {step.day}, and now is over a day "
-                "earlier. To go back in time, remove the campaign and set its terms again."
+                f"Campaign {self._campaign_id!r} has come to step {step.number} of {step.day}, and "
+                "now is over an hour earlier. To go back in time, remove the campaign and set its "
+                "terms again."
             )
         if step and seconds < step.end and rollout is self.rollout:
             if minute > self._open.minute:
@@ -106,11 +120,11 @@ class Ledger:
         self.rollout = rollout
         return decided
 
-    def place(self, value: float, amount: float) -> tuple[float, int] | None:
+    def place(self, value: float, amount: float, floor: float) -> tuple[float, int] | None:
         """Books a bid, within the money that is left. Returns it with its minute, or None."""
         if (left := self._money_left()) < amount or not left:
             self._open.reconsider()
-            if not (left := self._money_left()):
+            if not (left := self._money_left()) or left < min(floor, amount):
                 return None
             amount = min(amount, left)
         self._tally.auctions += 1
@@ -154,8 +168,8 @@ class Ledger:
         return self._tallies[step] if is_today else None
 
     def _counts_for_flight(self, day: date) -> bool:
-        flight, since = self._terms.budget, self._terms_day
-        if not (since and isinstance(flight, Flight)):
+        flight, since = self._flight, self._terms_day
+        if not (since and flight):
             return False
         return day.toordinal() >= max(since.toordinal(), flight.start_day.toordinal())
 

@@ -63,7 +63,8 @@ def days(given: Any, count: int) -> tuple[list[date], NDArray[np.uint64]]:
 def is_between(given: Any, low: float, end: float) -> bool:
     """Whether `given` is a number from `low` to under `end`."""
     try:
-        return bool(low <= given < end)
+        # In single precision, `end` could overflow.
+        return bool(low <= (float(given) if isinstance(given, np.floating) else given) < end)
     except _NOT_NUMBERS:
         return False
 

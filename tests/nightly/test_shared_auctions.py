@@ -49,6 +49,7 @@ def test_the_claim_is_true_and_a_champion_never_loses_to_its_own_logs(logs, tmp_
     later = run_night(workspace)
     assert later.details["incumbent"]["gain"] is None
     assert "our policies made the logs" in later.reason
+    assert "the platform's revenue changes by" in later.reason
     assert status(workspace)["attention"] == []
     # Every campaign drew, and its rivals' draws must not pass for the market's answer to its own.
     assert later.details["response"]["volume"] == 0

@@ -95,8 +95,8 @@ def test_a_large_day_is_replayed_from_a_sample_of_whole_auctions(logged, tmp_pat
     monkeypatch.setattr(sharding, "SHARD_ROWS", len(result.impressions) // 3 + 1)
     catalog = catalog_of(workspace)
     day = SharedDay.load(catalog, STEPS, None, None)
-    assert (day.weight, catalog["met_share"].min() > 0.8) == (pytest.approx(3), True)
-    assert day.play(day.as_logged())[:, SPEND] == pytest.approx(result.spend, rel=0.15)
+    assert (catalog["shared_rate"].max(), catalog["met_share"].min() > 0.8) == (1 / 3, True)
+    assert day.play(day.as_logged())[:, SPEND] == pytest.approx(result.spend, rel=0.01)
     settled = Window.of(catalog, STEPS).catalog.sort("campaign_id")["optimal_multiplier"]
     assert settled.to_numpy() == pytest.approx(market.equilibrium(DAY).multiplier, rel=0.1)
 
@@ -217,3 +217,22 @@ def test_campaigns_that_meet_nobody_are_replayed_as_ever(tmp_path):
     ]
     found = replay_by_campaign(workspace, {"a": 7.0, "b": 4.5, "c": 8.0})
     assert by_campaign(found, "spend").tolist() == [0, 40, 420]
+
+
+@pytest.mark.parametrize("cents", ["added", "rounded"])
+def test_a_price_a_cent_from_our_runner_up_is_still_its_doing(logged, tmp_path, cents):
+    _, exact, result = logged("second price")
+    rows, price = result.impressions.drop("conversions", "revenue"), pl.col("market_price")
+    cent = 10.0 ** np.round(np.log10(rows["market_price"].median() / 50))
+    changed = price + cent if cents == "added" else (price / cent).round() * cent
+    paid = (
+        pl.when("won")
+        .then(pl.min_horizontal(changed, "bid" if cents == "added" else changed))
+        .otherwise(price)
+    )
+    workspace = workspace_with(tmp_path, f"steps_per_day = {STEPS}")
+    deliver(
+        workspace, "impressions", rows.with_columns(market_price=paid, cost=paid * pl.col("won"))
+    )
+    found, truth = (catalog_of(each)["own_price_share"].to_numpy() for each in (workspace, exact))
+    assert found == pytest.approx(truth, abs=0.05)

@@ -336,3 +336,32 @@ def test_bad_input_is_refused_and_changes_nothing(call):
     with pytest.raises(RequestError):
         call(bidder)
     assert bidder.decision("007", MIDNIGHT) is before
+
+
+def test_a_spend_that_is_told_before_midnight_is_not_charged_to_the_next_day():
+    bidder = bidder_of(POLICY)
+    bidder.bid("007", 1, 0.01, MIDNIGHT + 23.9 * HOUR)
+    bidder.set_terms("007", 1500.0, spent=1499.0)
+    assert bidder.decision("007", MIDNIGHT + 24.01 * HOUR).money_left == 1500
+
+
+def test_a_flight_that_is_paused_or_topped_up_remembers_its_spend():
+    flight = Flight(DAY, DAY + timedelta(2), 3000.0, 0.0)
+    bidder = bidder_of(policy := Steady(), flight)
+    bidder.bid("007", 1, 0.01, MIDNIGHT)
+    bidder.won("007", 1, 1000.0)
+    for hour, budget in enumerate([0.0, flight, replace(flight, budget=4000.0)], 23):
+        bidder.set_terms("007", budget)
+        bidder.decision("007", MIDNIGHT + hour * HOUR)
+    assert [asked["budget"].spent_before_today for asked in policy.asked[-2:]] == [1000, 1000]
+
+
+def test_one_time_from_tomorrow_does_not_give_today_another_budget():
+    bidder = bidder_of(POLICY)
+    bidder.bid("007", 1, 0.01, MIDNIGHT + 24 * HOUR)
+    with pytest.raises(RequestError, match="over an hour earlier"):
+        bidder.bid("007", 2, 0.01, MIDNIGHT + 12 * HOUR)
+
+
+def test_the_last_of_the_money_is_not_bid_under_a_floor():
+    assert bidder_of(Steady(), 0.5).bid("007", 1, 1.0, MIDNIGHT, floor=0.8) == 0
