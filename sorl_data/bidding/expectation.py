@@ -115,13 +115,16 @@ def expect(
     )
     flooded = 1 + clip(volume_ratio - 1, 0.0, activity.backlog / share)
     spend = usual * ops.where(counts > 0, volume_ratio, flooded)
-    if ops.may_hold(new > 0):
-        # A power law has no top. A step that won everything does not show that more was due.
-        shortfall = np.minimum((reports.spend + TINY) / (spend + TINY), 1.0)
-        spend = spend * shortfall ** (new * saturation(reports))
-    by_auctions = (
-        usual * volume_ratio * np.exp(-profiles.volume_elasticity * clip(shift, -1.0, 1.0))
+    reach = np.exp(-profiles.volume_elasticity * clip(shift, -1.0, 1.0))
+    by_auctions = ops.where(
+        profiles.per_auction * profiles.known > 0, usual * volume_ratio * reach, spend
     )
+    # A step that won nearly everything shows neither a poor market nor wins still to be heard.
+    if ops.may_hold((saturated := saturation(reports) * (profiles.per_auction > 0)) > 0):
+        spend, by_auctions = (
+            due * np.minimum((reports.spend + TINY) / (due + TINY), 1.0) ** saturated
+            for due in (spend, by_auctions)
+        )
     return Expectation(
         *(activity, steady, value, price, volume),
         passing_value=_VALUE.passing(value, profiles.value_swing),
@@ -132,7 +135,7 @@ def expect(
         usual_spend=usual_spend * dearness,
         win_cost=win_cost * dearness,
         spend=spend,
-        spend_by_auctions=ops.where(profiles.per_auction * profiles.known > 0, by_auctions, spend),
+        spend_by_auctions=by_auctions,
     )
 
 

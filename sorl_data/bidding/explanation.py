@@ -16,13 +16,13 @@ class Explanation(NamedTuple):
     pace: Value
     """To spend the money left on the rest of a usual day. For a new campaign, the planner's."""
     market_level: Value
-    """For how today is believed to differ from a usual day."""
+    """For how today is believed to differ from a usual day, within the limit on a climb."""
     target: Value
     """To end the day on the CPA or ROAS target. It is never positive."""
     network: Value
     """Where the actor departs from the planner, which is the sum of the other parts."""
     limits: Value
-    """To stay within the campaign's limits, the limit on one step's climb, and any cap."""
+    """To stay within the campaign's limits and any cap."""
     draw: Value
     """Exploration's."""
 
@@ -59,9 +59,9 @@ def explain(
     return Explanation(
         usual=usual,
         pace=paced - usual,
-        market_level=plan.log_multiplier + plan.held_back - paced,
+        market_level=plan.log_multiplier - paced,
         target=targeted - plan.log_multiplier,
         network=planned - state.anchor,
-        limits=state.anchor - targeted - plan.held_back,
+        limits=state.anchor - targeted,
         draw=chosen - planned,
     )

@@ -31,7 +31,7 @@ _SEARCH, _LEAP = 2.2, 3.0
 _RETREAT = 0.6
 # A step may spend this many times its plan, and always enough for a thin campaign's few wins.
 # The day's first step is bid before any of its values have been seen.
-_MAX_PACE, _MAX_FIRST_PACE, _MIN_WINS = 2.5, 1.25, 10
+_MAX_PACE, _MAX_FIRST_PACE, _MIN_WINS = 2.5, 1.25, 4
 # In logs: how far the day's slack may move the ceiling from the multiplier that is on target.
 _MAX_SLACK = 0.5
 # The usual cost of a winning bid counts as this many wins.
@@ -41,8 +41,6 @@ _USUAL_COST_WINS = 10
 class Plan(NamedTuple):
     log_multiplier: Value
     """Before any target or limit."""
-    held_back: Value
-    """What the limit on one step's climb took off it."""
     ceiling: Value
     """The greatest log multiplier that keeps to the targets."""
     money_left: Value
@@ -95,12 +93,13 @@ def plan(
 
     pace = ops.where(step > 0, _MAX_PACE, _MAX_FIRST_PACE) * (1 + profiles.spend_swing) ** 0.5
     paced = money_left * (pace * share + belief.awaited) / (curve_left + belief.awaited)
-    max_spend = ops.minimum(ops.maximum(paced, _MIN_WINS * belief.win_cost), money_left)
+    few_wins = pace * _MIN_WINS * belief.win_cost
+    max_spend = ops.minimum(ops.maximum(paced, few_wins), money_left)
     ceiling = profiles.log_highest + COLD_LOG_MARGIN
     if ops.may_hold(max_cost > 0):
         on_target = _on_target(ops, day, max_cost, money_left, usual_rest, part, profiles)
         ceiling = ops.where(max_cost > 0, on_target, ceiling)
-    return Plan(wanted, held_back, ceiling, money_left, aim, max_spend)
+    return Plan(wanted, ceiling, money_left, aim, max_spend)
 
 
 def _of_new_campaign(

@@ -30,12 +30,12 @@ from sorl_data.rollout.decision import (
     settle_first_night,
     settle_later_night,
 )
-from sorl_data.rollout.evidence import doubt_of_safe_policy, objection_to_refresh
 from sorl_data.rollout.gate import judge
 from sorl_data.rollout.handover import starts_at_once
 from sorl_data.rollout.intervals import mean_share
 from sorl_data.rollout.rivals import describe_rivals
 from sorl_data.rollout.shadow import compare_shadow
+from sorl_data.rollout.ungated import doubt_of_safe_policy, objection_to_refresh
 from sorl_data.workspace import Workspace
 
 logger = logging.getLogger(__name__)

@@ -10,6 +10,7 @@ import numpy as np
 from sorl_data.bidding.history import MULTIPLIER, SPEND, StepStats
 from sorl_data.bidding.shading import Shading, ShadingTable
 from sorl_data.errors import SorlError
+from sorl_data.estimate.response import Response
 from sorl_data.replay.exact import Replay
 from sorl_data.replay.playing import Played
 from sorl_data.replay.walk import Walk
@@ -52,6 +53,13 @@ def shading_of_seats(seats: Mapping[str, Seat]) -> Shading | None:
     rows = [row for name, row in shading.rows.items() if seats.get(name) is policy]
     tables = ShadingTable._make(part[rows] for part in shading.tables)
     return Shading(shading.segments, tuple(shading.campaigns[row] for row in rows), tables)
+
+
+def first_stage_of_seats(seats: Mapping[str, Seat]) -> Response | None:
+    """What a policy was trained to expect of a first stage. It plans on auctions beyond the log."""
+    stored = (seat.manifest.get("response") for seat in seats.values() if isinstance(seat, Policy))
+    responses = (Response(**response) for response in stored if response)
+    return next((each for each in responses if each.measured and each.volume > 0), None)
 
 
 def play_seats(replay: Replay, seats: Sequence[Seat]) -> Played:

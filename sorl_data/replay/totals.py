@@ -16,11 +16,20 @@ from sorl_data.estimate.caveats import caveats
 from sorl_data.estimate.conversions.outcomes import outcomes
 from sorl_data.estimate.prices.sample import prices_if_needed
 from sorl_data.estimate.targets import with_real_targets
+from sorl_data.replay.corrected import CorrectedReplay, with_closing_steps
+from sorl_data.replay.curves import CurveReplay
+from sorl_data.replay.day_summaries import summary_rows
 from sorl_data.replay.equilibrium import equilibria, with_equilibria
 from sorl_data.replay.exact import CONVERSIONS, ExactReplay, Replay
 from sorl_data.replay.hindsight import outdated_optimum, with_optima
 from sorl_data.replay.joint import JointReplay
-from sorl_data.replay.seats import Seat, check_seat, play_seats, shading_of_seats
+from sorl_data.replay.seats import (
+    Seat,
+    check_seat,
+    first_stage_of_seats,
+    play_seats,
+    shading_of_seats,
+)
 from sorl_data.support.progress import track
 from sorl_data.workspace import Workspace
 
@@ -44,7 +53,7 @@ def replay(
             bidder, a function from a `DayTerms` and the day's `StepStats` so far to a multiplier.
             A mapping gives one of those to each campaign that it names, and replays only them.
             Where campaigns share auctions, those replayed bid together, against the others'
-            logged bids.
+            logged bids. A policy that was trained for a first auction stage is replayed with one.
         campaign: Only this campaign.
         first_day, last_day: Only these days and those between.
 
@@ -143,7 +152,7 @@ def _replayed(
         catalog.filter(pl.col("campaign_id").is_in(list(seats))),
         shading_of_seats(seats),
     )
-    prices = prices_if_needed(catalog, steps)
+    catalog, prices = with_closing_steps(catalog, steps), prices_if_needed(catalog, steps)
     for caveat in caveats(catalog, prices):
         logger.warning(caveat)
 
@@ -166,10 +175,13 @@ def _replayed(
             table = with_equilibria(table, equilibria(table, steps, prices))
             auctions: Replay = JointReplay(table, steps, prices, shading)
         else:
-            table = with_optima(
-                table, steps, prices, outdated_optimum(prices) | pl.col("budget_is_planned")
-            )
-            auctions = ExactReplay.load(table, steps, prices, shading)
+            outdated = outdated_optimum(prices) | pl.col("budget_is_planned")
+            table = with_optima(table, steps, prices, outdated)
+            auctions = exact = ExactReplay.load(table, steps, prices, shading)
+            if response := first_stage_of_seats(seats):
+                auctions = corrected = CorrectedReplay(exact, response)
+                best = summary_rows(CurveReplay.of(corrected))["best_score"]
+                table = table.with_columns(optimal_value=pl.max_horizontal("optimal_value", best))
         tables.append(table)
         played.append(_play(auctions, seats))
     return pl.concat(tables), pl.concat(played)

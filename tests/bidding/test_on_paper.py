@@ -172,6 +172,6 @@ def test_the_parts_of_a_decision_add_up_and_each_has_its_own_cause():
         pytest.approx([0.1, 0.1, 0.1, 0]),
     )
     assert np.sign(parts.pace.round(2)).tolist() == [0, 1, -1, 0]
-    assert np.sign(parts.market_level.round(2)).tolist() == [0, 0, -1, 0]
-    assert np.sign(parts.limits.round(2)).tolist() == [0, -1, 0, 0]
+    assert np.sign(parts.market_level.round(2)).tolist() == [0, -1, -1, 0]
+    assert np.sign(parts.limits.round(2)).tolist() == [0, 0, 0, 0]
     assert np.sign(parts.target).tolist() == [0, 0, 0, -1]

@@ -108,7 +108,9 @@ def test_commands_print_what_they_do_on_disk(trained, new_machine, url):
 
     def printed(command, location):
         import_module(f"sorl_data.cli.commands.{command.split()[0]}")
-        return json.dumps(sorl_json(*shlex.split(command), "-w", location)).replace(location, "")
+        text = json.dumps(sorl_json(*shlex.split(command), "-w", location)).replace(location, "")
+        # The last digits of a sum depend on how its threads took turns.
+        return json.loads(text, parse_float=lambda number: f"{float(number):.9g}")
 
     on_disk = {command: printed(command, trained.location) for command in commands}
     move(trained, str(url))

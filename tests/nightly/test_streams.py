@@ -9,16 +9,16 @@ from polars.testing import assert_frame_equal
 from sorl_data.ingest import editing, ingest, ingest_rows
 from sorl_data.market.stream_sample import sample_log
 from sorl_data.query import query
-from sorl_data.registry import describe
+from sorl_data.registry import Registry, describe
 from sorl_data.upkeep import collect_garbage, examine
 from tests.conftest import small_market
 from tests.nightly.faults import quick_night
-from tests.nightly.logs import day, new_workspace, outcome
+from tests.nightly.logs import day, new_workspace
 
 pytestmark = pytest.mark.slow
 
 
-def test_a_night_on_the_streams_promotes_what_one_on_the_joined_log_does(tmp_path, monkeypatch):
+def test_a_night_on_the_streams_learns_what_one_on_the_joined_log_does(tmp_path, monkeypatch):
     market, workspace = small_market(), new_workspace(tmp_path / "streams")
     results = [market.run_day(day(number), market.even_pacer()) for number in range(1, 6)]
     # Each conversion event is one conversion, and the joined log says when it came.
@@ -42,7 +42,16 @@ def test_a_night_on_the_streams_promotes_what_one_on_the_joined_log_does(tmp_pat
     streams["campaigns"].write_parquet(joined.inbox / "campaigns.parquet")
     for each in (workspace, joined):
         assert quick_night(each).verdict == "promoted"
-    assert outcome(workspace) == outcome(joined)
+    episodes = (
+        "SELECT spend, value, conversions, optimal_value FROM episodes ORDER BY day, campaign_id"
+    )
+    assert query(workspace, episodes) == query(joined, episodes)
+    # Only the streams say how late the wins were heard of.
+    streamed, whole = (
+        Registry(each).policy("champion").model.profiles for each in (workspace, joined)
+    )
+    assert streamed.log_reference.tolist() == whole.log_reference.tolist()
+    assert streamed.notice_delay[:, 1].all() and not whole.notice_delay.any()
 
     # Lineage outlives the compaction of the events that the policy saw, and gc.
     sources = describe(workspace)["sources"]

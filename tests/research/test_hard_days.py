@@ -55,7 +55,12 @@ def test_the_planner_beats_the_even_pacer_and_knowing_weekends_helps(model):
 
 @pytest.mark.parametrize("case", ["values ×10, max_spend kept", "values ÷10", "outage and backlog"])
 def test_an_odd_day_keeps_most_of_its_value(model, case):
-    assert bench(model).shares(BY_NAME[case]).mean() > 0.95
+    # One of the three campaigns wins under 100 auctions a day, so a single day is mostly luck.
+    days = [FRIDAY - timedelta(back) for back in range(3)]
+    assert (
+        Bench(Policy(model, {"policy_id": "p"}), MARKET, days, 1).shares(BY_NAME[case]).mean()
+        > 0.95
+    )
 
 
 def test_bidder_saves_what_a_jump_in_values_costs_without_a_stop(model):

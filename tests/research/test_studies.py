@@ -101,7 +101,7 @@ def test_training_in_the_market_meets_the_live_auction(lab):
 
     def after_a_trial(state, profiles, step):
         planned = bidder(state, profiles, step)
-        replay.step(np.arange(len(episodes)), step, 3 * np.exp(planned), state.money_left)
+        replay.step(np.arange(len(episodes)), step, 3 * np.exp(planned), state.plan.money_left)
         return planned
 
     truth = live.score(live.play(bidder, days.profiles))
