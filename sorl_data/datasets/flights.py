@@ -83,6 +83,13 @@ def flights_on(flights: lake.Snapshot, day: date) -> pl.DataFrame:
     return _flights(*files).filter(pl.col("start_day") <= day, pl.col("end_day") >= day)
 
 
+def flights_begun(flights: lake.Snapshot, day: date) -> pl.DataFrame:
+    """Each flight that has begun by `day`, with its terms then. It may have no columns."""
+    if not (files := flights.files_by_day.get(None)):
+        return pl.DataFrame()
+    return _flights(*files).filter(pl.col("start_day") <= day)
+
+
 def summary_of_day(
     workspace: Workspace, impressions: lake.Snapshot, day: date, name: str
 ) -> pl.DataFrame:

@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 
 from sorl_data.bidding.history import SPEND, VALUE_WON, WINS
-from sorl_data.datasets.builder import build, input_snapshots, lake_days
+from sorl_data.datasets.builder import Snapshots, build, input_snapshots, lake_days
 from sorl_data.datasets.catalog import batch_tables, read_catalog
 from sorl_data.datasets.flights import plan_day
 from sorl_data.errors import NotEnoughDataError, SorlError
@@ -164,13 +164,7 @@ def _replayed(
     batches = [table for part in parts for table in batch_tables(part, whole_markets=True)]
     for table in track(batches, "Replaying"):
         if in_flights:
-            spent = pl.concat(played).select("day", "campaign_id", "spend") if played else None
-            plan = plan_day(workspace, snapshots, table["day"][0], spent)
-            planned = pl.col("campaign_id").replace_strict(
-                plan["campaign_id"], plan["budget"], default=None, return_dtype=pl.Float64
-            )
-            budget = pl.when("budget_is_planned").then(planned).otherwise("budget")
-            table = table.with_columns(budget=budget)
+            table = _replanned(workspace, snapshots, table, played)
         if table["shared"].any():
             table = with_equilibria(table, equilibria(table, steps, prices))
             auctions: Replay = JointReplay(table, steps, prices, shading)
@@ -185,6 +179,24 @@ def _replayed(
         tables.append(table)
         played.append(_play(auctions, seats))
     return pl.concat(tables), pl.concat(played)
+
+
+def _replanned(
+    workspace: Workspace, snapshots: Snapshots, table: pl.DataFrame, played: list[pl.DataFrame]
+) -> pl.DataFrame:
+    """A day's episodes, with flights' budgets moved by what the replay has spent before it."""
+    if not played:
+        return table
+
+    def plan(spent: pl.DataFrame | None) -> pl.Expr:
+        found = plan_day(workspace, snapshots, table["day"][0], spent)
+        return pl.col("campaign_id").replace_strict(
+            found["campaign_id"], found["budget"], default=None, return_dtype=pl.Float64
+        )
+
+    logged, replayed = plan(None), plan(pl.concat(played).select("day", "campaign_id", "spend"))
+    moved = (pl.col("budget") + replayed - logged).clip(lower_bound=0)
+    return table.with_columns(budget=pl.when("budget_is_planned").then(moved).otherwise("budget"))
 
 
 def _play(auctions: Replay, seats: Mapping[str, Seat]) -> pl.DataFrame:

@@ -99,7 +99,7 @@ SELECT
     totals.* EXCLUDE (episode),
     coalesce(explored_steps, 0) AS explored_steps,
     coalesce(bids_shaded, false) AS bids_shaded,
-    CASE WHEN spend >= 0.99 * budget THEN 'budget_spent' ELSE 'day_over' END AS end_reason,
+    CASE WHEN spend >= 0.99 * last_budget THEN 'budget_spent' ELSE 'day_over' END AS end_reason,
     COLUMNS('^mean_market_price$|^largest_|_of_wins$|^replayed_'),
     ln(nullif(volume_kept, 0)) / ln(getvariable('probe')) AS stage1_volume_elasticity,
     ln(nullif(spend_kept, 0)) / ln(getvariable('probe')) AS stage1_spend_elasticity,

@@ -7,11 +7,10 @@ WITH logged AS (
     GROUP BY episode
 ),
 
--- Serving plans a flight's day again at each step, so its last plan is what the day was held to.
+-- Serving plans a flight's day again at each step. The day's budget is the plan that it began with.
 served AS (
-    SELECT day, campaign_id, arg_max(budget, step) AS budget
+    SELECT day, campaign_id, arg_min(budget, step) AS budget, arg_max(budget, step) AS last_budget
     FROM decisions
-    SEMI JOIN planned USING (day, campaign_id)
     GROUP BY day, campaign_id
 )
 
@@ -20,7 +19,9 @@ SELECT
     day,
     campaign_id,
     coalesce(campaigns.budget, served.budget, planned.budget, logged.spend) AS budget,
-    coalesce(campaigns.budget, planned.budget) IS NULL AS budget_is_logged_spend,
+    coalesce(served.budget, campaigns.budget, planned.budget) AS planned,
+    coalesce(campaigns.budget, last_budget, planned.budget, logged.spend) AS last_budget,
+    coalesce(campaigns.budget, served.budget, planned.budget) IS NULL AS budget_is_logged_spend,
     campaigns.budget IS NULL AND planned.budget IS NOT NULL AS budget_is_planned,
     nullif(coalesce(campaigns.cpa_target, planned.cpa_target), 0) AS cpa_target,
     nullif(coalesce(campaigns.roas_target, planned.roas_target), 0) AS roas_target,
