@@ -17,7 +17,7 @@ from werkzeug.serving import make_server
 from werkzeug.wrappers import Request, Response
 
 from faults.injection import Fault, Operation, Trace
-from sorl_data.storage import bucket, objects
+from sorl_data.storage import bucket, clients, objects
 from sorl_data.workspace import Workspace
 
 _NAME = "soak"
@@ -54,7 +54,8 @@ class Bucket:
         # The client gives up sooner than it would, or each failure would take a minute.
         pause = timedelta(milliseconds=2)
         backoff = {"init_backoff": pause, "max_backoff": 2 * pause, "base": 2}
-        objects._RETRIES |= {"max_retries": _RETRIES, "backoff": backoff}
+        clients._RETRIES |= {"max_retries": _RETRIES, "backoff": backoff}
+        objects.RETRY_SECONDS = 0
 
     def open(self):
         """Opens the workspace as a machine that has nothing would."""

@@ -1,41 +1,42 @@
 """Every request that the package makes of a bucket.
 
-The library repeats a request that met throttling, a server's error or a dropped connection. What
-still fails is raised as `RetryableError`, and a refusal as `SorlError`. A missing object is
-`FileNotFoundError`, as on disk. Credentials and the endpoint come from the environment.
+A request that meets throttling, a server's error or a dropped connection is repeated for a minute.
+What still fails is raised as `RetryableError`, and a refusal as `SorlError`. A missing object is
+`FileNotFoundError`, as on disk.
 """
 
 import errno
+import logging
 import mimetypes
-import os
-import re
-from collections.abc import Callable, Iterable
+import time
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import timedelta
-from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 import obstore
 from obstore import exceptions
-from obstore.store import from_url
 
 from sorl_data.errors import RetryableError, SorlError
+from sorl_data.storage.clients import client
+from sorl_data.storage.failures import UnusableKeyError, explained
 from sorl_data.storage.files import new_file
 from sorl_data.storage.locations import Url
 
 if TYPE_CHECKING:
-    from obstore import Attributes, ObjectMeta, UpdateVersion
-    from obstore.store import ClientConfig, ObjectStore, RetryConfig
+    from obstore import Attributes, ObjectMeta, PutMode, UpdateVersion
+
+logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 R = TypeVar("R")
 
-# Chosen by hand. A silent server is given up on after half a minute, and a slow download is not.
-_CLIENT: "ClientConfig" = {"allow_http": True, "read_timeout": "30s", "timeout": "1h"}
-_RETRIES: "RetryConfig" = {"max_retries": 10, "retry_timeout": timedelta(minutes=1)}
+RETRY_SECONDS = 60.0
+# The library's own retries end within seconds. Ours lie around them, where Ctrl-C is heard.
+_PAUSE_SECONDS = 1.0
+_PART_BYTES = 5 << 20
 _CREATE_ATTEMPTS = 4
 _PARALLEL_REQUESTS = 8
 
@@ -53,14 +54,14 @@ class StoredObject:
 
 
 def read(url: Url) -> bytes:
-    return request("read", url, lambda store: bytes(obstore.get(store, url.key).bytes()))
+    return request("read", url, lambda: bytes(obstore.get(client(url), url.key).bytes()))
 
 
 def download(url: Url, target: Path) -> StoredObject:
     """Copies the object to a file, which a reader sees whole or not at all."""
 
-    def get(store: "ObjectStore") -> StoredObject:
-        answer = obstore.get(store, url.key)
+    def get() -> StoredObject:
+        answer = obstore.get(client(url), url.key)
         found = _stored(url, answer.meta)
         with new_file(target) as staged, staged.open("wb") as file:
             file.writelines(answer.stream(2**20))
@@ -71,13 +72,20 @@ def download(url: Url, target: Path) -> StoredObject:
 
 def write(url: Url, content: bytes | Path) -> None:
     """Stores bytes or a file's content, over any object there. Readers see one or the other."""
-    if isinstance(content, Path):
-        content.stat()  # The library would not say which of the two is missing.
+    size = content.stat().st_size if isinstance(content, Path) else len(content)
     kind, encoding = mimetypes.guess_type(url.name)
     attributes: Attributes = {"Content-Type": kind} if kind and not encoding else {}
 
-    def put(store: "ObjectStore") -> None:
-        obstore.put(store, url.key, content, attributes=attributes, max_concurrency=4)
+    def put() -> None:
+        store = client(url, sending=min(size, _PART_BYTES))
+        obstore.put(
+            store,
+            url.key,
+            content,
+            attributes=attributes,
+            chunk_size=_PART_BYTES,
+            max_concurrency=4,
+        )
 
     request("write", url, put)
 
@@ -91,7 +99,7 @@ def create(url: Url, content: bytes) -> bool:
     failure = RetryableError(f"Cannot create {url}: other writers kept getting in the way.")
     for _ in range(_CREATE_ATTEMPTS):
         try:
-            request("create", url, lambda s: obstore.put(s, url.key, content, mode="create"))
+            request("create", url, lambda: _put_if(url, content, "create"))
             return True
         except FileExistsError:
             pass  # S3 also says so while another's write, which may yet fail, is under way.
@@ -112,7 +120,7 @@ def swap(url: Url, content: bytes, expected: StoredObject | None) -> bool:
     if expected.version:
         mode["version"] = expected.version
     try:
-        request("write", url, lambda store: obstore.put(store, url.key, content, mode=mode))
+        request("write", url, lambda: _put_if(url, content, mode))
     except FileExistsError:
         return read(url) == content
     return True
@@ -120,7 +128,7 @@ def swap(url: Url, content: bytes, expected: StoredObject | None) -> bool:
 
 def stat(url: Url) -> StoredObject | None:
     try:
-        return _stored(url, request("read", url, lambda store: obstore.head(store, url.key)))
+        return _stored(url, request("read", url, lambda: obstore.head(client(url), url.key)))
     except FileNotFoundError:
         return None
 
@@ -128,17 +136,33 @@ def stat(url: Url) -> StoredObject | None:
 def list_objects(prefix: Url, after: Url | None = None) -> list[StoredObject]:
     """Every object at any depth under `prefix`, or those that sort after `after`, by key."""
 
-    def pages(store: "ObjectStore") -> list[StoredObject]:
-        found = obstore.list(store, prefix.key or None, offset=after.key if after else None)
-        return [_stored(prefix, meta) for meta in found.collect()]
+    offset = after.key if after else None
 
-    return sorted(request("list", prefix, pages), key=lambda found: found.url)
+    def pages() -> "Sequence[ObjectMeta]":
+        return obstore.list(client(prefix), prefix.key or None, offset=offset).collect()
+
+    try:
+        listed = request("list", prefix, pages)
+    except UnusableKeyError:
+        if prefix.scheme != "s3":
+            raise
+        from sorl_data.storage.lenient_listing import list_usable
+
+        listed = request("list", prefix, lambda: list_usable(prefix, offset))
+    return sorted((_stored(prefix, meta) for meta in listed), key=lambda found: found.url)
 
 
 def delete(url: Url) -> None:
     """Deletes one object. It need not exist."""
     with suppress(FileNotFoundError):
-        request("delete", url, lambda store: obstore.delete(store, url.key))
+        request("delete", url, lambda: obstore.delete(client(url), url.key))
+
+
+def delete_all(folder: Url, names: Sequence[str]) -> None:
+    """Deletes these objects of `folder`, with as few requests as the store allows."""
+    keys = [(folder / name).key for name in names]
+    with suppress(FileNotFoundError):
+        request("delete", folder, lambda: obstore.delete(client(folder), keys))
 
 
 def in_parallel(action: Callable[[T], R], items: Iterable[T]) -> list[R]:
@@ -149,55 +173,31 @@ def in_parallel(action: Callable[[T], R], items: Iterable[T]) -> list[R]:
         return list(pool.map(action, items))
 
 
-def request(verb: str, url: Url, send: Callable[["ObjectStore"], R]) -> R:
+def request(verb: str, url: Url, send: Callable[[], R]) -> R:
     """Makes one request. `verb` is read, write, create, list or delete."""
-    try:
-        return send(_store(url.scheme, url.bucket, _configuration()))
-    except (exceptions.AlreadyExistsError, exceptions.PreconditionError):
-        raise FileExistsError(errno.EEXIST, "The object exists", str(url)) from None
-    except (exceptions.BaseError, FileNotFoundError, ValueError) as error:
-        if isinstance(error, OSError) and error.filename:
-            raise  # It is about a local file.
-        failure = _explained(verb, url, error)
-    # Raised outside the handler, so that the library's error does not travel with it.
-    raise failure
+    deadline = None
+    while True:
+        try:
+            return send()
+        except (exceptions.AlreadyExistsError, exceptions.PreconditionError):
+            raise FileExistsError(errno.EEXIST, "The object exists", str(url)) from None
+        except (exceptions.BaseError, FileNotFoundError, ValueError) as error:
+            if isinstance(error, SorlError) or (isinstance(error, OSError) and error.filename):
+                raise  # It is about a local file or a setting.
+            failure = explained(verb, url, error)
+        # Raised outside the handler, so that the library's error does not travel with it.
+        if not isinstance(failure, RetryableError):
+            raise failure
+        is_first, deadline = deadline is None, deadline or time.monotonic() + RETRY_SECONDS
+        if time.monotonic() >= deadline:
+            raise failure
+        if is_first:
+            logger.warning(f"{failure} Trying for {RETRY_SECONDS:g} s more.")
+        time.sleep(_PAUSE_SECONDS)
 
 
-def _explained(verb: str, url: Url, error: Exception) -> Exception:
-    """Repeats only the status and its code: the rest can hold a key's id, a token or a password."""
-    text = str(error)
-    status = re.search(r"status(?: code)?: (\d{3})\b", text)
-    code = re.search(r"<Code>(\w{1,60})</Code>", text)
-    answer = " ".join(found[1] for found in (status, code) if found)
-    start = f"Cannot {verb} {url}"
-    if code and code[1] in ("NoSuchBucket", "ContainerNotFound"):
-        return SorlError(f"{start}: the bucket {url.bucket} does not exist.")
-    if isinstance(error, FileNotFoundError):
-        return FileNotFoundError(errno.ENOENT, "No such object", str(url))
-    if isinstance(error, ValueError | exceptions.InvalidPathError):
-        return SorlError(f"{start}: the store cannot use this name.")
-    if status and int(status[1]) not in (408, 409, 429, 500, 502, 503, 504):
-        return SorlError(
-            f"{start}: the store answered {answer}. Check the credentials, their permissions, "
-            "the region and the endpoint."
-        )
-    if answer:
-        return RetryableError(f"{start}: the store kept answering {answer}. Try again later.")
-    return RetryableError(
-        f"{start}: no answer from the store, or no credentials for it. Check the network, and the "
-        "endpoint, region and credentials in the environment."
-    )
-
-
-def _configuration() -> tuple[tuple[str, str], ...]:
-    names = ("AWS_", "GOOGLE_", "AZURE_")
-    return tuple((name, os.environ[name]) for name in os.environ if name.startswith(names))
-
-
-@lru_cache(maxsize=16)
-def _store(scheme: str, bucket: str, _environment: object) -> "ObjectStore":
-    """A client, which keeps its connections open. The library reads the environment itself."""
-    return from_url(f"{scheme}://{bucket}", client_options=_CLIENT, retry_config=_RETRIES)
+def _put_if(url: Url, content: bytes, mode: "PutMode") -> None:
+    obstore.put(client(url, sending=len(content)), url.key, content, mode=mode)
 
 
 def _stored(bucket: Url, meta: "ObjectMeta") -> StoredObject:

@@ -26,7 +26,8 @@ class Inventory:
     unknown_commits: list[Url]
     """Delta commits that the log does not have. They show that it is not the whole truth."""
     orphans: list[StoredObject]
-    """What killed jobs had uploaded, or had yet to delete."""
+    """What killed jobs had uploaded, or had yet to delete. A recent object is not among them: a
+    query that builds a day takes no lease, so its uploads look the same until it commits."""
 
 
 def take_inventory(bucket: Bucket) -> Inventory:
@@ -46,16 +47,16 @@ def take_inventory(bucket: Bucket) -> Inventory:
     sizes = {key: found.size for key, found in listed.items()}
     alive = live_holders(url)
     used = {file.key for file in files.values()}
+    unused = [
+        found
+        for key, found in listed.items()
+        if (key.startswith(FILES) or is_lake_data(key)) and key not in used
+    ] + [found for found in heartbeats if found.url.name not in alive]
     return Inventory(
         {name: url / f.key for name, f in lasting.items() if f.key and sizes.get(f.key) != f.size},
         [name for name, f in lasting.items() if is_copied(name) and sizes.get(name) != f.size],
         [url / key for key in listed if "/_delta_log/0" in key and key not in files],
-        [
-            found
-            for key, found in listed.items()
-            if (key.startswith(FILES) or is_lake_data(key)) and key not in used
-        ]
-        + [found for found in heartbeats if found.url.name not in alive],
+        [found for found in unused if time.time() - found.modified > ORPHAN_SECONDS],
     )
 
 
@@ -75,6 +76,6 @@ def check_bucket(workspace: Workspace) -> Iterator[Remark]:
     if uncopied := inventory.uncopied:
         finding = f"Other tools do not see {len(uncopied):,} files, such as {uncopied[0]}."
         yield "warning", finding, "`sorl gc` puts them in place."
-    if orphans := [o for o in inventory.orphans if time.time() - o.modified > ORPHAN_SECONDS]:
+    if orphans := inventory.orphans:
         finding = f"Killed runs left {len(orphans):,} objects, such as {orphans[0].url}."
         yield "warning", finding, "`sorl gc` clears them."

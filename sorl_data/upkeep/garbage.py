@@ -23,7 +23,7 @@ from sorl_data.storage.files import delete
 from sorl_data.storage.leftovers import find_leftovers
 from sorl_data.storage.locks import Lock
 from sorl_data.storage.reserve import spare_room
-from sorl_data.upkeep.bucket_checks import ORPHAN_SECONDS, take_inventory
+from sorl_data.upkeep.bucket_checks import take_inventory
 from sorl_data.upkeep.data_checks import logged_actions
 from sorl_data.workspace import Workspace
 
@@ -72,17 +72,17 @@ def collect_garbage(
         except (SorlError, ValueError, KeyError) as error:
             raise SorlError(f"Nothing was deleted. {error} Run `sorl doctor`.") from None
         if dry_run:
-            return lineage + remakeable + _clear_bucket(workspace, cutoff, dry_run)
+            return lineage + remakeable + _clear_bucket(workspace, dry_run)
         # These go first, which makes room for the history to record the policies' removal.
         for garbage in remakeable:
             delete(garbage.path)
         lineage = _remove_policies(workspace, cutoff)
         for garbage in lineage:
             delete(garbage.path)
-        return lineage + remakeable + _clear_bucket(workspace, cutoff, dry_run)
+        return lineage + remakeable + _clear_bucket(workspace, dry_run)
 
 
-def _clear_bucket(workspace: Workspace, cutoff: float, dry_run: bool) -> list[Garbage]:
+def _clear_bucket(workspace: Workspace, dry_run: bool) -> list[Garbage]:
     """Deletes the objects that no commit names, and the derived data whose objects are lost."""
     if (bucket := workspace.bucket) is None:
         return []
@@ -90,8 +90,7 @@ def _clear_bucket(workspace: Workspace, cutoff: float, dry_run: bool) -> list[Ga
     inventory = take_inventory(bucket)
     if inventory.unknown_commits:
         raise SorlError("The commit log lacks some of the lake's commits. Run `sorl doctor`.")
-    cutoff = max(cutoff, time.time() - ORPHAN_SECONDS)
-    orphans = [found for found in inventory.orphans if found.modified <= cutoff]
+    orphans = inventory.orphans
     lost = [name.split("/") for name in inventory.lost]
     broken = {workspace.root.joinpath(*parts[:3]) for parts in lost if parts[0] == "derived"}
     found = _sized("damaged derived data", sorted(broken)) + [

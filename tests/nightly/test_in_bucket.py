@@ -121,7 +121,7 @@ def test_commands_print_what_they_do_on_disk(trained, new_machine, url):
         assert not (rows and command in without_rows)
 
 
-def test_doctor_and_gc_cover_the_bucket(trained, new_machine, url):
+def test_doctor_and_gc_cover_the_bucket(trained, new_machine, url, monkeypatch):
     files = move(trained, str(url)).bucket.state.files
     orphan, commit = url / "_store/files/left.npz", url / "lake/campaigns/_delta_log"
     objects.write(orphan, b"left by a killed commit")
@@ -137,11 +137,14 @@ def test_doctor_and_gc_cover_the_bucket(trained, new_machine, url):
         collect_garbage(new_machine())
     objects.delete(commit / f"{9:020d}.json")
     assert [each.kind for each in collect_garbage(new_machine())] == ["damaged derived data"]
-    assert objects.stat(orphan), "it may belong to a commit that is under way"
     trials = [url / file.key for name, file in files.items() if "/trials/" in name and file.key]
     collect_garbage(new_machine(), keep_days=0)
     assert trials
-    assert not any(map(objects.stat, [orphan, *trials]))
+    assert not any(map(objects.stat, trials))
+    assert objects.stat(orphan), "it may belong to a commit that is under way"
+    monkeypatch.setattr("sorl_data.upkeep.bucket_checks.ORPHAN_SECONDS", 0)
+    collect_garbage(new_machine())
+    assert not objects.stat(orphan)
     assert amiss(new_machine()) == []
 
 

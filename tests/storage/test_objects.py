@@ -1,34 +1,45 @@
 """Requests to moto's server, through a proxy on loopback that misbehaves as stores do."""
 
+import ssl
 import threading
+import time
 import traceback
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from ipaddress import ip_address
 from pathlib import Path
 from types import SimpleNamespace
 
 import httpx
 import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
 
 from sorl_data.errors import RetryableError, SorlError
-from sorl_data.storage import objects
+from sorl_data.storage import clients, objects
 from sorl_data.storage.locations import Url, locate
 from sorl_data.storage.locks import Lock
 from sorl_data.workspace import Workspace
-from tests.buckets import KEY_ID
+from tests.buckets import KEY_ID, put
 
 
 @pytest.fixture
 def proxy(bucket, s3_endpoint, monkeypatch):
-    """Each of `faults` spoils one request: a status and its code, or "lost" for a lost answer."""
+    """Each of `faults` spoils one request: a status and its code, "lost" for a lost answer, a
+    whole answer, or a function that is called while the body waits."""
     state = SimpleNamespace(faults=[], paths=[], drops=None, url=locate(bucket, "The bucket"))
 
     class Handler(BaseHTTPRequestHandler):
         def answer(self):
-            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
             fault = state.faults.pop(0) if state.faults else None
+            if callable(fault):
+                fault()
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
             state.paths.append(self.path)
-            if isinstance(fault, tuple):
+            if isinstance(fault, httpx.Response):
+                reply = fault
+            elif isinstance(fault, tuple):
                 text = f"<Error><Code>{fault[1]}</Code><AWSAccessKeyId>{KEY_ID}</AWSAccessKeyId>"
                 reply = httpx.Response(fault[0], text=f"{text}</Error>")
             else:
@@ -45,13 +56,15 @@ def proxy(bucket, s3_endpoint, monkeypatch):
         do_GET = do_PUT = do_POST = do_DELETE = do_HEAD = answer
 
     quick = {"init_backoff": timedelta(milliseconds=1), "max_backoff": timedelta(milliseconds=5)}
-    monkeypatch.setitem(objects._RETRIES, "backoff", quick)
+    monkeypatch.setitem(clients._RETRIES, "backoff", quick)
+    monkeypatch.setattr(objects, "_PAUSE_SECONDS", 0)
     with (
         httpx.Client(base_url=s3_endpoint, trust_env=False, timeout=60) as client,
         ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server,
     ):
         threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
         monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.server_port}")
+        state.server = server
         yield state
         server.shutdown()
 
@@ -71,6 +84,75 @@ def test_a_passing_fault_is_retried(proxy, fault):
         assert request() == expected
         assert proxy.faults == []
     assert objects.stat(url) is None
+
+
+def test_an_outage_that_outlasts_the_librarys_retries_is_waited_out(proxy, caplog):
+    proxy.faults += [(503, "SlowDown")] * 30
+    objects.write(proxy.url / "a", b"1")
+    assert objects.read(proxy.url / "a") == b"1"
+    assert caplog.text.count("Trying for 60 s more") == 1
+
+
+def test_the_time_to_send_a_large_body_is_not_taken_for_silence(proxy, monkeypatch):
+    monkeypatch.setattr(clients, "_SILENT_SECONDS", 1)
+    proxy.faults += [lambda: time.sleep(1.2)]
+    objects.write(proxy.url / "a", bytes(2**20))
+    assert len(proxy.paths) == 1
+
+
+@pytest.mark.parametrize(("code", "tries"), [("AccessDenied", 1), ("InternalError", 2)])
+def test_a_key_that_was_not_deleted_is_tried_again_unless_that_was_denied(proxy, code, tries):
+    failed = f"<Error><Key>a</Key><Code>{code}</Code><Message>No</Message></Error>"
+    denied = httpx.Response(200, text=f"<DeleteResult>{failed}</DeleteResult>")
+    proxy.faults += [denied, (403, "AccessDenied")]
+    with pytest.raises(SorlError, match=r"answered (403 )?AccessDenied") as raised:
+        objects.delete(proxy.url / "a")
+    assert (raised.type, len(proxy.paths)) == (SorlError, tries)
+
+
+@pytest.mark.parametrize("variable", ["AWS_PROXY_URL", "HTTP_PROXY"])
+def test_requests_go_through_the_environments_proxy(proxy, s3_endpoint, monkeypatch, variable):
+    for name in ("NO_PROXY", "no_proxy", "http_proxy"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("AWS_ENDPOINT_URL", s3_endpoint)
+    monkeypatch.setenv(variable, f"http://127.0.0.1:{proxy.server.server_port}")
+    objects.write(proxy.url / "a", b"1")
+    assert proxy.paths == [f"{s3_endpoint}/{proxy.url.bucket}/a"]
+
+
+@pytest.mark.parametrize("variable", ["AWS_CA_BUNDLE", "SSL_CERT_FILE"])
+def test_a_private_authority_is_trusted_once_it_is_named(proxy, tmp_path, monkeypatch, variable):
+    key, now, pem = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC), tmp_path / "own.pem"
+    name, day = x509.Name.from_rfc4514_string("CN=store"), timedelta(1)
+    host = x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))])
+    unsigned = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
+    certificate = unsigned.add_extension(host, critical=False).sign(key, hashes.SHA256())
+    pem.write_bytes(certificate.public_bytes(serialization.Encoding.PEM))
+    plain = serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    (tmp_path / "key").write_bytes(key.private_bytes(serialization.Encoding.PEM, *plain))
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(pem, tmp_path / "key")
+    proxy.server.socket = tls.wrap_socket(proxy.server.socket, server_side=True)
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"https://127.0.0.1:{proxy.server.server_port}")
+
+    with pytest.raises(SorlError, match="certificate is not trusted"):
+        objects.write(proxy.url / "a", b"1")
+    monkeypatch.setenv(variable, str(pem))
+    objects.write(proxy.url / "a", b"1")
+    monkeypatch.setenv("AWS_CA_BUNDLE", str(tmp_path / "key"))
+    with pytest.raises(SorlError, match="holds no certificate"):
+        objects.read(proxy.url / "a")
+
+
+def test_a_key_that_cannot_be_read_is_named_and_hides_no_other(proxy, s3_endpoint, caplog):
+    folder = proxy.url / "in"
+    for name in ("a", "b/d", "e"):
+        objects.write(folder / name, b"1")
+    before = objects.list_objects(folder)
+    put(f"{s3_endpoint}/{folder.bucket}/in/b//c", b"1")
+    assert objects.list_objects(folder) == before
+    assert objects.list_objects(folder, after=folder / "a") == before[1:]
+    assert caplog.text.count("b//c' is passed over") == 1
 
 
 def test_a_create_that_meets_another_under_way_is_made_again(proxy):
@@ -93,7 +175,10 @@ def test_a_listing_takes_every_page_and_any_name(proxy):
     ("fault", "kind"),
     [((403, "InvalidAccessKeyId"), SorlError), ((503, "SlowDown"), RetryableError)],
 )
-def test_a_lasting_fault_says_what_the_store_answered_and_no_credential(proxy, fault, kind):
+def test_a_lasting_fault_says_what_the_store_answered_and_no_credential(
+    proxy, monkeypatch, fault, kind
+):
+    monkeypatch.setattr(objects, "RETRY_SECONDS", 0)
     proxy.faults += [fault] * 20
     with pytest.raises(SorlError, match=f"Cannot read s3://.*{fault[0]} {fault[1]}") as raised:
         objects.read(proxy.url / "a")
