@@ -7,14 +7,17 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 
 @contextmanager
-def listening(status=200):
-    heard = []
+def listening(status=200, first=()):
+    """It answers with the statuses in `first`, where None hangs up, and then with `status`."""
+    heard, statuses = [], iter(first)
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             heard.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-            self.send_response(status)
-            self.end_headers()
+            if answer := next(statuses, status):
+                self.send_response(answer)
+                self.send_header("Retry-After", "0")
+                self.end_headers()
 
         def log_message(self, *_):
             pass
