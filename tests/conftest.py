@@ -80,6 +80,7 @@ def bucket(s3_endpoint, tmp_path, monkeypatch):
     for name, value in buckets.environment(s3_endpoint).items():
         monkeypatch.setenv(name, value)
     monkeypatch.setenv("SORL_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("SORL_SPOOL", str(tmp_path / "spool"))
     return buckets.new_bucket(s3_endpoint)
 
 

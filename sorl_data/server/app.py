@@ -1,18 +1,23 @@
 """The HTTP routes."""
 
 import json
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+import re
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractContextManager, asynccontextmanager
 from pathlib import Path
+from time import perf_counter
 from typing import TYPE_CHECKING, Annotated, Any
 
 from fastapi import Depends, FastAPI, HTTPException, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.security import HTTPBearer
-from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from sorl_data import __version__
-from sorl_data.errors import RetryableError, SorlError
+from sorl_data.errors import RetryableError
+from sorl_data.server.batching import Batches
+from sorl_data.server.books import Books
 from sorl_data.server.guard import Guard
 from sorl_data.server.messages import (
     Answer,
@@ -23,17 +28,18 @@ from sorl_data.server.messages import (
     Refusal,
     ShadingAnswer,
 )
-from sorl_data.server.metrics import Timed
-from sorl_data.server.service import Service
+from sorl_data.server.metrics import TIMED_ROUTES
+from sorl_data.server.parts import parts_of
+from sorl_data.server.service import Service, outcome_of
+from sorl_data.server.turns import Turns
 from sorl_data.serving import RequestError
-from sorl_data.serving.following import FolderSource, Source
 from sorl_data.settings.serving import ServingSettings
-from sorl_data.storage.locations import Url, locate
 
 if TYPE_CHECKING:  # The light wheel has no workspace.
     from sorl_data.workspace import Workspace
 
 _PROBLEMS_SHOWN = 5
+_SEND_JSON = "Send JSON, with `Content-Type: application/json`."
 
 Record = Annotated[bool, Query(description="False for a what-if that no bidder will act on.")]
 
@@ -63,17 +69,25 @@ def create_app(
     Raises:
         SorlError: There is nothing to serve, or the champion is damaged.
     """
-    settings = settings or (workspace.settings.serving if workspace else ServingSettings())
-    service = Service(_source(workspace, folder), _records_folder(workspace, records), settings)
+    parts = parts_of(workspace, folder, records, settings)
+    return app_of(Service(*parts), token, parts.books.running)
+
+
+def app_of(
+    service: Service, token: str | None, beside: Callable[[], AbstractContextManager[None]]
+) -> FastAPI:
+    """The app of a service. Its lifespan runs within `beside()`."""
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        with service.running():
+        with beside(), service.following():
             yield
 
+    turns = Turns()
+    batches = Batches(service, turns)
     app = FastAPI(title="sorl-data", version=__version__, lifespan=lifespan, redoc_url=None)
-    app.add_middleware(Guard, token=token, max_body_mb=settings.max_body_mb)
-    app.add_middleware(Timed, metrics=service.metrics)
+    app.add_middleware(Guard, token=token, max_body_mb=service.settings.max_body_mb)
+    app.add_middleware(_Timed, books=service.books)
     for kind in (RequestValidationError, RequestError, RetryableError):
         app.add_exception_handler(kind, _refuse)
     # The guard checks the token. This only tells OpenAPI of it.
@@ -83,14 +97,23 @@ def create_app(
     @app.post("/decide", dependencies=secured, responses=refusals)
     async def decide(request: DecisionRequest, record: Record = True) -> Answer:
         """The multiplier for one campaign's next step."""
-        return service.decide([request], record)[0]
+        with turns.ahead():
+            outcome = outcome_of(service.rollout, [request], record)
+            await service.record(outcome.lines, outcome.counted)
+        return outcome.answers[0]
 
-    @app.post("/decide_many", dependencies=secured, responses=refusals)
-    def decide_many(batch: BatchRequest, record: Record = True) -> BatchAnswer:
+    @app.post(
+        "/decide_many",
+        dependencies=secured,
+        responses=refusals,
+        response_model=BatchAnswer,
+        openapi_extra=_batch_schema(),
+    )
+    async def decide_many(request: Request, record: Record = True) -> Response:
         """Decisions in the order of the requests. One bad request refuses them all."""
-        if len(batch.requests) > settings.max_batch:
-            raise HTTPException(413, f"A batch may hold {settings.max_batch} requests.")
-        return BatchAnswer(decisions=service.decide(batch.requests, record))
+        if not _is_json(request):
+            raise HTTPException(415, _SEND_JSON)
+        return await batches.answer(request.stream(), record)
 
     @app.get("/shading", dependencies=secured, responses={404: {"model": Refusal}})
     def shading(policy_id: str, campaign_id: str) -> ShadingAnswer:
@@ -102,36 +125,46 @@ def create_app(
     @app.get("/health")
     async def health() -> Health:
         """The live policies, and what is wrong if anything is."""
-        return service.health()
+        return await service.health()
 
     @app.get("/metrics", dependencies=secured, response_class=Response)
     async def metrics() -> Response:
         """For Prometheus."""
-        return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
+        return Response(await service.metrics(), media_type=CONTENT_TYPE_LATEST)
 
     return app
 
 
-def _source(workspace: "Workspace | None", folder: str | Path | None) -> Source:
-    if folder:
-        return FolderSource(_absolute(locate(folder, "The serving folder")))
-    if workspace is None:
-        raise SorlError("Without a workspace, the server needs a folder to follow.")
-    from sorl_data.server.registry_source import RegistrySource
-
-    return RegistrySource(workspace)
+def _batch_schema() -> dict[str, Any]:
+    """For OpenAPI, since the route reads its body itself."""
+    schema = BatchRequest.model_json_schema(ref_template="#/components/schemas/{model}")
+    del schema["$defs"]  # /decide has put them there.
+    return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
 
 
-def _records_folder(workspace: "Workspace | None", records: str | Path | None) -> Path | Url:
-    if records:
-        return _absolute(locate(records, "The records folder"))
-    if workspace is None:
-        raise SorlError("Without a workspace, the server needs a folder for its records.")
-    return workspace.place_of(workspace.decisions_inbox)
+def _is_json(request: Request) -> bool:
+    kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+    return re.fullmatch(r"application/(.+\+)?json", kind) is not None
 
 
-def _absolute(place: Path | Url) -> Path | Url:
-    return place if isinstance(place, Url) else place.absolute()
+class _Timed:
+    def __init__(self, app: ASGIApp, books: Books) -> None:
+        self._app, self._books = app, books
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope.get("path") not in TIMED_ROUTES:
+            return await self._app(scope, receive, send)
+        started, status = perf_counter(), 500
+
+        async def note_status(message: Message) -> None:
+            nonlocal status
+            status = message.get("status", status)
+            await send(message)
+
+        try:
+            return await self._app(scope, receive, note_status)
+        finally:
+            await self._books.count_request(scope["path"], status, perf_counter() - started)
 
 
 async def _refuse(request: Request, error: Exception) -> Response:
@@ -139,8 +172,8 @@ async def _refuse(request: Request, error: Exception) -> Response:
     status, detail = 503 if isinstance(error, RetryableError) else 422, str(error)
     if isinstance(error, RequestValidationError):
         detail = "; ".join(map(_describe, error.errors()[:_PROBLEMS_SHOWN]))
-        if "json" not in request.headers.get("content-type", "").lower():
-            status, detail = 415, "Send JSON, with `Content-Type: application/json`."
+        if not _is_json(request):
+            status, detail = 415, _SEND_JSON
     return Response(json.dumps({"detail": detail}), status, media_type="application/json")
 
 

@@ -10,6 +10,7 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from sorl_data.errors import SorlError
+from sorl_data.server.batch_reading import MAX_REQUEST_BYTES, REQUEST_TOO_LARGE
 
 _OPEN_PATHS = ("/health", "/docs", "/openapi.json")
 _SHORTEST_TOKEN = 16
@@ -39,7 +40,6 @@ class Guard:
     def __init__(self, app: ASGIApp, token: str | None, max_body_mb: float) -> None:
         self._app, self._token = app, token
         self._max_body = max_body_mb * 1e6
-        self._too_large = f"A request may hold {max_body_mb:g} MB. Send smaller batches."
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         received = 0
@@ -48,8 +48,8 @@ class Guard:
             nonlocal received
             message = await receive()
             received += len(message.get("body", b""))
-            if received > self._max_body:
-                raise HTTPException(413, self._too_large)
+            if too_large := self._too_large(scope, received):
+                raise HTTPException(413, too_large)
             return message
 
         refusal = self._refusal(scope) if scope["type"] == "http" else None
@@ -69,6 +69,13 @@ class Guard:
             if scheme.lower() != "bearer" or not matches:
                 detail = "Send the server's token as `Authorization: Bearer TOKEN`."
                 return JSONResponse({"detail": detail}, 401, {"WWW-Authenticate": "Bearer"})
-        if float(headers.get("content-length", 0)) > self._max_body:
-            return JSONResponse({"detail": self._too_large}, 413)
+        if too_large := self._too_large(scope, float(headers.get("content-length", 0))):
+            return JSONResponse({"detail": too_large}, 413)
+        return None
+
+    def _too_large(self, scope: Scope, size: float) -> str | None:
+        if size > self._max_body:
+            return f"A request may hold {self._max_body / 1e6:g} MB. Send smaller batches."
+        if size > MAX_REQUEST_BYTES and not scope["path"].endswith("/decide_many"):
+            return REQUEST_TOO_LARGE
         return None

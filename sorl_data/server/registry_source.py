@@ -1,15 +1,22 @@
 """The live policies as a workspace's registry has them. Only this module needs the main wheel."""
 
+from dataclasses import replace
+
 from sorl_data.errors import SorlError
 from sorl_data.registry import Registry
 from sorl_data.serving import Policy, Rollout, load
+from sorl_data.settings import Settings
 from sorl_data.workspace import Workspace
 
 
 class RegistrySource:
     def __init__(self, workspace: Workspace) -> None:
-        self._registry = Registry(workspace)
+        self._workspace, self._registry = workspace, Registry(workspace)
         self._names_incumbent = bool(workspace.settings.incumbent.tags)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """A worker opens the workspace anew, since a bucket's cache belongs to one process."""
+        return _reopened, (self._workspace.location, self._workspace.settings)
 
     def revision(self) -> object:
         return self._live()
@@ -34,3 +41,7 @@ class RegistrySource:
 
     def _load(self, policy_id: str | None) -> Policy | None:
         return load(self._registry.folder(policy_id)) if policy_id else None
+
+
+def _reopened(location: str, settings: Settings) -> RegistrySource:
+    return RegistrySource(replace(Workspace.open(location), settings=settings))

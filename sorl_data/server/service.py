@@ -1,51 +1,57 @@
 """Decides with the live policies and records it. Nothing here knows of HTTP."""
 
-import json
-import logging
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import NamedTuple
 
 import numpy as np
 
 from sorl_data.bidding.caps import Caps
-from sorl_data.errors import RetryableError
 from sorl_data.server.answering import answer, decide_all
+from sorl_data.server.books import Books
+from sorl_data.server.counting import count, shares_of
 from sorl_data.server.messages import Answer, DecisionRequest, Health, ShadingAnswer
-from sorl_data.server.metrics import INCUMBENT, Metrics
-from sorl_data.serving import Decision, Rollout
+from sorl_data.server.metrics import Counted
+from sorl_data.serving import Rollout
 from sorl_data.serving.following import Follower, Source
-from sorl_data.serving.journal import Journal
+from sorl_data.serving.recorder import line_of
 from sorl_data.serving.repeating import repeating
-from sorl_data.serving.uploads import Uploads
 from sorl_data.settings.serving import ServingSettings
-from sorl_data.storage.locations import Url
 
-logger = logging.getLogger(__name__)
+
+class Outcome(NamedTuple):
+    answers: list[Answer]
+    lines: list[bytes]
+    """Each request's record, which is empty if it has none."""
+    counted: list[Counted]
+
+
+def outcome_of(rollout: Rollout, requests: Sequence[DecisionRequest], record: bool) -> Outcome:
+    pairs = list(zip(requests, decide_all(rollout, requests), strict=True))
+    return Outcome(
+        [answer(rollout, *pair) for pair in pairs],
+        [line_of(decision) if decision and record else b"" for _, decision in pairs],
+        count(rollout, [(request, decision) for request, decision in pairs if decision and record]),
+    )
 
 
 class Service:
-    def __init__(self, source: Source, records: Path | Url, settings: ServingSettings) -> None:
+    def __init__(self, source: Source, books: Books, settings: ServingSettings) -> None:
         self._follower = Follower(source, Caps(**settings.caps))
-        self._records = (
-            Uploads(records, settings.upload_seconds)
-            if isinstance(records, Url)
-            else Journal(records, settings.poll_seconds)
-        )
-        self._poll_seconds = settings.poll_seconds
-        self._recording_problem: str | None = None
-        self.metrics = Metrics(self._follower)
+        self.books, self.settings = books, settings
 
-    def decide(self, requests: Sequence[DecisionRequest], record: bool) -> list[Answer]:
-        rollout = self._follower.rollout  # Read once, so that a batch never straddles a change.
-        decisions = decide_all(rollout, requests)
-        if record:
-            self._record([decision for decision in decisions if decision], rollout)
-        return [answer(rollout, *pair) for pair in zip(requests, decisions, strict=True)]
+    @property
+    def rollout(self) -> Rollout:
+        return self._follower.rollout
+
+    async def record(self, lines: list[bytes], counted: list[Counted]) -> None:
+        """Returns once the decisions may be answered, or raises `RetryableError`."""
+        if counted:
+            await self.books.record(b"".join(lines), counted)
 
     def shading(self, policy_id: str, campaign_id: str) -> ShadingAnswer | None:
         """The table of a live policy for a campaign, if it has one."""
-        for policy in self._follower.rollout.policies:
+        for policy in self.rollout.policies:
             shading = policy.model.shading
             if (
                 policy.policy_id == policy_id
@@ -56,9 +62,9 @@ class Service:
                 return ShadingAnswer(**shading.segments._asdict(), **arrays)
         return None
 
-    def health(self) -> Health:
-        rollout, stale = self._follower.rollout, self._follower.problem
-        unrecorded = self._recording_problem or self._records.problem
+    async def health(self) -> Health:
+        rollout, stale = self.rollout, self._follower.problem
+        unrecorded = await self.books.problem()
         return Health(
             status="failing" if unrecorded else "degraded" if stale else "ok",
             policy_id=rollout.champion.policy_id if rollout.champion else None,
@@ -69,31 +75,9 @@ class Service:
             problem=unrecorded or stale,
         )
 
-    @contextmanager
-    def running(self) -> Iterator[None]:
-        """Meanwhile follows the live policies, and flushes or uploads the records."""
-        with self._records.running(), repeating(self._follower.refresh, self._poll_seconds):
-            yield
+    async def metrics(self) -> bytes:
+        return await self.books.metrics(shares_of(self.rollout), self._follower.problem is not None)
 
-    def _record(self, decisions: list[Decision], rollout: Rollout) -> None:
-        if not decisions:
-            return
-        lines = "".join(json.dumps(decision.to_record()) + "\n" for decision in decisions)
-        try:
-            self._records.append(lines.encode())
-        except OSError as error:
-            raise RetryableError(self._note_recording_problem(error)) from None
-        self._recording_problem = None
-        live = {policy.policy_id: policy for policy in rollout.policies}
-        for decision in decisions:
-            policy = live.get(decision.policy_id)
-            self.metrics.decisions.labels(policy.policy_id if policy else INCUMBENT).inc()
-            if policy and not policy.knows(decision.campaign_id):
-                self.metrics.cold_starts.inc()
-
-    def _note_recording_problem(self, error: OSError) -> str:
-        problem = f"Decisions cannot be recorded: {error.strerror}."
-        if problem != self._recording_problem:
-            logger.error(problem)
-        self._recording_problem = problem
-        return problem
+    def following(self) -> AbstractContextManager[None]:
+        """Meanwhile picks up promotions and rollbacks."""
+        return repeating(self._follower.refresh, self.settings.poll_seconds)

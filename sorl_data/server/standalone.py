@@ -1,6 +1,7 @@
 """The `sorl-serve` command: the server on a published folder, with no workspace.
 
-It is also the light wheel's only command, so it imports nothing that training needs.
+It is the light wheel's, so it imports nothing that training needs. With either wheel, it is also
+`python -m sorl_data.server`.
 """
 
 import argparse
@@ -25,6 +26,7 @@ def main() -> None:
     parser.add_argument("--settings", help="A sorl.toml, whose [serving] table is used.")
     parser.add_argument("--host", default="127.0.0.1", help="Default: %(default)s.")
     parser.add_argument("--port", type=int, default=8000, help="Default: 8000. 0 picks a free one.")
+    parser.add_argument("--workers", type=int, default=1, help="One for each core. Default: 1.")
     given = parser.parse_args()
     log_to_stderr()
     try:
@@ -43,6 +45,7 @@ def main() -> None:
             token,
             records=given.records,
             settings=settings,
+            workers=given.workers,
         )
     except (SorlError, OSError) as error:
         sys.exit(f"Error: {error}")

@@ -12,7 +12,6 @@ from typing import Any, Self
 
 from sorl_data.bidding.caps import Caps
 from sorl_data.bidding.terms import Terms
-from sorl_data.errors import SorlError
 from sorl_data.serving import requests
 from sorl_data.serving.clock import Clock
 from sorl_data.serving.decisions import Decision
@@ -79,7 +78,8 @@ class Bidder:
         else:
             self._follower = Follower(FolderSource(locate(source, "The serving folder")), Caps())
             self._use(self._follower.rollout)
-        self._recorder = None if records is None else _recorder(records)
+        folder = None if records is None else locate(records, "The records' folder")
+        self._recorder = Recorder(folder) if folder else None
 
         self._background = ExitStack()
         if self._recorder:
@@ -294,10 +294,3 @@ def _key(campaign_id: str, auction_id: Any) -> tuple[str, Hashable]:
     if auction_id is None or type(auction_id).__hash__ is None:
         raise RequestError(f"auction_id must be text or a number, not {auction_id!r}.")
     return campaign_id, auction_id
-
-
-def _recorder(records: str | Path | Url) -> Recorder:
-    try:
-        return Recorder(locate(records, "The records' folder"))
-    except OSError as error:
-        raise SorlError(f"Decisions cannot be recorded in {records}: {error.strerror}.") from None

@@ -1,110 +1,102 @@
-"""Records decisions in a bucket. An object cannot be appended to, so they go up in batches.
+"""Records decisions in a bucket. They go to a spool, and each upload takes all that has gathered.
 
-A batch keeps its name and its content until the bucket has it, so sending it again is harmless.
+A file keeps its name and its content until the bucket has it, so sending it again is harmless.
 """
 
-import errno
 import logging
-import tempfile
 import threading
 import time
-import uuid
-from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import UTC, datetime
-from pathlib import Path
 
 from sorl_data.errors import SorlError
+from sorl_data.serving.pieces import Pieces
+from sorl_data.serving.repeating import repeating
+from sorl_data.serving.spool import Spool
 from sorl_data.storage.locations import Url, bucket_client
 
 logger = logging.getLogger(__name__)
 
-# Chosen by hand. The backlog holds about 300,000 decisions. Kubernetes allows a stopping server
-# 30 seconds by default.
-MAX_BACKLOG_BYTES = 256 << 20
-SECONDS_TO_FINISH = 20
+# Chosen by hand. A bucket that is well takes a tenth of that patience. Kubernetes allows a stopping
+# server 30 seconds by default.
+PATIENCE_SECONDS, SECONDS_TO_FINISH = 2.0, 20.0
+_PAUSE_SECONDS = 1.0
 
 
 class Uploads:
-    """Holds records in memory, and uploads them every `seconds` while it is `running`."""
+    """Uploads while it is `running`, and joins the small objects of every `seconds` into one."""
 
     def __init__(self, folder: Url, seconds: float) -> None:
-        self._folder, self._seconds = folder, seconds
-        self._server = uuid.uuid4().hex[:8]
-        self._lock = threading.Lock()
-        self._open: list[bytes] = []
-        self._batches: deque[tuple[str, bytes]] = deque()
-        self._backlog_bytes = 0
-        self.problem: str | None = None
         # A server that may not write there must not start. Ingest passes over hidden names.
         bucket_client().write(folder / ".writable", b"")
+        self._folder, self._spool, self._pieces = folder, Spool(folder), Pieces(folder, seconds)
+        self._changed = threading.Condition()
+        self._asked = self._answered = 0
+        self._is_stopping = self._has_stopped = False
+        self.problem: str | None = None
+        """Why records are waiting in the spool."""
 
     def append(self, lines: bytes) -> None:
-        with self._lock:
-            if self._backlog_bytes + len(lines) > MAX_BACKLOG_BYTES:
-                raise OSError(errno.ENOBUFS, f"too many are waiting to go to {self._folder}")
-            self._open.append(lines)
-            self._backlog_bytes += len(lines)
+        self._spool.append(lines)
+
+    def store(self) -> None:
+        """Returns once what was appended is in the bucket or, in an outage, flushed to disk."""
+        with self._changed:
+            asked = self._asked = self._asked + 1
+            self._changed.notify_all()
+            self._changed.wait_for(
+                lambda: self._answered >= asked or self.problem, PATIENCE_SECONDS
+            )
+            if self._answered >= asked:
+                return
+            if self.problem is None:
+                self._note(f"{self._folder} has not taken them within {PATIENCE_SECONDS:g} s.")
+        self._spool.flush()
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        stopping = threading.Event()
-
-        def tend() -> None:
-            while not stopping.wait(self._seconds):
-                self._upload()
-            while not self._upload():
-                time.sleep(1)
-
-        thread = threading.Thread(target=tend, name="sorl-uploads", daemon=True)
+        thread = threading.Thread(target=self._upload, name="sorl-uploads", daemon=True)
         thread.start()
         try:
-            yield
+            with repeating(self._pieces.delete_joined, _PAUSE_SECONDS):
+                yield
         finally:
-            stopping.set()
+            with self._changed:
+                self._asked, self._is_stopping = self._asked + 1, True
+                self._changed.notify_all()
             thread.join(SECONDS_TO_FINISH)
-            if thread.is_alive():
-                self._keep_on_disk()
+            self._has_stopped = True
+            self._spool.close()
+            if self._answered < self._asked:
+                logger.error(
+                    f"The last decisions did NOT reach {self._folder}. They are in "
+                    f"{self._spool.folder}, and go up with the next start here. If there will be "
+                    "none, ingest them with `--table decisions`."
+                )
 
-    def _upload(self) -> bool:
-        """Returns whether the bucket took every batch."""
-        self._close_batch()
-        while batch := self._oldest():
+    def _upload(self) -> None:
+        while not self._has_stopped:
+            with self._changed:
+                self._changed.wait_for(lambda: self._asked > self._answered)
+                asked, is_last = self._asked, self._is_stopping
             try:
-                bucket_client().write(self._folder / batch[0], batch[1])
+                for file in self._spool.waiting():
+                    self._pieces.upload(file)
+                with self._changed:
+                    self._answered, self.problem = asked, None
+                    self._changed.notify_all()
+                self._pieces.join(if_due=not is_last)
             except (SorlError, OSError) as error:
-                problem = f"Decisions are waiting in memory. {error}"
-                if problem != self.problem:
-                    logger.warning(problem)
-                self.problem = problem
-                return False
-            with self._lock:
-                if self._batches:
-                    self._backlog_bytes -= len(self._batches.popleft()[1])
-        self.problem = None
-        return True
+                self._note(str(error))
+                time.sleep(_PAUSE_SECONDS)
+            if is_last and self._answered == asked:
+                self._pieces.delete_joined()
+                return
 
-    def _oldest(self) -> tuple[str, bytes] | None:
-        with self._lock:
-            return self._batches[0] if self._batches else None
-
-    def _close_batch(self) -> None:
-        with self._lock:
-            if self._open:
-                # Ingest goes by name, and a later record of a step must stay the later.
-                name = f"served-{datetime.now(UTC):%Y%m%dT%H%M%S%f}-{self._server}.jsonl"
-                self._batches.append((name, b"".join(self._open)))
-                self._open.clear()
-
-    def _keep_on_disk(self) -> None:
-        self._close_batch()
-        with self._lock:
-            batches, self._batches = self._batches, deque()
-        folder = Path(tempfile.mkdtemp(prefix="sorl-decisions-"))
-        for name, lines in batches:
-            (folder / name).write_bytes(lines)
-        logger.error(
-            f"The last decisions did NOT reach {self._folder}. They are in {folder}: ingest them "
-            "with `--table decisions` before this machine is gone."
-        )
+    def _note(self, cause: str) -> None:
+        problem = f"Decisions are waiting in {self._spool.folder}. {cause}"
+        if problem != self.problem:
+            logger.warning(problem)
+        with self._changed:
+            self.problem = problem
+            self._changed.notify_all()

@@ -12,7 +12,7 @@ class ServingSettings(Section):
     poll_seconds: float = Field(1.0, ge=0.01, le=3600)
     """How often the server looks for a promotion or a rollback."""
     upload_seconds: float = Field(30.0, ge=0.01, le=3600)
-    """How often the server uploads decision records to a bucket. A kill loses at most this much."""
+    """How often the server joins the small objects of records that it has put in a bucket."""
     max_batch: int = Field(2000, ge=1)
     """The most decisions in one request."""
     max_body_mb: float = Field(32.0, gt=0)

@@ -1,6 +1,8 @@
+import asyncio
 import json
 from contextlib import ExitStack
 
+import httpx
 import numpy as np
 import pytest
 from fastapi.testclient import TestClient
@@ -11,9 +13,10 @@ from sorl_data.ingest import ingest_inbox
 from sorl_data.query import query
 from sorl_data.registry import Registry
 from sorl_data.registry.export import publish_to
-from sorl_data.server import create_app
+from sorl_data.server import batch_reading, create_app, turns
 from sorl_data.server.guard import check_exposure
 from sorl_data.serving import in_canary
+from sorl_data.settings.serving import ServingSettings
 from sorl_data.workspace import Workspace
 from tests.server.live import as_body, records, serving_workspace, wait_until
 from tests.serving.models import DAY, STEPS, random_request
@@ -144,6 +147,77 @@ def test_bad_input_gets_a_clear_refusal_and_leaves_no_record(workspace, start):
     assert records(workspace) == []
 
 
+def test_a_batch_that_is_not_one_list_of_requests_is_refused(workspace, start):
+    client, good = start(), json.dumps(GOOD)
+    for content, status, message in [
+        ("", 422, "a batch is"),
+        (f"[{good}]", 422, "a batch is"),
+        (f'{{"requests": [{good}], "more": 1}}', 422, "a batch is"),
+        ('{"requests": [], "more": 1}', 422, "a batch is"),
+        ('{"requests": [7]}', 422, "requests[0]: Input should be"),
+        (f'{{"requests": [{good},]}}', 422, "not valid JSON"),
+        (f'{{"requests": [{good}{good}]}}', 422, f"at character {14 + len(good)}"),
+        (f'{{"requests": [{good}', 422, "not valid JSON"),
+        (f'{{"requests": [{good}]}} and', 422, "not valid JSON"),
+        (b'{"requests": ["\xff"]}', 400, "UTF-8"),
+        ('{"requests": [' + "[" * 100_000, 400, "cannot be read"),
+    ]:
+        answer = client.post("/decide_many", content=content, headers=JSON)
+        assert (answer.status_code, message in answer.json()["detail"]) == (status, True), content
+    assert client.post("/decide_many", content=f'{{"requests": [{good}]}}').status_code == 415
+    assert records(workspace) == []
+    spaced = json.dumps({"requests": [GOOD, GOOD]}, indent=2).encode("utf-8-sig")
+    assert len(client.post("/decide_many", content=spaced, headers=JSON).json()["decisions"]) == 2
+
+
+def test_one_request_has_a_limit_of_its_own(start):
+    client = start(settings=ServingSettings())
+    for huge in ({"history": [STEP] * 20_000}, {"token": "x" * 1_100_000}):
+        for path, body in (("/decide", GOOD | huge), ("/decide_many", {"requests": [GOOD | huge]})):
+            assert client.post(path, json=body).status_code == 413
+
+
+def post_in_chunks(app, path, chunks):
+    """A coroutine, whose body is sent only as fast as the app reads it."""
+
+    async def body():
+        for chunk in chunks:
+            yield chunk
+
+    client = httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://localhost")
+    return client.post(path, content=body(), headers=JSON)
+
+
+def test_a_batch_of_too_many_is_refused_before_the_rest_is_read(workspace):
+    app = create_app(workspace, settings=ServingSettings())
+    chunks = iter([b'{"requests": [', *[(json.dumps(GOOD) + ",").encode() * 500] * 300])
+    assert asyncio.run(post_in_chunks(app, "/decide_many", chunks)).status_code == 413
+    assert len(list(chunks)) > 250
+
+
+def test_a_request_overtakes_a_large_batch_which_is_answered_in_order(workspace, monkeypatch):
+    monkeypatch.setattr(batch_reading, "MAX_REQUEST_BYTES", 2000)  # Many windows, then.
+    monkeypatch.setattr(turns, "_TURN_SECONDS", 0)
+    app = create_app(workspace, settings=ServingSettings())
+    batch = [GOOD | {"campaign_id": f"☃{n}", "history": [STEP] * (n % 3)} for n in range(150)]
+    body = json.dumps({"requests": batch}, ensure_ascii=False).encode()
+
+    async def both():
+        chunks = (body[start : start + 7] for start in range(0, len(body), 7))
+        single = [json.dumps(GOOD).encode()]
+        return await asyncio.gather(
+            post_in_chunks(app, "/decide_many", chunks), post_in_chunks(app, "/decide", single)
+        )
+
+    answers = asyncio.run(both())[0].json()["decisions"]
+    assert [(a["campaign_id"], a["step"]) for a in answers] == [
+        (f"☃{n}", n % 3) for n in range(150)
+    ]
+    assert [r["campaign_id"] for r in records(workspace)] == [
+        each["campaign_id"] for each in (GOOD, *batch)
+    ]
+
+
 def test_it_keeps_the_last_good_policy_while_a_new_one_is_corrupt(workspace, ids, start):
     folder = workspace.root / "live"
     publish_to(workspace, folder, ids[0])
@@ -230,6 +304,24 @@ def test_metrics_and_the_schema(ids, start):
     assert samples["sorl_policy_share", ids[1], "champion"] == 1
     paths = client.get("/openapi.json").json()["paths"]
     assert set(paths) == {"/decide", "/decide_many", "/shading", "/health", "/metrics"}
+
+
+def test_metrics_set_spend_against_the_plan(workspace, ids, start):
+    client, model = start(), Registry(workspace).policy(ids[1]).model
+    by_noon = 1500 * model.profiles.spend_share[model.row_of("007"), :12].sum()
+    noon = {"campaign_id": "007", "day": "2026-03-02", "budget": 1500, "step": 12}
+    requests = [
+        noon | {"spent": 0.45 * by_noon},
+        noon | {"spent": by_noon, "step": 14, "report_lag": 2},
+        noon | {"history": [STEP | {"spend": by_noon / 4}] * 12},
+        noon | {"step": 0, "spent": 0},
+    ]
+    assert client.post("/decide_many", json={"requests": requests}).is_success
+    samples = metrics_of(client)
+    assert samples["sorl_spend_so_far_total", ids[1]] == pytest.approx(4.45 * by_noon)
+    assert samples["sorl_planned_spend_so_far_total", ids[1]] == pytest.approx(3 * by_noon)
+    paces = [samples["sorl_pace_bucket", le, ids[1]] for le in ("0.1", "0.5", "1.1", "2.0", "+Inf")]
+    assert paces == [0, 1, 2, 2, 3]
 
 
 def test_a_token_guards_decisions_and_metrics(start):

@@ -1,8 +1,7 @@
 """A server whose serving folder and records are in a bucket."""
 
 import json
-import re
-from pathlib import Path
+import threading
 
 import pytest
 from fastapi.testclient import TestClient
@@ -11,7 +10,9 @@ from sorl_data.errors import RetryableError, SorlError
 from sorl_data.ingest import ingest, ingest_inbox
 from sorl_data.registry import Registry, export
 from sorl_data.server import create_app
-from sorl_data.serving import load, uploads
+from sorl_data.serving import load, pieces, uploads
+from sorl_data.serving.recorder import Recorder
+from sorl_data.serving.spool import Spool
 from sorl_data.settings.serving import ServingSettings
 from sorl_data.storage import objects
 from sorl_data.storage.locations import locate
@@ -51,7 +52,18 @@ def decide(client, campaign):
     return client.post("/decide", json=request)
 
 
-def test_it_follows_a_rollback_and_uploads_its_last_records_as_it_stops(workspace, bucket):
+def line(campaign):
+    return json.dumps({"campaign_id": campaign}).encode() + b"\n"
+
+
+def recorded(bucket):
+    """The campaigns in each object, in the order that ingest takes them."""
+    found = objects.list_objects(locate(f"{bucket}/records", "A test"))
+    contents = [objects.read(each.url) for each in sorted(found, key=lambda each: each.modified)]
+    return [[json.loads(one)["campaign_id"] for one in c.splitlines()] for c in contents if c]
+
+
+def test_it_follows_a_rollback_and_its_records_can_be_ingested(workspace, bucket):
     first, second, _ = Registry(workspace).statuses()
     with server(bucket, upload_seconds=3600) as client:
         decide(client, "before")
@@ -77,18 +89,81 @@ def test_an_outage_loses_no_record_doubles_none_and_keeps_the_canary(workspace, 
     assert sum(each.rows_read for each in ingest(workspace, f"{bucket}/records", "decisions")) == 3
 
 
-def test_a_lasting_outage_stops_decisions_and_leaves_the_records_on_disk(
-    workspace, bucket, outage, monkeypatch, caplog, tmp_path
-):
-    monkeypatch.setattr(uploads, "SECONDS_TO_FINISH", 0.1)
-    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+def test_a_decision_is_in_the_bucket_when_it_is_answered(workspace, bucket, monkeypatch):
+    monkeypatch.setattr(uploads, "PATIENCE_SECONDS", 60)
     with server(bucket, upload_seconds=3600) as client:
-        outage.append(True)
-        assert decide(client, "kept").status_code == 200
-        monkeypatch.setattr(uploads, "MAX_BACKLOG_BYTES", 100)
-        assert decide(client, "refused").status_code == 503
-    (file,) = Path(re.search(r"They are in (\S+):", caplog.text)[1]).iterdir()
-    assert json.loads(file.read_text())["campaign_id"] == "kept"
+        for count, campaign in enumerate("abc", 1):
+            decide(client, campaign)
+            assert recorded(bucket) == [["a"], ["b"], ["c"]][:count]
+    assert recorded(bucket) == [["a", "b", "c"]], "the pieces are joined"
+
+
+def test_the_requests_that_come_during_an_upload_share_the_next(bucket, monkeypatch):
+    recorder, write = Recorder(locate(f"{bucket}/records", "A test")), objects.write
+    began, may_end = threading.Event(), threading.Event()
+
+    def slow_write(*arguments):
+        began.set()
+        may_end.wait()
+        write(*arguments)
+
+    monkeypatch.setattr(uploads, "PATIENCE_SECONDS", 60)
+    monkeypatch.setattr(objects, "write", slow_write)
+    with recorder.running():
+        futures = [recorder.submit(line("a"))]
+        began.wait()
+        futures += [recorder.submit(line(campaign)) for campaign in "bcd"]
+        assert not any(future.done() for future in futures)
+        may_end.set()
+        futures[-1].result()
+        assert recorded(bucket) == [["a"], ["b", "c", "d"]]
+
+
+def test_records_stay_in_pieces_where_they_may_not_be_deleted(bucket, monkeypatch, caplog):
+    def denied(*_):
+        raise SorlError("AccessDenied")
+
+    monkeypatch.setattr(uploads, "PATIENCE_SECONDS", 60)
+    monkeypatch.setattr(objects, "delete_all", denied)
+    monkeypatch.setattr(pieces, "_MAX_JOINED_BYTES", 2 * len(line("a")))
+    recorder = Recorder(locate(f"{bucket}/records", "A test"), upload_seconds=3600)
+    with recorder.running():
+        for campaign in "abc":
+            recorder.submit(line(campaign)).result()
+        wait_until(lambda: "stay in small objects" in caplog.text)
+        for campaign in "de":
+            recorder.submit(line(campaign)).result()
+    assert recorded(bucket) == [["a"], ["b"], ["a", "b"], ["c"], ["d"], ["e"]]
+
+
+def test_what_a_silent_bucket_did_not_take_goes_up_first_at_the_next_start(
+    workspace, bucket, monkeypatch, caplog, tmp_path
+):
+    monkeypatch.setattr(uploads, "PATIENCE_SECONDS", 0.05)
+    monkeypatch.setattr(uploads, "SECONDS_TO_FINISH", 0.05)
+    first = server(bucket, upload_seconds=3600)
+    with monkeypatch.context() as silence, first as client:
+        silence.setattr(objects, "write", lambda *_: threading.Event().wait())
+        assert [decide(client, campaign).status_code for campaign in "ab"] == [200, 200]
+        assert "sorl_records_waiting 1" in client.get("/metrics").text
+    assert f"They are in {tmp_path / 'spool'}" in caplog.text
+    with max(tmp_path.glob("spool/*/served-*")).open("ab") as last:
+        last.write(line("cut short by a kill")[:9])
+
+    monkeypatch.setattr(uploads, "SECONDS_TO_FINISH", 60)
+    with server(bucket, upload_seconds=3600) as client:
+        decide(client, "c")
+    assert recorded(bucket) == [["a", "b", "c"]]
+    assert not list(tmp_path.glob("spool/*/*"))
+
+
+def test_a_living_process_keeps_its_own_files_in_a_shared_spool(bucket):
+    own, other = (Spool(locate(f"{bucket}/records", "A test")) for _ in range(2))
+    own.append(line("a"))
+    assert list(other.waiting()) == []
+    own.close()
+    assert list(Spool(locate(f"{bucket}/elsewhere", "A test")).waiting()) == []
+    assert [file.read_bytes() for file in other.waiting()] == [line("a")]
 
 
 def test_a_workspace_in_a_bucket_takes_its_servers_records_from_its_inbox(new_machine, bucket):

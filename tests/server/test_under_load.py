@@ -1,4 +1,5 @@
 import json
+import re
 import resource
 import signal
 import socket
@@ -9,6 +10,7 @@ from contextlib import contextmanager
 from itertools import count
 
 import httpx
+import psutil
 import pytest
 
 from sorl_data.ingest import ingest_inbox
@@ -71,11 +73,12 @@ def as_stored(answers):
     return {(row["campaign_id"], row["policy_id"], row["multiplier"]) for row in answers}
 
 
-@pytest.mark.parametrize("follows", ["registry", "folder"])
-def test_a_rollback_under_load_loses_no_request_and_no_record(workspace, sorl, follows):
+@pytest.mark.parametrize(("follows", "workers"), [("registry", "2"), ("folder", "1")])
+def test_a_rollback_under_load_loses_no_request_and_no_record(workspace, sorl, follows, workers):
     registry = Registry(workspace)
     earlier, champion, candidate = registry.statuses()
     options = ["--folder", workspace.root / "live"] if follows == "folder" else []
+    options += ["--workers", workers]
     with running_server(workspace, *options) as (server, address), load_on(address) as load:
         answers, stopping = load
 
@@ -107,8 +110,35 @@ def test_an_answered_decision_survives_kill_9(workspace):
         finally:
             stopping.set()
             server.kill()
-    Journal(workspace.decisions_inbox, seconds=1)  # As a restart does.
+    Journal(workspace.decisions_inbox)  # As a restart does.
     assert stored(workspace) >= as_stored(answers)
+
+
+def test_workers_share_their_records_and_metrics_and_end_with_their_parent(workspace):
+    options = ["--folder", workspace.root / "live", "--workers", "2"]
+    with running_server(workspace, *options) as (server, address):
+        parent = psutil.Process(server.pid)
+        first, second = parent.children()
+
+        def ask(method, path, **options):  # On a new connection, which any worker may take.
+            return httpx.request(
+                method, address + path, trust_env=False, verify=False, timeout=60, **options
+            )
+
+        first.suspend()
+        try:
+            ask("POST", "/decide", json=request_for("a"))
+            second.kill()
+            ask("POST", "/decide", json=request_for("b"))  # Only the replacement can answer.
+        finally:
+            first.resume()
+        assert re.search(r"^sorl_decisions_total\S* 2.0$", ask("GET", "/metrics").text, re.M)
+        workers = parent.children()
+        server.kill()
+        server.stderr.read()  # It ends when every worker has.
+    assert len(workers) == 2
+    assert [record["campaign_id"] for record in records(workspace)] == ["a", "b"]
+    assert len(list(workspace.decisions_inbox.iterdir())) == 1
 
 
 def test_ctrl_c_finishes_a_request_under_way_and_a_busy_port_is_named(workspace, sorl):

@@ -28,6 +28,7 @@ def serve(
             help="The folder or URL for decision records. Default: the workspace's inbox."
         ),
     ] = None,
+    workers: Annotated[int, typer.Option(min=1, help="Processes: one for each core.")] = 1,
     workspace: WorkspaceOption = None,
 ) -> None:
     """Answer decisions over HTTP, following promotions and rollbacks."""
@@ -44,4 +45,4 @@ def serve(
             f"There is no workspace here, so decisions are recorded in {records}, and no night "
             "learns from them until you ingest them. --records chooses another folder."
         )
-    server.serve(opened, folder, host, port, token, records=records)
+    server.serve(opened, folder, host, port, token, records=records, workers=workers)

@@ -1,0 +1,3 @@
+from sorl_data.server.standalone import main
+
+main()
