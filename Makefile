@@ -11,9 +11,9 @@ PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 
 
 install: $(INSTALLED)
 
-$(INSTALLED): pyproject.toml constraints.txt
+$(INSTALLED): pyproject.toml constraints.txt packaging/serving/pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[dev,dask]"
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[dev,dask]" ./packaging/serving
 	touch $@
 
 demo: $(INSTALLED)

@@ -22,12 +22,24 @@ from sorl_data.storage.locations import locate
 from tests.server.live import running
 from tests.serving.models import DAY, random_model
 
+ROOT = Path(__file__).parents[2]
+LIBRARIES = Path(np.__file__).parents[1]
+
+
+def build(project, folder):
+    (built,) = WheelBuilder(str(project)).build(directory=str(folder), versions=["standard"])
+    return Path(built)
+
 
 @pytest.fixture(scope="module")
 def wheel(tmp_path_factory):
-    builder = WheelBuilder(str(Path(__file__).parents[2] / "packaging/serving"))
-    (built,) = builder.build(directory=str(tmp_path_factory.mktemp("dist")), versions=["standard"])
-    return Path(built)
+    return build(ROOT / "packaging/serving", tmp_path_factory.mktemp("dist"))
+
+
+def with_libraries(program, *first):
+    """A command that finds what is in `first` and the libraries, but not this source tree."""
+    path = [*map(str, first), str(LIBRARIES)]
+    return [sys.executable, "-S", "-E", "-c", f"import sys\nsys.path += {path}\n{program}"]
 
 
 @pytest.fixture
@@ -40,7 +52,7 @@ def exported(tmp_path):
 def run_with_only_numpy(program, wheel, folder, environment):
     packages = folder / "packages"
     packages.mkdir()
-    for part in Path(np.__file__).parents[1].glob("numpy*"):
+    for part in LIBRARIES.glob("numpy*"):
         (packages / part.name).symlink_to(part)
     return subprocess.check_output(
         [sys.executable, "-S", "-c", program],  # -S hides every installed package.
@@ -63,6 +75,20 @@ print(json.dumps(decision.to_record()))
 """
     said = run_with_only_numpy(program, wheel, tmp_path, {})
     assert json.loads(said) == load(exported).decide("007", DAY, 1500).to_record()
+
+
+def test_the_wheels_share_no_file_or_command_and_the_full_one_comes_first(wheel, tmp_path):
+    full = build(ROOT, tmp_path)
+    owned = []
+    for each in (wheel, full):
+        with ZipFile(each) as archive:
+            (name,) = (name for name in archive.namelist() if name.endswith("/entry_points.txt"))
+            commands = re.findall(r"^(\S+) =", archive.read(name).decode(), re.MULTILINE)
+            owned.append({name.partition("/")[0] for name in archive.namelist()} | set(commands))
+    assert not owned[0] & owned[1]
+
+    command = with_libraries("import sorl_data.errors; print(sorl_data.errors)", wheel, full)
+    assert str(full) in subprocess.check_output(command, cwd=tmp_path, text=True)
 
 
 def test_its_bidder_needs_only_numpy_in_any_time_zone(wheel, tmp_path):
@@ -89,14 +115,12 @@ def test_its_server_needs_no_workspace_and_nothing_of_training(wheel, exported, 
             r"sorl-serve = (.+):(\w+)", archive.read(name).decode()
         ).groups()
     program = f"""
-import sys
-sys.path.insert(0, {str(wheel)!r})
 sys.modules.update(dict.fromkeys({hidden}))
 from {module} import {function}
 {function}()
 """
-    options = ["--folder", "exported", "--records", "records", "--port", "0"]
-    with running([sys.executable, "-c", program, *options], cwd=tmp_path) as (_, address):
+    options = ["--folder", "exported", "--records", "records", "--port", "0", "--workers", "2"]
+    with running([*with_libraries(program, wheel), *options], cwd=tmp_path) as (_, address):
         request = {"campaign_id": "007", "day": DAY.isoformat(), "budget": 1500}
         answer = httpx.post(f"{address}/decide", json=request, trust_env=False).json()
     assert answer["multiplier"] == load(exported).decide("007", DAY, 1500).multiplier
@@ -109,8 +133,6 @@ def test_it_reads_a_bucket_with_its_extra_and_names_that_without(wheel, exported
     for file in exported.iterdir():
         objects.write(locate(bucket, "A test") / file.name, file)
     program = f"""
-import sys
-sys.path.insert(0, {str(wheel)!r})
 import sorl_data.serving
 sys.modules["obstore"] = None
 try:
@@ -120,7 +142,7 @@ except Exception as error:
 del sys.modules["obstore"]
 print(sorl_data.serving.load({bucket!r}).policy_id)
 """
-    said = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True)
+    said = subprocess.check_output(with_libraries(program, wheel), cwd=tmp_path, text=True)
     assert said.endswith("sorl-serving[bucket]'`.\np\n")
 
 
