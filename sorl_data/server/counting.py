@@ -45,7 +45,13 @@ def _shares_due(planner: Policy, decided: list[Decided]) -> list[float]:
     """The share of its budget that a campaign's usual day has spent in the reported steps."""
     rows = planner.model.rows_of([decision.campaign_id for _, decision in decided])
     weekdays = np.array([decision.day.weekday() for _, decision in decided])
-    reported = [max(decision.step - (request.report_lag or 0), 0) for request, decision in decided]
+    reported = [_reported_steps(*pair) for pair in decided]
     left = planner.model.profiles_on(rows, weekdays).spend_share_left
     due: list[float] = np.maximum(left[:, 0] - left[np.arange(len(rows)), reported], 0).tolist()
     return due
+
+
+def _reported_steps(request: DecisionRequest, decision: Decision) -> int:
+    if request.spent is None:
+        return len(request.history)
+    return max(decision.step - (request.report_lag or 0), 0)

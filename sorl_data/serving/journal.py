@@ -32,7 +32,7 @@ class Journal:
         hour = time.strftime("%Y%m%dT%H", time.gmtime())
         path = self._folder / f"served-{hour}-{self._writer}.jsonl"
         append_lines(path, lines)
-        self._unflushed.update((path, self._folder))
+        self._unflushed.add(path)
 
     def store(self) -> None:
         """Makes what was appended survive a power cut too."""
@@ -45,6 +45,8 @@ class Journal:
                 except OSError:
                     self._unflushed.add(path)  # Another caller's records may be in it.
                     raise
+                with suppress(OSError):  # Not every file system can.
+                    flush(self._folder)
 
     def running(self) -> AbstractContextManager[None]:
         return nullcontext()

@@ -1,10 +1,12 @@
 """The clients of a store. Credentials, the endpoint, proxies and CAs come from the environment."""
 
 import os
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
+from obstore.exceptions import BaseError
 from obstore.store import from_url
 
 from sorl_data.errors import SorlError
@@ -19,9 +21,8 @@ _SILENT_SECONDS, _SLOWEST_BYTES_PER_SECOND = 30, 4000
 _PREFIXES = {"s3": "AWS_", "gs": "GOOGLE_", "az": "AZURE_"}
 # The library reads these itself, but forgets them all once it is given any.
 _OPTIONS = (
-    *("proxy_url", "proxy_excludes", "proxy_ca_certificate", "allow_invalid_certificates"),
-    *("allow_http", "connect_timeout", "read_timeout", "timeout", "user_agent"),
-    *("http1_only", "http2_only", "pool_idle_timeout", "pool_max_idle_per_host"),
+    *("proxy_url", "proxy_excludes", "proxy_ca_certificate"),
+    *("allow_http", "allow_invalid_certificates"),
 )
 
 
@@ -49,7 +50,12 @@ def _client(scheme: str, bucket: str, silent_seconds: int, _environment: object)
     if scheme == "s3" and (bundle := os.getenv("AWS_CA_BUNDLE")):
         options["root_certificate"] = _certificates(Path(bundle).expanduser())
     settings = cast("ClientConfig", options)
-    return from_url(f"{scheme}://{bucket}", client_options=settings, retry_config=_RETRIES)
+    with suppress(BaseError, ValueError):  # Its text may quote a proxy's password.
+        return from_url(f"{scheme}://{bucket}", client_options=settings, retry_config=_RETRIES)
+    raise SorlError(
+        f"Cannot reach {scheme}://{bucket}: one of the {prefix}… variables in the environment is "
+        "missing or wrong. Check the credentials, the proxy and the certificates."
+    )
 
 
 def _certificates(bundle: Path) -> bytes:

@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, TypeVar
 import obstore
 from obstore import exceptions
 
-from sorl_data.errors import RetryableError, SorlError
+from sorl_data.errors import RetryableError
 from sorl_data.storage.clients import client
 from sorl_data.storage.failures import UnusableKeyError, explained
 from sorl_data.storage.files import new_file
@@ -182,8 +182,8 @@ def request(verb: str, url: Url, send: Callable[[], R]) -> R:
         except (exceptions.AlreadyExistsError, exceptions.PreconditionError):
             raise FileExistsError(errno.EEXIST, "The object exists", str(url)) from None
         except (exceptions.BaseError, FileNotFoundError, ValueError) as error:
-            if isinstance(error, SorlError) or (isinstance(error, OSError) and error.filename):
-                raise  # It is about a local file or a setting.
+            if isinstance(error, OSError) and error.filename:
+                raise  # It is about a local file.
             failure = explained(verb, url, error)
         # Raised outside the handler, so that the library's error does not travel with it.
         if not isinstance(failure, RetryableError):

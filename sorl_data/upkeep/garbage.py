@@ -51,7 +51,7 @@ def collect_garbage(
 
     Args:
         workspace: The workspace to clear.
-        keep_days: Whatever is more recent than this stays, but for killed runs' staging files.
+        keep_days: Whatever is more recent than this stays, but for what killed runs left.
         dry_run: Delete nothing.
 
     Returns:

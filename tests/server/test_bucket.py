@@ -10,7 +10,7 @@ from sorl_data.errors import RetryableError, SorlError
 from sorl_data.ingest import ingest, ingest_inbox
 from sorl_data.registry import Registry, export
 from sorl_data.server import create_app
-from sorl_data.serving import load, pieces, uploads
+from sorl_data.serving import Bidder, load, pieces, uploads
 from sorl_data.serving.recorder import Recorder
 from sorl_data.serving.spool import Spool
 from sorl_data.settings.serving import ServingSettings
@@ -18,7 +18,7 @@ from sorl_data.storage import objects
 from sorl_data.storage.locations import locate
 from tests.ingest.logs import column
 from tests.server.live import serving_workspace, wait_until
-from tests.serving.models import DAY, register
+from tests.serving.models import DAY, random_policy, register
 
 
 @pytest.fixture
@@ -155,6 +155,21 @@ def test_what_a_silent_bucket_did_not_take_goes_up_first_at_the_next_start(
         decide(client, "c")
     assert recorded(bucket) == [["a", "b", "c"]]
     assert not list(tmp_path.glob("spool/*/*"))
+
+
+def test_a_bidders_record_is_on_disk_at_once_while_the_bucket_is_silent(
+    bucket, monkeypatch, tmp_path
+):
+    monkeypatch.setattr(uploads, "PATIENCE_SECONDS", 3600)
+    is_back, write = threading.Event(), objects.write
+    with Bidder(random_policy(), f"{bucket}/records") as bidder:
+        monkeypatch.setattr(objects, "write", lambda *given: is_back.wait() and write(*given))
+        bidder.set_terms("007", 1500)
+        bidder.bid("007", "a", 0.02, now=0)
+        spooled = [json.loads(file.read_text()) for file in tmp_path.glob("spool/*/served-*")]
+        is_back.set()
+        assert spooled == [bidder.decision("007", now=0).to_record()]
+    assert recorded(bucket) == [["007"]]
 
 
 def test_a_living_process_keeps_its_own_files_in_a_shared_spool(bucket):

@@ -144,6 +144,14 @@ def test_a_private_authority_is_trusted_once_it_is_named(proxy, tmp_path, monkey
         objects.read(proxy.url / "a")
 
 
+def test_a_proxy_that_is_no_url_is_refused_at_once_and_not_repeated(bucket, monkeypatch):
+    monkeypatch.setenv("AWS_PROXY_URL", "http://me:secret@127.0.0.1:no-port")
+    with pytest.raises(SorlError, match="missing or wrong") as raised:
+        objects.read(locate(f"{bucket}/a", "A test"))
+    assert raised.type is SorlError
+    assert "secret" not in "".join(traceback.format_exception(raised.value))
+
+
 def test_a_key_that_cannot_be_read_is_named_and_hides_no_other(proxy, s3_endpoint, caplog):
     folder = proxy.url / "in"
     for name in ("a", "b/d", "e"):
