@@ -34,6 +34,8 @@ def column_reference() -> str:
 def _section(table: Contract, rows: list[str], shared: Mapping[str, list[str]]) -> str:
     """`shared` names the columns that an earlier table has described, by that table."""
     facts = [table.meaning, f"Key: {_listed(table.key)}."]
+    if table.told_apart_by:
+        facts.append(f"Rows of one key are told apart by {_listed(table.told_apart_by)}.")
     if table.by_day:
         facts.append("Partitioned by `day`.")
     facts += [f"A row is bad if {fault}." for fault in table.rules]

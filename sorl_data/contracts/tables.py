@@ -11,16 +11,18 @@ from sorl_data.support.resources import resource
 
 AUCTION_TABLES = ("impressions", "bids")
 EVENT_TABLES = ("wins", "losses", "conversions")
+TERMS_TABLES = ("campaigns", "flights")
 DELIVERED_TABLES = (
     *AUCTION_TABLES,
     *EVENT_TABLES,
-    "campaigns",
-    "flights",
+    *TERMS_TABLES,
     "decisions",
     "journeys",
     "customers",
 )
 TABLES = (*DELIVERED_TABLES, "revisions", "ingests", "quarantine")
+NA = "NA"
+"""In a user's own column it is kept, since it may be North America. Among numbers it is empty."""
 
 _SQL_TYPES = {
     "text": "VARCHAR",
@@ -67,6 +69,10 @@ class Contract:
     key: Sequence[str] = ()
     id: str | None = None
     late: Sequence[str] = ()
+    told_apart_by: Sequence[str] = ()
+    """Rows of one delivery that share a key are all kept if they differ in one of these."""
+    last_row_wins: bool = False
+    """Whether such rows may differ in anything, the last being the one that counts."""
     by_day: bool = False
     context_prefix: str | None = None
     """Columns whose names start with this are the user's own, and are stored."""

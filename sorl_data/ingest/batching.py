@@ -5,11 +5,14 @@ and then join a batch, which is merged and committed once. Each delivery is stil
 and ends as it would have in a transaction of its own.
 """
 
+import uuid
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import closing
+from collections.abc import Generator, Iterable, Iterator, Mapping
+from contextlib import closing, suppress
 from dataclasses import replace
-from itertools import islice
+from functools import partial
+from itertools import islice, takewhile
+from pathlib import Path
 from typing import NamedTuple
 
 import duckdb
@@ -17,17 +20,19 @@ import polars as pl
 
 from sorl_data.contracts import AUCTION_TABLES
 from sorl_data.errors import RetryableError
-from sorl_data.ingest.checking import Checked, TooManyBadRowsError, check
-from sorl_data.ingest.checking_ahead import checked_ahead
+from sorl_data.ingest.checking import Checked, check
+from sorl_data.ingest.currencies import one_currency
 from sorl_data.ingest.deliveries import Delivery
 from sorl_data.ingest.history import Earlier, History
-from sorl_data.ingest.merging import Merged
 from sorl_data.ingest.plans import Reading
 from sorl_data.ingest.results import IngestResult, RefusedError
-from sorl_data.ingest.storing import Store
 from sorl_data.lake.transactions import Transaction, transaction
-from sorl_data.storage.files import temporary_folder
+from sorl_data.lake.writing.merging import Merged
+from sorl_data.lake.writing.migration import apply_revisions
+from sorl_data.lake.writing.storing import Store
+from sorl_data.storage.files import STAGING_PREFIX, discard, make_folder
 from sorl_data.support.allocators import reusing_memory
+from sorl_data.support.shards import has_cluster, spread
 from sorl_data.workspace import Workspace
 
 # Both chosen by hand. They bound what a crash makes one read again, and how long another writer
@@ -36,6 +41,10 @@ MAX_DELIVERIES_PER_BATCH = 1000
 _MAX_ROWS_PER_BATCH = 50_000_000
 # Chosen by hand: the most files, and so workers, that one ingest keeps busy.
 _LOOK_AHEAD = 100
+# Chosen by hand: larger files gain little from being checked together.
+MAX_SMALL_BYTES = 512 << 10
+# About what checking one large file holds in memory.
+_MEGABYTES_PER_FILE = 300
 # Tables whose rows are added up. Of several notices for one bid, only one counts anyway.
 _COUNTED = (*AUCTION_TABLES, "conversions")
 
@@ -50,6 +59,8 @@ def in_batches(
         first = waiting[0].name
         try:
             with reusing_memory(), transaction(workspace) as writing:
+                if apply_revisions(writing):
+                    continue
                 batch = _Batch(writing)
                 while waiting and batch.take_from(waiting):
                     waiting.extend(islice(rest, _LOOK_AHEAD - len(waiting)))
@@ -63,10 +74,6 @@ def in_batches(
                 "came before is stored, and ingesting it again is harmless."
             ) from None
         yield results
-
-
-class _MustGoFirstError(Exception):
-    """The delivery cannot join a batch that holds others."""
 
 
 class _Accepted(NamedTuple):
@@ -87,24 +94,28 @@ class _Batch:
         self._accepted: list[_Accepted] = []
         self._rows = 0
         self._is_closed = False
+        # It grows, since a file that is read again ends the batch and wastes the checks after it.
+        self._files_at_once = 1
 
     def take_from(self, waiting: deque[Delivery]) -> bool:
         """Accepts or refuses some of the first deliveries. False if the rest must wait."""
         room = MAX_DELIVERIES_PER_BATCH - len(self._results)
         if self._is_closed or not room or self._rows >= _MAX_ROWS_PER_BATCH:
             return False
-        with closing(checked_ahead(self._writing, list(waiting)[:room], self._history)) as checks:
+        if waiting[0].is_outcome and self._accepted:  # It reads the impressions that are stored.
+            return False
+        with closing(self._checked(list(waiting)[:room])) as checks:
             for checked in checks:
                 delivery = waiting[0]
                 try:
-                    result = self._take(delivery, checked)
-                except _MustGoFirstError:
-                    return False
+                    if (result := self._take(delivery, checked)) is None:
+                        return False
                 except RefusedError as error:
                     result = IngestResult(
                         delivery.name, delivery.table, "refused", message=str(error)
                     )
                 self._results.append(result)
+                self._files_at_once += 3
                 waiting.popleft()
                 if self._is_closed:
                     break
@@ -114,7 +125,6 @@ class _Batch:
         if not self._accepted:
             return self._results
         merged = self._store.merge()
-        stored_twice = self._store.stored_twice()
         for place, ingest_id, earlier in self._accepted:
             result = self._results[place]
             counts = {table: each[ingest_id] for table, each in merged.items() if ingest_id in each}
@@ -122,71 +132,100 @@ class _Batch:
                 self._results[place] = instead
                 return self._results  # It is the only one accepted.
             own = counts.get(result.table or "", Merged())
-            notes = [result.message, _twice(stored_twice.get(ingest_id))]
             self._results[place] = result = replace(
                 result,
                 rows_stored=own.stored,
                 duplicates=own.duplicates,
                 replaced=own.replaced,
-                message=" ".join(filter(None, notes)),
+                message=" ".join(filter(None, [result.message, *sorted(own.notes)])),
             )
             days = sorted({day for each in counts.values() for day in each.days if day})
             self._history.complete(ingest_id, result, days)
         self._store.commit(self._history.new_rows())
         return self._results
 
-    def _take(self, delivery: Delivery, checked: Checked | None) -> IngestResult:
-        if checked:
-            return self._accept(delivery, checked)
-        with temporary_folder(self._writing.staging) as folder:
-            plan = delivery.open(self._workspace.settings.timezone, folder)
+    def _checked(self, waiting: list[Delivery]) -> Generator[Checked, None, None]:
+        """Checks the first few: small files together, and large ones side by side."""
+        workspace, next_id = self._workspace, self._history.next_id
+        folder = make_folder(self._writing.staging / f"{STAGING_PREFIX}{uuid.uuid4().hex}")
+        kind = self._kind(waiting[0])
+        alike = list(takewhile(lambda delivery: self._kind(delivery) == kind, waiting))
+        try:
+            if kind == "small":
+                yield from check(workspace, folder, alike[: self._files_at_once], next_id)
+            elif kind == "large" and len(alike) > 1:
+                # Were one refused, the ids after it would be too high, and `Store` would mend them.
+                numbered = list(enumerate(alike, next_id))
+                threads = workspace.settings.memory_limit_mb // _MEGABYTES_PER_FILE
+                work, threads = (
+                    partial(_check, workspace, folder),
+                    min(pl.thread_pool_size(), threads),
+                )
+                with closing(spread(work, numbered, "Checking files", threads)) as results:
+                    for each, checked in zip(numbered, results, strict=True):
+                        # A worker may not see the file.
+                        yield work(each) if checked.refusal and has_cluster() else checked
+            else:
+                yield self._repeated(waiting[0], folder) or _check(
+                    workspace, folder, (next_id, waiting[0])
+                )
+        finally:
+            discard(folder)  # After an error, this ends each thread at its next write.
 
-            def repeat() -> IngestResult | None:
-                return self._repeat(delivery, plan.reading, delivery.checksum(plan))
+    def _kind(self, delivery: Delivery) -> str:
+        with suppress(RefusedError):
+            if (size := delivery.pin()) is not None and not delivery.is_outcome:
+                if size <= MAX_SMALL_BYTES:
+                    return "small"
+                if size not in self._history.sizes:
+                    return "large"
+        return "alone"
 
-            # A file's checksum comes free with the parsing. It is worth a pass of its own
-            # beforehand only when the size suggests a repeat.
-            may_repeat = delivery.size is None or delivery.size in self._history.sizes
-            if may_repeat and (result := repeat()):
-                return result
-            if plan.built_in and plan.built_in.outcome:
-                self._go_alone()  # It reads the impressions that the lake holds.
-            try:
-                checked = check(self._workspace, delivery, plan, self._history.next_id, folder)
-            except TooManyBadRowsError:
-                if result := repeat():
-                    return result
-                raise
-            return self._accept(delivery, checked)
+    def _repeated(self, delivery: Delivery, folder: Path) -> Checked | None:
+        """Spares a repeat the parsing, if its size suggests that there is one."""
+        if self._kind(delivery) == "large":
+            return None
+        try:
+            opened = delivery.open(self._workspace.settings.timezone, folder)
+            reading, checksum = opened.plan.reading, opened.checksum()
+        except RefusedError as refusal:
+            return Checked(0, str(refusal))
+        if self._repeat(delivery, reading, checksum):
+            return Checked(0, reading=reading, checksum=checksum)
+        delivery.opened = opened
+        return None
 
-    def _accept(self, delivery: Delivery, checked: Checked) -> IngestResult:
-        table, ingest_id = checked.reading.table, self._history.next_id
-        if repeat := self._repeat(delivery, checked.reading, checked.checksum):
+    def _take(self, delivery: Delivery, checked: Checked) -> IngestResult | None:
+        """None if it cannot join a batch that holds others."""
+        reading, ingest_id = checked.reading, self._history.next_id
+        if reading and (repeat := self._repeat(delivery, reading, checked.checksum)):
             return repeat
-        if earlier := self._history.last_with(checked.checksum, table):
-            self._go_alone()  # Its merge may show that it must not be committed.
+        if checked.refusal or not reading:
+            raise RefusedError(checked.refusal)
+        earlier = self._history.last_with(checked.checksum, reading.table)
+        if earlier and self._accepted:  # Its merge may show that it must not be committed.
+            return None
+        if checked.currency:
+            one_currency([checked.currency], self._history.currencies(but_for=checked.checksum))
         delivery.check_unchanged()
 
-        self._store.add(checked, ingest_id)
+        self._is_closed = bool(earlier) or delivery.is_outcome
+        self._store.add(ingest_id, reading.scope, checked.frames, checked.files, checked.ingest_id)
         self._rows += checked.rows_read
-        self._history.add(delivery, checked)
+        self._history.add(delivery, checked, reading)
         # A cursor says nothing of content: taken again by force, it may well bring more rows.
         same_content = earlier if delivery.cursor is None else None
         self._accepted.append(_Accepted(len(self._results), ingest_id, same_content))
         return IngestResult(
             delivery.name,
-            table,
+            reading.table,
             "ingested",
             rows_read=checked.rows_read,
             quarantined=checked.quarantined,
+            filtered=checked.filtered,
             ingest_id=ingest_id,
             message=" ".join(checked.notes),
         )
-
-    def _go_alone(self) -> None:
-        if self._accepted:
-            raise _MustGoFirstError
-        self._is_closed = True
 
     def _repeat(self, delivery: Delivery, reading: Reading, checksum: str) -> IngestResult | None:
         """An old delivery made again must not undo the corrections that came after it."""
@@ -200,9 +239,14 @@ class _Batch:
             if is_edited_back or not reading.is_as(earlier.mapping):
                 return None
             # Clicks that found no impression may find it now.
-            if reading.is_outcome and earlier.quarantined:
+            if delivery.is_outcome and earlier.quarantined:
                 return None
         return earlier.unchanged(delivery.name)
+
+
+def _check(workspace: Workspace, parent: Path, numbered: tuple[int, Delivery]) -> Checked:
+    ingest_id, delivery = numbered
+    return check(workspace, make_folder(parent / uuid.uuid4().hex), [delivery], ingest_id)[0]
 
 
 def _not_again(
@@ -211,7 +255,8 @@ def _not_again(
     """The result for content read a second time, if that changes nothing or doubles its rows."""
     if not any(each.days for each in counts.values()):
         return earlier.unchanged(result.file)
-    if result.table in _COUNTED and counts.get(result.table, Merged()).stored > earlier.quarantined:
+    left_out = earlier.quarantined + (earlier.filtered or 0)
+    if result.table in _COUNTED and counts.get(result.table, Merged()).stored > left_out:
         message = (
             f"It was ingested before (ingest {earlier.ingest_id}). Read again "
             "this way its rows no longer match the stored ones, and would be counted twice. "
@@ -219,13 +264,3 @@ def _not_again(
         )
         return IngestResult(result.file, result.table, "refused", message=message)
     return None
-
-
-def _twice(ids: pl.Series | None) -> str:
-    if ids is None:
-        return ""
-    others = f" (and {len(ids) - 1:,} like it)" if len(ids) > 1 else ""
-    return (
-        f"The impression_id {ids[0]!r}{others} came before with another ts, so it is stored "
-        "twice, as two auctions. A row that corrects another must have exactly its ts."
-    )

@@ -1,21 +1,21 @@
 """Gives a column of cells its type. What cannot be read becomes null, and is reported."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 import numpy as np
 import polars as pl
 
 from sorl_data.contracts import Column
+from sorl_data.contracts.tables import NA
 from sorl_data.ingest import times
+from sorl_data.ingest.currencies import MARK
 from sorl_data.ingest.mappings import ColumnRule
 from sorl_data.ingest.readers.base import any_match
 from sorl_data.ingest.results import RefusedError
 
 _TEXT_NULLS = ["", "null", "NULL", "\\N", "NaN", "nan", "None", "<NA>", "NA", "N/A", "n/a", "#N/A"]
-NA = "NA"
-"""In a user's own column it is kept, since it may be North America. Among numbers it is empty."""
 _CONTEXT_NULLS = [text for text in _TEXT_NULLS if text != NA]
 _NULLS = [*_TEXT_NULLS, "Na", "na", "Null", "none", "NaT", "-", "–", "—"]
 _BOOLEANS = dict.fromkeys(["true", "t", "yes", "y", "1", "1.0", "1,0"], True) | dict.fromkeys(
@@ -30,7 +30,9 @@ _SPREADSHEET_FLOAT = r"^\d([.,]\d+)?E\+\d\d$"
 _JAVA_FLOAT = r"^-?\d\.\d+E\d\d?$"
 _FLOAT = r"^-?(\d+\.0|\d(\.\d+)?[eE]\+?\d\d)$"
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_CURRENCY = r"^[$€£¥]\s*|\s*[$€£¥]$"
+_CURRENCY = rf"^([+-]?)({MARK})\s*|\s*({MARK})$"
+# An exchange leaves a macro that it does not know as it is.
+_MACRO = r"^(?:(?:\$|%24)(?:\{|%7B)[\w:]+(?:\}|%7D)|%%\w+%%)$"
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,8 @@ class Cells:
     unreadable: pl.Series
     """The positions of cells that hold something, but not a value of the column's type."""
     in_repeated_hour: int = 0
+    currencies: pl.Series | None = None
+    """The sign or code beside each amount, if any has one."""
 
 
 def read_cells(raw: pl.Series, column: Column, rule: ColumnRule, style: Conventions) -> Cells:
@@ -61,6 +65,8 @@ def read_cells(raw: pl.Series, column: Column, rule: ColumnRule, style: Conventi
     if column.type == "text":
         return _text_cells(raw, column, rule, style)
     if column.type == "timestamp":
+        if not column.required and not raw.dtype.is_temporal():
+            raw = _without(raw, as_text(raw) == "-1")  # As logs write "never".
         return _timestamps(raw, rule, style)
     if column.type == "date":
         text = _cleaned(as_text(raw))
@@ -69,7 +75,7 @@ def read_cells(raw: pl.Series, column: Column, rule: ColumnRule, style: Conventi
         if raw.dtype == pl.Boolean:
             return _cells(raw, raw)
         return _booleans(as_text(raw))
-    cells = _numbers(raw, column, style.decimal)
+    cells = _numbers(raw, column, style.decimal, 1 if rule.divisor == 100 else 100)
     values = cells.values
     if column.type == "integer":
         whole = _without(values, values != values.floor()).cast(pl.Int64, strict=False)
@@ -77,7 +83,7 @@ def read_cells(raw: pl.Series, column: Column, rule: ColumnRule, style: Conventi
     if rule.scale != 1 or rule.divisor != 1:
         # Polars divides by multiplying with the reciprocal, which misses 70 / 1000 = 0.07.
         values = pl.Series(values.to_numpy() * rule.scale / rule.divisor, nan_to_null=True)
-    return Cells(values, cells.unreadable)
+    return replace(cells, values=values)
 
 
 def as_text(raw: pl.Series) -> pl.Series:
@@ -104,8 +110,10 @@ def find_decimal_mark(columns: Iterable[pl.Series], delimiter: str | None) -> st
         return None
     if any_match(cells, r"^0\.\d+$") and not any_match(cells, r"[^\d.eE+-]|\..*\."):
         return "."  # The usual case, which spares a small file the work below.
-    in_euros = cells.str.contains("€", literal=True).any()
-    cells = cells.str.strip_chars().str.replace(_CURRENCY, "")
+    # Where these are paid, a point is the decimal mark. Elsewhere it may group thousands.
+    marks = _currencies(cells := cells.str.strip_chars()).drop_nulls()
+    is_foreign = not marks.str.contains(r"^(\$|US|£|GBP|¥|JPY)").all()
+    cells = cells.str.replace_all(_CURRENCY, "$1").str.strip_chars_end("% ")
     either = cells.str.contains(r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$")
     shown = {
         mark: cells.filter(~either).str.contains(rf"^[^{mark}]*[{mark}]\d+([eE][+-]?\d+)?$").sum()
@@ -117,10 +125,10 @@ def find_decimal_mark(columns: Iterable[pl.Series], delimiter: str | None) -> st
     if any(shown.values()):
         return max(shown, key=lambda mark: shown[mark])
     # A program that wrote 1.500 to three places would not write a bare 800.
-    like_thousands = in_euros or cells.str.contains(r"^[1-9]\d{0,2}$").any()
-    points_may_group = delimiter == ";" or (delimiter not in (None, ",") and like_thousands)
+    has_bare = delimiter and cells.str.contains(r"^[1-9]\d{0,2}$").any()
     for cell in cells.filter(either).unique(maintain_order=True):
-        if "," in cell or points_may_group:
+        like_thousands = has_bare and (delimiter != "," or cell.endswith("0"))
+        if "," in cell or delimiter == ";" or is_foreign or like_thousands:
             raise RefusedError(
                 f"The number {cell} is ambiguous: its mark may be decimal or group thousands. "
                 "Give the decimal mark with --decimal . or --decimal ,"
@@ -135,11 +143,15 @@ def is_numeric_id(column: Column, rule: ColumnRule) -> bool:
 
 def _text_cells(raw: pl.Series, column: Column, rule: ColumnRule, style: Conventions) -> Cells:
     text = as_text(raw)
+    if text.null_count() == len(text):
+        return _cells(text, text)
     # One search of all the cells' bytes is several times quicker than a search of each cell.
     letters = b"".join(part.to_arrow().buffers()[-1] for part in text.get_chunks())
     # Bytes beyond ASCII count as negative, and may be white space too.
     may_be_padded = np.frombuffer(letters, np.int8).min(initial=127) <= ord(" ")
     text = _texts(text.str.strip_chars() if may_be_padded else text.clone(), column)
+    if not column.required and (b"$" in letters or b"%" in letters):
+        text = _without(text, text.str.contains(_MACRO))
     if column.name.startswith("x_"):  # The user's own, which may hold numbers.
         # Only with a fraction is a grouped number certain: 10.100.200.250 may be an address.
         mark, group = (",", ".") if style.decimal == "," else (".", ",")
@@ -211,7 +223,8 @@ def _flags(text: pl.Series) -> pl.Series:
     return text.str.to_lowercase().replace_strict(_BOOLEANS, default=None, return_dtype=pl.Boolean)
 
 
-def _numbers(raw: pl.Series, column: Column, decimal: str | None) -> Cells:
+def _numbers(raw: pl.Series, column: Column, decimal: str | None, percent: int = 100) -> Cells:
+    """A number with a percent sign is divided by `percent`."""
     if raw.dtype.is_numeric():
         values = raw.cast(pl.Float64)
         values = _without(values, values.is_nan())
@@ -220,14 +233,18 @@ def _numbers(raw: pl.Series, column: Column, decimal: str | None) -> Cells:
     mark, group = (",", ".") if decimal == "," else (".", ",")
 
     def lenient(rest: pl.Series) -> pl.Series:
-        rest = rest.str.replace("−", "-", literal=True)
+        rest, divisors = rest.str.replace("−", "-", literal=True), np.ones(1)
         if column.unit == "money":
-            rest = rest.str.replace(_CURRENCY, "")
+            rest = rest.str.replace_all(_CURRENCY, "$1")
+        elif column.type == "number":
+            divisors = np.where(rest.str.ends_with("%").fill_null(False), percent, 1)
+            rest = rest.str.strip_suffix("%").str.strip_chars_end()
         groups = "[ \u00a0\u202f'’" + (group if decimal else "") + "]"
         grouped = rest.str.contains(rf"^[+-]?[1-9]\d{{0,2}}({groups}\d{{3}})+([{mark}]\d*)?$")
         plain = rest.str.replace_all(groups, "").zip_with(grouped.fill_null(False), rest)
         plain = _without(plain, plain.str.contains(group, literal=True))
         numbers = plain.str.replace(mark, ".", literal=True).cast(pl.Float64, strict=False)
+        numbers = pl.Series(numbers.to_numpy() / divisors, nan_to_null=True)
         return numbers.fill_null(_flags(rest).cast(pl.Float64)) if column.takes_flags else numbers
 
     quick = text
@@ -235,7 +252,14 @@ def _numbers(raw: pl.Series, column: Column, decimal: str | None) -> Cells:
         quick = _without(text, text.str.contains(".", literal=True))
         quick = quick.str.replace(",", ".", literal=True)
     values = quick.cast(pl.Float64, strict=False)
-    return _mended(_without(values, values.is_nan()), text, lenient)
+    is_plain = values.null_count() == text.null_count() or column.unit != "money"
+    cells = _mended(_without(values, values.is_nan()), text, lenient)
+    return cells if is_plain else replace(cells, currencies=_currencies(text.str.strip_chars()))
+
+
+def _currencies(text: pl.Series) -> pl.Series:
+    """A code after an amount says more than a sign before it, as in $5 CAD."""
+    return text.str.extract(rf"({MARK})$").fill_null(text.str.extract(rf"^[+-]?({MARK})"))
 
 
 def _mended(values: pl.Series, text: pl.Series, lenient: Callable[[pl.Series], pl.Series]) -> Cells:
@@ -259,7 +283,7 @@ def _cells(values: pl.Series, source: pl.Series) -> Cells:
 
 def _cleaned(text: pl.Series) -> pl.Series:
     text = text.str.strip_chars()
-    return _without(text, text.is_in(_NULLS))
+    return _without(text, text.is_in(_NULLS) | text.str.contains(_MACRO))
 
 
 def _without(values: pl.Series, unwanted: pl.Series) -> pl.Series:

@@ -32,7 +32,8 @@ _MAGIC = {
     "bz2": rb"BZh\d",
     "lz4": rb"\x04\x22\x4d\x18",
     "xz": rb"\xfd7zXZ",
-    "deflate": rb"x[\x01\x9c\xda]",
+    # After x and Ctrl-A, text does not go on with a byte that only a packed block would have.
+    "deflate": rb"x[\x9c\xda]|x\x01(?s:.*)[\0\2-\x08\x0e-\x1f]",
     "framed Snappy": _FRAMED_SNAPPY_MAGIC,
     "Java Snappy": rb"\x82SNAPPY\0",
     "zip": ZIP_MAGIC,
@@ -45,7 +46,7 @@ _PIECE_BYTES = 1 << 20
 def compression_of(path: Path) -> str | None:
     """None for a plain file, and for a workbook, which is a zip archive of many parts."""
     with path.open("rb") as file:
-        magic = file.read(10)
+        magic = file.read(512)
     if magic.startswith(b"\0") and path.suffix in _HADOOP_SUFFIXES:
         return _HADOOP_SUFFIXES[path.suffix]
     if path.suffix == ".deflate" and magic.startswith(b"x"):

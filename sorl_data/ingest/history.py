@@ -10,9 +10,10 @@ import polars as pl
 from sorl_data.contracts import contract
 from sorl_data.ingest.checking import Checked
 from sorl_data.ingest.deliveries import Delivery
+from sorl_data.ingest.plans import Reading
 from sorl_data.ingest.results import IngestResult
-from sorl_data.ingest.staging import read_stored, stored_schema
 from sorl_data.lake import Snapshot
+from sorl_data.lake.writing.staging import read_stored, stored_schema
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Earlier:
     mapping: str
     rows_read: int
     quarantined: int
+    filtered: int | None
 
     def unchanged(self, name: str, message: str = "") -> IngestResult:
         """The result of a delivery that repeats this one."""
@@ -32,7 +34,8 @@ class Earlier:
             self.table_name,
             "unchanged",
             rows_read=self.rows_read,
-            duplicates=self.rows_read,
+            duplicates=self.rows_read - (self.filtered or 0),
+            filtered=self.filtered or 0,
             ingest_id=self.ingest_id,
             message=message or f"Already ingested, as {Path(self.file).name}.",
         )
@@ -50,23 +53,29 @@ class History:
         self.sizes = set(stored["size"])
         self._stored = stored
         self._new: dict[int, dict[str, Any]] = {}
-        self._last_of = dict(zip(stored["file"], stored["ingest_id"], strict=True))
-        contents = zip(stored["checksum"], stored["table_name"], strict=True)
-        self._last_with = dict(zip(contents, stored["ingest_id"], strict=True))
+        self._last_of: dict[tuple[str, str | None], int] = {}
+        self._last_with: dict[tuple[str, str], int] = {}
+        self._currencies: dict[str, str] = {}
+        for row in stored["ingest_id", "file", "table_name", "checksum", "currency"].rows():
+            self._index(*row)
 
     def last_with(self, checksum: str, table: str) -> Earlier | None:
         return self._earlier(self._last_with.get((checksum, table)))
 
-    def last_of(self, file: str) -> Earlier | None:
-        return self._earlier(self._last_of.get(file))
+    def last_of(self, delivery: Delivery) -> Earlier | None:
+        """The last ingest from its path into the table that it is for."""
+        return self._earlier(self._last_of.get((delivery.name, delivery.table)))
 
     def was_overwritten(self, earlier: Earlier, file: str) -> bool:
         """Whether this path has held other content since: then the file was edited back."""
-        return bool(self._last_of.get(file, 0) > earlier.ingest_id)
+        return self._last_of.get((file, earlier.table_name), 0) > earlier.ingest_id
 
-    def add(self, delivery: Delivery, checked: Checked) -> None:
+    def currencies(self, but_for: str) -> list[str]:
+        """Those that deliveries have shown, except one with this checksum, which is read anew."""
+        return sorted({mark for content, mark in self._currencies.items() if content != but_for})
+
+    def add(self, delivery: Delivery, checked: Checked, reading: Reading) -> None:
         """Records a delivery under `next_id`. `complete` adds what its merge shows."""
-        checksum, reading = checked.checksum, checked.reading
         self._new[self.next_id] = {
             "ingest_id": self.next_id,
             "file": delivery.name,
@@ -74,22 +83,31 @@ class History:
             "stamp": delivery.stamp,
             "table_name": reading.table,
             "size": delivery.size,
-            "checksum": checksum,
+            "checksum": checked.checksum,
             "format": reading.format,
             "mapping": reading.mapping,
+            "currency": checked.currency,
             "rows_read": checked.rows_read,
             "quarantined": checked.quarantined,
+            "filtered": checked.filtered,
         }
         self.sizes.add(delivery.size)
-        self._last_of[delivery.name] = self._last_with[checksum, reading.table] = self.next_id
+        self._index(self.next_id, delivery.name, reading.table, checked.checksum, checked.currency)
         self.next_id += 1
 
     def complete(self, ingest_id: int, result: IngestResult, days: list[date]) -> None:
-        self._new[ingest_id] |= asdict(result) | {"days": days}
+        self._new[ingest_id] |= asdict(result) | {"days": days, "filtered": result.filtered or None}
 
     def new_rows(self) -> pl.DataFrame:
         now = {"ingested_at": datetime.now(UTC)}
         return pl.DataFrame([row | now for row in self._new.values()], schema=self._schema)
+
+    def _index(self, number: int, file: str, table: str, checksum: str, mark: str | None) -> None:
+        self._last_of[file, table] = self._last_of[file, None] = number
+        self._last_with[checksum, table] = number
+        self._currencies.pop(checksum, None)
+        if mark:
+            self._currencies[checksum] = mark
 
     def _earlier(self, ingest_id: int | None) -> Earlier | None:
         if ingest_id is None:

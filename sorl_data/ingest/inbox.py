@@ -2,11 +2,10 @@
 
 import fcntl
 import hashlib
-import json
 import signal
 import time
 import zlib
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -19,11 +18,11 @@ from sorl_data.ingest.batching import in_batches
 from sorl_data.ingest.deliveries import FileDelivery
 from sorl_data.ingest.finding import outcomes_last, signature, sources_under
 from sorl_data.ingest.mappings import formats_to_try
-from sorl_data.ingest.reading_ahead import read_ahead
 from sorl_data.ingest.results import UNREADABLE, IngestResult
 from sorl_data.ingest.sources import Source
 from sorl_data.lake.layout import FORMAT_VERSION
 from sorl_data.lake.transactions import transaction
+from sorl_data.lake.writing.migration import apply_revisions
 from sorl_data.storage.files import discard_staged, read_record, write_json
 from sorl_data.storage.locations import Url
 from sorl_data.storage.locks import Lock
@@ -47,11 +46,13 @@ def ingest_inbox(workspace: Workspace) -> list[IngestResult]:
     """
     formats = formats_to_try(workspace, None, {})
     settings = [workspace.settings.ingest, *(format.mapping for format in formats)]
-    digest = hashlib.sha256(json.dumps([s.model_dump() for s in settings]).encode()).hexdigest()
+    digest = hashlib.sha256(repr(settings).encode()).hexdigest()
     with workspace.lock(Lock.INBOX):
-        with transaction(workspace):  # Finishes a write that was cut short, even with nothing new.
+        # It finishes a write that was cut short, even with nothing new.
+        with transaction(workspace) as writing:
             discard_staged(workspace.lake)
             lake.snapshot(workspace, "impressions")
+            apply_revisions(writing)
         inbox = workspace.place_of(workspace.inbox)
         sources = {_name_in(inbox, source): source for source in sources_under(workspace, inbox)}
         present = {name: _state(source) for name, source in sources.items()}
@@ -81,25 +82,30 @@ def ingest_inbox(workspace: Workspace) -> list[IngestResult]:
                 if source.url or (
                     _state(source) == present[name] and not _is_open_for_writing(source.path)
                 ):
-                    offered.append(name)
-                    yield FileDelivery(
-                        source, table=_table_of(name), formats=formats, is_from_inbox=True
-                    )
+                    table = _table_of(name)
+                    file = FileDelivery(source, table=table, formats=formats, is_from_inbox=True)
+                    files = file.for_each_table(workspace)
+                    offered.extend([name] * len(files))
+                    yield from files
 
-        taken: dict[str, IngestResult] = {}
-        for batch in in_batches(workspace, read_ahead(workspace, settled())):
+        taken: dict[str, list[IngestResult]] = defaultdict(list)
+        for batch in in_batches(workspace, settled()):
             for result in batch:
                 name = offered.popleft()
-                if result.status != "refused":
-                    taken[name] = result
-                    memory[name] = {"state": present[name]}
-                elif _state(sources[name]) == present[name]:
-                    taken[name] = result
-                    if not result.message.startswith(UNREADABLE):
-                        refusal = {"settings": digest, "refusal": result.message}
-                        memory[name] = {"state": present[name]} | refusal
+                if result.status != "refused" or _state(sources[name]) == present[name]:
+                    taken[name].append(result)
+                if taken[name] and not (offered and offered[0] == name):
+                    refusal = " ".join(r.message for r in taken[name] if r.status == "refused")
+                    if not refusal:
+                        memory[name] = {"state": present[name]}
+                    elif not refusal.startswith(UNREADABLE):
+                        memory[name] = {
+                            "state": present[name],
+                            "settings": digest,
+                            "refusal": refusal,
+                        }
             write_json(workspace.inbox_record, {"format_version": FORMAT_VERSION, "files": memory})
-    return results + [taken.get(name) or _waiting(sources[name]) for name in ordered]
+    return results + [each for name in ordered for each in taken[name] or [_waiting(sources[name])]]
 
 
 def _waiting(source: Source) -> IngestResult:

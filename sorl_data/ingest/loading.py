@@ -1,7 +1,6 @@
 """The calls that take files, and rows that come from no file, into the lake."""
 
 from collections.abc import Iterable
-from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -11,10 +10,9 @@ import pyarrow as pa
 from sorl_data import lake
 from sorl_data.errors import SorlError
 from sorl_data.ingest.batching import in_batches
-from sorl_data.ingest.deliveries import ArrowDelivery, FileDelivery
+from sorl_data.ingest.deliveries import ArrowDelivery, Delivery, FileDelivery
 from sorl_data.ingest.finding import requested
 from sorl_data.ingest.history import History
-from sorl_data.ingest.reading_ahead import read_ahead
 from sorl_data.ingest.results import IngestResult, RefusedError
 from sorl_data.lake.transactions import transaction
 from sorl_data.support.progress import track
@@ -36,7 +34,8 @@ def ingest(
     Args:
         workspace: The workspace whose lake takes them.
         paths: Files, folders or globs, on disk or as URLs.
-        table: The table that they fill. With None, each file's columns say which.
+        table: The table that they fill. With None, each file's columns say which, and it also
+            fills every table that the mapping gives a `where`.
         format: A built-in format's name, or a mapping file.
         max_bad_share: A file with a larger share of bad rows is refused. Default: the setting.
         force: Delivers the rows of a file that was ingested before, over any later changes to them.
@@ -44,21 +43,22 @@ def ingest(
             override those of the format and the workspace.
 
     Returns:
-        What became of each file.
+        What became of each file, in each table that it was for.
 
     Raises:
         SorlError: The table, the format or an option is wrong, or the lake is damaged.
         RetryableError: The lake could not be written, or another writer held it for too long.
     """
     formats, sources = requested(workspace, paths, table, format, options)
-    delivery = partial(
-        FileDelivery, table=table, formats=formats, max_bad_share=max_bad_share, force=force
+    asked = (
+        FileDelivery(source, table=table, formats=formats, max_bad_share=max_bad_share, force=force)
+        for source in sources
     )
-    known = _unchanged_objects(workspace, [delivery(s) for s in sources if s.stored and not force])
-    # Made one at a time, since each holds its file's content once it has been opened.
-    new = map(delivery, track([s for s in sources if s.name not in known], "Ingesting files"))
-    taken = chain.from_iterable(list(in_batches(workspace, read_ahead(workspace, new))))
-    return [known.get(source.name) or next(taken) for source in sources]
+    files = [each for file in asked for each in file.for_each_table(workspace)]
+    known = _unchanged_objects(workspace, [file for file in files if file.stamp and not force])
+    new = track([file for file in files if file not in known], "Ingesting files")
+    taken = chain.from_iterable(list(in_batches(workspace, new)))
+    return [known.get(file) or next(taken) for file in files]
 
 
 def ingest_rows(
@@ -134,23 +134,23 @@ def last_cursor(workspace: Workspace, source: str) -> str | None:
     return cursor
 
 
-def _unchanged_objects(workspace: Workspace, files: list[FileDelivery]) -> dict[str, IngestResult]:
-    """The results, by URL, of the objects that the lake last took as they are now asked for."""
+def _unchanged_objects(
+    workspace: Workspace, files: list[FileDelivery]
+) -> dict[Delivery, IngestResult]:
+    """The results of the objects that the lake last took as they are now asked for."""
     if not files:
         return {}
-    results = {}
+    results: dict[Delivery, IngestResult] = {}
     with transaction(workspace) as writing:  # It finishes a write that was cut short.
         history = History(writing.before("ingests"))
         for file in files:
-            last, built_in = history.last_of(file.name), file.formats[0].built_in
-            if not last or last.stamp != file.stamp or file.source.refusal:
-                continue
+            last = history.last_of(file)
             # Clicks that found no impression may find it now.
-            if last.quarantined and built_in and built_in.for_file(file.source.path).outcome:
+            if not last or last.stamp != file.stamp or (last.quarantined and file.is_outcome):
                 continue
             writing.before(last.table_name)  # Raises if the table has lost a commit.
             message = "Already ingested, and not downloaded again."
-            results[file.name] = last.unchanged(file.name, message)
+            results[file] = last.unchanged(file.name, message)
     return results
 
 

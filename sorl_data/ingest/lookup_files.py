@@ -34,7 +34,7 @@ def read_lookup_file(workspace: Workspace, path: Path) -> pa.Table:
     try:
         signature(path)
         with temporary_folder(workspace.scratch) as scratch:
-            reader = open_reader(Content(Source(path)), plain, known, scratch, zone)
+            reader = open_reader(Content(Source(path)), plain, scratch, zone)
             cells = _cells(reader)
     except RefusedError as refusal:
         raise SorlError(f"{path}: {refusal}") from None
@@ -52,7 +52,7 @@ def _cells(reader: Reader) -> pl.DataFrame:
     if len({name.lower() for name in names}) < len(names):
         raise RefusedError("It has two columns of one name.")
     parts = []
-    for parse in reader.batches(dict.fromkeys(names, "text")):
+    for parse in reader.batches(dict.fromkeys(names, "")):
         batch = parse()
         for line, fault in batch.broken.items():
             raise RefusedError(f"Line {line} cannot be read: {fault}.")

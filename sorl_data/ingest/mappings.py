@@ -7,13 +7,14 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, ValidationError, field_validator
+from pydantic import AfterValidator, Field, ValidationError, field_validator, model_validator
 
 from sorl_data.contracts import DELIVERED_TABLES, Contract, contract
 from sorl_data.contracts.tables import columns_of
 from sorl_data.errors import SorlError
+from sorl_data.ingest.expressions import expression
 from sorl_data.ingest.names import name_key, snake_case
 from sorl_data.settings.ingest import ReadingOptions
 from sorl_data.settings.section import Section, problems
@@ -21,12 +22,14 @@ from sorl_data.support.resources import resource
 from sorl_data.workspace import Workspace
 
 _DIVISORS = {None: 1, "cents": 100, "percent": 100, "cpm": 1e3, "micros": 1e6, "cpm_micros": 1e9}
+Sql = Annotated[str, AfterValidator(lambda written: expression(written).written)]
 
 
 class ColumnRule(Section):
     """Where one of our columns comes from. docs/guides/logs.md explains each key."""
 
     source: tuple[str, ...] = Field((), alias="from")
+    sql: Sql | None = None
     unit: Literal["cents", "percent", "cpm", "micros", "cpm_micros"] | None = None
     scale: float = Field(1, gt=0)
     format: str | None = None
@@ -40,6 +43,17 @@ class ColumnRule(Section):
     def _one_or_several(cls, source: Any) -> Any:
         return [source] if isinstance(source, str) else source
 
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if self.source and self.sql:
+            raise ValueError("give either from or sql")
+        return self
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        """The file's columns that it names."""
+        return self.source or (expression(self.sql).names if self.sql else ())
+
     @property
     def divisor(self) -> float:
         return _DIVISORS[self.unit]
@@ -50,7 +64,17 @@ class FileMapping(ReadingOptions):
     table: str | None = None
     sheet: str | None = None
     header: tuple[str, ...] = ()
+    where: Sql | None = None
     columns: dict[str, ColumnRule] = Field(default_factory=dict)
+
+    def as_asked(self) -> dict[str, Any]:
+        """Its keys, less later additions that are not set. So an upgrade changes no stamp."""
+        keys = self.model_dump()
+        for fields in (keys, *keys["columns"].values()):
+            for name in ("sql", "where", "last_row_wins"):
+                if not fields.get(name):
+                    fields.pop(name, None)
+        return keys
 
     @field_validator("columns", mode="before")
     @classmethod
@@ -107,10 +131,6 @@ class Format:
     matches: dict[Any, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
     """Saves matching the same column names again for each of a folder's files."""
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """A worker gets it without `matches`, which hold open files."""
-        return Format, (self.name, self.mapping, self.built_in, self.tables)
-
     @cached_property
     def known_names(self) -> frozenset[str]:
         """The names, by `name_key`, that mark a line as the header."""
@@ -120,8 +140,9 @@ class Format:
     @property
     def sources(self) -> list[str]:
         """The columns, and the paths into nested data, that the mapping reads."""
-        named = [name for rule in self.mapping.columns.values() for name in rule.source]
-        return [*named, *self.mapping.keep]
+        mapping = self.mapping
+        named = [name for rule in mapping.columns.values() for name in rule.reads]
+        return [*named, *mapping.keep, *(expression(mapping.where).names if mapping.where else ())]
 
     @property
     def headers(self) -> list[list[str]]:
@@ -182,6 +203,8 @@ def _load(
             fields = tomllib.loads(path.read_text(encoding="utf-8-sig"))
         except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
             raise SorlError(f"The mapping {path} is not valid UTF-8 TOML: {error}") from None
+        except RecursionError:
+            raise SorlError(f"The mapping {path} is nested too deeply.") from None
     if str(fields.get("base")) in _built_in_mappings():
         fields = _layered(_built_in_mappings()[fields.pop("base")], fields)
     return _formats_in(name, fields, defaults, options)

@@ -5,15 +5,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from sorl_data.ingest.content import Content
-from sorl_data.ingest.deliveries import FileDelivery
+from sorl_data.ingest.checking import check
+from sorl_data.ingest.deliveries import FileDelivery, OpenDelivery
+from sorl_data.ingest.drafts import draft_mapping
 from sorl_data.ingest.finding import requested
 from sorl_data.ingest.mappings import ColumnRule
-from sorl_data.ingest.plans import ReadingPlan
-from sorl_data.ingest.quarantine import Faults
 from sorl_data.ingest.results import RefusedError
-from sorl_data.ingest.rows import checked_rows
-from sorl_data.ingest.suggestions import MissingColumnsError
 from sorl_data.storage.files import temporary_folder
 from sorl_data.workspace import Workspace
 
@@ -35,6 +32,7 @@ class Preview:
     first_rows: list[dict[str, Any]] = field(default_factory=list)
     message: str = ""
     suggested_mapping: str = ""
+    filtered: int = 0
 
 
 def preview(
@@ -51,66 +49,65 @@ def preview(
     The arguments are those of `ingest`. Rows are not compared with the lake.
 
     Returns:
-        A `Preview` for each file. One that `ingest` would refuse has the status `refused`, the
-        reason, and a suggested mapping if columns are missing.
+        A `Preview` for each file. One that `ingest` would refuse has the status `refused` and
+        the reason. One that lacks columns of ours, or has others, has a suggested mapping.
 
     Raises:
         SorlError: The table, the format or an option is not valid.
     """
     formats, files = requested(workspace, paths, table, format, options)
+    asked = (
+        FileDelivery(s, table=table, formats=formats, max_bad_share=max_bad_share) for s in files
+    )
     previews = []
-    for source in files:
-        file = FileDelivery(source, table=table, formats=formats, max_bad_share=max_bad_share)
-        try:
-            with temporary_folder(workspace.scratch) as scratch:
-                previews.append(_preview(workspace, file, scratch))
-        except RefusedError as refusal:
-            mapping = refusal.mapping if isinstance(refusal, MissingColumnsError) else ""
-            refused = Preview(file.name, table, "refused", message=str(refusal))
-            previews.append(replace(refused, suggested_mapping=mapping))
+    for file in (each for whole in asked for each in whole.for_each_table(workspace)):
+        with temporary_folder(workspace.scratch) as scratch:
+            seen = _preview(workspace, file, scratch)
+            previews.append(
+                replace(seen, suggested_mapping=draft_mapping(workspace, file, scratch))
+            )
     return previews
 
 
 def _preview(workspace: Workspace, file: FileDelivery, scratch: Path) -> Preview:
-    plan = file.open(workspace.settings.timezone, scratch)
-    faults = Faults(workspace.settings.ingest, file.max_bad_share)
-    first_rows: list[dict[str, Any]] = []
-    origins = {
-        name: _origin(rule)
-        for name, rule in plan.rules.items()
-        if rule.source[0] in plan.reader.names
-    } | {name: f"the constant {value.item()}" for name, value in plan.constants.items()}
-    for rows in checked_rows(plan):
-        faults.count(rows)
-        first_rows += rows.good.select(list(origins)).head(_ROWS_SHOWN - len(first_rows)).to_dicts()
-    refusal = faults.refusal()
+    try:
+        file.opened = opened = file.open(workspace.settings.timezone, scratch)
+    except RefusedError as refusal:
+        return Preview(file.name, file.table, "refused", message=str(refusal))
+    plan, file.rows_shown = opened.plan, _ROWS_SHOWN
+    (checked,) = check(workspace, scratch, [file], 0)
+    origins = {name: _origin(plan.rules[name]) for name in plan.supplied if name in plan.rules}
+    origins |= {name: f"the constant {value.item()}" for name, value in plan.constants.items()}
     return Preview(
         file.name,
         plan.table,
-        "refused" if refusal else "readable",
-        faults.rows_read,
-        faults.bad_rows,
-        _read_as(file.content, plan),
+        "refused" if checked.refusal else "readable",
+        checked.rows_read,
+        checked.quarantined,
+        _read_as(opened),
         origins,
         plan.ignored,
-        first_rows,
-        refusal or " ".join(plan.notes + faults.notes()),
+        checked.first_rows,
+        checked.refusal or " ".join(checked.notes),
+        filtered=checked.filtered,
     )
 
 
-def _read_as(content: Content, plan: ReadingPlan) -> dict[str, str]:
+def _read_as(opened: OpenDelivery) -> dict[str, str]:
+    plan = opened.plan
     facts = {
         "kind": plan.reader.kind,
-        "compression": content.compression,
+        "compression": opened.content and opened.content.compression,
         "format": plan.format.name,
         "delimiter": plan.reader.delimiter,
         "decimal": plan.style.decimal,
         "date_order": plan.style.date_order,
         "log_timezone": plan.style.zone,
     }
-    return {name: value for name, value in facts.items() if value}
+    return {name: str(value) for name, value in facts.items() if value}
 
 
 def _origin(rule: ColumnRule) -> str:
-    details = rule.model_dump(exclude_defaults=True, exclude={"source"})
-    return ", ".join([" + ".join(rule.source), *(f"{k} {v}" for k, v in details.items())])
+    details = rule.model_dump(exclude_defaults=True, exclude={"source", "sql"})
+    source = rule.sql or " + ".join(rule.source)
+    return ", ".join([source, *(f"{key} {value}" for key, value in details.items())])

@@ -4,9 +4,10 @@ from collections import Counter
 
 import polars as pl
 
-from sorl_data.ingest.readers.delimited import ESCAPE_ADVICE, ESCAPED
+from sorl_data.ingest.readers.escapes import ESCAPE_ADVICE, ESCAPED
 from sorl_data.ingest.results import RefusedError
-from sorl_data.ingest.rows import TOTALS, Rows
+from sorl_data.ingest.rows import Rows
+from sorl_data.ingest.totals import TOTALS
 from sorl_data.settings.ingest import IngestSettings
 
 # A file that starts with this many rows, all bad, is being read the wrong way.
@@ -20,6 +21,9 @@ _ADVICE = {
     "has rounded it": "Export the ids as text or as integers.",
     ESCAPED: ESCAPE_ADVICE,
     "is not a date": "A mapping file can give the column's format, and --date-order its order.",
+    "slot is not": "slot is a position from 1. If yours names a placement, write in a mapping file "
+    'slot = { sql = "NULL" } and impression_id = { from = ["impression_id", "slot"] }.',
+    "SQL for": "TRY_CAST gives NULL where a cast fails.",
     "is not a number": "--decimal gives the decimal mark, and --null another word for empty.",
     "is not true or false": "A mapping file can translate the column's values.",
 }
@@ -27,7 +31,7 @@ _ADVICE = {
 
 class Faults:
     def __init__(self, settings: IngestSettings, max_bad_share: float | None) -> None:
-        self.rows_read = 0
+        self.rows_read = self.filtered = 0
         self._allowed_share = settings.max_bad_share if max_bad_share is None else max_bad_share
         self._in_repeated_hour = 0
         self._causes: Counter[str] = Counter()
@@ -38,7 +42,8 @@ class Faults:
         return self._causes.total()
 
     def count(self, rows: Rows) -> None:
-        self.rows_read += rows.good.height + rows.bad.height
+        self.rows_read += rows.good.height + rows.bad.height + rows.filtered
+        self.filtered += rows.filtered
         self._in_repeated_hour += rows.in_repeated_hour
         self.count_bad(rows.bad)
         if self.bad_rows == self.rows_read >= _ROWS_BEFORE_GIVING_UP and (why := self.refusal()):
@@ -57,16 +62,19 @@ class Faults:
         """Why the file is refused, if too many of its rows are bad."""
         # A spreadsheet's totals say nothing against the rows above them.
         faulty = self.bad_rows - self._causes[TOTALS]
-        if not faulty or faulty / self.rows_read <= self._allowed_share:
+        taken = self.rows_read - self.filtered
+        if not faulty or faulty / taken <= self._allowed_share:
             return None
         summary = (
-            f"{self.bad_rows:,} of {self.rows_read:,} rows are bad, more than max_bad_share "
+            f"{self.bad_rows:,} of {taken:,} rows are bad, more than max_bad_share "
             f"({self._allowed_share:g}) allows: {self._commonest_causes()}."
         )
         return " ".join([summary, *self._advice()])
 
     def notes(self) -> list[str]:
         notes = [f"Bad rows: {self._commonest_causes()}.", *self._advice()] if self.bad_rows else []
+        if self.filtered == self.rows_read > 0:
+            notes.append("No row meets the mapping's where.")
         if self._in_repeated_hour:
             notes.append(
                 f"{self._in_repeated_hour:,} times have no offset and fall in the hour that the "

@@ -1,6 +1,7 @@
 """Built-in formats: SQL turns a file's own columns into the lake's."""
 
 import glob
+import uuid
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -25,7 +26,7 @@ def reshaped(
     # On disk, because a row's price can depend on rows anywhere else in the file.
     parts: list[str] = []
     for rows in source:
-        part = scratch / f"source-{len(parts)}.parquet"
+        part = scratch / f"source-{uuid.uuid4().hex}.parquet"
         write_parquet(part, as_arrow(rows), (), ["line"], compression="lz4", write_statistics=False)
         parts.append(glob.escape(str(part)))
     if not parts:

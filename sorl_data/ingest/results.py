@@ -15,7 +15,7 @@ class RefusedError(SorlError):
 
 @dataclass(frozen=True)
 class IngestResult:
-    """rows_read = rows_stored + duplicates + quarantined."""
+    """rows_read = rows_stored + duplicates + quarantined + filtered."""
 
     file: str
     table: str | None
@@ -30,3 +30,5 @@ class IngestResult:
     quarantined: int = 0
     ingest_id: int | None = None
     message: str = ""
+    filtered: int = 0
+    """Rows that the mapping's `where` left out."""

@@ -15,6 +15,7 @@ from sorl_data.contracts import Column, Contract, contract
 from sorl_data.lake.layout import day_of
 from sorl_data.lake.snapshots import (
     KIND,
+    LATER_KINDS,
     PART_VERSIONS,
     PARTS,
     file_rows,
@@ -40,9 +41,11 @@ def apply_change(workspace: Workspace, table: str, change: Mapping[str, Any]) ->
     for parent in {target.parent for target in targets}:
         flush(parent)
 
-    delta = _with_columns(folder, contract(table).with_context(change["columns"]))
-    for name, kind in sorted(change.get("kinds", {}).items() - kinds_of(delta).items()):
-        delta.alter.set_column_metadata(name, {KIND: kind})
+    kinds = change.get("kinds", {})
+    delta = _with_columns(folder, contract(table).with_context(change["columns"]), kinds)
+    if kinds.items() - kinds_of(delta).items():  # A column's own metadata takes a commit for each.
+        later = {LATER_KINDS: json.dumps(kinds)}
+        delta.alter.set_table_properties(later, raise_if_not_exists=False)
     if change.get("pins_parts"):
         _pin_parts(workspace, delta)
     if actions := _missing_actions(folder, delta, change):
@@ -60,7 +63,7 @@ def apply_change(workspace: Workspace, table: str, change: Mapping[str, Any]) ->
 def schema_fault(table: Contract) -> str | None:
     """Why Delta refuses the table's columns, if it does."""
     try:
-        _schema(table)
+        _schema(table, {})
     except SchemaMismatchError as error:
         return str(error)
     return None
@@ -101,30 +104,31 @@ def _pin_parts(workspace: Workspace, impressions: DeltaTable) -> None:
         impressions.alter.set_table_properties(pinned, raise_if_not_exists=False)
 
 
-def _with_columns(folder: Path, table: Contract) -> DeltaTable:
+def _with_columns(folder: Path, table: Contract, kinds: Mapping[str, str]) -> DeltaTable:
     """The Delta table, created or widened to hold the contract's columns."""
     delta = open_delta(folder) or DeltaTable.create(
         folder.as_uri(),
-        _schema(table),
+        _schema(table, kinds),
         partition_by=["day"] if table.by_day else None,
         name=table.name,
         description=table.meaning,
         configuration=_KEEP_HISTORY,
     )
     stored = {field.name for field in delta.schema().fields}
-    if new := [_field(column) for name, column in table.columns.items() if name not in stored]:
+    if new := [field for field in _schema(table, kinds).fields if field.name not in stored]:
         delta.alter.add_columns(new)
     return delta
 
 
-def _schema(table: Contract) -> Schema:
-    return Schema([_field(column) for column in table.columns.values()])
+def _schema(table: Contract, kinds: Mapping[str, str]) -> Schema:
+    return Schema([_field(column, kinds.get(column.name)) for column in table.columns.values()])
 
 
-def _field(column: Column) -> Field:
+def _field(column: Column, kind: str | None) -> Field:
     if column.type == "dates":
         return Field(column.name, ArrayType(PrimitiveType("date")))
-    return Field(column.name, PrimitiveType(_DELTA_TYPES.get(column.type, column.type)))
+    type = PrimitiveType(_DELTA_TYPES.get(column.type, column.type))
+    return Field(column.name, type, metadata={KIND: kind} if kind else None)
 
 
 def _partition(name: str) -> dict[str, str | None]:

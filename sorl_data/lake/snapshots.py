@@ -22,6 +22,8 @@ PART_VERSIONS = "sorl.parts"
 """The property of the Delta table `impressions` that holds their versions, as JSON."""
 KIND = "sorl.kind"
 """The key of a Delta column's metadata that holds its kind."""
+LATER_KINDS = "sorl.kinds"
+"""From format 3, the property of a Delta table that holds the kinds found since, as JSON."""
 
 
 @dataclass(frozen=True)
@@ -131,7 +133,8 @@ def file_rows(delta: DeltaTable) -> dict[str, int]:
 
 def kinds_of(delta: DeltaTable) -> dict[str, str]:
     fields = delta.schema().fields
-    return {column.name: column.metadata[KIND] for column in fields if KIND in column.metadata}
+    first = {column.name: column.metadata[KIND] for column in fields if KIND in column.metadata}
+    return first | dict(json.loads(delta.metadata().configuration.get(LATER_KINDS, "{}")))
 
 
 def part_versions_of(delta: DeltaTable) -> dict[str, int]:

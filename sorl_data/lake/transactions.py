@@ -74,7 +74,10 @@ class Transaction:
         for file in add:
             flush(file.path)
         folder = self.workspace.lake_table(table.name)
-        self._format = max(self._format, format)
+        has_later_kinds = any(
+            name in before.stored_columns for name, _ in kinds.items() - before.kinds.items()
+        )
+        self._format = max(self._format, format, 3 * has_later_kinds)
         self._tables[table.name] = {
             "version_before": before.version,
             "columns": list(table.columns),

@@ -13,7 +13,7 @@ class HealthSettings(Section):
     min_volume: float = Field(0.35, ge=0, le=1)
     """The least share of another day's auctions. At 0, volume is not checked."""
     max_missing: float = Field(0.15, ge=0, le=1)
-    """The largest share of a usual day's auctions that may fall in steps with no logs."""
+    """The largest share of a usual day's auctions, or of its wins, that the logs may lack."""
     max_price_change: float = Field(2.5, gt=1)
     """The largest factor, up or down, in the typical campaign's mean price."""
     max_value_change: float = Field(2.5, gt=1)

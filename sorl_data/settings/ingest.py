@@ -29,6 +29,8 @@ class ReadingOptions(Section):
     """Values for columns that a file lacks, such as { value = 0.001 }."""
     keep: tuple[str, ...] = ()
     """Columns of your own to store, such as "exchange", which becomes x_exchange."""
+    last_row_wins: bool = False
+    """Whether the last counts, of a file's rows that share a key and differ."""
 
     @field_validator("encoding")
     @classmethod
@@ -54,7 +56,7 @@ class IngestSettings(ReadingOptions):
     max_bad_share: float = Field(0.05, ge=0, le=1)
     """A file with a larger share of bad rows is refused whole."""
     match_rows_without_id: bool = True
-    """Whether an impression with no id that equals a stored one, outcomes aside, is that one
-    delivered again. Turn it off if files never overlap and distinct auctions can look alike."""
+    """Whether impressions with no id can repeat stored ones, where their file overlaps an earlier
+    one. False keeps every row of every new file."""
     settle_seconds: float = Field(2.0, ge=0, le=3600)
     """An inbox file is taken once it has not changed for this long."""

@@ -1,10 +1,14 @@
 -- One row per auction that a campaign bid in: the rows that were delivered whole and the bids,
 -- each with its notices and conversions. Ingest has given every event its bid's day and time.
 WITH auctions AS NOT MATERIALIZED (
-    FROM delivered
-    UNION ALL BY NAME
-    FROM bids
-    ANTI JOIN delivered USING (day, campaign_id, impression_id, ts)
+    -- A campaign may bid more than once under one id.
+    SELECT *, hash(value, bid, slot) AS variant
+    FROM (
+        FROM delivered
+        UNION ALL BY NAME
+        FROM bids
+        ANTI JOIN delivered USING (day, campaign_id, impression_id, ts)
+    )
 ),
 
 events AS NOT MATERIALIZED (
@@ -12,7 +16,7 @@ events AS NOT MATERIALIZED (
     UNION ALL BY NAME
     SELECT 'loss' AS kind, * FROM losses WHERE market_price IS NOT NULL
     UNION ALL BY NAME
-    SELECT 'conversion' AS kind, * FROM conversions
+    SELECT 'conversion' AS kind, * FROM conversions WHERE superseded IS NOT true
 ),
 
 -- Each event with the bids that it may be about. That is one bid, unless the event names no
@@ -21,7 +25,7 @@ candidates AS NOT MATERIALIZED (
     SELECT
         events.* EXCLUDE (ts),
         events.ts AS event_ts,
-        {'campaign_id': auctions.campaign_id, 'ts': auctions.ts} AS bidder,
+        {'campaign_id': auctions.campaign_id, 'ts': auctions.ts, 'variant': variant} AS bidder,
         auctions.bid,
         auctions.won
     FROM events
@@ -33,29 +37,48 @@ candidates AS NOT MATERIALIZED (
     END
 ),
 
--- Of several candidates, the highest bid won.
+-- Of several candidates, the highest bid won. If its campaign made several at once, and the
+-- notices differ in price or slot, the second of those is for its second bid.
 win_notices AS (
     SELECT
         day, impression_id, campaign_id, event_ts, cost, market_price, slot,
-        arg_min(bidder, (won IS NOT true, -bid, bidder)) AS winner
+        arg_min(bidder, (won IS NOT true, -bid, bidder), 8) AS bidders
     FROM candidates
     WHERE kind = 'win'
     GROUP BY ALL
 ),
 
+placed_notices AS (
+    SELECT * EXCLUDE (bidders), bidders[1] AS winner FROM win_notices WHERE len(bidders) = 1
+    UNION ALL
+    SELECT
+        * EXCLUDE (bidders, own),
+        own[least(len(own), dense_rank() OVER (
+            PARTITION BY day, impression_id, own[1] ORDER BY slot, cost DESC
+        ))]
+    FROM (
+        SELECT
+            *,
+            [b FOR b IN bidders IF (b.campaign_id, b.ts) = (bidders[1].campaign_id, bidders[1].ts)]
+                AS own
+        FROM win_notices
+        WHERE len(bidders) > 1
+    )
+),
+
 winners AS NOT MATERIALIZED (
     SELECT
-        day, impression_id, winner.campaign_id, winner.ts,
+        day, impression_id, winner.campaign_id, winner.ts, winner.variant,
         arg_min(cost, (event_ts, cost)) AS win_cost,
         arg_min(market_price, (event_ts, market_price)) AS win_price,
         arg_min(slot, (event_ts, slot)) AS win_slot
-    FROM win_notices
+    FROM placed_notices
     GROUP BY day, impression_id, winner
 ),
 
 losers AS (
     SELECT
-        day, impression_id, bidder.campaign_id, bidder.ts,
+        day, impression_id, bidder.campaign_id, bidder.ts, bidder.variant,
         arg_min(market_price, (event_ts, market_price)) AS loss_price
     FROM candidates
     WHERE kind = 'loss'
@@ -70,27 +93,34 @@ conversion_events AS (
     FROM candidates AS c
     LEFT JOIN winners AS w
         ON c.day = w.day AND c.impression_id = w.impression_id
-        AND bidder.campaign_id = w.campaign_id AND bidder.ts = w.ts
+        AND bidder.campaign_id = w.campaign_id AND bidder.ts = w.ts AND bidder.variant = w.variant
     WHERE kind = 'conversion'
     GROUP BY ALL
 ),
 
+-- An order is worth its latest amount, less the refunds from then on.
 distinct_conversions AS (
     SELECT
         day, impression_id, converter,
         min(event_ts) AS first_ts,
-        arg_min(revenue, (event_ts, revenue)) AS revenue
+        max((event_ts, revenue)) FILTER (revenue >= 0) AS stated,
+        list((event_ts, revenue)) FILTER (revenue < 0) AS refunds,
+        greatest(
+            stated[2] + coalesce(list_sum([r[2] FOR r IN refunds IF r[1] >= stated[1]]), 0),
+            0 * stated[2]
+        ) AS worth
     FROM conversion_events
     GROUP BY
         day, impression_id, converter, conversion_id,
         CASE WHEN conversion_id IS NULL THEN event_ts END
+    HAVING count(*) > coalesce(len(refunds), 0)
 ),
 
 converters AS (
     SELECT
-        day, impression_id, converter.campaign_id, converter.ts,
+        day, impression_id, converter.campaign_id, converter.ts, converter.variant,
         count(*) AS conversion_count,
-        sum(revenue ORDER BY revenue) AS conversion_revenue,
+        sum(worth ORDER BY worth) AS conversion_revenue,
         min(first_ts) AS first_conversion
     FROM distinct_conversions
     GROUP BY day, impression_id, converter
@@ -98,7 +128,7 @@ converters AS (
 
 -- A row that was delivered whole may already hold what its events say, so nothing is added up.
 SELECT
-    auctions.* REPLACE (
+    auctions.* EXCLUDE (variant) REPLACE (
         win_cost IS NOT NULL OR won IS true AS won,
         coalesce(win_cost, cost, 0) AS cost,
         coalesce(
@@ -110,7 +140,7 @@ SELECT
         least(first_conversion, converted_at) AS converted_at
     )
 FROM auctions
-LEFT JOIN winners USING (day, impression_id, campaign_id, ts)
-LEFT JOIN losers USING (day, impression_id, campaign_id, ts)
-LEFT JOIN converters USING (day, impression_id, campaign_id, ts)
+LEFT JOIN winners USING (day, impression_id, campaign_id, ts, variant)
+LEFT JOIN losers USING (day, impression_id, campaign_id, ts, variant)
+LEFT JOIN converters USING (day, impression_id, campaign_id, ts, variant)
 CROSS JOIN defaults

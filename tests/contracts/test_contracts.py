@@ -21,6 +21,7 @@ def budgets(*values):
         auction_type=pl.lit(None, pl.String),
         roas_target=pl.lit(None, pl.Float64),
         max_bid=pl.lit(None, pl.Float64),
+        currency=pl.lit(None, pl.String),
     )
 
 

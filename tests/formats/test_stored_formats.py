@@ -2,13 +2,16 @@
 
 import json
 import tomllib
+from collections import Counter
 from dataclasses import replace
 from datetime import date, timedelta
 
 import numpy as np
 import pytest
+from deltalake import DeltaTable
 
-from sorl_data.ingest import ingest
+from sorl_data.ingest import ingest, ingest_inbox
+from sorl_data.lake import snapshot
 from sorl_data.market import PRESETS, Market
 from sorl_data.nightly import read_nights, run_night
 from sorl_data.query import query
@@ -18,6 +21,7 @@ from sorl_data.serving import load, load_rollout
 from sorl_data.upkeep import collect_garbage, examine
 from sorl_data.workspace import FORMAT_VERSION
 from tests.formats import contents, samples
+from tests.ingest import logs
 
 pytestmark = pytest.mark.slow
 
@@ -88,6 +92,19 @@ def test_a_lake_from_before_slots_takes_them(workspace, tmp_path):
     ingest(workspace, [tmp_path / "slots.csv"])
     slots = query(workspace, "SELECT DISTINCT slot FROM impressions ORDER BY slot")
     assert slots["slot"].to_pylist() == [2, None]
+
+
+@pytest.mark.parametrize("name", ["format-2", "format-2-canary"])
+def test_the_next_ingest_writes_pending_corrections_into_their_files(name, workspace):
+    old, before = snapshot(workspace, "impressions"), logs.query(workspace, "FROM impressions")
+    assert logs.query(workspace, "FROM revisions")
+    ingest_inbox(workspace)
+    assert logs.query(workspace, "FROM revisions") == []
+    assert Counter(logs.query(workspace, "FROM impressions")) == Counter(before)
+    stored = DeltaTable(workspace.lake_table("impressions")).to_pyarrow_dataset().to_table()
+    ((revised,),) = logs.query(workspace, "SELECT count(revised_by) FROM impressions")
+    assert len(stored["revised_by"].drop_null()) == revised > 0
+    assert snapshot(workspace, "impressions", old.version) == old
 
 
 @every_sample

@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 from sorl_data.datasets.builder import build
-from sorl_data.ingest import ingest, ingest_inbox
+from sorl_data.ingest import ingest, ingest_inbox, ingest_rows
 from sorl_data.market import PRESETS, FixedMultiplier, Market
 from sorl_data.nightly.health import measures
 from sorl_data.nightly.health.campaigns import check_campaigns
@@ -24,7 +24,22 @@ def tagged(name):
     return lambda rows: rows.with_columns(policy_id=pl.lit(name))
 
 
+def unnotified(where, priced):
+    """As the join shows wins whose notices are lost."""
+    lost = pl.col("won") & where
+    return lambda rows: rows.with_columns(
+        won=pl.col("won") & ~lost,
+        cost=pl.col("cost") * ~lost,
+        market_price=pl.when(priced | ~lost).then("market_price"),
+    )
+
+
 CHANGES = {
+    "a third of the wins lost": (
+        unnotified(pl.int_range(pl.len()) % 3 == 0, True),
+        {"missing_wins"},
+    ),
+    "eight hours of wins lost": (unnotified(HOUR.is_between(8, 15), False), {"missing_wins"}),
     "afternoon lost": (until(12), {"missing_steps"}),
     "morning lost": (lambda rows: rows.filter(HOUR >= 12), {"missing_steps"}),
     "every third hour lost": (lambda rows: rows.filter(HOUR % 3 > 0), {"missing_steps"}),
@@ -119,6 +134,34 @@ def test_a_lost_afternoon_is_seen_without_budgets_too(tmp_path):
     deliver(deliver(workspace, HEALTHY[:4]), [day(5)], until(12))
     ingest(workspace, workspace.inbox.glob("impressions-*"))
     assert failed(check_days(workspace, build(workspace))) == {day(5): {"missing_steps"}}
+
+
+def test_lost_wins_are_told_from_lost_loss_notices_and_seen_in_the_bidders_spend(tmp_path):
+    workspace, market = new_workspace(tmp_path / "ws"), small_market()
+    rows = pl.concat(market.run_day(day(n), market.even_pacer()).impressions for n in range(1, 7))
+    rows = rows.with_columns(impression_id=pl.int_range(pl.len()), day=pl.col("ts").dt.date())
+    won, number, third = pl.col("won"), pl.col("ts").dt.day(), pl.col("impression_id") % 3 == 0
+    spent = rows.filter(HOUR < 23, number == 6).group_by("day", "campaign_id").agg(pl.sum("cost"))
+    streams = {
+        "bids": rows.drop("won", "cost", "market_price"),
+        "wins": rows.filter(won, ~(third & number.is_in([4, 6]))),
+        "losses": rows.filter(~won, ~(third & (number == 5)), number < 6),
+        "decisions": spent.with_columns(
+            step=23, policy_id=pl.lit("pid"), multiplier=1, budget="cost", money_left=0
+        ),
+    }
+    for table, events in streams.items():
+        assert ingest_rows(workspace, events, table, source=table, cursor=1).rows_stored
+    health = check_days(workspace, build(workspace))
+    found = {
+        each: check.finding
+        for each in health
+        for check in health[each].checks
+        if check.name == "missing_wins" and not check.passed
+    }
+    assert found.keys() == {day(4), day(6)}
+    assert "neither a win nor a loss notice" in found[day(4)]
+    assert "spend that the bidder reported" in found[day(6)]
 
 
 def test_freshness_is_about_the_day_asked_for():

@@ -47,7 +47,10 @@ def deliver(workspace, content, name=None, **options):
     folder = workspace.root.parent
     path = write(folder / (name or f"file-{len(list(folder.iterdir()))}.csv"), content)
     (result,) = ingest(workspace, path, **options)
-    assert result.rows_read == result.rows_stored + result.duplicates + result.quarantined
+    assert (
+        result.rows_read
+        == result.rows_stored + result.duplicates + result.quarantined + result.filtered
+    )
     return result
 
 

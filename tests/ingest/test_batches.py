@@ -1,6 +1,5 @@
 """Many small deliveries: batches, compaction, revisions, and sources that are not files."""
 
-import json
 import random
 from datetime import date
 from threading import current_thread, main_thread
@@ -9,20 +8,17 @@ import duckdb
 import polars as pl
 import pyarrow as pa
 import pytest
+from deltalake import DeltaTable
 
 from sorl_data import lake
 from sorl_data.errors import SorlError
 from sorl_data.ingest import (
     batching,
-    checking_ahead,
-    editing,
     ingest,
     ingest_rows,
     last_cursor,
-    reading_ahead,
-    revising,
-    staging,
 )
+from sorl_data.lake.writing import editing, staging
 from sorl_data.upkeep import collect_garbage
 from sorl_data.workspace import Workspace
 from tests.ingest.logs import HEADER, column, deliver, log, query, row, rows, write
@@ -54,7 +50,6 @@ def test_a_batch_ends_as_its_files_would_one_by_one(tmp_path, monkeypatch):
     ends = []
     for size in (100, 1):
         monkeypatch.setattr(batching, "MAX_DELIVERIES_PER_BATCH", size)
-        monkeypatch.setattr(reading_ahead, "_FILES_PER_RUN", size)
         workspace = Workspace.open(tmp_path / f"workspace-{size}")
         results = ingest(workspace, tmp_path / "logs")
         tables = (
@@ -85,12 +80,12 @@ def test_files_checked_side_by_side_end_as_they_would_one_by_one(tmp_path, monke
     in_turn, ahead = Workspace.open(tmp_path / "in turn"), Workspace.open(tmp_path / "ahead")
     expected = [result for path in paths for result in ingest(in_turn, path, **options)]
 
-    monkeypatch.setattr(reading_ahead, "MAX_SMALL_BYTES", 0)
+    monkeypatch.setattr(batching, "MAX_SMALL_BYTES", 0)
     monkeypatch.setattr(staging, "LARGE_ROWS", large_rows)
     monkeypatch.setattr(pl, "thread_pool_size", lambda: 2)
-    threads, check = set(), checking_ahead.check
+    threads, check = set(), batching.check
     monkeypatch.setattr(
-        checking_ahead, "check", lambda *given: threads.add(current_thread()) or check(*given)
+        batching, "check", lambda *given: threads.add(current_thread()) or check(*given)
     )
     assert ingest(ahead, paths, **options) == expected
     assert len(threads - {main_thread()}) == 2
@@ -128,24 +123,13 @@ def test_small_files_are_compacted_and_an_old_version_still_reads(workspace, mon
     assert len(list(workspace.lake_table("impressions").rglob("*.parquet"))) == 1
 
 
-def test_a_few_corrections_rewrite_no_file_until_they_add_up(workspace, monkeypatch):
-    monkeypatch.setattr(revising, "MAX_ROWS_ALWAYS_REWRITTEN", 10)
-    deliver(workspace, log(*rows(50)))
-    (whole,) = files(workspace)
-    with_geo = f"{HEADER},x_geo\n{row(4, conversions=1)},de\n"
-    deliver(workspace, f"{with_geo}{row(3, conversions=1)},\n")
-    result = deliver(workspace, f"{with_geo}{row(3, conversions=2)},\n")
-    assert (result.duplicates, result.replaced) == (2, 1)
-    assert whole in files(workspace)
-    assert json.loads(workspace.format_file.read_text()) == {"format_version": 2}
-    revised = "SELECT impression_id, conversions, revised_by FROM impressions WHERE conversions > 0"
-    assert query(workspace, f"{revised} ORDER BY ALL") == [("i3", 2, 3), ("i4", 1, 2)]
-
-    deliver(workspace, log(*(row(number, conversions=1) for number in (7, 8, 9))))
-    assert whole not in files(workspace)
-    assert not files(workspace, "revisions")
-    assert column(workspace, "conversions") == [0, 0, 0, 2, 1, 0, 0, 1, 1, 1, *[0] * 40]
-    assert column(workspace, "x_geo")[3:6] == [None, "de", None]
+def test_another_delta_engine_reads_a_correction_at_once(workspace):
+    deliver(workspace, log(*rows(2000)))
+    deliver(workspace, f"{HEADER},x_geo\n{row(4, cost=1.25)},de\n")
+    seen = pl.DataFrame(
+        DeltaTable(workspace.lake_table("impressions")).to_pyarrow_dataset().to_table()
+    )
+    assert (seen.height, seen["cost"].sum(), seen["x_geo"].count()) == (2000, 501, 1)
 
 
 def test_a_source_is_taken_once_for_each_cursor(workspace):

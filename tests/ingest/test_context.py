@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from sorl_data import lake
 from tests.ingest.logs import HEADER, column, deliver, log, query, row, write
 
 
@@ -31,6 +32,14 @@ def test_a_column_of_numbers_becomes_text_with_nothing_lost(workspace, caplog):
     deliver(workspace, with_columns("x_slot", "3", first=3))
     assert column(workspace, "x_slot") == ["1", "2.50", "top", "3"]
     assert "reads as text from now on: it holds 'top'" in caplog.text
+
+
+def test_new_columns_take_no_commit_of_their_own(workspace):
+    names = ",".join(f"x_{number}" for number in range(30))
+    deliver(workspace, with_columns(names, "," * 29))
+    deliver(workspace, with_columns(names, ",".join("1" * 30), first=1))
+    assert column(workspace, "x_29") == [None, 1]
+    assert lake.snapshot(workspace, "impressions").version == 3
 
 
 def test_na_is_a_region_among_words_and_empty_among_numbers(workspace):

@@ -2,14 +2,17 @@
 
 import gzip
 import random
+from collections import Counter
 from datetime import UTC, date, datetime, timedelta
 
 import pytest
 
 from sorl_data import lake
-from sorl_data.ingest import collisions, editing, ingest, merging, revising, staging
+from sorl_data.ingest import ingest
+from sorl_data.lake.writing import collisions, editing, merging, staging
 from tests.ingest.logs import (
     BUDGETS,
+    HEADER,
     column,
     configured,
     deliver,
@@ -100,27 +103,83 @@ def test_matching_rows_without_ids_can_be_turned_off(workspace):
     assert counts(deliver(sharded, log(anonymous(), anonymous(1)))) == (2, 0, 0)
 
 
+def server_log(draw, values, seconds=range(40)):
+    """A log with whole seconds and no ids, in which auctions often look alike."""
+    return [
+        anonymous(n, value=draw.choice(values)) for n in seconds for _ in range(draw.randrange(6))
+    ]
+
+
+@pytest.mark.parametrize("values", [[0.1], range(300)], ids=["often alike", "seldom alike"])
+def test_several_servers_keep_their_auctions_and_a_repeat_adds_none(workspace, tmp_path, values):
+    draw = random.Random(0)
+    logs = [server_log(draw, values) for _ in range(4)]
+    late = [line[:-1] + "1" for line in logs[1]]
+    grown = [*logs[2][20:], *(more := server_log(draw, values, range(40, 50)))]
+    for number, lines in enumerate([*logs, late, grown]):
+        write(tmp_path / f"logs/{number}.csv", log(*lines))
+    results = ingest(workspace, tmp_path / "logs")
+    assert [result.rows_stored for result in results] == [*map(len, logs), 0, len(more)]
+    assert "another server's log" in results[3].message
+    assert sum(column(workspace, "conversions")) == len(late)
+
+
+def test_a_correction_keeps_what_it_lacks_and_clears_what_it_leaves_empty(workspace):
+    whole = f"{HEADER},policy_id,x_geo\n{row(0, conversions=1)},pid,de\n{anonymous(1)},pid,fr\n"
+    deliver(workspace, whole)
+    bare = [row(0, cost=0.2, market_price=""), anonymous(1)]
+    text = "\n".join(line.rpartition(",")[0] for line in (HEADER, *bare))
+    assert counts(deliver(workspace, text)) == (0, 2, 1)
+    assert column(workspace, "(cost, market_price, conversions, policy_id, x_geo)") == [
+        (0.2, None, 1, "pid", "de"),
+        (0.25, 0.25, 0, "pid", "fr"),
+    ]
+
+
+EXTRA_ROWS = [("billed", 1), ("billed", -1), ("won", 1)]
+FEED = """
+where = "kind = 'billed'"
+columns.cost = { sql = "cents::INT / 100" }
+"""
+
+
 @pytest.mark.parametrize("seed", range(2))
-def test_any_deliveries_leave_the_last_row_of_each_key(workspace, monkeypatch, seed):
+def test_every_row_and_all_spend_is_accounted_for(workspace, monkeypatch, seed):
+    """Each row is stored, quarantined, filtered, an exact repeat, or a counted correction."""
     monkeypatch.setattr(staging, "ROWS_PER_FILE", 15)
+    monkeypatch.setattr(staging, "LARGE_ROWS", 10 if seed else 1000)
     monkeypatch.setattr(merging, "ROWS_PER_BUCKET", 20)
     monkeypatch.setattr(collisions, "HASHES_SORTED_AT_ONCE", 25)
     monkeypatch.setattr(editing, "FILES_PER_COMPACTION", 2)
-    monkeypatch.setattr(revising, "MAX_ROWS_ALWAYS_REWRITTEN", 0)
-    draw, expected = random.Random(seed), {}
-    for _ in range(4):
-        before, lines = len(expected), []
-        for _ in range(60):
-            day, campaign, number = draw.choice([2, 3]), draw.choice("ab"), draw.randrange(25)
-            expected[day, campaign, f"i{number}"] = conversions = draw.randrange(2)
-            ts = f"2026-03-0{day}T10:00:{number % 5:02d}Z"
-            lines.append(row(number, ts=ts, campaign_id=campaign, conversions=conversions))
-        assert deliver(workspace, log(*lines)).rows_stored == len(expected) - before
-        stored = column(workspace, "(day(day), campaign_id, impression_id, conversions)")
-        assert sorted(stored) == sorted((*key, value) for key, value in expected.items())
-    assert query(workspace, "SELECT count(*), sum(rows_stored) FROM ingests") == [
-        (4, len(expected))
-    ]
+    mapping, draw = write(workspace.root / "feed.toml", FEED), random.Random(seed)
+    stored, spend = {}, Counter()
+    for version in range(4):
+        lines, rows = ["ts,campaign_id,impression_id,value,bid,won,cents,kind"], Counter()
+        for _ in range(25):
+            day, campaign, number = draw.choice([2, 3]), draw.choice("ab"), draw.randrange(12)
+            for bid in range(1, 2 + number % 3):  # The slots of one request share its id.
+                key, cents = (day, campaign, f"i{number}", bid), bid + version * (number % 2)
+                for kind, value in [("billed", 1), *draw.sample(EXTRA_ROWS, 1)]:
+                    ts = f"2026-03-0{day}T10:00:{number % 5:02d}Z"
+                    lines.append(f"{ts},{campaign},i{number},{value},{bid},true,{cents},{kind}")
+                    spend["read"] += cents
+                    if kind != "billed" or value < 0:
+                        fate = "filtered" if kind != "billed" else "quarantined"
+                    else:
+                        fate = "duplicates" if key in stored else "rows_stored"
+                        rows["replaced"] += stored.get(key, cents) != cents
+                        spend["overwritten"] += stored.get(key, 0)
+                        stored[key] = cents
+                    rows[fate] += 1
+                    spend[fate] += cents
+        result = deliver(workspace, "\n".join(lines), format=mapping, max_bad_share=1)
+        assert {fate: getattr(result, fate) for fate in rows} == rows
+        assert result.rows_read == len(lines) - 1
+    found = column(workspace, "(day(day), campaign_id, impression_id, bid, round(cost * 100))")
+    assert sorted(found) == sorted((*key, cents) for key, cents in stored.items())
+    set_aside = sum(column(workspace, "split_part(record, ',', 7)::INT", "quarantine"))
+    kept = sum(each[-1] for each in found)
+    assert kept + set_aside + spend["filtered"] + spend["overwritten"] == spend["read"]
 
 
 def test_a_budget_file_that_is_edited_and_edited_back_ends_as_it_says(workspace):

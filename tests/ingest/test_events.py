@@ -8,7 +8,8 @@ import polars as pl
 import pytest
 
 from sorl_data import lake
-from sorl_data.ingest import editing, ingest, ingest_inbox
+from sorl_data.ingest import ingest, ingest_inbox
+from sorl_data.lake.writing import editing
 from sorl_data.report import status
 from tests.ingest.logs import column, deliver, log, query, row, write
 
@@ -135,6 +136,29 @@ def test_each_winner_of_an_auction_gets_the_slot_of_its_notice(workspace):
     notices = "2,1,2026-03-02T10:00:01Z,0.5,a\n1,1,2026-03-02T10:00:01Z,0.7,b\n"
     deliver(workspace, "slot," + WINS + notices, table="wins")
     assert sorted(column(workspace, "(campaign_id, slot)")) == [("a", 2), ("b", 1), ("c", None)]
+
+
+def test_bids_under_one_id_each_get_their_own_notice(workspace):
+    bids = [f"2026-03-02T10:00:00Z,c,{id},0.1,{bid}\n" for id in "ab" for bid in (2, 9, 5)]
+    assert "Each is kept" in deliver(workspace, BIDS + "".join(bids), table="bids").message
+    notices = ["a,2026-03-02T10:00:01Z,7,", "a,2026-03-02T10:00:05Z,7,"]
+    notices += ["b,2026-03-02T10:00:01Z,4,", "b,2026-03-02T10:00:02Z,8,"]
+    deliver(workspace, WINS + "\n".join(notices), table="wins")
+    assert column(workspace, "cost") == [0, 7, 0, 0, 8, 4]
+
+
+def test_an_order_counts_once_at_its_latest_value(workspace):
+    ads = [row(n, ts=f"2026-03-0{2 + n}T10:00:00Z") for n in range(3)]
+    listed = [f"i{n},2026-03-05T10:00:00Z,o1,90\n" for n in range(3)]
+    deliver(workspace, CONVERSIONS + "".join(listed[1:]), table="conversions")
+    deliver(workspace, log(*ads))
+    others = "i0,2026-03-05T11:00:00Z,o2,100\ni0,2026-03-05T11:00:00Z,o2,-30\n"
+    result = deliver(workspace, CONVERSIONS + listed[0] + others, table="conversions")
+    assert "'o1' is listed against several ads" in result.message
+    assert column(workspace, "(conversions, revenue)") == [(1, 70), (0, None), (1, 90)]
+    later = "i1,2026-03-07T10:00:00Z,o1,60\ni0,2026-03-08T10:00:00Z,o2,-70\n"
+    deliver(workspace, CONVERSIONS + later, table="conversions")
+    assert column(workspace, "(conversions, revenue)") == [(1, 0), (1, 60), (0, None)]
 
 
 def test_an_id_that_is_used_every_day_takes_each_days_notice(workspace):

@@ -98,14 +98,14 @@ def test_a_disk_that_fills_between_two_tables(workspace, second_file, monkeypatc
 
 
 def test_a_file_that_changes_while_it_is_read_is_refused(workspace, second_file, monkeypatch):
-    old, read = state(workspace), deliveries.checked_rows
+    old, read = state(workspace), deliveries.batches_of
 
     def read_then_grow(plan):
         yield from read(plan)
         with second_file.open("a") as file:
             file.write(row(99))
 
-    monkeypatch.setattr(deliveries, "checked_rows", read_then_grow)
+    monkeypatch.setattr(deliveries, "batches_of", read_then_grow)
     assert "changed while" in ingest(workspace, second_file)[0].message
     assert state(workspace) == old
 

@@ -73,6 +73,7 @@ def test_a_mapping_reaches_into_nested_objects(workspace):
         ('base = "criteo"', "base must be one of"),
         ('encoding = "klingon"', "not an encoding"),
         ("[", "not valid UTF-8 TOML"),
+        pytest.param("a = " + "[" * 5000, "nested too deeply", id="deep"),
     ],
 )
 def test_a_wrong_mapping_is_named(workspace, mapping, cause):

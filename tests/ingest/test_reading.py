@@ -65,6 +65,14 @@ SAME = {
     "nulls": CLEAN.replace(",,", ",NULL,"),
     "all quoted": re.sub(r"[^,\n]+", r'"\g<0>"', CLEAN),
     "extra column": CLEAN.replace("\n", ',"a, ""b""\nc"\n').replace('"a, ""b""\nc"', "note", 1),
+    "commas and lines in a cell": CLEAN.replace("\n", ',"a,b,c,d,e,f,g,h,i,j\nUK, FR"\n').replace(
+        '"a,b,c,d,e,f,g,h,i,j\nUK, FR"', "note", 1
+    ),
+    "json in a cell": CLEAN.replace("\n", ',"[\n {\n  ""a"": 1,\n  ""b"": 2\n }\n]"\n').replace(
+        '"[\n {\n  ""a"": 1,\n  ""b"": 2\n }\n]"', "note", 1
+    ),
+    "inches": CLEAN.replace("\n", ',5" tv\n'),
+    "ctrl-a after an x": re.sub("(?m)^(?=.)", "x,", CLEAN).replace(",", "\x01"),
     "gzip in two members": gzip.compress(CLEAN[:99].encode()) + gzip.compress(CLEAN[99:].encode()),
     "zstd": zstd(CLEAN),
     "bz2": bz2.compress(CLEAN.encode()),
@@ -226,7 +234,7 @@ def test_json_lines_keep_late_keys_and_objects_and_lose_only_bad_lines(workspace
         deliver(workspace, "\n".join(lines), table="decisions", max_bad_share=1).rows_stored == 10
     )
     assert query(workspace, "SELECT campaign_id, density, state FROM decisions WHERE step = 9") == [
-        ("7", 0.5, '{"a": [1.5]}')
+        ("7", 0.5, '{"a":[1.5]}')
     ]
     assert column(workspace, "reason", "quarantine") == [
         "it is not valid JSON",
@@ -255,7 +263,7 @@ def test_rows_and_lines_are_those_of_pythons_csv_reader(
         patch.setattr(content, "FIRST_BLOCK_BYTES", 5)
         patch.setattr(content, "BLOCK_BYTES", block_bytes)
         reader = open_reader(
-            content.Content(Source(path)), Format(None, FileMapping()), "ab", path.parent
+            content.Content(Source(path)), Format(None, FileMapping(header=["a", "b"])), path.parent
         )
         for parse in reader.batches({"a": "text", "b": "text"}):
             batch = parse()

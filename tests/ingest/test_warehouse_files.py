@@ -16,12 +16,15 @@ import fastavro
 import openpyxl
 import pyarrow as pa
 import pytest
+from fastavro import _write_py
 from hypothesis import given
 from hypothesis import strategies as st
 from pyarrow import orc
 
 from sorl_data.ingest import content, preview
-from sorl_data.ingest.readers import nested
+from sorl_data.ingest.mappings import FileMapping, Format
+from sorl_data.ingest.readers import open_reader
+from sorl_data.ingest.sources import Source
 from sorl_data.server.messages import DecisionRequest
 from tests.ingest.logs import configured, first_rows, log, parquet_of, refusal, row, write
 
@@ -60,6 +63,18 @@ def avro_of(types, cells=None, codec="null"):
     schema = {"type": "record", "name": "Root", "fields": fields}
     fastavro.writer(file, schema, [ROW | (cells or {})], codec)
     return file.getvalue()
+
+
+def avro_in_zstandard():
+    """fastavro cannot write it without a further package."""
+
+    def write_block(encoder, block, level):
+        encoder.write_bytes(bytes(cramjam.zstd.compress(block)))
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(_write_py.BLOCK_WRITERS, "zstandard", write_block)
+        patch.setattr(fastavro, "writer", _write_py.writer)
+        return avro_of({}, codec="zstandard")
 
 
 def workbook_of(**sheets):
@@ -123,6 +138,7 @@ SAME = ARCHIVES | {
             value=decimals("0.07", pa.decimal256(76, 38)),
         )
     ),
+    "avro in zstandard": avro_in_zstandard(),
     "float id": parquet_of(table(campaign_id=[101.0])),
     "binary id": parquet_of(table(campaign_id=[b"101"])),
     "float id in csv": CSV.replace("101", "101.0"),
@@ -155,7 +171,17 @@ def test_a_file_that_is_cut_short_is_refused(workspace, name):
     assert "truncated" in refusal(workspace, ARCHIVES[name][:-5], name)
 
 
+def with_long_value(length, rows):
+    users = pa.DictionaryArray.from_arrays(pa.repeat(0, rows).cast(pa.int32()), ["u" * length])
+    rows = table().take([0] * rows).append_column("user_id", users)
+    return parquet_of(
+        rows, compression="zstd", store_schema=False, dictionary_pagesize_limit=1 << 30
+    )
+
+
 REFUSED = {
+    "user_id has a cell over the limit": with_long_value(2_000_000, 5000),
+    "rows unpack to 500,": with_long_value(500_000, 5000),
     "holds 2 files. Unpack": zipped("a.csv", "b.csv"),
     "compressed with LZO": b"\x89LZO\0\r\n",
     "Hadoop sequence file": b"SEQ\x06\0",
@@ -211,6 +237,9 @@ def test_long_ids_keep_every_digit_and_a_policys_name_keeps_its_zero(workspace):
         workspace, parquet_of(table(**ids, user_id=pa.array([random.bytes], pa.uuid())))
     )
     assert found == ROW | {"impression_id": str(long), "policy_id": "2.0", "user_id": str(random)}
+    fixed = {"type": "fixed", "name": "Id", "size": 16, "logicalType": "uuid"}
+    (found,) = first_rows(workspace, avro_of({"user_id": fixed}, {"user_id": random.bytes}))
+    assert found["user_id"] == str(random)
     mapping = "columns.campaign_id.verbatim = true"
     assert (
         first_rows(workspace, SAME["float id in csv"], mapping=mapping)[0]["campaign_id"] == "101.0"
@@ -319,16 +348,19 @@ def maybe_list(item):
     ),
     path=st.sampled_from(["a.*.b.*", "a.1.b.*", "a.*.b.1", "a.0.b.2"]),
 )
-def test_a_path_gives_the_same_cells_in_arrow_and_in_json(rows, path):
-    steps, repeated = nested.steps_of(path), nested.repeated_steps([path])
-    expected = [
-        (index, nested.value_at({"a": row}, steps, element))
-        for index, row in enumerate(rows)
-        for element in nested.elements({"a": row}, repeated)
-    ]
-    arrays = pa.array(rows, pa.list_(pa.struct({"b": pa.list_(pa.int64())})))
-    elements = nested.Elements(pa.table({"a": arrays}), repeated)
-    assert list(zip(elements.rows, elements.column(path).to_pylist(), strict=True)) == expected
+def test_a_path_gives_the_same_cells_in_arrow_and_in_json(tmp_path_factory, rows, path):
+    arrays = pa.array(
+        [[{"b": [1, 2, 3]}] * 2, *rows], pa.list_(pa.struct({"b": pa.list_(pa.int64())}))
+    )
+    lines = "\n".join(json.dumps({"a": row}) for row in arrays.to_pylist())
+    format, found = Format(None, FileMapping(keep=[path])), []
+    for written in (lines, parquet_of(pa.table({"a": arrays}))):
+        file = write(tmp_path_factory.getbasetemp() / "nested", written)
+        reader = open_reader(content.Content(Source(file)), format, file.parent)
+        batch = next(reader.batches({path: ""}))()
+        found.append(list(zip(batch.lines, batch.cells[path].cast(int), strict=True)))
+    assert found[0] == found[1]
+    assert found[0][0] == (1, int(path[-1].replace("*", "0")) + 1)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from sorl_data import lake
-from sorl_data.ingest import ingest_rows, revising
+from sorl_data.ingest import ingest_rows
 from sorl_data.lake import batches
 
 DAYS = [date(2026, 3, 2), date(2026, 3, 3)]
@@ -25,15 +25,16 @@ def deliver(workspace, cursor, ids, **more):
     assert ingest_rows(workspace, rows, source="log", cursor=cursor).status == "ingested"
 
 
-@pytest.mark.parametrize("is_revised", [False, True])
-def test_batches_have_the_rows_of_the_view(workspace, monkeypatch, is_revised):
-    monkeypatch.setattr(revising, "MAX_ROWS_ALWAYS_REWRITTEN", 0)
+@pytest.mark.parametrize("has_events", [False, True])
+def test_batches_have_the_rows_of_the_view(workspace, has_events):
     deliver(workspace, 1, range(400))
     deliver(workspace, 2, [400, 401, 402], x_age=["7", "NA", "1.5e+01"], x_zone=["NA", None, "é"])
-    if is_revised:
-        deliver(workspace, 3, [5], conversions=[1])
+    deliver(workspace, 3, [5], conversions=[1])
+    if has_events:
+        order = pl.DataFrame({"impression_id": [6], "ts": ["2026-03-04T10:00:00Z"]})
+        ingest_rows(workspace, order, "conversions", source="orders", cursor=1)
     snapshot = lake.snapshot(workspace, "impressions")
-    assert ("revisions" in snapshot.part_versions) == is_revised
+    assert bool(snapshot.part_versions) == has_events
     columns = list(snapshot.contract.columns.values())
     with lake.connect(workspace) as connection:
         reader = batches.read_batches(lambda: connection, snapshot, DAYS, columns, ["campaign_id"])

@@ -41,7 +41,7 @@ WATCHED = """
 import os, signal
 from contextlib import suppress
 from sorl_data.flows import transport
-from sorl_data.ingest import staging
+from sorl_data.lake.writing import staging
 from sorl_data.nightly import stages
 
 def die_if_first(task):

@@ -72,6 +72,9 @@ def ingest(
         str | None, _option("The zone of times without an offset. Default: the workspace's.")
     ] = None,
     null: Annotated[list[str] | None, _option("Another spelling of an empty cell.")] = None,
+    last_row_wins: Annotated[
+        bool | None, _option("Of rows that share a key and differ, take the last.")
+    ] = None,
     max_bad_share: Annotated[
         float | None, typer.Option(min=0, max=1, help="Refuse a file with more bad rows than this.")
     ] = None,
@@ -99,6 +102,7 @@ def ingest(
         "date_order": date_order,
         "log_timezone": log_timezone,
         "nulls": null,
+        "last_row_wins": last_row_wins,
         "max_bad_share": max_bad_share,
     }
     options: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
@@ -156,12 +160,13 @@ def _print_results(results: Sequence["IngestResult"], output: Output) -> None:
         # A refused file needs its owner, so it always has a row of its own.
         alone = len(results) <= _MAX_FILES_LISTED or result.status == "refused"
         groups[result.file if alone else "", result.table, result.status].append(result)
+    counts = _COUNTS + ("filtered",) * any(result.filtered for result in results)
     rows = [
         {
             "file": f"{len(group):,} files" if len(group) > 1 else _short(group[0].file),
             "table": table,
             "status": status,
-            **{count: sum(getattr(result, count) for result in group) for count in _COUNTS},
+            **{count: sum(getattr(result, count) for result in group) for count in counts},
         }
         for (_, table, status), group in groups.items()
     ]
@@ -176,6 +181,7 @@ def _print_previews(previews: Sequence["Preview"], output: Output) -> None:
         facts: dict[str, Any] = {"file": _short(preview.file), "status": preview.status}
         if preview.columns:
             facts |= {"table": preview.table, **preview.read_as, "rows_read": preview.rows_read}
+            facts |= {"filtered": preview.filtered} if preview.filtered else {}
             facts |= {"quarantined": preview.quarantined, "ignored columns": preview.ignored}
         print_object(facts, output)
         if preview.columns:

@@ -1,7 +1,6 @@
 """Files into batches of cells. A file's content, not its name, says what kind it is."""
 
 import re
-from collections.abc import Collection
 from pathlib import Path
 
 from sorl_data.ingest.compression import ZIP_MAGIC
@@ -12,22 +11,11 @@ from sorl_data.ingest.readers.base import Reader
 from sorl_data.ingest.readers.delimited import DelimitedReader
 from sorl_data.ingest.readers.json_lines import JsonLinesReader
 from sorl_data.ingest.readers.parquet import ParquetReader
-from sorl_data.ingest.readers.partitioned import PartitionedReader
 from sorl_data.ingest.results import RefusedError
 
 
-def open_reader(
-    content: Content, format: Format, known: Collection[str], scratch: Path, zone: str = "UTC"
-) -> Reader:
-    """`known` holds the column names, by `name_key`, that mark a line as the header."""
-    reader = _file_reader(content, format, known, scratch, zone)
-    partitions = content.source.partitions
-    return PartitionedReader(reader, partitions) if partitions else reader
-
-
-def _file_reader(
-    content: Content, format: Format, known: Collection[str], scratch: Path, zone: str
-) -> Reader:
+def open_reader(content: Content, format: Format, scratch: Path, zone: str = "UTC") -> Reader:
+    """A reader whose batches can be asked for once."""
     # The rarer formats' libraries are loaded only when they are needed.
     if content.head.startswith(b"PAR1"):
         return ParquetReader(content, format.sources, scratch)
@@ -43,12 +31,13 @@ def _file_reader(
     if content.head.startswith(ZIP_MAGIC):
         from sorl_data.ingest.readers.workbook import WorkbookReader
 
-        return WorkbookReader(content, format, known, scratch)
+        return WorkbookReader(content, format, scratch)
     start = next(as_utf8(content, format.mapping.encoding))[:4096]
     if re.match(rb"\s*(\[\s*[{\]]|\{[ \t]*[\r\n])", start):
         raise RefusedError(
             "It is one JSON document. Ingest reads JSON Lines, with one object on each line."
         )
-    if re.search(rb'(?m)^\s*\{\s*"', start):
+    # JSON within a cell of CSV has its quotes doubled or escaped.
+    if re.search(rb'(?m)^\s*\{\s*"[^"]', start):
         return JsonLinesReader(content, format.mapping.encoding, format.sources)
-    return DelimitedReader(content, format, known)
+    return DelimitedReader(content, format)

@@ -13,16 +13,17 @@ import pyarrow as pa
 from sorl_data.ingest.content import Content
 from sorl_data.ingest.names import name_key
 from sorl_data.ingest.readers import nested
-from sorl_data.ingest.readers.base import Batch, check_width, dotted_fields
+from sorl_data.ingest.readers.base import Batch, Reader, check_width
 from sorl_data.ingest.results import RefusedError
 from sorl_data.support.zones import zone_names
 
 BATCH_ROWS = 250_000
+BATCH_BYTES = 64 << 20
+# A few kilobytes can name one long value a million times. No log's rows are this long on average.
+_MAX_MEAN_ROW_BYTES = 16 << 10
 
 
-class ArrowReader:
-    delimiter: str | None = None
-
+class ArrowReader(Reader):
     def __init__(
         self,
         kind: str,
@@ -35,7 +36,6 @@ class ArrowReader:
         Those of the mapping's `paths` that lead into an array or a map count as columns.
         """
         self.kind = kind
-        self.notes: list[str] = []
         self.schema = schema
         self._read = read
         self._roots = {inner.name: top.name for top in schema for inner in dotted_fields([top])}
@@ -50,12 +50,13 @@ class ArrowReader:
 
     def batches(self, wanted: Mapping[str, str]) -> Iterator[Callable[[], Batch]]:
         roots = {self._roots[name] for name in wanted}
-        first_line = 1
+        first_line, size = 1, 0
         for batch in self._read([name for name in self.schema.names if name in roots]):
+            size += batch.nbytes
+            check_row_size(size, first_line - 1 + batch.num_rows)
             for start in range(0, batch.num_rows, BATCH_ROWS):
                 table = pa.table(batch.slice(start, BATCH_ROWS))
-                records = partial(_records, table, first_line)
-                yield partial(batch_of, table, first_line, wanted, records)
+                yield partial(_batch, table, first_line, list(wanted))
                 first_line += table.num_rows
 
 
@@ -69,28 +70,42 @@ def opened(content: Content, scratch: Path, kind: str, *damage: type[Exception])
             raise RefusedError(f"The {kind} file is truncated or damaged ({error}).") from None
 
 
-def batch_of(
-    table: pa.Table,
-    first_line: int,
-    wanted: Mapping[str, str],
-    records: Callable[[Sequence[int]], list[str]],
-) -> Batch:
+def check_row_size(size: int, rows: int) -> None:
+    if size > max(BATCH_BYTES, rows * _MAX_MEAN_ROW_BYTES):
+        raise RefusedError(
+            f"Its rows unpack to {size // rows:,} bytes each; the limit is {_MAX_MEAN_ROW_BYTES:,}."
+        )
+
+
+def dotted_fields(fields: Iterable[pa.Field]) -> Iterator[pa.Field]:
+    """The fields, and those nested in them under dotted names."""
+    for outer in fields:
+        yield outer
+        if pa.types.is_struct(outer.type):
+            yield from dotted_fields(outer.flatten())
+
+
+def as_series(name: str, column: pa.ChunkedArray) -> pl.Series:
+    try:
+        return pl.Series(name, _for_polars(column))
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
+        raise RefusedError(f"Its column {name} has the unusable type {column.type}.") from None
+
+
+def _batch(table: pa.Table, first_line: int, wanted: list[str]) -> Batch:
     """The wanted cells of a table whose rows are on consecutive lines."""
     dotted = {field.name for field in dotted_fields(table.schema)}
     repeated = nested.repeated_steps(name for name in wanted if name not in dotted)
     elements = nested.Elements(table, repeated)
     cells = {}
-    for name, type in wanted.items():
+    for name in wanted:
         if name in dotted:
             column = _dotted_column(table, name)
             column = column.take(elements.rows) if repeated else column
         else:
             column = pa.chunked_array([elements.column(name)])
-        try:
-            cells[name] = pl.Series(name, _for_polars(column, type))
-        except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
-            raise RefusedError(f"Its column {name} has the unusable type {column.type}.") from None
-    return Batch(cells, pl.Series(elements.rows + first_line), records)
+        cells[name] = as_series(name, column)
+    return Batch(cells, pl.Series(elements.rows + first_line), partial(_records, table, first_line))
 
 
 def _dotted_column(table: pa.Table, name: str) -> pa.ChunkedArray:
@@ -99,7 +114,7 @@ def _dotted_column(table: pa.Table, name: str) -> pa.ChunkedArray:
     return table[name]
 
 
-def _for_polars(column: pa.ChunkedArray, wanted_type: str) -> pa.ChunkedArray:
+def _for_polars(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """The column in a type that Polars reads without loss."""
     type = column.type
     if isinstance(type, pa.UuidType):
@@ -111,10 +126,9 @@ def _for_polars(column: pa.ChunkedArray, wanted_type: str) -> pa.ChunkedArray:
         with suppress(pa.ArrowInvalid):
             return column.cast(pa.decimal128(38, 0))
         return column.cast(pa.string()).cast(pa.float64())
-    if pa.types.is_timestamp(type) and type.tz:
-        # A day is the date on the column's own clock. Polars has no zones such as +05:30.
-        keeps_zone = wanted_type != "timestamp" and type.tz in zone_names()
-        return column if keeps_zone else column.cast(pa.timestamp(type.unit, "UTC"))
+    # A day is the date on the column's own clock, but Polars has no zones such as +05:30.
+    if pa.types.is_timestamp(type) and type.tz and type.tz not in zone_names():
+        return column.cast(pa.timestamp(type.unit, "UTC"))
     return column
 
 

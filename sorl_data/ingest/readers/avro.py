@@ -1,5 +1,6 @@
 """Avro container files. Their records become Arrow batches, typed by the file's own schema."""
 
+import io
 import json
 from collections.abc import Collection, Iterator
 from functools import partial
@@ -7,8 +8,10 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import cramjam
 import fastavro
 import pyarrow as pa
+from fastavro.read import BLOCK_READERS
 
 from sorl_data.ingest.content import Content
 from sorl_data.ingest.readers.arrow import ArrowReader, opened
@@ -36,6 +39,15 @@ _TYPES = {
     "uuid": pa.string(),
 }
 _MAX_DECIMAL_DIGITS = 76
+
+
+def _zstandard_block(file: Any) -> io.BytesIO:
+    packed: Any = fastavro.schemaless_reader(file, "bytes", None)
+    return io.BytesIO(cramjam.zstd.decompress(packed))
+
+
+# Below Python 3.14, fastavro's own needs a further package.
+BLOCK_READERS["zstandard"] = _zstandard_block
 
 
 class AvroReader(ArrowReader):
@@ -72,6 +84,8 @@ def _arrow_type(avro: Any, named: dict[str, pa.DataType]) -> pa.DataType:
     if logical == "decimal":
         # BigQuery's BIGNUMERIC says 77 digits, which is one more than Arrow allows.
         type = pa.decimal256(min(avro["precision"], _MAX_DECIMAL_DIGITS), avro.get("scale", 0))
+    elif (kind, logical) == ("fixed", "uuid"):
+        type = pa.uuid()
     elif logical in _TYPES:
         type = _TYPES[logical]
     elif kind == "record":

@@ -1,11 +1,10 @@
 """What every reader provides."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
 
 import polars as pl
-import pyarrow as pa
 from pyarrow import compute
 
 from sorl_data.ingest.results import RefusedError
@@ -25,26 +24,26 @@ class Batch:
     """Lines that could not be split into cells, and why."""
 
 
-class Reader(Protocol):
+class Reader(ABC):
     kind: str
     names: list[str]
-    delimiter: str | None
-    notes: list[str]
+    delimiter: str | None = None
+    title = ""
+    """The text above the header."""
+    has_late_names = False
+    """Whether a column can first appear on any line."""
 
+    @abstractmethod
     def batches(self, wanted: Mapping[str, str]) -> Iterator[Callable[[], Batch]]:
         """Yields, in the file's order, calls that each parse one batch and can run on any thread.
 
-        `wanted` gives each column's type. A reader may return a column in that type, or as text.
+        `wanted` gives the column of ours that each is for. Cells come as text, unless the file
+        has types of its own.
         """
-        ...
 
-
-def dotted_fields(fields: Iterable[pa.Field]) -> Iterator[pa.Field]:
-    """The fields, and those nested in them under dotted names."""
-    for outer in fields:
-        yield outer
-        if pa.types.is_struct(outer.type):
-            yield from dotted_fields(outer.flatten())
+    def states(self, name: str) -> bool:
+        """Whether an empty cell of this column says that it is empty, rather than nothing."""
+        return True
 
 
 def any_match(text: pl.Series, pattern: str) -> bool:

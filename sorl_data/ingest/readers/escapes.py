@@ -4,11 +4,19 @@ Each escaped character is swapped for one of Unicode's private-use characters wh
 split into cells, and swapped back afterwards. Any other backslash stays, so `\\N` is still empty.
 """
 
+import re
 from collections.abc import Iterator
 
 import polars as pl
 
+ESCAPED = "a backslash in it seems to escape a delimiter or a quote"
+ESCAPE_ADVICE = "For the escapes that Spark, Redshift and Hive write, use --backslash-escapes."
 _PRIVATE_USE = 0xF0000
+
+
+def escape_advice(text: bytes) -> str:
+    """Names the option for backslash escapes, if the text seems to need it."""
+    return f" {ESCAPE_ADVICE}" if re.search(rb'\\["\n,\t;|\x01]', text) else ""
 
 
 class Escapes:

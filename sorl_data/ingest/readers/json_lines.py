@@ -1,107 +1,148 @@
 """JSON Lines, and JSON objects written end to end, as Firehose delivers them.
 
-Arrow reads a block whose lines are all shaped like the file's first ones. Any other block is
-read a line at a time, ten times slower, into text for `cells` to read.
+DuckDB takes the wanted paths out of each line as text, so lines need not be shaped alike.
 """
 
 import json
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
 from functools import partial
-from itertools import islice
+from itertools import accumulate, chain
 from typing import Any
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
-from pyarrow import json as arrow_json
 
 from sorl_data.ingest.content import Content
-from sorl_data.ingest.lines import MAX_LINE_BYTES, Block, blocks
+from sorl_data.ingest.expressions import sealed_query
+from sorl_data.ingest.lines import Block, blocks
 from sorl_data.ingest.names import name_key
 from sorl_data.ingest.readers import nested
-from sorl_data.ingest.readers.arrow import batch_of
-from sorl_data.ingest.readers.base import Batch, check_width, dotted_fields
+from sorl_data.ingest.readers.base import Batch, Reader, check_width
 from sorl_data.ingest.results import RefusedError
+from sorl_data.lake.connection import literal
 
 MAX_NESTING = 32
 # Where one object ends and the next begins. Within a string the quote would be escaped, or would
 # close the string and be followed by punctuation.
 _BETWEEN_OBJECTS = re.compile(rb'\}(?=[ \t]*\{[ \t]*"[^\s,:\]}"])')
 _BYTES_BETWEEN_OBJECTS = 64
-# Chosen by hand: enough to show the keys and types of most logs, and quick to parse in Python.
-_FIRST_OBJECTS = 32
-_ARROW_TYPES = {"number": pa.float64(), "integer": pa.float64(), "boolean": pa.bool_()}
+_ALL_BUT_BRACKETS = re.compile(rb'"(?:[^"\\]|\\.)*+"|[^][{}]')
+_OBJECTS = "(FROM rows WHERE json_valid(doc) AND regexp_matches(doc, '^\\s*\\{'))"
 
 
-class JsonLinesReader:
+class JsonLinesReader(Reader):
     kind = "JSON Lines"
-    delimiter: str | None = None
+    has_late_names = True
 
     def __init__(self, content: Content, encoding: str, paths: Collection[str]) -> None:
         """Those of the mapping's `paths` that lead into an array count as columns."""
-        self._content = content
-        self._encoding = encoding
-        self.notes: list[str] = []
-        # A last line with no line end comes as a block of its own, and is part of the sample.
-        first = list(
-            islice(blocks(content, encoding, _one_to_a_line), 2 if content.is_small else 1)
+        rest = blocks(content, encoding, _one_to_a_line)
+        first = next(rest)
+        self._blocks = chain([first], rest)
+        _check_nesting(first)
+        query = (
+            f"SELECT json_group_structure(doc::JSON), list(DISTINCT json_keys(doc)) FROM {_OBJECTS}"
         )
-        objects = (row for block in first for _, row in _objects(block) if isinstance(row, dict))
-        sample = list(islice(objects, _FIRST_OBJECTS))
-        self._types = _types_of(sample)
-        # If Arrow finds the other lines shaped like these, they have no other keys to show.
-        has_arrays = any(map(nested.enters_array, paths))
-        self._tables = {} if has_arrays else _tables_of(first, self._types)
-        if not self._tables:
-            sample += objects
-            self._types = _types_of(sample)
-        names: dict[str, str] = {}
-        for row_names in dict.fromkeys(tuple(_flat(row)) for row in sample):
-            for name in row_names:
-                names.setdefault(name_key(name), name)
-            check_width(len(names))
-        self._plain_keys = set(names)
-        for path in filter(self._enters_array, paths):
-            steps, repeated = nested.steps_of(path), nested.repeated_steps([path])
-            rows = ((row, at) for row in sample for at in nested.elements(row, repeated))
-            if any(nested.value_at(row, steps, at) is not None for row, at in rows):
-                names.setdefault(name_key(path), path)
-        self.names = list(names.values())
+        ((structure, layouts),) = pl.DataFrame(sealed_query(query, _lines(first))).rows()
+        self._structure = json.loads(structure or "{}")
+        self._in_every_line = set(layouts[0]).intersection(*layouts) if layouts else set()
+        self._steps = {name_key(name): steps for name, steps in _keys_in(self._structure)}
+        check_width(len(self._steps))
+        for path in filter(nested.enters_array, paths):
+            if self._spelt(nested.steps_of(path))[1]:
+                self._steps.setdefault(name_key(path), [path])
+        self.names = [".".join(steps) for steps in self._steps.values()]
 
     def batches(self, wanted: Mapping[str, str]) -> Iterator[Callable[[], Batch]]:
-        shape = self._shape(wanted)
-        in_arrays = list(filter(self._enters_array, wanted))
-        for block in blocks(self._content, self._encoding, _one_to_a_line):
-            if shape is not None and (table := self._tables.get(block.first_line)):
-                table = _in_shape(table, shape)
-                yield partial(batch_of, table, block.first_line, wanted, partial(_records, block))
-            else:
-                yield partial(_parse, block, wanted, in_arrays, shape)
+        return (partial(self._parse, block, list(wanted)) for block in self._blocks)
 
-    def _enters_array(self, name: str) -> bool:
-        return name_key(name) not in self._plain_keys and nested.enters_array(name)
+    def states(self, name: str) -> bool:
+        return name in self._in_every_line
 
-    def _shape(self, wanted: Mapping[str, str]) -> pa.Schema | None:
-        """The schema of the first lines, if they have one that gives each wanted cell plainly."""
-        if self._types is None:
-            return None
-        fields = dict(self._types)
-        plain = {name: type for name, type in wanted.items() if not self._enters_array(name)}
-        for name, type in plain.items():
-            seen = fields.get(name, pa.null())
-            if name not in self.names and "." in name:
-                return None
-            if (name in fields or name not in self.names) and seen == pa.null():
-                fields[name] = _ARROW_TYPES.get(type, pa.string())
-            elif seen == pa.int64() and type == "number":
-                fields[name] = pa.float64()
-        shape = pa.schema(fields)
-        keys = set(map(name_key, plain))
-        types = [field.type for field in dotted_fields(shape) if name_key(field.name) in keys]
-        types += [nested.type_at(shape, name) for name in wanted if name not in plain]
-        is_plain = all(type is not None and not pa.types.is_nested(type) for type in types)
-        return shape if is_plain and len(types) == len(wanted) else None
+    def _parse(self, block: Block, wanted: list[str]) -> Batch:
+        rows = _lines(block)
+        query = "SELECT DISTINCT TRY(json_keys(doc)) AS keys FROM rows"
+        layouts = sealed_query(query, rows)["keys"].to_pylist()
+        keys = dict.fromkeys(key for layout in layouts for key in layout or ())
+        broken = {}
+        if not all(layouts):
+            query = f"SELECT line, json_valid(doc) FROM rows ANTI JOIN {_OBJECTS} USING (line)"
+            broken = {
+                line: "it is not a JSON object" if is_json else "it is not valid JSON"
+                for line, is_json in pl.DataFrame(sealed_query(query, rows)).rows()
+            }
+            rows = rows.filter(~np.isin(rows["line"], list(broken)))
+        lines, *found = _extracted(rows, [self._routes(name, keys) for name in wanted])
+        cells = {name: column.alias(name) for name, column in zip(wanted, found, strict=True)}
+        return Batch(cells, lines, partial(_records, block), broken)
+
+    def _routes(self, name: str, keys: Collection[str]) -> list[list[str]]:
+        """The steps that may lead to a column, in lines with these keys at their top."""
+        if routes := [[key] for key in keys if name_key(key) == name_key(name)]:
+            return routes
+        steps = self._steps.get(name_key(name), [name])
+        top, *inner = steps if len(steps) > 1 else self._spelt(nested.steps_of(name))[0]
+        return [[key, *inner] for key in keys if name_key(key) == name_key(top)]
+
+    def _spelt(self, steps: Sequence[str]) -> tuple[list[str], bool]:
+        """The steps as the first lines spell them, and whether those may have a value there."""
+        shape, spelt = self._structure, []
+        for step in steps:
+            if isinstance(shape, dict):
+                step = nested.spelling(step, shape) or step
+                shape = shape.get(step)
+            elif isinstance(shape, list):
+                shape = shape[0] if step == nested.EACH or step.isdecimal() else None
+            elif shape != "JSON":  # Which stands for shapes that differ between lines.
+                shape = None
+            spelt.append(step)
+        return spelt, shape not in (None, "NULL")
+
+
+def _extracted(rows: pa.Table, routes: Sequence[list[list[str]]]) -> pl.DataFrame:
+    """The lines, then each column's cells, with a row for each element that a `*` stands for."""
+    starred = (".".join(r) for each in routes for r in each if nested.EACH in r[1:])
+    arrays = _by_level(nested.repeated_steps(starred))[:-1]
+    pointers: list[list[str]] = [[array] for array in (*arrays, "/")]
+    cells = [["NULL::VARCHAR"] for _ in routes]
+    for each, found in zip(routes, cells, strict=True):
+        for *above, last in map(_by_level, each):
+            pointers[len(above)].append(last)
+            found.append(f"cells_{len(above)}[{len(pointers[len(above)])}]")
+    query = "rows"
+    for level, wanted in enumerate(pointers):
+        if level:  # What is no array gives one row of empty cells, to be found bad and not lost.
+            array = f"cells_{level - 1}[1]"
+            elements = f"coalesce(TRY_CAST({array} AS JSON[]), if({array} IS NULL, [], ['{{}}']))"
+            query = f"(SELECT * REPLACE (unnest({elements}) AS doc) FROM {query})"
+        texts = f"json_extract_string(doc, [{', '.join(map(literal, wanted))}])"
+        query = f"(SELECT *, {texts} AS cells_{level} FROM {query})"
+    columns = (f"coalesce({', '.join(each)}) AS c{n}" for n, each in enumerate(cells))
+    return pl.DataFrame(sealed_query(f"SELECT line, {', '.join(columns)} FROM {query}", rows))
+
+
+def _by_level(steps: Sequence[str]) -> list[str]:
+    """A JSON pointer for each stretch between the stars."""
+    pointers = [""]
+    for place, step in enumerate(steps):
+        if place and step == nested.EACH:
+            pointers.append("")
+        else:
+            pointers[-1] += "/" + step.replace("~", "~0").replace("/", "~1")
+    return [pointer or "$" for pointer in pointers]
+
+
+def _lines(block: Block) -> pa.Table:
+    """Each line that is not empty, as `doc`."""
+    bounds = np.append(0, np.flatnonzero(np.frombuffer(block.text, np.uint8) == 10) + 1)
+    docs = pa.LargeStringArray.from_buffers(
+        len(bounds) - 1, *map(pa.py_buffer, (bounds, block.text))
+    )
+    rows = pa.table({"doc": docs, "line": block.first_line + np.arange(len(docs))})
+    is_filled = np.diff(bounds) > 1
+    return rows if is_filled.all() else rows.filter(is_filled)
 
 
 def _one_to_a_line(chunks: Iterator[bytes]) -> Iterator[bytes]:
@@ -114,122 +155,19 @@ def _one_to_a_line(chunks: Iterator[bytes]) -> Iterator[bytes]:
     yield held
 
 
-def _types_of(objects: list[dict[str, Any]]) -> dict[str, pa.DataType] | None:
-    try:
-        return {field.name: field.type for field in pa.array(objects).type}
-    except (pa.ArrowException, OverflowError, TypeError):
-        return None
+def _check_nesting(block: Block) -> None:
+    for line, text in enumerate(block.text.split(b"\n"), block.first_line):
+        if text.count(b"{") + text.count(b"[") > MAX_NESTING:
+            steps = (1 if byte in b"[{" else -1 for byte in _ALL_BUT_BRACKETS.sub(b"", text))
+            if max(accumulate(steps), default=0) > MAX_NESTING:
+                raise RefusedError(f"Line {line} nests deeper than the limit of {MAX_NESTING}.")
 
 
-def _tables_of(first: Sequence[Block], types: dict[str, pa.DataType] | None) -> dict[int, pa.Table]:
-    """Each block as a table, by its first line. Empty unless all their lines have those types."""
-    tables = {block.first_line: types and _table(block, pa.schema(types)) for block in first}
-    return tables if all(tables.values()) else {}
-
-
-def _in_shape(table: pa.Table, shape: pa.Schema) -> pa.Table:
-    """The table as if it had been parsed with `shape`, which adds keys and widens numbers."""
-    present = set(table.column_names)
-    columns = [
-        table[field.name].cast(field.type, safe=False)
-        if field.name in present
-        else pa.nulls(table.num_rows, field.type)
-        for field in shape
-    ]
-    return pa.Table.from_arrays(columns, schema=shape)
-
-
-def _table(block: Block, shape: pa.Schema) -> pa.Table | None:
-    """The block as Arrow reads it, or None unless each line is one object of that shape."""
-    if block.text.count(b"\n{") + block.text.startswith(b"{") == block.lines:
-        with suppress(pa.ArrowException):
-            table = arrow_json.read_json(
-                pa.BufferReader(block.text),
-                arrow_json.ReadOptions(use_threads=False, block_size=2 * MAX_LINE_BYTES),
-                arrow_json.ParseOptions(shape, unexpected_field_behavior="error"),
-            )
-            table.validate(full=True)
-            if table.num_rows == block.lines:
-                return table
-    return None
-
-
-def _parse(
-    block: Block, wanted: Mapping[str, str], in_arrays: Sequence[str], shape: pa.Schema | None
-) -> Batch:
-    if shape is not None and (table := _table(block, shape)):
-        return batch_of(table, block.first_line, wanted, partial(_records, block))
-    repeated = nested.repeated_steps(in_arrays)
-    paths = {list(wanted).index(name): nested.steps_of(name) for name in in_arrays}
-    positions = {name_key(name): position for position, name in enumerate(wanted)}
-    known: dict[str, int | None] = {}
-    rows, lines, broken = [], [], {}
-    for line, row in _objects(block):
-        if not isinstance(row, dict):
-            broken[line] = row
-            continue
-        cells: list[str | None] = [None] * len(wanted)
-        for name, value in _flat(row).items():
-            if name not in known:
-                known[name] = positions.get(name_key(name))
-            if (position := known[name]) is not None and value is not None:
-                cells[position] = _text(value)
-        for element in nested.elements(row, repeated):
-            for position, steps in paths.items():
-                value = nested.value_at(row, steps, element)
-                cells[position] = None if value is None else _text(value)
-            rows.append(cells.copy())
-            lines.append(line)
-    frame = pl.DataFrame(rows, schema=dict.fromkeys(wanted, pl.String), orient="row")
-    return Batch(
-        frame.to_dict(), pl.Series(lines, dtype=pl.Int64), partial(_records, block), broken
-    )
-
-
-def _objects(block: Block) -> Iterator[tuple[int, dict[str, Any] | str]]:
-    """Each line's object, or why it has none."""
-    for line, text in enumerate(block.text.decode().split("\n"), block.first_line):
-        if not text.strip():
-            continue
-        try:
-            row = json.loads(text)
-            too_deep = text.count("{") + text.count("[") > MAX_NESTING and _is_too_deep(row)
-            if "\\ud" in text or "\\uD" in text:
-                json.dumps(row, ensure_ascii=False).encode()  # Half a surrogate pair is not text.
-        except RecursionError:
-            too_deep = True
-        except ValueError:
-            yield line, "it is not valid JSON"
-            continue
-        if too_deep:
-            raise RefusedError(f"Line {line} nests deeper than the limit of {MAX_NESTING} levels.")
-        yield line, row if isinstance(row, dict) else "it is not a JSON object"
-
-
-def _is_too_deep(value: Any, depth: int = 1) -> bool:
-    if not isinstance(value, dict | list):
-        return False
-    inner = value.values() if isinstance(value, dict) else value
-    return depth > MAX_NESTING or any(_is_too_deep(item, depth + 1) for item in inner)
-
-
-def _flat(row: dict[str, Any]) -> dict[str, Any]:
-    """The row, and what is nested in it under dotted names."""
-    if dict not in map(type, row.values()):
-        return row
-    inside = {
-        f"{name}.{inner}": item
-        for name, value in row.items()
-        if type(value) is dict
-        for inner, item in _flat(value).items()
-    }
-    return inside | row
-
-
-def _text(value: Any) -> str:
-    if isinstance(value, str):
-        return value
-    return repr(value).removesuffix(".0") if type(value) in (int, float) else json.dumps(value)
+def _keys_in(shape: Any, above: Sequence[str] = ()) -> Iterator[tuple[str, list[str]]]:
+    """The dotted name of each key, and the steps to it."""
+    for key, inner in shape.items() if isinstance(shape, dict) else ():
+        yield from _keys_in(inner, [*above, key])
+        yield ".".join([*above, key]), [*above, key]
 
 
 def _records(block: Block, lines: Sequence[int]) -> list[str]:

@@ -1,12 +1,10 @@
 """Paths into nested data, such as `seatbid.0.bid.0.price`.
 
-A step is a key, a position in an array, or `*`, which makes a row of each element. A path is
-followed in one way through Arrow's columns and in another through parsed JSON, to the same result.
+A step is a key, a position in an array, or `*`, which makes a row of each element.
 """
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -45,41 +43,13 @@ def repeated_steps(paths: Iterable[str]) -> list[str]:
     return longest
 
 
-def value_at(value: Any, steps: Sequence[str], element: Sequence[int] = ()) -> Any:
-    """Follows the steps through parsed JSON. `element` gives the position for each `*`."""
-    stars = iter(element)
-    for step in steps:
-        if isinstance(value, list) and (step == EACH or step.isdecimal()):
-            position = next(stars) if step == EACH else int(step)
-            value = value[position] if position < len(value) else None
-        elif isinstance(value, dict):
-            value = value.get(step if step in value else _spelling(step, value))
-        else:
-            return None
-    return value
-
-
-def elements(value: Any, steps: Sequence[str]) -> Iterator[tuple[int, ...]]:
-    """The positions of each row that parsed JSON makes under `repeated_steps`."""
-    if EACH not in steps:
-        yield ()
-        return
-    star = steps.index(EACH)
-    array = value_at(value, steps[:star])
-    if isinstance(array, list):
-        for position, item in enumerate(array):
-            yield from ((position, *inner) for inner in elements(item, steps[star + 1 :]))
-    elif array is not None:  # One row of empty cells, so that it is found bad and not lost.
-        yield (0,) * steps.count(EACH)
-
-
 def type_at(schema: pa.Schema, path: str) -> pa.DataType | None:
     """The type that the path leads to, or None if it leads nowhere."""
     type = pa.struct(schema)
     for step in steps_of(path):
         if pa.types.is_map(type) and step != EACH:
             type = type.item_type
-        elif pa.types.is_struct(type) and (name := _spelling(step, type.names)):
+        elif pa.types.is_struct(type) and (name := spelling(step, type.names)):
             type = type.field(name).type
         elif _is_list(type) and (step == EACH or step.isdecimal()):
             type = type.value_type
@@ -90,7 +60,7 @@ def type_at(schema: pa.Schema, path: str) -> pa.DataType | None:
 
 def root_of(schema: pa.Schema, path: str) -> str:
     """The top-level column that the path begins in."""
-    return _spelling(steps_of(path)[0], schema.names) or path
+    return spelling(steps_of(path)[0], schema.names) or path
 
 
 class Elements:
@@ -123,7 +93,7 @@ class Elements:
                 key = pa.scalar(step).cast(values.type.key_type)
                 values = compute.map_lookup(values, key, "last")
             elif pa.types.is_struct(values.type):
-                name = _spelling(step, values.type.names)
+                name = spelling(step, values.type.names)
                 values = values.flatten()[values.type.get_field_index(name)]
             else:
                 index = next(stars) if step == EACH else int(step)
@@ -143,6 +113,6 @@ def _is_list(type: pa.DataType) -> bool:
     return isinstance(type, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
 
 
-def _spelling(step: str, names: Iterable[str]) -> str | None:
+def spelling(step: str, names: Iterable[str]) -> str | None:
     alike = [name for name in names if name_key(name) == name_key(step)]
     return step if step in alike else next(iter(alike), None)

@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-from pyarrow import parquet
+from pyarrow import compute, parquet
 
 from sorl_data.ingest.content import Content
-from sorl_data.ingest.readers.arrow import BATCH_ROWS, ArrowReader, opened
+from sorl_data.ingest.lines import MAX_LINE_BYTES
+from sorl_data.ingest.readers.arrow import BATCH_BYTES, BATCH_ROWS, ArrowReader, opened
+from sorl_data.ingest.results import RefusedError
 
 _parquet_file = partial(
     parquet.ParquetFile,
@@ -48,7 +50,8 @@ class ParquetReader(ArrowReader):
         live, start = self._live_rows, 0
         with self._open() as stream:
             file = _parquet_file(stream)
-            for batch in file.iter_batches(BATCH_ROWS, columns=list(fields), use_threads=False):
+            rows = _rows_per_batch(stream, file, fields)
+            for batch in file.iter_batches(rows, columns=list(fields), use_threads=False):
                 if not self._is_as_stored:
                     batch = pa.record_batch(
                         {f.name: batch[stored].view(f.type) for stored, f in fields.items()}
@@ -59,6 +62,39 @@ class ParquetReader(ArrowReader):
                     beyond = pa.repeat(True, batch.num_rows - len(mask))
                     batch = batch.filter(pa.concat_arrays([mask, beyond]))
                 yield batch
+
+
+def _rows_per_batch(stream: Any, file: parquet.ParquetFile, columns: Collection[str]) -> int:
+    """How many rows fit in memory, although each may spell out its dictionary's longest value."""
+    longest: dict[int, int] = {}
+    for number in range(file.num_row_groups):
+        group = file.metadata.row_group(number)
+        for index in range(group.num_columns):
+            chunk = group.column(index)
+            path, size = chunk.path_in_schema, chunk.total_uncompressed_size
+            is_wanted = path in columns or path.partition(".")[0] in columns
+            if not is_wanted or chunk.physical_type != "BYTE_ARRAY" or not group.num_rows:
+                continue
+            mean = size // group.num_rows
+            if size * file.metadata.num_rows <= BATCH_BYTES or mean > MAX_LINE_BYTES:
+                size = mean
+            else:  # One row brings the whole dictionary.
+                coded = _parquet_file(stream, metadata=file.metadata, read_dictionary=[path])
+                cells = next(coded.iter_batches(1, [number], [path], use_threads=False))[0]
+                size = max(mean, _longest_value(cells))
+            if size > MAX_LINE_BYTES:
+                raise RefusedError(f"Its column {path} has a cell over the limit of 1 MiB.")
+            size *= chunk.num_values // group.num_rows
+            longest[index] = max(size, longest.get(index, 0))
+    return min(max(BATCH_BYTES // max(sum(longest.values()), 1), 1), BATCH_ROWS)
+
+
+def _longest_value(cells: pa.Array) -> int:
+    if pa.types.is_dictionary(cells.type):
+        return int(compute.max(compute.binary_length(cells.dictionary)).as_py() or 0)
+    if pa.types.is_struct(cells.type):
+        return max(map(_longest_value, cells.flatten()))
+    return _longest_value(cells.values) if pa.types.is_nested(cells.type) else 0
 
 
 def _in_utc(type: pa.DataType) -> pa.DataType:

@@ -3,7 +3,7 @@
 import re
 import uuid
 import warnings
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import date, datetime, time
 from itertools import chain, islice
@@ -11,11 +11,15 @@ from pathlib import Path
 from typing import Any
 
 import openpyxl
+from openpyxl.utils.cell import coordinate_to_tuple, range_boundaries
 
 from sorl_data.ingest.content import Content
+from sorl_data.ingest.currencies import mark_in_format
 from sorl_data.ingest.mappings import Format
 from sorl_data.ingest.names import name_key
-from sorl_data.ingest.readers.delimited import LINES_SEARCHED_FOR_HEADER, DelimitedReader
+from sorl_data.ingest.readers.base import Batch
+from sorl_data.ingest.readers.delimited import DelimitedReader
+from sorl_data.ingest.readers.header import LINES_SEARCHED
 from sorl_data.ingest.results import RefusedError
 from sorl_data.ingest.sources import Source
 
@@ -23,39 +27,91 @@ from sorl_data.ingest.sources import Source
 _FIRST_ROUNDED = 10**15
 # With escapes, a cell's line break does not end a line, so lines are the sheet's rows.
 _AS_WRITTEN = {"encoding": "utf-8", "delimiter": ",", "quoted": False, "backslash_escapes": True}
+# openpyxl tells neither of these while it streams a sheet.
+_MERGED = re.compile(rb'<(?:\w+:)?mergeCell [^>]*?ref="(\w+:\w+)"')
+_FORMULA = re.compile(
+    rb'<c r="(\w+)"([^>]*)>\s*<f\b(?:[^>]*/>|[^<]*</f>)\s*(?:<v ?/>|<v>(0?)</v>)?\s*</c>'
+)
+_ADDED_UP = ("budget", "cost", "revenue", "conversions")
 
 
 class WorkbookReader(DelimitedReader):
     kind = "Excel workbook"
 
-    def __init__(
-        self, content: Content, format: Format, known: Collection[str], scratch: Path
-    ) -> None:
-        options = format.mapping
+    def __init__(self, content: Content, format: Format, scratch: Path) -> None:
+        self._merged: dict[tuple[int, int], tuple[int, str]] = {}
+        """The last row and the name of each merged range, by its first row and column."""
+        self._uncalculated: list[str] = []
         path = scratch / f"sheet-{uuid.uuid4().hex}.csv"
         with content.seekable(scratch) as stream, path.open("wb") as file:
-            rows = _rows(stream, options.sheet, known)
-            top = list(islice(rows, LINES_SEARCHED_FOR_HEADER))
+            rows = self._rows(stream, format)
+            top = list(islice(rows, LINES_SEARCHED))
             width = max(map(_filled_width, top), default=0)
             for row in chain(top, rows):
-                cells = [_text(cell, options.decimal) for cell in row[:width]]
-                file.write(",".join(cells + [""] * (width - len(cells))).encode() + b"\n")
-        as_csv = replace(format, mapping=options.model_copy(update=_AS_WRITTEN))
-        super().__init__(Content(Source(path)), as_csv, known)
+                cells = [cell or "" for cell in row[:width]] + [""] * (width - len(row))
+                file.write(",".join(cells).encode() + b"\n")
+        as_csv = replace(format, mapping=format.mapping.model_copy(update=_AS_WRITTEN))
+        super().__init__(Content(Source(path)), as_csv)
 
+    def batches(self, wanted: Mapping[str, str]) -> Iterator[Callable[[], Batch]]:
+        ours = {self.names.index(name) + 1: column for name, column in wanted.items()}
+        for cell in self._uncalculated:
+            row, column = coordinate_to_tuple(cell)
+            if row > self.header_line and column in ours:
+                raise RefusedError(
+                    f"The formula in {cell}, for {ours[column]}, has no stored result. Open the "
+                    "workbook in a spreadsheet program and save it, or write the values themselves."
+                )
+        for (row, column), (last, cells) in self._merged.items():
+            if last > row > self.header_line and ours.get(column) in _ADDED_UP:
+                raise RefusedError(
+                    f"The cells {cells} are merged, so their {ours[column]} may be each row's or "
+                    "be shared between the rows. Give each row its own."
+                )
+        return super().batches(wanted)
 
-def _rows(stream: Any, sheet: str | None, known: Collection[str]) -> Iterator[Sequence[Any]]:
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # They are about styles.
-            workbook = openpyxl.load_workbook(stream, read_only=True, data_only=True)
-        for each in workbook.worksheets:
-            each.reset_dimensions()  # Many programs state them wrongly.
-        yield from _chosen(workbook.worksheets, sheet, known).values
-    except RefusedError:
-        raise
-    except Exception as error:  # openpyxl lets through whatever zip and XML parsing raise.
-        raise RefusedError(f"It is not an xlsx workbook, or it is damaged ({error}).") from None
+    def _rows(self, stream: Any, format: Format) -> Iterator[list[str | None]]:
+        """The sheet's cells as text. One that is merged downwards stands in each of its rows."""
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # They are about styles.
+                workbook = openpyxl.load_workbook(stream, read_only=True, data_only=True)
+            for each in workbook.worksheets:
+                each.reset_dimensions()  # Many programs state them wrongly.
+            sheet = _chosen(workbook.worksheets, format.mapping.sheet, format.known_names)
+            self._survey(sheet)
+            spans: dict[int, tuple[int, str | None]] = {}
+            for number, cells in enumerate(sheet.rows, 1):
+                row = {n: _text(cell, format.mapping.decimal) for n, cell in enumerate(cells, 1)}
+                for column in row if self._merged else ():
+                    if merged := self._merged.get((number, column)):
+                        spans[column] = merged[0], row[column]
+                if any(row.values()):
+                    row |= {
+                        column: text for column, (last, text) in spans.items() if number <= last
+                    }
+                yield [row.get(column + 1) for column in range(max(row, default=0))]
+        except RefusedError:
+            raise
+        except Exception as error:  # openpyxl lets through whatever zip and XML parsing raise.
+            raise RefusedError(f"It is not an xlsx workbook, or it is damaged ({error}).") from None
+
+    def _survey(self, sheet: Any) -> None:
+        """Notes the merged ranges, and the formulas that were never calculated."""
+        archive, rest = sheet.parent._archive, b""
+        # XlsxWriter stores 0 for every formula, and asks the spreadsheet to calculate them.
+        is_pending = b'fullCalcOnLoad="1"' in archive.read("xl/workbook.xml")
+        with sheet._get_source() as xml:
+            for chunk in chain(iter(lambda: xml.read(1 << 20), b""), [b"</row>"]):
+                text, _, rest = (rest + chunk).rpartition(b"</row>")
+                for cells in map(bytes.decode, _MERGED.findall(text)):
+                    column, first, _, last = range_boundaries(cells)
+                    self._merged[first, column] = last, cells
+                self._uncalculated += [
+                    cell.decode()
+                    for cell, attributes, zero in _FORMULA.findall(text)
+                    if (is_pending if zero else b't="str"' not in attributes)
+                ]
 
 
 def _chosen(sheets: Sequence[Any], title: str | None, known: Collection[str]) -> Any:
@@ -63,7 +119,7 @@ def _chosen(sheets: Sequence[Any], title: str | None, known: Collection[str]) ->
     if title is not None:
         fitting = [sheet for sheet in sheets if sheet.title == title]
     else:
-        tops = {sheet: list(islice(sheet.values, LINES_SEARCHED_FOR_HEADER)) for sheet in sheets}
+        tops = {sheet: list(islice(sheet.values, LINES_SEARCHED)) for sheet in sheets}
         fitting = [
             sheet
             for sheet, top in tops.items()
@@ -81,13 +137,20 @@ def _filled_width(row: Sequence[Any]) -> int:
     return max((place for place, cell in enumerate(row, 1) if cell is not None), default=0)
 
 
-def _text(cell: Any, decimal: str | None) -> str:
+def _text(cell: Any, decimal: str | None) -> str | None:
+    if cell.value is None:
+        return None
+    sign = mark_in_format(cell.number_format) if type(cell.value) in (int, float) else ""
+    return _written(cell.value, decimal) + sign
+
+
+def _written(cell: Any, decimal: str | None) -> str:
     if isinstance(cell, datetime) and cell.time() == time():
         return cell.date().isoformat()
     if isinstance(cell, date | time):
         return cell.isoformat()
     if type(cell) not in (int, float):
-        return "" if cell is None else re.sub(r"[\\,\r\n]", r"\\\g<0>", str(cell))
+        return re.sub(r"[\\,\r\n]", r"\\\g<0>", str(cell))
     mark = "\\," if decimal == "," else "."
     if abs(cell) >= _FIRST_ROUNDED:
         return f"{cell:.14E}".replace(".", mark)

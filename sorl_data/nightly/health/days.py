@@ -55,6 +55,9 @@ def check_days(workspace: Workspace, builds: Mapping[date, Path]) -> dict[date, 
             "missing_steps": rules.missing_steps(
                 found.steps, partial(_clock, settings, day), limits
             ),
+            "missing_wins": rules.missing_wins(
+                found.wins[0], [by_day[pair["other_day"]].wins[0] for pair in found.pairs], limits
+            ),
             "price_drift": rules.drift(found.pairs, prices, limits.max_price_change),
             "value_drift": rules.drift(found.pairs, {"value": "values"}, limits.max_value_change),
             "policy_tags": rules.policy_tags(unknown[day], others),

@@ -1,7 +1,7 @@
 """Runs the queries of sql/health over built days."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import date
@@ -33,6 +33,7 @@ class Measures:
     steps: Rows = field(default_factory=list)
     tags: Rows = field(default_factory=list)
     fidelity: Rows = field(default_factory=list)
+    wins: Rows = field(default_factory=list)
 
 
 def measure_days(workspace: Workspace, builds: Mapping[date, Path]) -> dict[date, Measures]:
@@ -45,9 +46,11 @@ def measure_days(workspace: Workspace, builds: Mapping[date, Path]) -> dict[date
         "steps": {"steps": settings.steps_per_day},
         "tags": {},
         "fidelity": {},
+        "wins": {},
     }
     by_day: dict[date, Measures] = defaultdict(Measures)
     with _connect(workspace, builds) as connection:
+        _view_notices(workspace, connection, builds)
         for name, parameters in queries.items():
             rows = connection.sql(sql_text(f"health/{name}"), params=parameters)
             for row in rows.to_arrow_table().to_pylist():
@@ -59,6 +62,17 @@ def measure_campaigns(workspace: Workspace, builds: Mapping[date, Path]) -> pl.D
     """The rows of sql/health/levels.sql, oldest first."""
     with _connect(workspace, builds) as connection:
         return pl.DataFrame(connection.sql("FROM levels ORDER BY day, campaign_id").pl())
+
+
+def _view_notices(
+    workspace: Workspace, connection: DuckDBPyConnection, days: Collection[date]
+) -> None:
+    """Makes the views `decisions` and `loss_notices`. Delta's log has each day's count of those."""
+    lake.create_view(connection, lake.snapshot(workspace, "decisions"), days)
+    losses = lake.snapshot(workspace, "losses")
+    counts = [sum(losses.rows[path] for path in losses.files_by_day.get(day, ())) for day in days]
+    notices = pl.DataFrame({"day": list(days), "notices": counts})
+    connection.register("loss_notices", notices.to_arrow())
 
 
 @contextmanager

@@ -16,6 +16,13 @@ _NOT_COMPARED = True, "there are too few days to compare it with"
 _MIN_CAMPAIGNS_GONE = 3
 # The largest share of campaigns that may run under an unknown tag.
 _MAX_UNKNOWN_TAGS = 0.2
+# Chance alone can take fewer wins from a day. Chosen by hand.
+_MIN_WINS_LOST = 30
+_SIGNS_OF_LOST_WINS = {
+    "unanswered_rate": "more bids than usual have neither a win nor a loss notice",
+    "lost_above_price_rate": "more bids than usual beat the market price and did not win",
+    "winless_rate": "for a stretch of the day, campaigns bid as usual and won nothing",
+}
 
 
 def volume(pairs: Rows, settings: HealthSettings) -> Outcome:
@@ -45,6 +52,26 @@ def missing_steps(steps: Rows, clock: Callable[[int], str], settings: HealthSett
         f"logs are missing {when}{others}, when campaigns had money left and {share:.0%} of a "
         "day's auctions usually come"
     )
+
+
+def missing_wins(day: dict[str, Any], others: Rows, settings: HealthSettings) -> Outcome:
+    """A bid whose win notice is lost reads as a loss, so its spend is lost with it.
+
+    Such bids must be more common than usual, and wins as much rarer, since loss notices and
+    prices go missing too.
+    """
+    limit = settings.max_missing
+    if (unlogged := day["unlogged_share"]) > limit:
+        return False, f"the logs lack {unlogged:.0%} of the spend that the bidder reported"
+    for sign, wording in _SIGNS_OF_LOST_WINS.items():
+        usual = [other for other in others if other[sign] is not None and other["win_rate"]]
+        if day[sign] is None or len(usual) < 2:
+            continue
+        lost = median(min(day[sign] - o[sign], o["win_rate"] - day["win_rate"]) for o in usual)
+        share = lost / median(other["win_rate"] for other in usual)
+        if share > limit and lost * day["auctions"] >= _MIN_WINS_LOST:
+            return False, f"about {share:.0%} of the wins seem to be missing: {wording}"
+    return True, "no wins seem to be missing"
 
 
 def early_stop(steps: Rows) -> int | None:

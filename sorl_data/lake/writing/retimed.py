@@ -7,17 +7,17 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from sorl_data.ingest.collisions import repeated
-from sorl_data.ingest.editing import TableEdit
-from sorl_data.ingest.staging import Span, lies_apart
+from sorl_data.lake.writing.collisions import repeated
+from sorl_data.lake.writing.editing import TableEdit
+from sorl_data.lake.writing.matching import hashed
+from sorl_data.lake.writing.staging import Span, lies_apart
 
 # Rows are compared with those this near the delivered ones, so that an hourly file does not read
 # its whole day. Across midnight, rows further apart are taken for an id that is used again.
 _MARGIN = timedelta(minutes=5)
 _MAX_IDS_COMPARED = 100_000
 ID = ["campaign_id", "impression_id"]
-# Good within one process. Hashing a struct of the two takes several times as long.
-_HASH = pl.col("campaign_id").hash(1).xor(pl.col("impression_id").hash(2))
+_HASH = hashed(ID)
 _HAS_ID = pl.col("impression_id").is_not_null()
 
 

@@ -2,11 +2,12 @@
 
 import shutil
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from datetime import date, datetime
 from itertools import count
 from pathlib import Path
+from typing import TypeVar
 
 import polars as pl
 import pyarrow as pa
@@ -29,6 +30,7 @@ _BYTES_HELD = 200 << 20
 LARGE_ROWS = 250_000
 _ROWS_SAMPLED = 20_000
 
+Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
 Span = tuple[datetime, datetime]
 
 
@@ -138,24 +140,24 @@ def stored_schema(table: Contract) -> dict[str, pl.DataType]:
     }
 
 
-def read_stored(path: Path, table: Contract, columns: list[str] | None = None) -> pl.DataFrame:
+def read_stored(path: Path, table: Contract, columns: Collection[str] = ()) -> pl.DataFrame:
     """A data file, checked first: damage that was copied to a new file could not be told."""
     if not is_intact(path):
         raise SorlError(
             f"The lake's file {path} is missing or damaged. Restore it from a backup, or ingest "
             "the logs into a new workspace."
         )
-    rows = pl.read_parquet(path, columns=columns, glob=False, hive_partitioning=False)
-    return rows if columns else conformed(rows, table)
+    rows = conformed(pl.scan_parquet(path, glob=False, hive_partitioning=False), table)
+    return rows.select(columns or pl.all()).collect()
 
 
-def conformed(rows: pl.DataFrame, table: Contract) -> pl.DataFrame:
+def conformed(rows: Frame, table: Contract) -> Frame:
     """The rows with the columns and types of the table's data files."""
-    schema = stored_schema(table)
-    if list(rows.schema.items()) == list(schema.items()):
+    schema, given = stored_schema(table), rows.collect_schema()
+    if list(given.items()) == list(schema.items()):
         return rows
     return rows.select(
-        pl.col(name).cast(dtype) if name in rows else pl.lit(None, dtype).alias(name)
+        pl.col(name).cast(dtype) if name in given else pl.lit(None, dtype).alias(name)
         for name, dtype in schema.items()
     )
 

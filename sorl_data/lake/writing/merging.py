@@ -7,7 +7,7 @@ a bucket at a time, and only the files that lose a row are written again.
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
@@ -17,19 +17,23 @@ import polars as pl
 from numpy.typing import NDArray
 
 from sorl_data.contracts import AUCTION_TABLES
-from sorl_data.ingest.collisions import colliding
-from sorl_data.ingest.editing import TableEdit
-from sorl_data.ingest.matching import Identity
-from sorl_data.ingest.retimed import ID, ids_repeat, note_ids
-from sorl_data.ingest.revising import DayRevisions
-from sorl_data.ingest.staging import Span, by_day, lies_apart, read_stored, span
 from sorl_data.lake.transactions import DataFile, Transaction
+from sorl_data.lake.writing.collisions import colliding
+from sorl_data.lake.writing.editing import TableEdit
+from sorl_data.lake.writing.matching import Identity, Scope, hashed
+from sorl_data.lake.writing.overlaps import separate_logs
+from sorl_data.lake.writing.retimed import ID, ids_repeat, note_ids
+from sorl_data.lake.writing.staging import Span, by_day, lies_apart, read_stored, span
 from sorl_data.storage.files import flush, make_folder, temporary_folder
 from sorl_data.support.shards import in_threads
 
 # Chosen by hand, so that an ingest of any size stays under 1 GB.
 ROWS_PER_BUCKET = 1_000_000
 _FILES_AT_ONCE = 2
+_LOOK_ALIKES = (
+    "Some rows without an impression_id equal stored ones, but its other rows of the same time do "
+    "not. So it is taken for another server's log, and all its rows are kept."
+)
 
 
 @dataclass
@@ -41,13 +45,12 @@ class Merged:
     replaced: int = 0
     days: set[date | None] = field(default_factory=set)
     """The days whose rows it changed."""
+    notes: set[str] = field(default_factory=set)
 
 
 class Merge:
-    def __init__(
-        self, writing: Transaction, edit: TableEdit, revisions: TableEdit | None = None
-    ) -> None:
-        self._edit, self._revisions = edit, revisions
+    def __init__(self, writing: Transaction, edit: TableEdit, scopes: Mapping[int, Scope]) -> None:
+        self._edit, self._scopes = edit, scopes
         self._folder = writing.staging
         self._settings = writing.workspace.settings
         self._delivered: dict[date | None, Counter[int]] = defaultdict(Counter)
@@ -56,8 +59,6 @@ class Merge:
         """The first and the last `ts` delivered for each day."""
         self.distinct_days: set[date] = set()
         """The days on which `finish` found that no id repeats."""
-        if revisions:  # A context column may so far have come in corrections alone.
-            edit.widen(revisions.table.context)
 
     def add(self, rows: pl.DataFrame) -> None:
         """Stages rows that have their `ingest_id`, in the order of delivery."""
@@ -74,14 +75,16 @@ class Merge:
             self._note_staged(file.day, keys)
         merged: dict[int, Merged] = defaultdict(Merged)
         for day, new in staged.items():
-            duplicates, replaced = self._settle(day, new, auctions)
+            settled = self._settle(day, new, auctions)
             for ingest_id, rows in self._delivered[day].items():
-                counts = merged[ingest_id]
-                counts.stored += rows - duplicates[ingest_id]
-                counts.duplicates += duplicates[ingest_id]
-                counts.replaced += replaced[ingest_id]
-                if rows > duplicates[ingest_id] or replaced[ingest_id]:
+                counts, duplicates = merged[ingest_id], settled.duplicates[ingest_id]
+                counts.stored += rows - duplicates
+                counts.duplicates += duplicates
+                counts.replaced += settled.replaced[ingest_id]
+                if rows > duplicates or settled.replaced[ingest_id]:
                     counts.days.add(day)
+                if ingest_id in settled.apart:
+                    counts.notes.add(_LOOK_ALIKES)
         return merged
 
     def _keys_of(self, file: DataFile) -> pl.DataFrame:
@@ -105,32 +108,25 @@ class Merge:
 
     def _settle(
         self, day: date | None, new: list[Path], auctions: Sequence[TableEdit]
-    ) -> tuple[Counter[int], Counter[int]]:
-        """How many rows of each ingest repeat a row of the day, and how many of them change it."""
+    ) -> "_Settling":
         old = [path for path in self._edit.files[day] if path not in new and self._meets(path, day)]
         # Rows without an id are only ever matched with those of another delivery.
         others = bool(old) or len(self._delivered[day]) > 1
-        without_id = others and self._settings.ingest.match_rows_without_id
+        without_id = others and day in self._lacking_ids
+        without_id &= self._settings.ingest.match_rows_without_id
+        scopes = {number: self._scopes[number] for number in self._delivered[day]}
+        settling = _Settling(self._edit, scopes, day, new, old)
         # One search of a day's ids rules out both repeated keys and retimed rows.
-        ids_tell = auctions and not old and not (without_id and day in self._lacking_ids)
+        ids_tell = auctions and not old and not without_id
         if day and ids_tell and not ids_repeat(auctions, self._folder, day, self.spans[day]):
             self.distinct_days.add(day)
-            return Counter(), Counter()
-        with temporary_folder(self._folder) as folder:
-            settling = _Settling(self._edit, self._revisions, day, new, old, folder)
-            settling.run([self._hashed_keys(path, folder) for path in new + old], without_id)
-        return settling.duplicates, settling.replaced
+        else:
+            with temporary_folder(self._folder) as folder:
+                settling.run(folder, without_id)
+        return settling
 
     def _meets(self, path: Path, day: date | None) -> bool:
         return day not in self.spans or not lies_apart(path, *self.spans[day])
-
-    def _hashed_keys(self, path: Path, folder: Path) -> Path:
-        """A new file in `folder`, with the hash of each row's key."""
-        identity, hashes = Identity(self._edit.table), folder / f"{path.stem}.hashes"
-        keys = read_stored(path, self._edit.table, identity.key)
-        rows = self._edit.read(path) if identity.needs_more_than_key(keys) else keys
-        identity.hashes(rows).to_numpy().tofile(hashes)
-        return hashes
 
 
 class _Settling:
@@ -139,80 +135,75 @@ class _Settling:
     def __init__(
         self,
         edit: TableEdit,
-        revisions: TableEdit | None,
+        scopes: Mapping[int, Scope],
         day: date | None,
         new: list[Path],
         old: list[Path],
-        folder: Path,
     ) -> None:
         self.duplicates: Counter[int] = Counter()
         self.replaced: Counter[int] = Counter()
-        self._edit, self._day, self._folder = edit, day, folder
-        self._revisions = DayRevisions(edit, revisions, day)
-        self._identity = Identity(edit.table)
+        self.apart: set[int] = set()
+        """The ingests whose rows without an id only look like those of others."""
+        self._edit, self._day, self._scopes = edit, day, scopes
+        self._identity = Identity(edit.table, scopes)
         self._paths, self._new = new + old, len(new)
         self._dropped: dict[Path, NDArray[np.bool_]] = {}
 
-    def run(self, hashes: list[Path], without_id: bool) -> None:
+    def run(self, folder: Path, without_id: bool) -> None:
         is_new = pl.col("_file") < self._new
-        corrections: list[Path] = []
-        for bucket in self._buckets(hashes, without_id):
+        for bucket in self._buckets(folder, without_id):
             rows = pl.concat(pl.read_ipc(part.read_bytes()) for part in bucket.iterdir())
-            matches = self._identity.match(rows.filter(is_new), rows.filter(~is_new))
+            matches = self._identity.match(rows.filter(is_new), rows.filter(~is_new), self.apart)
             self._drop_repeats(matches.repeats)
             self._drop(matches.revised)
-            revised = matches.revised.sort("ingest_id", "line")
-            self._edit.write(revised.filter(is_new), self._day)
-            if (of_stored := revised.filter(~is_new)).height:
-                corrections.append(bucket / "corrections")
-                of_stored.write_ipc(corrections[-1], compression="lz4")
-        if corrections:
-            self._correct(corrections)
+            self._edit.write(matches.revised.sort("ingest_id", "line"), self._day)
         for path, dropped in self._dropped.items():
             if not dropped.all():
-                self._edit.write(self._revisions.read(path).filter(~dropped), self._day)
+                self._edit.write(self._edit.read(path).filter(~dropped), self._day)
         self._edit.drop(self._day, self._dropped)
         self._edit.flush()
 
-    def _buckets(self, hashes: list[Path], without_id: bool) -> list[Path]:
+    def _hashes(self, folder: Path, without_id: bool) -> list[Path]:
+        """A file of each data file's hashes, which are equal for rows that may be the same row."""
+        identity, files, samples = self._identity, [], []
+        rows_in_all = sum(self._edit.files[self._day][path] for path in self._paths)
+        is_sampled = pl.col("_hash") % math.ceil(rows_in_all / ROWS_PER_BUCKET) == 0
+        for path in self._paths:
+            row_hash = hashed(identity.key)
+            if without_id:
+                row_hash = (
+                    pl.when(identity.has_id).then(row_hash).otherwise(hashed(identity.likeness))
+                )
+            columns = {*identity.key, "ingest_id", *identity.likeness * without_id}
+            rows = read_stored(path, self._edit.table, columns).with_columns(_hash=row_hash)
+            files.append(folder / f"{path.stem}.hashes")
+            rows["_hash"].to_numpy().tofile(files[-1])
+            if without_id:
+                samples.append(
+                    rows.filter(~identity.has_id, is_sampled)["ingest_id", "ts", "_hash"]
+                )
+        if samples:
+            self.apart = separate_logs(pl.concat(samples), self._scopes)
+        return files
+
+    def _buckets(self, folder: Path, without_id: bool) -> list[Path]:
         """Writes the rows that may be repeats to folders, with rows of equal hash in the same."""
-        suspects = colliding(hashes)
+        suspects = colliding(hashes := self._hashes(folder, without_id))
         count = math.ceil(sum(int(np.count_nonzero(mask)) for mask in suspects) / ROWS_PER_BUCKET)
         buckets: set[Path] = set()
         for index, (path, mask) in enumerate(zip(self._paths, suspects, strict=True)):
             if not mask.any():
                 continue
-            rows = self._revisions.read(path).with_row_index("_row")
+            rows = self._edit.read(path).with_row_index("_row")
             rows = rows.with_columns(_file=index, _hash=np.fromfile(hashes[index], np.uint64))
             rows = rows.filter(mask).filter(self._identity.has_id | without_id)
             if index < self._new:  # Millions of rows with one key would not fit in a bucket.
-                rows, repeats = self._identity.last_of_each_delivery(rows)
+                rows, repeats = self._identity.without_own_repeats(rows)
                 self._drop_repeats(repeats)
-            parts = rows.with_columns(_bucket=pl.col("_hash") % count).partition_by(
-                "_bucket", as_dict=True
-            )
-            for (number,), part in parts.items():
-                buckets.add(bucket := make_folder(self._folder / str(number)))
+            for (number,), part in rows.group_by(pl.col("_hash").mod(count).alias("_bucket")):
+                buckets.add(bucket := make_folder(folder / str(number)))
                 part.write_ipc(bucket / str(index), compression="lz4")
         return sorted(buckets)
-
-    def _correct(self, corrections: list[Path]) -> None:
-        """Writes the corrections of stored rows as revisions, or with the rest of their files."""
-        corrected = set(self._paths[self._new :]) & self._dropped.keys()
-        count = sum(int(self._dropped[path].sum()) for path in corrected)
-        parts = (pl.read_ipc(path.read_bytes()) for path in corrections)
-        if self._revisions.should_defer(corrected, count):
-            names = pl.Series([path.name for path in self._paths])
-            for rows in parts:
-                self._revisions.defer(rows.with_columns(file=names[rows["_file"]], position="_row"))
-            for path in corrected:
-                del self._dropped[path]
-            return
-        for rows in parts:
-            self._edit.write(rows, self._day)
-        for path in sorted(self._revisions.revised_files):
-            self._mask(path)
-        self._revisions.clear()
 
     def _drop_repeats(self, repeats: pl.DataFrame) -> None:
         self._drop(repeats)
@@ -222,11 +213,8 @@ class _Settling:
             self.replaced[ingest_id] += changed
 
     def _drop(self, rows: pl.DataFrame) -> None:
-        places = rows.select("_file", "_row").partition_by("_file", as_dict=True)
-        for (index,), part in places.items():
-            self._mask(self._paths[index])[part["_row"].to_numpy()] = True
-
-    def _mask(self, path: Path) -> NDArray[np.bool_]:
-        """The rows to drop from a file, which is then written again."""
-        rows = self._edit.files[self._day][path]
-        return self._dropped.setdefault(path, np.zeros(rows, np.bool_))
+        """Marks rows to leave out of their files, which are then written again."""
+        for (index,), part in rows.select("_file", "_row").group_by("_file", maintain_order=True):
+            path = self._paths[index]
+            mask = np.zeros(self._edit.files[self._day][path], np.bool_)
+            self._dropped.setdefault(path, mask)[part["_row"].to_numpy()] = True

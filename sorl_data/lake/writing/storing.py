@@ -1,20 +1,20 @@
 """Stores the checked rows of a batch of deliveries, in all the tables that they fill."""
 
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from datetime import date
 from itertools import groupby
 
 import polars as pl
 
 from sorl_data.contracts import AUCTION_TABLES, EVENT_TABLES, contract
-from sorl_data.ingest.checking import Checked
-from sorl_data.ingest.editing import TableEdit
-from sorl_data.ingest.linking import Linker
-from sorl_data.ingest.merging import Merge, Merged
-from sorl_data.ingest.retimed import retimed_rows
-from sorl_data.ingest.revising import DayRevisions
-from sorl_data.ingest.staging import Stage
-from sorl_data.lake.transactions import Transaction
+from sorl_data.lake.transactions import DataFile, Transaction
+from sorl_data.lake.writing.editing import TableEdit
+from sorl_data.lake.writing.linking import Linker
+from sorl_data.lake.writing.matching import Scope
+from sorl_data.lake.writing.merging import Merge, Merged
+from sorl_data.lake.writing.retimed import retimed_rows
+from sorl_data.lake.writing.staging import Stage
 from sorl_data.storage.files import delete
 
 # The rows of small deliveries are staged together, since each call to Polars has a fixed cost.
@@ -31,18 +31,27 @@ class Store:
         self._unplaced: dict[str, Stage] = {}
         self._held: dict[str, list[pl.DataFrame]] = defaultdict(list)
         self._rows_held = 0
+        self._scopes: dict[int, Scope] = {}
 
-    def add(self, checked: Checked, ingest_id: int) -> None:
-        """Takes a delivery's rows and files, in the order of delivery."""
+    def add(
+        self,
+        ingest_id: int,
+        scope: Scope,
+        frames: Sequence[tuple[str, pl.DataFrame]],
+        files: Sequence[tuple[str, DataFile]],
+        id_in_files: int,
+    ) -> None:
+        """Takes a delivery's rows, each part with its table's name, in the order of delivery."""
+        self._scopes[ingest_id] = scope
         numbered = pl.lit(ingest_id, pl.Int64).alias("ingest_id")
-        for table, rows in checked.frames:
+        for table, rows in frames:
             self._held[table].append(rows.with_columns(numbered))
             self._rows_held += rows.height
-        if self._rows_held >= _ROWS_STAGED_AT_ONCE or checked.files:
+        if self._rows_held >= _ROWS_STAGED_AT_ONCE or files:
             self._stage_held()
-        for table, file in checked.files:
+        for table, file in files:
             target = self._target(table)
-            if checked.ingest_id == ingest_id:
+            if id_in_files == ingest_id:
                 target.adopt(file)
             else:
                 rows = pl.read_parquet(file.path.read_bytes())
@@ -60,10 +69,17 @@ class Store:
             self._relink(table)
             if table in self._unplaced:
                 merged[table] = self._merge_events(table)
+        if "conversions" in self._edits:
+            for ingest_id, note in self._linker("conversions").settle_orders(self._first_id):
+                merged["conversions"][ingest_id].notes.add(note)
+        for ingest_id, note in self._stored_twice():
+            for table in merged.keys() & AUCTION_TABLES:
+                if ingest_id in merged[table]:
+                    merged[table][ingest_id].notes.add(note)
         return merged
 
-    def stored_twice(self) -> dict[int, pl.Series]:
-        """For each ingest, its impression ids that are now stored with more than one time."""
+    def _stored_twice(self) -> Iterator[tuple[int, str]]:
+        """Names each new ingest's impression ids that are now stored with more than one time."""
         merges = [self._merges[table] for table in AUCTION_TABLES if table in self._merges]
 
         def is_distinct(day: date) -> bool:
@@ -77,21 +93,23 @@ class Store:
             for day, span in merge.spans.items()
             if day
         )
-        if not (found := [rows for rows in near if rows.height]):
-            return {}
-        parts = pl.concat(found).partition_by("ingest_id", as_dict=True)
-        return {ingest_id: rows["impression_id"] for (ingest_id,), rows in parts.items()}
+        found = [rows for rows in near if rows.height]
+        for (ingest_id,), rows in pl.concat(found).group_by("ingest_id") if found else ():
+            others = f" (and {rows.height - 1:,} like it)" if rows.height > 1 else ""
+            note = (
+                f"The impression_id {rows['impression_id'][0]!r}{others} came before with another "
+                "ts, so it is stored twice, as two auctions. A row that corrects another must have "
+                "exactly its ts."
+            )
+            yield ingest_id, note
 
     def commit(self, ingests: pl.DataFrame) -> None:
         """Commits the merged rows, with the deliveries' rows for the table `ingests`."""
         self._edit("ingests").write(ingests)
         for edit in self._edits.values():
             edit.flush()
-        for table, edit in self._edits.items():
             for day in {file.day for file in edit.added}:
-                # Revisions name their rows by file and position.
-                revised = DayRevisions(edit, self._revisions(table), day).revised_files
-                edit.compact(day, leave=revised)
+                edit.compact(day)
             edit.finish()
         self._writing.commit()
 
@@ -103,9 +121,6 @@ class Store:
         if table not in self._edits:
             self._edits[table] = TableEdit(self._writing, table, self._first_id)
         return self._edits[table]
-
-    def _revisions(self, table: str) -> TableEdit | None:
-        return self._edits.get("revisions") if table == "impressions" else None
 
     def _stage_held(self) -> None:
         for table, parts in self._held.items():
@@ -124,8 +139,7 @@ class Store:
                 self._unplaced[table] = Stage(folder, contract(table), f"unplaced-{table}")
             return self._unplaced[table]
         if table != "quarantine" and table not in self._merges:
-            revisions = self._edit("revisions") if table == "impressions" else None
-            self._merges[table] = Merge(self._writing, self._edit(table), revisions)
+            self._merges[table] = Merge(self._writing, self._edit(table), self._scopes)
         return self._edit(table)
 
     def _relink(self, table: str) -> None:
@@ -138,7 +152,7 @@ class Store:
             self._linker(table).relink(new, min(times), max(times))
 
     def _merge_events(self, table: str) -> dict[int, Merged]:
-        merge = Merge(self._writing, self._edit(table))
+        merge = Merge(self._writing, self._edit(table), self._scopes)
         if unplaced := [file.path for file in self._unplaced[table].flush()]:
             for rows in self._linker(table).linked(unplaced):
                 merge.add(rows)

@@ -16,8 +16,8 @@ import polars as pl
 from sorl_data import lake
 from sorl_data.contracts.validation import DTYPES
 from sorl_data.errors import SorlError
-from sorl_data.ingest.editing import TableEdit
-from sorl_data.ingest.staging import by_day, lies_apart
+from sorl_data.lake.writing.editing import TableEdit
+from sorl_data.lake.writing.staging import by_day, lies_apart, read_stored, span
 from sorl_data.storage.cache import fetch
 from sorl_data.support.resources import sql_text
 from sorl_data.support.zones import known_zone, local_days
@@ -26,6 +26,10 @@ from sorl_data.workspace import Workspace
 # An event may seem to come before its bid by as much as two logs' time zones can differ.
 _MAX_LEAD = timedelta(days=1)
 _MICROSECOND = timedelta(microseconds=1)
+_COUNTS = {
+    True: ". Such an order counts once, for the latest ad.",
+    False: ", with another ts or revenue. Each of those counts as an order of its own.",
+}
 _LINK = ["auction_ts", "ambiguous"]
 
 
@@ -67,6 +71,34 @@ class Linker:
                 for new_day, part in by_day(rows, self._events.table, self._zone):
                     self._events.write(part, new_day)
         self._events.flush()
+
+    def settle_orders(self, first_id: int) -> list[tuple[int, str]]:
+        """Marks the conversions whose order counts for another ad. Returns each ingest's notes."""
+        edit = self._events
+        if not (changed := [file.path for file in edit.added]):
+            return []
+        first, last = span(pl.concat(read_stored(path, edit.table, ["ts"]) for path in changed))
+        near = first - self._max_delay, last + self._max_delay
+        days = {
+            p: day for day, paths in edit.files.items() for p in paths if not lies_apart(p, *near)
+        }
+        with lake.connect(self._workspace) as connection:
+            paths = {"changed": _escaped(changed), "events": _escaped(days)}
+            orders = connection.sql(sql_text("ingest/orders"), params=paths).pl()
+        for path, day in days.items():
+            own = orders.filter("is_changed", file=path.name).sort("position")
+            if own.height:
+                rows = edit.read(path)
+                marks = rows["superseded"].clone().scatter(own["position"], own["superseded"])
+                edit.drop(day, [path])
+                edit.write(rows.with_columns(superseded=marks), day)
+        edit.flush()
+        new = orders.filter(pl.col("ingest_id") >= first_id).sort("conversion_id")
+        examples = new.group_by("ingest_id", "is_shared").agg(pl.first("conversion_id"))
+        return [
+            (ingest_id, f"The conversion_id {id!r} is listed against several ads{_COUNTS[shared]}")
+            for ingest_id, shared, id in examples.iter_rows()
+        ]
 
     def _links(self, chosen: str, **files: list[Path]) -> Iterator[pl.DataFrame]:
         """For each file of `events` in turn, the links of those that the query `chosen` picks."""

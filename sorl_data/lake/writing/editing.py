@@ -3,7 +3,7 @@
 import logging
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from datetime import date
 from pathlib import Path
 
@@ -11,11 +11,11 @@ import polars as pl
 from pyarrow import parquet
 
 from sorl_data.contracts import Contract, contract
-from sorl_data.ingest import staging
-from sorl_data.ingest.cells import NA
-from sorl_data.ingest.staging import Stage, read_stored
+from sorl_data.contracts.tables import NA
 from sorl_data.lake.batches import filled_columns
 from sorl_data.lake.transactions import DataFile, Transaction
+from sorl_data.lake.writing import staging
+from sorl_data.lake.writing.staging import Stage, read_stored
 
 logger = logging.getLogger(__name__)
 
@@ -89,8 +89,8 @@ class TableEdit:
         for path in paths:
             del self.files[day][path]
 
-    def compact(self, day: date | None, leave: Collection[Path]) -> None:
-        """Merges the day's small files, but for those in `leave`.
+    def compact(self, day: date | None) -> None:
+        """Merges the day's small files.
 
         Rows keep their `ingest_id` and `line`, and earlier versions keep the old files.
         """
@@ -98,7 +98,7 @@ class TableEdit:
             alike = [
                 path
                 for path, rows in self.files[day].items()
-                if int(math.log10(rows)) == size and rows < staging.LARGE_ROWS and path not in leave
+                if int(math.log10(rows)) == size and rows < staging.LARGE_ROWS
             ]
             if len(alike) >= FILES_PER_COMPACTION:
                 for path in alike:

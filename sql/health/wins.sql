@@ -1,0 +1,70 @@
+-- One row per day: the signs that win notices are missing. A rate is a share of its auctions.
+WITH totals AS (
+    SELECT
+        day,
+        sum(auctions)::BIGINT AS auctions,
+        sum(wins) AS wins,
+        sum(losses) AS losses,
+        sum(downstream_losses) AS lost_above_price
+    FROM episodes
+    GROUP BY day
+),
+
+-- A step's wins, and those that its campaigns' rates for the day would give. A campaign that bids
+-- less than half of its usual multiplier, or has run out of money, expects none.
+steps AS (
+    SELECT day, step, sum(wins) AS wins, sum(expected) AS expected
+    FROM (
+        SELECT
+            day,
+            step,
+            wins,
+            auctions * sum(wins) OVER episode / sum(auctions) FILTER (wins > 0) OVER episode
+                * (action >= 0.5 * median(action) OVER episode AND money_left > 0.05 * budget)::INT
+                AS expected
+        FROM built_transitions
+        WINDOW episode AS (PARTITION BY day, campaign_id)
+    )
+    GROUP BY day, step
+),
+
+winless AS (
+    SELECT day, sum(expected) AS winless FROM steps WHERE wins = 0 AND expected >= 10 GROUP BY day
+),
+
+-- What the bidder had spent by its last decision of the day, against the logs up to that step.
+reported AS (
+    SELECT day, campaign_id, max(step) AS step, arg_max(budget - money_left, step) AS spend
+    FROM decisions
+    WHERE budget - money_left IS NOT NULL
+    GROUP BY day, campaign_id
+),
+
+logged AS (
+    SELECT day, campaign_id, reported.spend AS reported, sum(logged.spend) AS logged
+    FROM reported
+    JOIN built_transitions AS logged USING (day, campaign_id)
+    WHERE logged.step <= reported.step
+    GROUP BY ALL
+),
+
+unlogged AS (
+    SELECT day, 1 - sum(least(logged, reported)) / nullif(sum(reported), 0) AS share
+    FROM logged
+    GROUP BY day
+)
+
+SELECT
+    day,
+    auctions,
+    wins / auctions AS win_rate,
+    -- Where no loss is notified, every loss would count.
+    if(notices > 0, greatest(losses - notices, 0) / auctions, NULL) AS unanswered_rate,
+    lost_above_price / auctions AS lost_above_price_rate,
+    if(wins = 0, 1, coalesce(winless, 0) / auctions) AS winless_rate,
+    coalesce(share, 0) AS unlogged_share
+FROM totals
+JOIN loss_notices USING (day)
+LEFT JOIN winless USING (day)
+LEFT JOIN unlogged USING (day)
+ORDER BY day
