@@ -18,9 +18,11 @@ _MAX_PILES, _MIN_PILE_SHARE, _MIN_PILE = 20, 0.002, 3
 _PILE_WIDTH = 0.05
 _QUANTILES = np.linspace(0.01, 0.99, 22)
 # A bin's mass is corrected by (seen + n) / (expected + n): first over the whole campaign, then by
-# segment, by band, and by both. These are the axes summed over, and n. A band's n is small because
-# real prices do not keep rising with value, as the smooth curve has them do.
-_CORRECTIONS = (((0, 1), 3.0), ((1,), 120.0), ((0,), 12.0), ((), 400.0))
+# segment, by band, and by both. These are the axes summed over, and n. A band's n is measured:
+# real prices may follow value in any way at all, or just as the smooth curve has them do.
+_CORRECTIONS = (((0, 1), 3.0), ((1,), 120.0), ((0,), None), ((), 400.0))
+# A measured n lies in this range. So many neighbouring bins are taken to depart together.
+_PRIOR_RANGE, _BINS_TOGETHER = (2.0, 50.0), 3
 # A logistic curve whose centre varies with variance v is about sqrt(1 + 0.346 v) times flatter.
 _FLATTENING = 0.346
 # The regression counts as this many reports of each kind.
@@ -134,5 +136,13 @@ def _corrected(mass: Floats, counts: Floats) -> Floats:
     for axes, prior in _CORRECTIONS:
         mass = mass / mass.sum(axis=2, keepdims=True)
         seen, expected = (part.sum(axis=axes, keepdims=True) for part in (counts, mass * sizes))
+        prior = prior or _measured_prior(seen, expected)
         mass = mass * (seen + prior) / (expected + prior)
     return np.asarray(mass / mass.sum(axis=2, keepdims=True))
+
+
+def _measured_prior(seen: Floats, expected: Floats) -> float:
+    """One over the relative variance that the counts have beyond a Poisson count's."""
+    excess = (((seen - expected) ** 2 - expected) / (expected + 1)).sum()
+    variance = _BINS_TOGETHER * excess / ((expected**2 / (expected + 1)).sum() + TINY)
+    return float(np.clip(1 / max(variance, TINY), *_PRIOR_RANGE))
