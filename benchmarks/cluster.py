@@ -37,6 +37,7 @@ from sorl_data.nightly.stages import build
 from sorl_data.replay.scores import score_policies
 from sorl_data.replay.window import Window
 from sorl_data.rollout.incumbent import LoggedBidder
+from sorl_data.settings.rollout import GateSettings
 from sorl_data.workspace import Workspace
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
@@ -82,7 +83,7 @@ def stages(workspace: Workspace, logs: Path) -> Iterator[tuple[str, object]]:
     equal_spend = {f"{name} at equal spend": actor for name, actor in policies.items()}
     scores = score_policies(window, days, policies | equal_spend, at_logged_spend=equal_spend)
     logged = LoggedBidder(window, days, lambda tag: True)
-    against = logged.share(), [logged.compare(scores[name], 0.9) for name in equal_spend]
+    against = logged.share(), [logged.compare(scores[name], GateSettings()) for name in equal_spend]
     shares = [each.select(pl.selectors.float()).rows() for each in scores.values()]
     yield "gate", [window.response, shares, against, calibration(prices, window.catalog, steps)]
 

@@ -113,6 +113,11 @@ seeds = 1
 rounds = 2
 updates_per_round = 100
 replayed_days = 80
+# On four small campaigns, luck must not decide whether there is a champion.
+[gate]
+max_campaign_loss = 1
+[rollout]
+if_undecided = "promote"
 """
 FIRST_DAY = date(2026, 3, 1)
 

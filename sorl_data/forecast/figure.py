@@ -14,7 +14,12 @@ from sorl_data.storage.files import new_file
 from sorl_data.storage.locations import local_path
 from sorl_data.support.amounts import amount
 
-_TERMS = {"budget": "Daily budget", "cpa_target": "CPA target", "roas_target": "ROAS target"}
+_TERMS = {
+    "budget": "Daily budget",
+    "cpa_target": "CPA target",
+    "roas_target": "ROAS target",
+    "flight_budget": "The flight's budget",
+}
 
 
 def draw_forecast(

@@ -18,13 +18,15 @@ from sorl_data.estimate.caveats import caveats
 from sorl_data.estimate.prices.shading import shading_of
 from sorl_data.estimate.prices.summary import basis_of
 from sorl_data.estimate.targets import with_real_targets
+from sorl_data.forecast.flight import RestOfFlight
 from sorl_data.forecast.frontier import Frontier
 from sorl_data.nightly.day_selection import healthy_catalog
 from sorl_data.replay.corrected import REACH
 from sorl_data.replay.window import Window
 from sorl_data.workspace import Workspace
 
-Term = Literal["budget", "cpa_target", "roas_target"]
+Term = Literal["budget", "cpa_target", "roas_target", "flight_budget"]
+_DAILY_TERMS = get_args(Term)[:-1]
 
 _DAYS = 14
 _BUDGET_FACTORS = (0.25, 0.5, 0.8, 0.9, 1.1, 1.2, 1.5, 2, 3, 5)
@@ -72,7 +74,8 @@ def forecast(
     Args:
         workspace: The workspace with the logs.
         campaign: The campaign's id.
-        term: What to vary: "budget" (a day's), "cpa_target" or "roas_target".
+        term: What to vary: "budget" (a day's), "cpa_target", "roas_target", or "flight_budget"
+            (that of the whole running flight).
         values: The values to try. Default: a range around the present one.
         days: How many of the campaign's latest healthy days to replay, of those that a night uses.
 
@@ -82,13 +85,28 @@ def forecast(
     Raises:
         SorlError: A value is not positive, or the campaign has no recent day that can be replayed.
     """
+    return forecast_many(workspace, [campaign], term, values, days)[0]
+
+
+def forecast_many(
+    workspace: Workspace,
+    campaigns: Sequence[str],
+    term: Term = "budget",
+    values: Sequence[float] | None = None,
+    days: int = _DAYS,
+) -> list[Forecast]:
+    """Does `forecast`, with its arguments and errors, for each of several campaigns.
+
+    Returns:
+        Their forecasts in order. Each is for a change to that campaign alone.
+    """
     if term not in get_args(Term):
         raise SorlError(f"Cannot vary {term!r}. Choose from: {', '.join(get_args(Term))}.")
     if days < 1 or not all(0 < value < math.inf for value in values or ()):
         raise SorlError(f"The number of days and each {term} must be finite and above 0.")
     catalog = with_real_targets(healthy_catalog(workspace))
-    window = _window(workspace, catalog, campaign)
-    return forecast_in(workspace, window, catalog, campaign, term, values, days)
+    window = _window(workspace, catalog, campaigns)
+    return [forecast_in(workspace, window, catalog, each, term, values, days) for each in campaigns]
 
 
 def forecast_in(
@@ -108,7 +126,15 @@ def forecast_in(
     if term == "roas_target" and not latest["has_revenue"]:
         raise NotEnoughDataError(f"Campaign {campaign!r} has no logged revenue, and so no ROAS.")
     scenarios = _Scenarios(window, episodes, latest, workspace.settings.gate.confidence)
-    rows = scenarios.rows(term, values)
+    if term == "flight_budget":
+        flight = RestOfFlight.of(workspace, campaign)
+        budgets = flight.budgets_to_try(values)
+        rows = scenarios.with_changes(
+            [flight.row(budget, scenarios.at_budget) for budget in budgets]
+        )
+        rows.sort(key=lambda row: row[term])
+    else:
+        rows = scenarios.rows(term, values)
     notes = _notes(
         window, scenarios.lowest, scenarios.highest, latest["tracked"], episodes["shared"].any()
     )
@@ -116,14 +142,17 @@ def forecast_in(
     return Forecast(campaign, term, episodes["day"].to_list(), rows, notes)
 
 
-def _window(workspace: Workspace, catalog: pl.DataFrame, campaign: str) -> Window:
-    if campaign not in catalog["campaign_id"]:
+def _window(workspace: Workspace, catalog: pl.DataFrame, campaigns: Sequence[str]) -> Window:
+    for campaign in set(campaigns) - set(catalog["campaign_id"]):
         first, last = catalog["day"][0], catalog["day"][-1]
         raise SorlError(f"Campaign {campaign!r} has no healthy logs from {first} to {last}.")
     sizes = catalog.group_by("campaign_id").agg(pl.col("auctions").sum())
     largest = sizes.sort("auctions", "campaign_id").tail(_POOL_CAMPAIGNS)["campaign_id"]
-    is_rival = pl.col("shared") & catalog.filter(campaign_id=campaign)["shared"].any()
-    pool = catalog.filter(pl.col("campaign_id").is_in([campaign, *largest]) | is_rival)
+    is_rival = (
+        pl.col("shared")
+        & catalog.filter(pl.col("campaign_id").is_in(list(campaigns)))["shared"].any()
+    )
+    pool = catalog.filter(pl.col("campaign_id").is_in([*campaigns, *largest]) | is_rival)
     settings = workspace.settings
     window = Window.of(pool, settings.steps_per_day)
     if window.prices and settings.bidding.shading:
@@ -141,22 +170,30 @@ class _Scenarios:
         self._margin = float(ndtri(confidence)) * (latest["conversion_ratio_error"] or math.nan)
 
     def rows(self, term: Term, values: Sequence[float] | None) -> list[dict[str, Any]]:
-        present = {name: self._latest[name] for name in get_args(Term)}
-        now = self._row(present)
-        if not now["expected_conversions"]:
-            raise NotEnoughDataError("The campaign's latest budget and targets buy nothing.")
+        present = {name: self._latest[name] for name in _DAILY_TERMS}
+        (now,) = self.with_changes([self._row(present)])
         if values is None:
             centre = present[term] or now[term.removesuffix("_target")]
             factors = _BUDGET_FACTORS if term == "budget" else _TARGET_FACTORS
             power = -1 if term == "roas_target" else 1
             values = [centre * factor**power for factor in factors]
         others = [v for v in set(values) if not math.isclose(v, present[term] or 0)]
-        rows = [now, *(self._row(present | {term: value}) for value in others)]
-        for row in rows:
-            row["change"] = row["expected_conversions"] / now["expected_conversions"] - 1
-            row["present"] = row is now
+        rows = self.with_changes([now, *(self._row(present | {term: value}) for value in others)])
         no_target = 0 if term == "roas_target" else math.inf
         return sorted(rows, key=lambda row: row[term] or no_target)
+
+    def at_budget(self, budget: float) -> dict[str, Any]:
+        return self._row({name: self._latest[name] for name in _DAILY_TERMS} | {"budget": budget})
+
+    @staticmethod
+    def with_changes(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        """The first row is for the present terms."""
+        if not (now := rows[0]["expected_conversions"]):
+            raise NotEnoughDataError("The campaign's latest budget and targets buy nothing.")
+        return [
+            row | {"change": row["expected_conversions"] / now - 1, "present": row is rows[0]}
+            for row in rows
+        ]
 
     def _row(self, terms: dict[str, Any]) -> dict[str, Any]:
         frontier, latest = self._frontier, self._latest

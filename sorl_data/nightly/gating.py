@@ -30,7 +30,7 @@ from sorl_data.rollout.decision import (
     settle_first_night,
     settle_later_night,
 )
-from sorl_data.rollout.gate import judge
+from sorl_data.rollout.gate import Check, judge
 from sorl_data.rollout.handover import starts_at_once
 from sorl_data.rollout.intervals import mean_share
 from sorl_data.rollout.rivals import describe_rivals
@@ -83,7 +83,9 @@ def decide(workspace: Workspace, folder: Path) -> Night:
     details["incumbent"] = outcome.incumbent
     details["test_ratios"] = {policy_id: mean_share(own) for policy_id, own in scores.items()}
     confidence = plan.settings.gate.confidence
-    details["outcomes"] = store_outcomes(folder, days.window.catalog, scores, confidence)
+    # Days that our own policies bid are no part of what the incumbent did.
+    logged = days.window.catalog if days.logged.episodes.is_empty() else days.logged.episodes
+    details["outcomes"] = store_outcomes(folder, logged, scores, confidence)
     details["caveats"] = outcome.warnings + details["caveats"] + ([caveat] if caveat else [])
     if outcome.refresh:
         details["refresh"] = outcome.refresh
@@ -178,7 +180,10 @@ def _challenge(
         return _Challenge(None, _why_no_candidate(days.plan, seeds), {}, {})
     own, settings = scored["candidate"], days.plan.settings.gate
     lead = None if rival_validation is None else (best.validation or 0) - rival_validation
-    evidence = judge(own.scores, rival.scores, settings, second_look(days, own, rival), lead)
+    # Keeping a champion that harms a campaign just as much would mend nothing.
+    harm, rivals_harm = (_worst_against_incumbent(each) for each in (own, rival))
+    harm = None if lead is None and rivals_harm and not rivals_harm.passed else harm
+    evidence = judge(own.scores, rival.scores, settings, second_look(days, own, rival), lead, harm)
     policy_id = register_trial(days, best, own, rival_id, evidence)
     store_replayed_transitions(days.workspace, {policy_id: own.scores, rival_id: rival.scores})
     model = days.registry.policy(policy_id).model
@@ -194,6 +199,11 @@ def _challenge(
             passed, reason = False, canary["finding"]
     candidate = contender(days, policy_id, own)._replace(passed=passed)
     return _Challenge(candidate, reason, {policy_id: own.scores}, details)
+
+
+def _worst_against_incumbent(scored: Scored) -> Check | None:
+    found = scored.incumbent and scored.incumbent.get("worst_campaign")
+    return Check(**found) if found else None
 
 
 def _is_harmful(days: GateDays, canary: CanaryRecord) -> bool:

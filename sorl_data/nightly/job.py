@@ -39,6 +39,7 @@ def _run_stages(
             logged = find_logged_days(runner.workspace, day, scheduled)
             run(stages.build, logged.to_build)
             checked = run(stages.health, logged)
+            run(stages.audit, checked)
             run(stages.review_canary, checked)
             plan = run(stages.plan, checked, journal.had_champion)
             if plan.trains:

@@ -116,6 +116,9 @@ class Journal:
             notify(
                 self._workspace, "broken_campaign", night.reason, day=night.day, campaigns=jumped
             )
+        if is_news and (audit := night.details.get("audit")) and audit["alerts"]:
+            message, alerts = " ".join(audit["alerts"]), audit["alerts"]
+            notify(self._workspace, "attention", message, day=night.day, alerts=alerts)
         self._recorded = night
         return night
 
@@ -187,6 +190,11 @@ class Journal:
             details["campaign_faults"] = faults = checked.campaigns.faults
             if faults:
                 night = replace(night, reason=f"{night.reason}. {describe_faults(faults)}")
+        if audit := self._result_of(stages.audit):
+            details["audit"] = audit
+            if night.verdict not in ("failed", "unchanged"):
+                lead = filter(None, [audit["live"]["finding"], audit["withdrawal"]])
+                night = replace(night, reason=". ".join([*lead, _as_sentence(night)]))
         return replace(night, details=details | night.details)
 
     def _is_news(self, night: Night) -> bool:
@@ -207,6 +215,11 @@ class Journal:
         if night.verdict == "unchanged":
             return False
         return (night.day, night.verdict, night.reason) != (last.day, last.verdict, last.reason)
+
+
+def _as_sentence(night: Night) -> str:
+    is_named = "incumbent" in night.details  # It then begins with a policy's id.
+    return night.reason if is_named else night.reason[:1].upper() + night.reason[1:]
 
 
 def was_refused(result: IngestRecord) -> bool:

@@ -5,7 +5,7 @@ leaves its result there, so a stage can run on any machine and a killed night re
 """
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
 from typing import Literal
@@ -22,8 +22,10 @@ from sorl_data.estimate.response import Response
 from sorl_data.estimate.summaries import SummaryStore
 from sorl_data.nightly.day_selection import CheckedDays
 from sorl_data.records.nights import RECORD
+from sorl_data.records.outcomes import PRICES
 from sorl_data.registry import Registry
 from sorl_data.replay.window import Window
+from sorl_data.rollout.audit.table import Cause, read_audits
 from sorl_data.rollout.decision import champion_as_of
 from sorl_data.rollout.split import Split
 from sorl_data.settings import Settings
@@ -32,7 +34,7 @@ from sorl_data.storage.files import write_atomically
 from sorl_data.storage.layout import Layout
 from sorl_data.workspace import Workspace
 
-PLAN, PRICES = "plan.json", "prices"
+PLAN = "plan.json"
 _MIN_DAYS = 3
 SAFE_TRIALS = ("safe-pacer", "safe-resolver", "safe-uscb")
 RECORDED_SETTINGS = {
@@ -176,7 +178,7 @@ def _is_unfinished_first_night(workspace: Workspace, checked: CheckedDays) -> bo
 
 
 def _new_plan(workspace: Workspace, checked: CheckedDays) -> NightPlan:
-    settings = workspace.settings
+    settings, checked = workspace.settings, _without_stopped(workspace, checked)
     split = _split(checked, settings.gate)
     day, registry = max(checked.builds), Registry(workspace)
     parent = champion_as_of(registry, day)
@@ -193,6 +195,21 @@ def _new_plan(workspace: Workspace, checked: CheckedDays) -> NightPlan:
         parent_response=Response(**registry.manifest(parent)["response"]) if parent else None,
         notice_delay=usual_notice_delay(workspace, split.before_test),
         settings=settings,
+    )
+
+
+def _without_stopped(workspace: Workspace, checked: CheckedDays) -> CheckedDays:
+    """A campaign-day that its bidder cut short would teach that its evening has no auctions."""
+    audited = without(read_audits(workspace, checked.episodes), checked.campaigns.left_out)
+    stopped = audited.filter(cause=Cause.STOPPED).group_by("day").agg("campaign_id")
+    left_out, episodes = dict(checked.campaigns.left_out), dict(checked.episodes)
+    for day, campaigns in stopped.iter_rows():
+        left_out[day] = sorted([*left_out.get(day, []), *campaigns])
+        episodes[day] -= len(campaigns)
+    return replace(
+        checked,
+        episodes={day: count for day, count in episodes.items() if count > 0},
+        campaigns=replace(checked.campaigns, left_out=dict(sorted(left_out.items()))),
     )
 
 

@@ -10,8 +10,9 @@ from sorl_data.estimate.prices.model import PriceModel
 from sorl_data.estimate.prices.sample import fit_prices
 from sorl_data.estimate.prices.shading import shading_of
 from sorl_data.estimate.prices.summary import auction_mix, basis_of, calibration, describe_mix
-from sorl_data.nightly.plan import PRICES, NightPlan
+from sorl_data.nightly.plan import NightPlan
 from sorl_data.records.details import PricesRecord
+from sorl_data.records.outcomes import PRICES
 from sorl_data.replay.scores import score_policies
 from sorl_data.replay.window import Window
 from sorl_data.rollout.intervals import paired_gain

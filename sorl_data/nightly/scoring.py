@@ -22,6 +22,7 @@ from sorl_data.rollout.gate import SecondLook
 from sorl_data.rollout.incumbent import LoggedBidder
 from sorl_data.rollout.intervals import EPISODE, mean_share, pair
 from sorl_data.rollout.rivals import judge_canary
+from sorl_data.rollout.trials import needs_trial, trial_share
 from sorl_data.serving import in_canary
 from sorl_data.support.allocators import release_unused_memory
 from sorl_data.workspace import Workspace
@@ -86,7 +87,7 @@ def score(
     )
     release_unused_memory()
     against = {
-        name: days.logged.compare(scores[label], days.plan.settings.gate.confidence)
+        name: days.logged.compare(scores[label], days.plan.settings.gate)
         for name, label in equal_spend.items()
     }
     return {name: Scored(policies[name], scores[name], against.get(name)) for name in policies}
@@ -118,8 +119,14 @@ def as_canary(
     """
     settings, test = days.plan.settings, days.plan.test
     before = (rival.scores if rival else days.logged.scores()).filter(pl.col("stake").is_not_null())
-    names = before["campaign_id"].unique()
-    chosen = [name for name in names if in_canary(name, policy_id, settings.rollout.canary_share)]
+    is_due = settings.rollout.canary_share or needs_trial(
+        days.workspace, None if rival else own.incumbent
+    )
+    names, share = (
+        before["campaign_id"].unique(),
+        trial_share(days.workspace, policy_id) if is_due else 0,
+    )
+    chosen = [name for name in names if in_canary(name, policy_id, share)]
     if not chosen:
         return None
     canary = {"canary": Canary(own.policy, chosen, rival and rival.policy)}

@@ -20,9 +20,10 @@ from sorl_data.nightly.gating import decide
 from sorl_data.nightly.plan import Planned, Skipped, plan_training
 from sorl_data.nightly.pricing import fit_night_prices
 from sorl_data.nightly.trials import run_trial, summarise_past_days, training_set
-from sorl_data.records.details import IngestRecord, TrialRecord
+from sorl_data.records.details import AuditRecord, IngestRecord, TrialRecord
 from sorl_data.records.nights import Night
 from sorl_data.report import write_report
+from sorl_data.rollout.live import look_at_live_days
 from sorl_data.support.allocators import release_unused_memory, reusing_memory
 from sorl_data.support.shards import has_cluster
 from sorl_data.workspace import Workspace
@@ -42,6 +43,14 @@ def build(workspace: Workspace, days: list[date]) -> list[Path]:
 def health(workspace: Workspace, logged: LoggedDays) -> CheckedDays:
     """Finds which of the logged days the night may learn from."""
     return check_logged_days(workspace, logged)
+
+
+def audit(workspace: Workspace, checked: CheckedDays) -> AuditRecord | None:
+    """Sets what our policies won live beside their replay, and withdraws a harmful champion."""
+    with _on_many_small_arrays():
+        return look_at_live_days(
+            workspace, checked.day, checked.healthy, checked.campaigns.left_out
+        )
 
 
 def review_canary(workspace: Workspace, checked: CheckedDays) -> dict[str, Any] | None:

@@ -1,4 +1,4 @@
-"""The SQL tables that are estimated, not logged: conversion rates, steering, outcomes, win rates.
+"""The SQL tables that are estimated, not logged: conversion rates, outcomes, earnings and more.
 
 Each takes some work, so it has rows only if the query may read it.
 """
@@ -11,21 +11,25 @@ from pathlib import Path
 import duckdb
 import polars as pl
 
-from sorl_data import lake
 from sorl_data.datasets.catalog import read_catalog
 from sorl_data.datasets.optimum import Optimum
-from sorl_data.estimate.conversions.rates import MIN_COMPLETENESS, Rates, learn_rates
-from sorl_data.estimate.prices.model import PriceModel
+from sorl_data.estimate.conversions.latest import latest_rates
+from sorl_data.estimate.conversions.rates import MIN_COMPLETENESS, Rates
 from sorl_data.estimate.prices.summary import WIN_RATES, win_rates
 from sorl_data.estimate.targets import with_real_targets
 from sorl_data.records.nights import read_nights
-from sorl_data.records.outcomes import read_outcomes
+from sorl_data.records.outcomes import latest_prices, read_outcomes
 from sorl_data.registry import Registry
 from sorl_data.replay.hindsight import outdated_optimum, with_optima
-from sorl_data.support.resources import sql_text
+from sorl_data.replay.marginal import MARGINAL_COSTS, marginal_costs
+from sorl_data.rollout.audit.earnings import EARNINGS, earnings
+from sorl_data.rollout.audit.flights import FLIGHT_STATUS, flight_status
+from sorl_data.rollout.audit.table import AUDIT, read_audits
 from sorl_data.workspace import Workspace
 
-_NEEDS_RATES = "conversion_rates|conversion_days|performance(_by)?|by_campaign|by_day|by_policy"
+_NEEDS_RATES = (
+    "conversion_rates|conversion_days|performance(_by)?|by_campaign|by_day|by_policy|earnings"
+)
 _RETARGETED = {"day": pl.Date(), "campaign_id": pl.String()} | dict.fromkeys(
     ("max_cost_per_value", *Optimum._fields), pl.Float64()
 )
@@ -45,7 +49,6 @@ _NO_OUTCOMES = {"day": pl.Date(), "policy_id": pl.String(), "campaign_id": pl.St
 def create_estimated_tables(
     connection: duckdb.DuckDBPyConnection,
     workspace: Workspace,
-    impressions: lake.Snapshot,
     builds: Mapping[date, Path],
     sql: str | None,
 ) -> None:
@@ -54,7 +57,7 @@ def create_estimated_tables(
     def named(tables: str) -> bool:
         return sql is None or bool(re.search(rf"\b({tables})\b", sql, re.IGNORECASE))
 
-    rates = _latest_rates(workspace, impressions) if named(_NEEDS_RATES) else Rates()
+    rates = latest_rates(workspace) if named(_NEEDS_RATES) else Rates()
     tables = {
         "conversion_rates": rates.campaigns,
         "conversion_days": rates.days,
@@ -62,17 +65,18 @@ def create_estimated_tables(
         "steering": _steering(workspace) if named("steering") else _STEERING.to_frame(),
         "outcomes": _outcomes(workspace) if named("outcomes") else pl.DataFrame(None, _NO_OUTCOMES),
         "win_rates": _win_rates(workspace) if named("win_rates") else WIN_RATES.to_frame(),
+        "audited": read_audits(workspace) if named("delivery") else AUDIT.to_frame(),
+        "earnings": _earnings(workspace, rates) if named("earnings") else EARNINGS.to_frame(),
+        "flight_status": flight_status(workspace)
+        if named("flight_status")
+        else FLIGHT_STATUS.to_frame(),
+        "marginal_costs": marginal_costs(workspace)
+        if named("marginal_costs")
+        else MARGINAL_COSTS.to_frame(),
     }
     for name, table in tables.items():
         connection.from_arrow(table.to_arrow()).create_view(name)
     connection.execute("SET VARIABLE min_completeness = $1", [MIN_COMPLETENESS])
-
-
-def _latest_rates(workspace: Workspace, impressions: lake.Snapshot) -> Rates:
-    logged = sorted(day for day in impressions.files_by_day if day)
-    with lake.connect(workspace) as connection:
-        lake.create_view(connection, impressions, logged[-workspace.settings.learn.history_days :])
-        return learn_rates(connection.sql(sql_text("build/conversion_counts")).pl())
 
 
 def _retargeted(workspace: Workspace, builds: Mapping[date, Path]) -> pl.DataFrame:
@@ -83,6 +87,11 @@ def _retargeted(workspace: Workspace, builds: Mapping[date, Path]) -> pl.DataFra
     changed = with_real_targets(read_catalog(latest)).filter(outdated_optimum(None))
     found = with_optima(changed, workspace.settings.steps_per_day)
     return found.select(list(_RETARGETED))
+
+
+def _earnings(workspace: Workspace, rates: Rates) -> pl.DataFrame:
+    ours, confidence = Registry(workspace).standing().served, workspace.settings.gate.confidence
+    return earnings(read_audits(workspace), ours, rates.campaigns, confidence)[1]
 
 
 def _steering(workspace: Workspace) -> pl.DataFrame:
@@ -113,10 +122,5 @@ def _outcomes(workspace: Workspace) -> pl.DataFrame:
 
 def _win_rates(workspace: Workspace) -> pl.DataFrame:
     """From the last night's price model."""
-    from sorl_data.nightly.plan import PRICES
-
-    for night in reversed(read_nights(workspace)):
-        record = night.details.get("outcomes")
-        if record and (folder := workspace.nights / record["folder"] / PRICES).exists():
-            return win_rates(PriceModel.read(folder))
-    return WIN_RATES.to_frame()
+    prices = latest_prices(workspace)
+    return win_rates(prices) if prices else WIN_RATES.to_frame()

@@ -24,7 +24,7 @@ from sorl_data.workspace import Workspace
 Files = Mapping[str, str | Path]
 
 _COLUMN_NAMES = re.compile(r'"column_names":\[[^\]]*\]|"alias":"\w*"')
-_VIEWS = ("episodes", "auctions", "landscapes", "performance", "rollup", "pacing")
+_VIEWS = ("episodes", "auctions", "landscapes", "performance", "rollup", "pacing", "delivery")
 _POLICIES = pa.schema(
     [(name, pa.string()) for name in ("policy_id", "status", "algorithm")]
     + [("day", pa.date32()), ("parent", pa.string())]
@@ -144,7 +144,7 @@ def _open_tables(
     policies = pa.Table.from_pylist(Registry(workspace).rows(), _POLICIES)
     connection.from_arrow(policies).create_view("policies")
     connection.execute("SET VARIABLE steps_per_day = $1", [workspace.settings.steps_per_day])
-    create_estimated_tables(connection, workspace, snapshots["impressions"], builds, sql)
+    create_estimated_tables(connection, workspace, builds, sql)
     for view in _VIEWS:
         connection.execute(sql_text(f"views/{view}"))
     impact.create_views(connection, workspace)

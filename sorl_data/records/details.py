@@ -120,10 +120,50 @@ class IncumbentRecord(TypedDict):
     """What the logged bidder spent, over its budgets."""
     misses_targets: NotRequired[bool]
     """Whether the policy is shown to miss targets more often."""
+    worst_campaign: NotRequired[dict[str, Any]]
+    """The gate's check of that name, against the logged bidder."""
     revenue: NotRequired[float]
     """Where campaigns share auctions: the change in what they spend, the platform's revenue."""
     losers: NotRequired[list[dict[str, Any]]]
     """There too: the `campaign_id` and `gain` of those that lose most, the worst first."""
+
+
+class LiveRecord(TypedDict):
+    """The campaigns that our policies bid for on one day. Shares are weighed by money."""
+
+    day: str
+    campaigns: int
+    planned: float
+    spend: float
+    share_of_hindsight: float | None
+    against_replay: float | None
+    """Their value over what the same policies win in the replay of the same auctions, less 1."""
+    causes: list[dict[str, Any]]
+    """Each `cause` of a shortfall, its `campaigns`, and the value `lost` in money."""
+    finding: str
+    alerts: list[str]
+
+
+class EarningsRecord(TypedDict):
+    """What has been won over the incumbent. `gain` and `money` have a `mean`, `low` and `high`."""
+
+    since: str
+    campaigns: int
+    gain: dict[str, float]
+    """In expected conversions."""
+    share: float
+    money: dict[str, float]
+    """What the incumbent would have paid for our conversions, less what we did."""
+    finding: str
+
+
+class AuditRecord(TypedDict):
+    live: LiveRecord
+    earnings: EarningsRecord | None
+    withdrawal: str | None
+    """Why the champion was withdrawn on this night, if it was."""
+    alerts: list[str]
+    """All that needs a person."""
 
 
 class RefreshRecord(TypedDict):
@@ -162,6 +202,8 @@ class Details(TypedDict, total=False):
 
     campaign_faults: list[CampaignFault]
     """On every night that reached its health checks."""
+    audit: AuditRecord
+    """If our policies bid on the night's day."""
     incumbent: IncumbentRecord
     """For the policy that the verdict is about."""
     rivals: RivalsRecord

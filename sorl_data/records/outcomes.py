@@ -1,4 +1,4 @@
-"""Stores a night's outcomes by campaign, which are too many for its record."""
+"""Stores a night's outcomes by campaign, and finds what else is too large for its record."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -6,13 +6,14 @@ from pathlib import Path
 import polars as pl
 
 from sorl_data.estimate.conversions.outcomes import outcomes
+from sorl_data.estimate.prices.model import PriceModel
 from sorl_data.records.details import OutcomesRecord
-from sorl_data.records.nights import Night
+from sorl_data.records.nights import Night, readable_nights
 from sorl_data.storage.cache import fetched
 from sorl_data.storage.frames import write_frame
 from sorl_data.workspace import Workspace
 
-_FILE = "outcomes.parquet"
+PRICES, _FILE = "prices", "outcomes.parquet"
 
 
 def store_outcomes(
@@ -35,3 +36,12 @@ def read_outcomes(workspace: Workspace, night: Night) -> pl.DataFrame | None:
         return pl.read_parquet(fetched(workspace.nights / record["folder"] / _FILE), glob=False)
     except (FileNotFoundError, pl.exceptions.PolarsError):
         return None
+
+
+def latest_prices(workspace: Workspace) -> PriceModel | None:
+    """The price model of the last night that has one."""
+    for night in reversed(readable_nights(workspace)):
+        record = night.details.get("outcomes")
+        if record and (folder := workspace.nights / record["folder"] / PRICES).exists():
+            return PriceModel.read(folder)
+    return None

@@ -1,5 +1,6 @@
 """Copies policies out of the registry, for serving."""
 
+import logging
 import uuid
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,8 @@ from sorl_data.storage.locations import Url, locate
 from sorl_data.storage.locks import Lock
 from sorl_data.workspace import Workspace
 
+logger = logging.getLogger(__name__)
+
 ONNX_FILE = "policy.onnx"
 PORT_FILES = (ONNX_FILE, "bids.onnx", "test_vectors.json")
 """The files that a bidder in another language opens by name."""
@@ -30,7 +33,8 @@ def export(workspace: Workspace, to: str | Path, reference: str = "champion") ->
     Args:
         workspace: The workspace whose registry holds it.
         to: The folder or URL to write. An earlier export in it is replaced.
-        reference: An id or its start, `champion`, `canary`, `shadow` or `latest`.
+        reference: An id or its start, `champion`, `canary`, `shadow` or `latest`. While a first
+            canary is on trial, `champion` gives that canary beside the incumbent.
 
     Returns:
         The policy's id.
@@ -39,7 +43,16 @@ def export(workspace: Workspace, to: str | Path, reference: str = "champion") ->
         SorlError: The reference fits no policy, or the folder holds something else.
     """
     target = export_folder(to)
-    policy_id = Catalog(workspace).resolve(reference)
+    catalog = Catalog(workspace)
+    champion, canary, share = catalog.live()
+    if reference == "champion" and canary and not champion:
+        publish_to(workspace, target, None, canary, share)
+        logger.warning(
+            f"{canary} is on trial for {share:.0%} of campaigns, and your bidder keeps the rest. "
+            "Open this export with `Bidder`, `load_rollout` or `sorl serve`."
+        )
+        return canary
+    policy_id = catalog.resolve(reference)
     publish_to(workspace, target, policy_id)
     return policy_id
 

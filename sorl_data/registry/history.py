@@ -13,7 +13,8 @@ from sorl_data.storage.files import content_of, write_atomically
 Event = dict[str, Any]
 
 # Format 2 adds refreshes and shadows, and canaries and rollbacks that involve the incumbent.
-_FORMAT_VERSION = 2
+# Format 3 adds rollbacks to an earlier champion's networks with current profiles.
+_FORMAT_VERSION = 3
 
 CHANGES = {
     "promoted": "{policy_id} is now the champion: {reason}",
@@ -69,6 +70,14 @@ class Standing:
         """The policy that a version's networks were trained as: itself, unless it is a refresh."""
         return self.refreshed.get(policy_id or "", policy_id)
 
+    @property
+    def way_back(self) -> str | None:
+        """The latest earlier champion with other networks, which a rollback returns to."""
+        networks = self.networks_of(self.champion)
+        return next(
+            (id_ for id_ in reversed(self.champions) if self.networks_of(id_) != networks), None
+        )
+
     def _apply(self, event: Event) -> None:
         policy_id = event["policy_id"]
         match event["event"]:
@@ -89,7 +98,10 @@ class Standing:
                 self.refreshed[policy_id] = self.networks_of(event["previous"])
                 self._crown(policy_id)
             case "rolled_back":
-                self._roll_back_to(event["champion"])
+                self._roll_back_to(event.get("networks_of", event["champion"]))
+                if "networks_of" in event:
+                    self.refreshed[event["champion"]] = self.networks_of(event["networks_of"])
+                    self._crown(event["champion"])
             case "canary_started":
                 self._end_canary("retired")
                 self._end_shadow()

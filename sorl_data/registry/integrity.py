@@ -37,7 +37,7 @@ def damaged_live_policies(workspace: Workspace) -> list[str]:
         "The champion": standing.champion,
         "The canary": standing.canary and standing.canary.policy_id,
         "The shadow": standing.shadow,
-        "The previous champion": standing.champions[-2] if standing.champions[1:] else None,
+        "The previous champion": standing.way_back,
     }
     for role, policy_id in roles.items():
         try:

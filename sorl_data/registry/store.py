@@ -4,15 +4,17 @@ import hashlib
 import json
 import logging
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import date
 from importlib.metadata import version
 from typing import Any
 
 from sorl_data.errors import RetryableError, SorlError
 from sorl_data.records.notices import notify
-from sorl_data.registry.catalog import Catalog
+from sorl_data.registry.catalog import Catalog, day_of
 from sorl_data.registry.history import CHANGES, Event, Standing, announcement, append_event, now
 from sorl_data.registry.publishing import publish, still_serves
+from sorl_data.registry.restoring import with_profiles_of
 from sorl_data.serving.model import WEIGHTS, Model
 from sorl_data.storage.files import delete, discard_staged
 from sorl_data.storage.locks import Lock
@@ -105,14 +107,16 @@ class Registry(Catalog):
             return self._go_live("refreshed", policy_id, reason, "night", previous=self.champion())
 
     def rollback(self, reason: str, by: str = "hand", to: str | None = None) -> Event:
-        """Stops the canary or the shadow or, if there is none, restores the previous champion.
+        """Stops the canary or the shadow or, with neither, goes back to the last different policy.
 
-        If the last rollback was cut short before the serving folder had it, that one is finished.
+        That policy is given the champion's profiles, which are newer than its own. If the last
+        rollback was cut short before the serving folder had it, that one is finished.
 
         Args:
             reason: Why, for the history.
             by: Who, for the history.
-            to: A former champion, or `incumbent`. Every later champion and any canary is withdrawn.
+            to: A former champion, to restore just as it was, or `incumbent`. Every later champion
+                and any canary is withdrawn.
 
         Returns:
             The event that was recorded.
@@ -134,14 +138,24 @@ class Registry(Catalog):
             if champion is None:
                 raise SorlError("No policy is live, so there is nothing to roll back.")
             if to is None:
-                restored = self._previous_champion(standing)
+                return self._go_back(champion, self._previous_champion(standing), reason, by)
             if restored == champion:
                 publish(self._workspace)  # Whoever asks for it means the bidders to have it.
                 raise SorlError(f"{champion} is the champion already.")
             if restored:
                 self._require_intact(restored)
-                _warn_of_same_networks(standing, restored)
             return self._go_live("rolled_back", champion, reason, by, champion=restored)
+
+    def withdraw(self, reason: str, to: str | None, day: date) -> Event:
+        """Ends the harm that the audit of `day` found: the canary's if `to` is the champion."""
+        with self._workspace.lock(Lock.REGISTRY):
+            champion, canary, _ = self.live()
+            audited = day.isoformat()
+            if canary and to == champion:
+                fields = {"champion": champion, "audited": audited}
+                return self._go_live("canary_stopped", canary, reason, "review", **fields)
+            assert champion
+            return self._go_back(champion, to, reason, "review", audited=audited)
 
     def remove(self, policy_id: str, reason: str) -> None:
         """Deletes the files of a policy that never served. Its history stays."""
@@ -150,6 +164,23 @@ class Registry(Catalog):
                 raise SorlError(f"{policy_id} has served, so logs point at it and it is kept.")
             self._record("removed", policy_id, reason, "gc")
             delete(self.folder(policy_id))
+
+    def _go_back(
+        self, champion: str, earlier: str | None, reason: str, by: str, **fields: Any
+    ) -> Event:
+        """To the networks of `earlier` with the champion's profiles, or to the incumbent."""
+        restored = earlier
+        if earlier:
+            self._require_intact(earlier)
+            # Neither a damaged champion nor a full disk may keep a rollback from happening.
+            with suppress(SorlError, OSError):
+                if made := with_profiles_of(self.policy(earlier), self.policy(champion)):
+                    model, about = made
+                    about |= {"networks_from": self.standing().networks_of(earlier)}
+                    restored = self.register(model, about.pop("algorithm"), day_of(champion), about)
+        if restored != earlier:
+            fields["networks_of"] = earlier
+        return self._go_live("rolled_back", champion, reason, by, champion=restored, **fields)
 
     def _require_intact(self, policy_id: str) -> None:
         try:
@@ -170,12 +201,13 @@ class Registry(Catalog):
         return policy_id
 
     def _previous_champion(self, standing: Standing) -> str | None:
-        if len(standing.champions) > 1:
-            return standing.champions[-2]
+        if standing.way_back:
+            return standing.way_back
         # Without tags, nothing says that a bidder is there to take the campaigns back.
         if not self._workspace.settings.incumbent.tags:
             raise SorlError(
-                f"No champion came before {standing.champion}, so there is none to go back to. "
+                f"No other policy was champion before {standing.champion}, so there is none to go "
+                "back to. "
                 "`sorl policies rollback --to incumbent` hands the campaigns to your own bidder, "
                 "and `sorl policies promote` can choose another policy."
             )
@@ -220,14 +252,3 @@ class Registry(Catalog):
         recorded = append_event(self._workspace.registry_history, event | fields)
         self._workspace.commit()  # Before any bidder or webhook hears of it.
         return recorded
-
-
-def _warn_of_same_networks(standing: Standing, restored: str) -> None:
-    """Someone who rolls back a harmful policy must not think that its networks are gone."""
-    networks = standing.networks_of(standing.champion)
-    if standing.networks_of(restored) == networks:
-        others = [id_ for id_ in standing.champions if standing.networks_of(id_) != networks]
-        logger.warning(
-            f"{restored} has the same networks, with older profiles. To withdraw the networks "
-            f"too, run `sorl policies rollback --to {others[-1] if others else INCUMBENT}`."
-        )

@@ -61,7 +61,8 @@ class Window:
         """Without a `response`, or `prices` that the logs need, those are fitted to `catalog`."""
         self.steps, self.shading, self._store = steps, shading, store
         self.prices = prices or prices_if_needed(catalog, steps)
-        catalog = with_real_targets(catalog, through=max(catalog["day"]))
+        if "conversion_ratio" not in catalog:
+            catalog = with_real_targets(catalog, through=max(catalog["day"]))
         outdated = outdated_optimum(self.prices) & ~pl.col("shared")
         catalog = with_optima(catalog, steps, self.prices, outdated, store)
         self._markets = catalog.filter("shared")
@@ -156,6 +157,10 @@ class Window:
         return episodes.select(
             pl.max_horizontal(name, best) for name in ("optimal_value", "attainable_value")
         )
+
+    def best_spend(self, episodes: pl.DataFrame) -> pl.Series:
+        """What the best single multiplier spends."""
+        return self._of_summaries(episodes, "log_spend").exp().clip(None, episodes["budget"])
 
     def attainable_for_logged_spend(self, episodes: pl.DataFrame) -> pl.Series:
         """What a multiplier can attain with the money that the logged bidder spent."""

@@ -21,6 +21,7 @@ Record = Mapping[str, Any]
 
 CANDIDATE, CHAMPION, GOOD, BAD = "#2563eb", "#d97706", "#15803d", "#c62828"
 _INK, _MUTED, _LINE = "#1c2430", "#5f6b7a", "#d9dee5"
+_LIVE_DAYS = 35
 _SIDES = (("candidate", CANDIDATE), ("champion", CHAMPION))
 _HALF, _WHOLE = 5.2, 10.9
 _LONGEST_LABEL = 24
@@ -76,16 +77,30 @@ def draw(chart: Callable[..., None], *data: Any) -> str:
     return f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"
 
 
-def gain(figure: Figure, gate: Record) -> None:
+def live_days(figure: Figure, days: Sequence[Record]) -> None:
+    days = sorted(days, key=lambda day: day["day"])[-_LIVE_DAYS:]
+    series = {
+        "Spend, of the plan": [day["spend"] / (day["planned"] or np.nan) for day in days],
+        "Value, of hindsight's": [day["share_of_hindsight"] for day in days],
+    }
+    for axes, (title, shares) in zip(_panels(figure, _WHOLE, 2.2, 2), series.items(), strict=True):
+        axes.plot([day["day"][5:] for day in days], np.array(shares, float), "o-", color=CANDIDATE)
+        axes.axhline(1, color=_INK, linewidth=0.8)
+        axes.set_title(title, loc="left")
+        axes.xaxis.set_major_locator(MaxNLocator(7, integer=True))
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+
+
+def gain(figure: Figure, gate: Record, rival: str) -> None:
     (axes,) = _panels(figure, _HALF, 1.08)
     _intervals(axes, [("Replay", gate["gain"], CANDIDATE)], "+.2%")
     axes.axvline(0, color=_INK, linewidth=0.8)
     axes.xaxis.set_major_formatter(PercentFormatter(1))
-    axes.set_xlabel("Gain over the champion, in share of hindsight")
+    axes.set_xlabel(f"Gain over the {rival}, in share of hindsight")
 
 
-def shares(figure: Figure, gate: Record, logged: float | None) -> None:
-    rows = [(side.title(), _share(gate[side]), colour) for side, colour in _SIDES]
+def shares(figure: Figure, gate: Record, rival: str, logged: float | None) -> None:
+    rows = [(_name(side, rival), _share(gate[side]), colour) for side, colour in _SIDES]
     rows += [("As logged", {"mean": logged}, _MUTED)] if logged else []
     (axes,) = _panels(figure, _HALF, 0.7 + 0.38 * len(rows))
     _intervals(axes, rows, ".3f")
@@ -104,21 +119,21 @@ def calibration(figure: Figure, tenths: Sequence[Record]) -> None:
 
 
 def canary(figure: Figure, changes: Sequence[Record]) -> None:
-    (axes,) = _panels(figure, _WHOLE, 0.7 + 0.36 * len(changes))
-    rows = [(c["metric"], c, CANDIDATE if c["metric"] == "value" else _MUTED) for c in changes]
+    rows = [(c["metric"].title(), c, CANDIDATE) for c in changes if c["metric"].islower()]
+    (axes,) = _panels(figure, _WHOLE, 0.7 + 0.36 * len(rows))
     _intervals(axes, rows, "+.1%")
     axes.axvline(0, color=_INK, linewidth=0.8)
     axes.xaxis.set_major_formatter(PercentFormatter(1))
-    axes.set_xlabel("The canary's campaigns against the champion's")
+    axes.set_xlabel("The change that the canary makes in its campaigns")
 
 
-def pacing(figure: Figure, gate: Record) -> None:
+def pacing(figure: Figure, gate: Record, rival: str) -> None:
     (axes,) = _panels(figure, _HALF, 2.8)
     for side, colour in _SIDES:
         low, median, high = ([0, *gate[side]["pacing"][part]] for part in ("p10", "median", "p90"))
         hours = np.linspace(0, 24, len(median))
         axes.fill_between(hours, low, high, color=colour, alpha=0.14, linewidth=0)
-        axes.plot(hours, median, color=colour, label=side.title())
+        axes.plot(hours, median, color=colour, label=_name(side, rival))
     axes.set(xlim=(0, 24), ylim=(0, 1.03), xticks=range(0, 25, 6), xlabel="Hour of the day")
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.legend(loc="upper left")
@@ -239,6 +254,10 @@ def nights(figure: Figure, tested: Sequence[Night]) -> None:
     axes.axhline(0, color=_INK, linewidth=0.8)
     axes.set_xlim(-0.5, len(shown) - 0.5)
     axes.yaxis.set_major_formatter(PercentFormatter(1))
+
+
+def _name(side: str, rival: str) -> str:
+    return (rival if side == "champion" else side).title()
 
 
 def _share(policy: Record) -> Record:

@@ -14,7 +14,13 @@ def money_facts(workspace: Workspace, night: Night) -> dict[str, Any] | None:
         return None
     totals = record["totals"]
     roles = {night.champion: "Champion"}
-    roles.setdefault(night.candidate, "Canary" if night.verdict == "canary" else "Candidate")
+    # On a first night, the verdict may be about the fallback and not the candidate.
+    against = night.details.get("incumbent")
+    leader = against.get("policy_id", night.candidate) if against else night.candidate
+    roles.setdefault(leader, "Canary" if night.verdict == "canary" else "Candidate")
+    roles.setdefault(
+        night.candidate, "Other candidate" if roles[leader] == "Candidate" else "Candidate"
+    )
     roles.setdefault(night.previous_champion, "Former champion")
     shown = [
         {"role": role, "policy_id": policy_id, "total": totals[policy_id]}

@@ -26,8 +26,9 @@ def status(workspace: Workspace) -> dict[str, Any]:
         workspace: The workspace to look at. Nothing in it is changed.
 
     Returns:
-        What `sorl status --output json` prints. `incumbent` is the latest comparison with the
-        logged bidder, and `attention` lists what needs a person, damage to the registry first.
+        What `sorl status --output json` prints. `live` and `earnings` are from the last night's
+        audit, and `incumbent` is the latest comparison with the logged bidder. `attention` lists
+        what needs a person, damage to the registry first.
 
     Raises:
         SorlError: A night's record is damaged.
@@ -45,11 +46,14 @@ def status(workspace: Workspace) -> dict[str, Any]:
         damage = _damage(workspace)
     except SorlError as error:
         live, damage = dict.fromkeys(("champion", "canary", "shadow")), [str(error)]
+    audit = next((n.details.get("audit") for n in nights[::-1] if n.verdict != "failed"), None)
     return {
         "workspace": workspace.location,
         "incumbent": next(
             (n.details["incumbent"] for n in nights[::-1] if "incumbent" in n.details), None
         ),
+        "live": audit and audit["live"],
+        "earnings": audit and audit["earnings"],
         "attention": [
             *damage,
             *filter(None, [data["fault"]]),
@@ -111,7 +115,7 @@ def _shadow(registry: Registry, nights: list[Night]) -> dict[str, Any] | None:
 
 
 def _worries(night: Night) -> list[str]:
-    worries = []
+    worries = list(audit["alerts"]) if (audit := night.details.get("audit")) else []
     hours = (datetime.now(UTC) - datetime.fromisoformat(night.finished_at)).total_seconds() / 3600
     if hours > _OVERDUE_HOURS:
         worries.append(f"No night has been recorded for {hours:.0f} hours.")
@@ -126,7 +130,10 @@ def _worries(night: Night) -> list[str]:
         for fault in night.broken_campaigns
     ]
     against = night.details.get("incumbent")
-    if against and against["is_incumbent"] and against["standing"] != "no_worse":
+    # A trial, or the audit, settles what the replay leaves open.
+    is_open = night.verdict == "promoted" and not audit
+    doubted = ("worse", "unclear") if is_open else ("worse",)
+    if against and against["is_incumbent"] and against["standing"] in doubted:
         doubt = "is worse than" if against["standing"] == "worse" else "may be worse than"
         worries.append(f"{against['policy_id']} {doubt} your own bidder.")
     worries += night.details.get("failures") or []

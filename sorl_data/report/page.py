@@ -17,7 +17,17 @@ from sorl_data.support.zones import known_zone
 from sorl_data.workspace import Workspace
 
 _EVENTS_SHOWN = 15
-_SHOWN_AS_RECORDED = ("incumbent", "rivals", "canary", "shadow", "gate", "prices", "health", "days")
+_SHOWN_AS_RECORDED = (
+    "audit",
+    "incumbent",
+    "rivals",
+    "canary",
+    "shadow",
+    "gate",
+    "prices",
+    "health",
+    "days",
+)
 
 
 def write_report(workspace: Workspace, night: Night | date | None = None) -> Path:
@@ -90,10 +100,15 @@ def _facts(workspace: Workspace, night: Night, earlier: list[Night]) -> dict[str
     prices = details.get("prices")
     # Before nights compared with the incumbent, this was a share of R*, and so is not comparable.
     logged_share = details.get("logged_ratio") if "incumbent" in details else None
+    # On a first night the candidate meets a simpler policy of ours, which has never bid.
+    rival = "fallback" if details.get("safe_trials") else "champion"
+    audited = {n.day: audit["live"] for n in [*earlier, night] if (audit := n.details.get("audit"))}
+    lead = f"{details['audit']['live']['finding']}. " if "audit" in details else ""
     drawings: dict[str, tuple[Any, ...]] = {
-        "gain": (charts.gain, gate),
-        "ratios": (charts.shares, gate, logged_share),
-        "pacing": (charts.pacing, gate),
+        "live": (charts.live_days, list(audited.values()) if len(audited) > 1 else None),
+        "gain": (charts.gain, gate, rival),
+        "ratios": (charts.shares, gate, rival, logged_share),
+        "pacing": (charts.pacing, gate, rival),
         "campaigns": (charts.worst_campaigns, gate),
         "coverage": (charts.coverage, gate),
         "calibration": (charts.calibration, prices and prices["calibration"]),
@@ -111,6 +126,9 @@ def _facts(workspace: Workspace, night: Night, earlier: list[Night]) -> dict[str
         "not_taken": files_not_taken(night),
         "headline": headline,
         "tone": tone,
+        "reason": night.reason.removeprefix(lead),
+        "rival": rival,
+        "confidence": workspace.settings.gate.confidence,
         "trial": trial,
         "money": money_facts(workspace, night),
         "charts": {name: charts.draw(*parts) for name, parts in drawings.items() if parts[1]},
@@ -124,16 +142,19 @@ def _headline(night: Night) -> tuple[str, str]:
     """The most important thing that happened, and the page's colour for it."""
     trial = (night.details.get("rollout") or {}).get("verdict")
     promoted, details = night.verdict == "promoted", night.details
-    canary = night.verdict == "canary"
+    canary, audit = night.verdict == "canary", details.get("audit")
     headlines = (
         (night.verdict == "failed", "The night failed", "alarm"),
+        (audit and audit["withdrawal"], "The champion did harm, and is withdrawn", "alarm"),
         (trial == "rolled_back", "The canary is rolled back", "alarm"),
+        (audit and audit["alerts"], "Live results need attention", "alarm"),
         (promoted and night.champion == night.candidate, "A new champion is promoted", "promoted"),
         (trial == "promoted", "The canary is the new champion", "promoted"),
         (canary and not night.champion, "A canary starts beside your own bidder", "canary"),
         (canary, "The candidate starts as a canary", "canary"),
         (promoted and night.previous_champion, "The champion's profiles are renewed", "promoted"),
-        (promoted, "A safe policy is the first champion", "promoted"),
+        (promoted, "A first policy takes over", "promoted"),
+        (trial == "waiting" and not own_faults(night), "The canary's trial goes on", "canary"),
         (own_faults(night), "The day's logs are broken, so nothing was trained", "alarm"),
         ("refresh" in details, "The champion is kept, with fresh profiles", "calm"),
         (night.champion, "The champion is kept", "calm"),

@@ -8,9 +8,7 @@ import polars as pl
 
 from sorl_data.errors import SorlError
 from sorl_data.market import Bidder, Market
-from sorl_data.nightly import Night, run_night
-from sorl_data.nightly.gating import decide
-from sorl_data.nightly.plan import PLAN
+from sorl_data.nightly import run_night
 from sorl_data.registry import Registry
 from sorl_data.research.lab import Lab
 from sorl_data.research.peer_resolver import PeerResolver
@@ -21,7 +19,7 @@ from sorl_data.workspace import Workspace
 
 logger = logging.getLogger(__name__)
 
-_MAX_LOSS = 0.005
+_MAX_LOSS = 0.001
 _CHANGE = "true change in value"
 
 
@@ -37,7 +35,7 @@ def study_handover(workspace: Workspace, scenario: Scenario, seeds: int = 5) -> 
 
 
 def handover(lab: Lab) -> list[Finding]:
-    """Runs a first night on the incumbent's logs, and its gate once more without the tags."""
+    """Runs a first night on the incumbent's logs, with no settings."""
     workspace, market, incumbent = lab.workspace, lab.fresh.market, _incumbent(lab.scenario)
     for folder in (workspace.registry, workspace.nights):  # Left by a study that was cut short.
         delete(folder)
@@ -51,24 +49,18 @@ def handover(lab: Lab) -> list[Finding]:
             else 0.0
         )
 
-    def outcome(case: str, night: Night) -> list[Finding]:
-        change = change_with(night.champion)
-        return [
-            Finding(_CHANGE, "", case, change),
-            Finding("handovers", "", case, night.champion is not None, 1),
-            Finding(f"losses over {_MAX_LOSS:.1%}", "", case, change < -_MAX_LOSS, 1),
-        ]
-
-    night = run_night(_with_tags(workspace, incumbent.policy_id))
+    night = run_night(workspace.with_settings(ingest={"settle_seconds": 0}))
     logger.info(f"  {night.verdict}: {night.reason}")
-    offered = night.details["incumbent"]
-    findings = outcome("with tags", night)
-    findings.append(Finding(_CHANGE, "", "if always promoted", change_with(offered["policy_id"])))
-    for bound, value in (offered["gain"] or {}).items():
-        findings.append(Finding("the night's estimate of that", "", bound, value))
-    delete(workspace.registry)
-    (plan,) = workspace.nights.glob(f"*/{PLAN}")
-    return findings + outcome("without tags", decide(_with_tags(workspace), plan.parent))
+    offered, change = night.details["incumbent"], change_with(night.champion)
+    bounds = (offered["gain"] or {}).items()
+    return [
+        Finding(_CHANGE, "", "as the night decided", change),
+        Finding(_CHANGE, "", "if always promoted", change_with(offered["policy_id"])),
+        *(Finding("the night's estimate of that", "", *bound) for bound in bounds),
+        Finding("outcomes", "", "handovers", night.champion is not None, 1),
+        Finding("outcomes", "", "canaries", night.verdict == "canary", 1),
+        Finding("outcomes", "", f"losses over {_MAX_LOSS:.1%}", change < -_MAX_LOSS, 1),
+    ]
 
 
 def _incumbent(scenario: Scenario) -> PeerResolver:
@@ -77,10 +69,6 @@ def _incumbent(scenario: Scenario) -> PeerResolver:
     days = (scenario.logged_day(-1 - back) for back in range(scenario.warm_days))
     logs = pl.concat(priced.run_day(day, priced.even_pacer()).impressions for day in days)
     return PeerResolver(logs, scenario.market.steps_per_day)
-
-
-def _with_tags(workspace: Workspace, *tags: str) -> Workspace:
-    return workspace.with_settings(incumbent={"tags": tags}, ingest={"settle_seconds": 0})
 
 
 def _true_change(lab: Lab, policy: Bidder, incumbent: Bidder) -> float:

@@ -1,38 +1,46 @@
-"""The canary against the champion, with the campaign as the unit.
+"""How a bidder on trial does live, from the audit's figures.
 
-Campaigns differ a thousandfold in size, so each is first divided by its own past. What is left is
-one index per campaign and measure, near 1, and the arms' mean indices are compared.
+Each campaign-day is measured against hindsight on its own auctions, with every other bid as it was
+logged. So the market, and what the arms do to each other's prices, drop out. It is then set
+against the same campaign's days before the trial, and the controls' change over those is taken out.
 """
 
 from dataclasses import asdict, dataclass
-from typing import Any
+from statistics import NormalDist
+from typing import Any, NamedTuple
 
-import numpy as np
 import polars as pl
-from scipy.special import stdtrit
 
-from sorl_data.bidding.goal import objective
+from sorl_data.rollout.audit.table import CHANCE, USUAL_VARIANCE
+from sorl_data.rollout.incumbent import COST_OF_PACING
+from sorl_data.rollout.intervals import ASSUMED_DAY_SHOCK
 from sorl_data.settings.rollout import RolloutSettings
-from sorl_data.support.arrays import TINY, Floats
 
-# Each metric is a measure, or one over another. The first decides; the others are for people.
-_METRICS = {
-    "value": ("score",),
-    "BuyCnt": ("conversions",),
-    "ROI": ("revenue", "spend"),
-    "CPA": ("spend", "conversions"),
-    "ConBdg": ("spend",),
+_SPEND, _BUDGET = pl.col("spend"), pl.col("budget")
+# A bidder that has no budgets in the logs has not had to pace.
+_DECIDING = {
+    "value": pl.col("live_share")
+    * (1 - COST_OF_PACING * pl.col("budget_is_logged_spend").fill_null(False)),
+    "delivery": (_SPEND / pl.col("spendable")).clip(upper_bound=1),
+    "targets": 1 / (1 + pl.col("over_target")),
 }
-_MEASURES = ("score", "conversions", "revenue", "spend")
-_MIN_CAMPAIGNS = 2
-# Chosen by hand. A campaign that was nearly idle before would otherwise outweigh its whole arm.
+# The paper's measures, which are for people.
+_SHOWN = {
+    "BuyCnt": pl.col("conversions") / pl.col("hindsight"),
+    "revenue": pl.col("revenue") / pl.col("hindsight"),
+    "ConBdg": _SPEND / _BUDGET,
+}
+# All are chosen by hand. A campaign that was nearly idle before would outweigh its whole arm.
 _MAX_INDEX = 4.0
-_MAX_LOG_CHANGE = 10.0
+# Delivery and targets may be this much worse. Both also count in value.
+_SIDE_TOLERANCE = 0.05
+# Two policies' exploration may differ by this share of the tolerance, and that is no harm.
+_NEGLIGIBLE = 0.25
 
 
 @dataclass(frozen=True)
 class Change:
-    """The canary's metric over the champion's, less 1."""
+    """A metric of the bidder on trial over what it would have been without it, less 1."""
 
     mean: float
     low: float
@@ -53,61 +61,95 @@ class Comparison:
         return record
 
 
-def compare(baseline: pl.DataFrame, live: pl.DataFrame, settings: RolloutSettings) -> Comparison:
-    indices, days = _indices(baseline, live), live["day"].n_unique()
-    tail = _tail(days, settings)
-    changes = {name: _change(indices, measures, tail) for name, measures in _METRICS.items()}
-    in_canary = int(indices["in_canary"].sum())
+class _Arm(NamedTuple):
+    level: float
+    chance: float
+    """Its variance by chance alone, as a multiple of that of one unit of `CHANCE`."""
+    scatter: float
+    """Its variance, going by how its own rows differ."""
+
+
+def compare(
+    baseline: pl.DataFrame, trial: pl.DataFrame, controls: pl.DataFrame, settings: RolloutSettings
+) -> Comparison:
+    """Each has rows of the audit. There may be no `controls`."""
+    days, changes = trial["day"].n_unique(), {}
+    quantile = NormalDist().inv_cdf(1 - _tail(days, settings))
+    for name, measure in (_DECIDING | _SHOWN if "conversions" in trial else _DECIDING).items():
+        before, own, others = (_measured(rows, measure) for rows in (baseline, trial, controls))
+        if change := _change(before, own, others, name in _DECIDING, quantile):
+            changes[name] = change
+    revenue, spend = changes.pop("revenue", None), changes.pop("ConBdg", None)
+    if spend and spend.mean > -1:
+        ratios = {"ROI": (revenue, 1), "CPA": (changes.get("BuyCnt"), -1)}
+        changes |= {name: _per_spend(c, spend, power) for name, (c, power) in ratios.items() if c}
+    changes |= {"ConBdg": spend} if spend else {}
     return Comparison(
-        days,
-        in_canary,
-        len(indices) - in_canary,
-        {name: change for name, change in changes.items() if change},
+        days, trial["campaign_id"].n_unique(), controls["campaign_id"].n_unique(), changes
     )
+
+
+def compare_arms(
+    baseline: pl.DataFrame, live: pl.DataFrame, settings: RolloutSettings
+) -> Comparison:
+    """`compare`, for the rows of `live` that are `in_canary` against its others."""
+    return compare(baseline, live.filter(in_canary=True), live.filter(in_canary=False), settings)
 
 
 def verdict_on(
     comparison: Comparison, logged_days: int, settings: RolloutSettings, may_promote: bool = True
 ) -> tuple[str, str]:
     """Decides how a trial goes on: promoted, rolled_back or waiting, with the reason."""
-    days, value = comparison.days, comparison.changes.get("value")
+    days, changes = comparison.days, comparison.changes
     overdue = logged_days > 2 * settings.max_days
     over = days >= settings.max_days or overdue
-    if value is None:
+    if "value" not in changes:
         lack = (
-            f"each arm needs {_MIN_CAMPAIGNS} campaigns with earlier logs, and the canary has "
-            f"{comparison.canary_campaigns}, the champion {comparison.champion_campaigns}"
+            "there are no earlier logs to compare it with"
             if days
-            else "no full, healthy day shows both policies serving their own campaigns"
+            else "no healthy day shows it bidding"
         )
         return ("rolled_back", f"its time is up: {lack}") if over else ("waiting", lack)
-    if harm := harm_in(comparison):
+    if harm := harm_in(comparison, settings):
         return "rolled_back", harm
-    finding = _finding(value, days, "live")
+    finding = _finding(comparison, "value", "live")
     if overdue and not (may_promote and days >= settings.min_days):
         return "rolled_back", f"{finding}, and its time is up with too many days not counted"
     if not may_promote:
         return "waiting", f"{finding}, and a broken day promotes nothing"
-    if value.low > -settings.tolerance and days >= settings.min_days:
-        return "promoted", f"{finding}, which rules out a loss of {settings.tolerance:.1%}"
+    doubted = [name for name in ("delivery", "targets") if changes[name].mean < -_SIDE_TOLERANCE]
+    if doubted:
+        finding += f", but {_finding(comparison, doubted[0], 'live').partition(', ')[2]}"
+    elif changes["value"].low > -settings.tolerance and days >= settings.min_days:
+        loss = f"a loss of {settings.tolerance:.1%}" if settings.tolerance else "any loss"
+        return "promoted", f"{finding}, which rules out {loss}"
     if not over:
         return "waiting", finding
     verdict = "promoted" if settings.if_undecided == "promote" else "rolled_back"
     return verdict, f"{finding}, and the trial ends with harm neither shown nor ruled out"
 
 
-def harm_in(comparison: Comparison, kind_of_day: str = "live") -> str | None:
-    """The finding, if it is that the canary does harm."""
-    value = comparison.changes.get("value")
-    if value is None or value.high >= 0:
-        return None
-    return f"{_finding(value, comparison.days, kind_of_day)}, which is harm"
+def harm_in(
+    comparison: Comparison,
+    settings: RolloutSettings,
+    kind_of_day: str = "live",
+    leeway: float = _NEGLIGIBLE,
+) -> str | None:
+    """The finding, if it shows harm. Value may fall by `leeway` times the tolerance."""
+    tolerance = leeway * settings.tolerance
+    for name in _DECIDING:
+        change = comparison.changes.get(name)
+        if change and change.high < -(tolerance if name == "value" else _SIDE_TOLERANCE):
+            return f"{_finding(comparison, name, kind_of_day)}, which is harm"
+    return None
 
 
-def _finding(value: Change, days: int, kind_of_day: str) -> str:
+def _finding(comparison: Comparison, name: str, kind_of_day: str) -> str:
+    change, days = comparison.changes[name], comparison.days
     return (
-        f"over {days} {kind_of_day} day{'s' * (days > 1)}, value changes by {value.mean:+.1%} "
-        f"({value.low:+.1%} to {value.high:+.1%})"
+        f"over {days} {kind_of_day} day{'s' * (days > 1)}, "
+        f"{'keeping to targets' if name == 'targets' else name} changes by {change.mean:+.1%} "
+        f"({change.low:+.1%} to {change.high:+.1%})"
     )
 
 
@@ -119,54 +161,69 @@ def _tail(days: int, settings: RolloutSettings) -> float:
     return settings.false_alarm_rate / 2 / (1 if days > earlier_looks else earlier_looks)
 
 
-def _indices(baseline: pl.DataFrame, live: pl.DataFrame) -> pl.DataFrame:
-    """A row per campaign. An index is null where the campaign's past gives no scale."""
-    both = _totals(live, "in_canary").join(_totals(baseline), on="campaign_id", suffix="_before")
-    # Where a budget is unknown, spend cannot stand in for it: spend is the policy's own doing.
-    growth = pl.coalesce(
-        pl.col("budget") / pl.col("budget_before"), pl.col("days") / pl.col("days_before")
+def _measured(rows: pl.DataFrame, measure: pl.Expr) -> pl.DataFrame:
+    found = rows.select("day", "campaign_id", money="spendable", chance=CHANCE, x=measure)
+    return found.filter(pl.col("x").is_finite(), pl.col("money") > 0)
+
+
+def _change(
+    baseline: pl.DataFrame,
+    trial: pl.DataFrame,
+    controls: pl.DataFrame,
+    pools: bool,
+    quantile: float,
+) -> Change | None:
+    """With `pools`, a campaign that has no past is set against the others'."""
+    x, money, campaign = pl.col("x"), pl.col("money"), pl.col("campaign_id")
+    usual = (
+        baseline.group_by(campaign).agg(usual=x.mean(), seen=pl.len()).filter(pl.col("usual") > 0)
     )
-    return both.sort("campaign_id").select(
-        "in_canary",
-        *(
-            pl.when(pl.col(f"{name}_before") > 0)
-            .then((pl.col(name) / pl.col(f"{name}_before") / growth).clip(0, _MAX_INDEX))
-            .alias(name)
-            for name in _MEASURES
-        ),
-    )
-
-
-def _totals(rows: pl.DataFrame, *kept: str) -> pl.DataFrame:
-    score = objective(*(rows[name].to_numpy() for name in ("value", "spend", "max_cost_per_value")))
-    return (
-        rows.with_columns(score=score)
-        .group_by("campaign_id", *kept)
-        .agg(
-            pl.col(_MEASURES).sum(),
-            budget=pl.when(pl.col("budget").null_count() == 0).then(pl.col("budget").sum()),
-            days=pl.len(),
-        )
-    )
-
-
-def _change(indices: pl.DataFrame, measures: tuple[str, ...], tail: float) -> Change | None:
-    """A t interval on the log of the ratio, by the delta method."""
-    known = indices.drop_nulls(measures)
-    arms = [known.filter(in_canary=side).select(measures).to_numpy() for side in (True, False)]
-    sizes = np.array([len(arm) for arm in arms])
-    if sizes.min() < _MIN_CAMPAIGNS or not arms[1].any(axis=0).all():
+    if usual.is_empty():
         return None
-    powers = np.array([1.0, -1.0])[: len(measures)]
-    means = [arm.mean(axis=0) + TINY for arm in arms]
-    log_ratio = float(np.log(means[0] / means[1]) @ powers)
-    variances: Floats = np.array(
-        [((arm / mean) @ powers).var(ddof=1) for arm, mean in zip(arms, means, strict=True)]
+    pooled = baseline.select((x * money).sum() / money.sum()).item() if pools else None
+    own, others = (_arm(rows, usual, pooled) for rows in (trial, controls))
+    if own is None or (others and not others.level):
+        return None
+    past = baseline.join(usual, on="campaign_id").filter(pl.col("seen") > 1)
+    squares = (x / pl.col("usual") - 1) ** 2 * pl.col("seen") / (pl.col("seen") - 1)
+    unit = past.select(((money * squares).sum() / (money * pl.col("chance")).sum()).fill_nan(0))
+    unit_variance, others = max(unit.item(), USUAL_VARIANCE), others or _Arm(1.0, 0.0, 0.0)
+    mean = own.level / others.level - 1
+    shared = ASSUMED_DAY_SHOCK**2 / trial["day"].n_unique()
+    shared += max(unit_variance * others.chance, others.scatter) * (1 + mean) ** 2
+    # Harm is what chance would not do to a sound bidder. To be cleared, it must also be steady.
+    by_chance = unit_variance * own.chance
+    below, above = (
+        quantile * (v + shared) ** 0.5 for v in (max(by_chance, own.scatter), by_chance)
     )
-    # A small arm can look steady by luck, and a bad canary can hurt a few campaigns only. Pooling
-    # covers the first and Welch's error the second, so the larger one counts.
-    freedom = sizes.sum() - 2
-    pooled = variances @ (sizes - 1) / freedom * (1 / sizes).sum()
-    margin = stdtrit(freedom, 1 - tail) * np.sqrt(max(pooled, (variances / sizes).sum()))
-    logs = np.minimum([log_ratio, log_ratio - margin, log_ratio + margin], _MAX_LOG_CHANGE)
-    return Change(*np.expm1(logs).tolist())
+    return Change(mean, max(mean - below, -1.0), mean + above)
+
+
+def _arm(rows: pl.DataFrame, usual: pl.DataFrame, pooled: float | None) -> _Arm | None:
+    rows = rows.join(usual, on="campaign_id", how="left").with_columns(
+        pl.col("usual").fill_null(pl.lit(pooled)), pl.col("seen").fill_null(1)
+    )
+    rows = rows.drop_nulls("usual").with_columns(
+        weight=pl.col("money") / pl.col("money").sum(),
+        index=(pl.col("x") / pl.col("usual")).clip(0, _MAX_INDEX),
+    )
+    if rows.is_empty():
+        return None
+    weight, index = pl.col("weight"), pl.col("index")
+    mean = (weight * index).sum()
+    # A campaign's days all share the error of its baseline.
+    of_baseline = weight * weight.sum().over("campaign_id") / pl.col("seen")
+    squares = (weight**2 * (index - mean) ** 2).sum() / (1 - (weight**2).sum()).clip(
+        lower_bound=0.1
+    )
+    chance = ((weight**2 + of_baseline) * pl.col("chance")).sum()
+    return _Arm._make(rows.select(index=mean, chance=chance, scatter=squares).row(0))
+
+
+def _per_spend(change: Change, spend: Change, power: int) -> Change:
+    """The change over that of spend, or its inverse."""
+    mean, *ends = (
+        (max(1 + each, 1 / _MAX_INDEX**2) / (1 + spend.mean)) ** power - 1
+        for each in (change.mean, change.low, change.high)
+    )
+    return Change(mean, *sorted(ends))

@@ -101,7 +101,7 @@ def settle_first_night(
     if champion == live.policy_id and live.incumbent["standing"] == "unclear":
         warnings.append(
             f"The logs cannot tell whether {champion} is better or worse than your own bidder, and "
-            "it is promoted all the same. To have that shown first, set `tags` under [incumbent]."
+            "it is promoted all the same, as `if_undecided` under [rollout] allows."
         )
         reason = f"The logs cannot tell which is better. {reason}"
     previous = None if champion == live.policy_id else champion

@@ -23,6 +23,8 @@ def objection_to_handover(workspace: Workspace, against: IncumbentRecord | None)
     """
     if against and against.get("misses_targets"):
         return "it misses targets more often than the logged bidder"
+    if against and not (worst := against.get("worst_campaign", {"passed": True}))["passed"]:
+        return f"it would harm a campaign ({worst['finding']})"
     if against and against["standing"] == "worse":
         return "it is shown to be worse than the logged bidder"
     if not needs_proof(workspace):

@@ -5,7 +5,7 @@ weighs a campaign-day by its money.
 """
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from datetime import date
 from typing import Any, NamedTuple
 
@@ -102,11 +102,13 @@ def judge(
     settings: GateSettings,
     second_look: SecondLook | None = None,
     validation_lead: float | None = None,
+    against_incumbent: Check | None = None,
 ) -> Evidence:
     """Puts a candidate through every check. Both frames come from one `score_policies`.
 
     Against a rival that has never served, give its `validation_lead`. It then needs only that lead,
-    and to be sound: the proof is asked of it against the incumbent.
+    and to be sound: the proof is asked of it against the incumbent. `against_incumbent` is its
+    `check_worst_campaign` against that bidder, which it must pass too.
     """
     paired = pair(candidate, champion)
     covered_gain = _mean(candidate["covered_share"] - champion["covered_share"], paired["money"])
@@ -130,7 +132,7 @@ def judge(
         ),
         *_check_pacing(own, others, settings),
         _check_targets(own["over_target"], others["over_target"]),
-        _check_worst_campaign(campaigns, settings),
+        _or_worse(check_worst_campaign(paired, settings), against_incumbent),
     ]
     test_days = paired["day"].n_unique()
     is_first = validation_lead is not None
@@ -199,7 +201,15 @@ def _check_targets(own: float, others: float) -> Check:
     return Check("targets", own <= others, own, others, finding)
 
 
-def _check_worst_campaign(campaigns: pl.DataFrame, settings: GateSettings) -> Check:
+def _or_worse(own: Check, against_incumbent: Check | None) -> Check:
+    if own.passed and against_incumbent and not against_incumbent.passed:
+        return replace(against_incumbent, finding=f"{against_incumbent.finding} from the incumbent")
+    return own
+
+
+def check_worst_campaign(paired: pl.DataFrame, settings: GateSettings) -> Check:
+    """Whether no campaign in this `pair` of scores loses too much."""
+    campaigns = _by_campaign(paired)
     worst, limit = campaigns.row(0, named=True), -settings.max_campaign_loss
     finding = f"the worst campaign, {worst['campaign_id']}, changes by {worst['gain']:+.1%}"
     if harmed := len(campaigns.filter(~pl.col("can_veto"), pl.col("gain_at_best") < limit)):

@@ -6,6 +6,7 @@ auctions, they all switch at once and keep their budgets.
 """
 
 from collections.abc import Callable, Collection
+from dataclasses import asdict
 from datetime import date
 from typing import Any
 
@@ -17,7 +18,9 @@ from sorl_data.records.details import IncumbentRecord
 from sorl_data.replay.logged import logged_scores
 from sorl_data.replay.scores import STAKE
 from sorl_data.replay.window import Window
-from sorl_data.rollout.intervals import Estimate, money_at_stake, paired_gain
+from sorl_data.rollout.gate import check_worst_campaign
+from sorl_data.rollout.intervals import Estimate, money_at_stake, pair, paired_gain
+from sorl_data.settings.rollout import GateSettings
 from sorl_data.support.arrays import TINY
 
 # A bidder that misses its budget by more than this share, or has none, has not had to pace.
@@ -25,7 +28,7 @@ _PACED_WITHIN = 0.05
 # Its spend is then a budget chosen in hindsight: one constant multiplier is the optimum for
 # whatever it happens to spend. So a policy may trail it by what pacing costs without being called
 # worse. Chosen by hand, above the 0.5% to 2% that our policies lose to hindsight.
-_COST_OF_PACING = 0.03
+COST_OF_PACING = 0.03
 _LOSERS_KEPT = 10
 
 
@@ -50,6 +53,10 @@ class LoggedBidder:
         self._is_incumbent = not own.is_empty()
         self._episodes = own if self._is_incumbent else spending
 
+    @property
+    def episodes(self) -> pl.DataFrame:
+        return self._episodes
+
     def share(self) -> float | None:
         """Its share of what the best single multiplier wins for the same spend, by money."""
         if (episodes := self._episodes).is_empty():
@@ -57,7 +64,7 @@ class LoggedBidder:
         attainable = self._window.attainable_for_logged_spend(episodes)
         return self._by_money(logged_scores(episodes) / attainable)
 
-    def compare(self, scores: pl.DataFrame, confidence: float) -> IncumbentRecord:
+    def compare(self, scores: pl.DataFrame, settings: GateSettings) -> IncumbentRecord:
         """How much more a policy wins, and whether that is beyond doubt.
 
         `scores` are its rows from `score_policies` on the same days, `at_logged_spend`.
@@ -70,9 +77,14 @@ class LoggedBidder:
                 )
             return self._record(None, "unclear", finding)
         own = scores.join(self._episodes, ["day", "campaign_id"], "semi", maintain_order="left")
-        logged = self.scores()
+        logged, confidence = self.scores(), settings.confidence
         misses = paired_gain(own, logged, confidence, "over_target").low > 0
-        found = self._judge(self._gain(own, logged, confidence), misses)
+        # What a campaign won beyond hindsight, at the cost of our others, is not its own to keep.
+        fair = logged.with_columns(
+            pl.col("share").clip(upper_bound=1) - COST_OF_PACING * self._unpaced
+        )
+        worst = asdict(check_worst_campaign(pair(own, fair), settings))
+        found = self._judge(self._gain(own, logged, confidence), misses, worst)
         if self._episodes["shared"].any():
             found["revenue"] = float(own["spend"].sum()) / (float(logged["spend"].sum()) + TINY) - 1
             found["losers"] = _losers(own, logged)
@@ -84,7 +96,9 @@ class LoggedBidder:
             return found
         kept = 1 - max(loss, 0)  # A loss below 0 is noise, and no evidence for the policy.
         bounds = {name: (1 + gain) * kept - 1 for name, gain in found["gain"].items()}
-        return found | self._judge(Estimate(**bounds), found.get("misses_targets", False))
+        return found | self._judge(
+            Estimate(**bounds), found["misses_targets"], found["worst_campaign"]
+        )
 
     def scores(self) -> pl.DataFrame:
         """What it really did, as `score_policies` would give it."""
@@ -106,22 +120,29 @@ class LoggedBidder:
         at_worst = self._by_money(own["covered_share"]) / level - 1
         return Estimate(mean, min(low, at_worst) - miss, high + miss)
 
-    def _judge(self, gain: Estimate, misses_targets: bool) -> IncumbentRecord:
+    @property
+    def _unpaced(self) -> float:
         missed_budget = (pl.col("spend") / pl.col("budget") - 1).abs() > _PACED_WITHIN
-        unpaced = self._by_money(missed_budget | pl.col("budget_is_logged_spend"))
+        return self._by_money(missed_budget | pl.col("budget_is_logged_spend"))
+
+    def _judge(
+        self, gain: Estimate, misses_targets: bool, worst: dict[str, Any]
+    ) -> IncumbentRecord:
         standing = "no_worse" if gain.low >= 0 else "unclear"
-        if gain.high < -_COST_OF_PACING * unpaced or misses_targets:
+        if gain.high < -COST_OF_PACING * self._unpaced or misses_targets or not worst["passed"]:
             standing = "worse"
         whom = "your own bidder" if self._is_incumbent else "the logged bids"
         is_joint = self._episodes["shared"].any()
         finding = (
-            f"wins {abs(gain.mean):.1%} {'less' if gain.mean < 0 else 'more'} than {whom} "
+            f"wins {abs(gain.mean):.1%} {'less' if gain.mean < 0 else 'more'} value than {whom} "
             f"{'when all campaigns switch' if is_joint else 'at equal spend'} "
             f"({gain.low:+.1%} to {gain.high:+.1%})"
         )
         finding += ", assuming outside rivals" * (not is_joint and self._campaigns > 1)
         finding += ", but misses targets more often" * misses_targets
-        return self._record(gain, standing, finding) | {"misses_targets": misses_targets}
+        finding += f", but {worst['finding']}" * (not worst["passed"])
+        found = self._record(gain, standing, finding)
+        return found | {"misses_targets": misses_targets, "worst_campaign": worst}
 
     def _by_money(self, values: pl.Series | pl.Expr) -> float:
         money = pl.coalesce("stake", "spend")

@@ -7,6 +7,7 @@ from sorl_data.registry import Registry, publish
 from sorl_data.registry.catalog import day_of
 from sorl_data.registry.history import Event
 from sorl_data.rollout.evidence import objection_to_promotion
+from sorl_data.rollout.trials import canary_in_the_way, needs_trial, obstacle_to_trial, trial_share
 from sorl_data.storage.locks import Lock
 from sorl_data.workspace import Workspace
 
@@ -66,18 +67,20 @@ def advance(workspace: Workspace, candidate: str, reason: str, trained_from: str
 
     Returns `reason`, with what barred it. Calling it again changes nothing, whatever came between.
     """
-    registry, share = Registry(workspace), workspace.settings.rollout.canary_share
+    registry = Registry(workspace)
     with workspace.lock(Lock.REGISTRY):
         if candidate in registry.live()[:2]:
             return reason
         obstacle = (
             _outdated(registry, candidate, trained_from)
-            or canary_in_the_way(registry)
+            or canary_in_the_way(workspace)
             or obstacle_to(registry, candidate)
+            or obstacle_to_trial(workspace, candidate)
         )
         if obstacle:
             return f"{reason}, but {obstacle}"
-        if share:
+        if workspace.settings.rollout.canary_share or needs_trial(workspace):
+            share = trial_share(workspace, candidate)
             registry.start_canary(candidate, share, last_logged_day(workspace, candidate), reason)
         else:
             registry.promote(candidate, reason)
@@ -94,11 +97,6 @@ def obstacle_to(registry: Registry, policy_id: str) -> str | None:
         if status == "rolled_back" and day_of(other) >= day_of(policy_id):
             return f"{other} was rolled back, and no newer day has been logged since it was built"
     return None
-
-
-def canary_in_the_way(registry: Registry) -> str | None:
-    canary = registry.live()[1]
-    return f"the canary {canary} is still on trial" if canary else None
 
 
 def last_logged_day(workspace: Workspace, policy_id: str) -> date:

@@ -56,22 +56,29 @@ def review(
         return last if ended_today else None
     if day is not None and day < canary.after_day:
         return None
-    from sorl_data.rollout.arms import read_arms
-    from sorl_data.rollout.comparison import compare, harm_in, verdict_on
+    from sorl_data.rollout.arms import divide, with_conversions
+    from sorl_data.rollout.audit.alerts import main_cause
+    from sorl_data.rollout.audit.days import audit
+    from sorl_data.rollout.comparison import compare_arms, harm_in, verdict_on
 
     broken = _broken_days(workspace, canary.policy_id, healthy or {})
-    arms = read_arms(
-        workspace, canary, _other_arm(workspace, standing), day, broken, left_out or {}
-    )
+    rows = with_conversions(workspace, audit(workspace, day, canary.after_day))
+    arms = divide(rows, standing, canary, _other_arm(workspace, standing), broken, left_out or {})
     settings = _rules(workspace, canary.policy_id, champion)
-    comparison = compare(arms.baseline, arms.live, settings)
+    comparison = compare_arms(arms.baseline, arms.live, settings)
     verdict, reason = verdict_on(comparison, arms.logged_days, settings, day not in broken)
     # The hash chose the arms, so a fault in the logs strikes both alike. It can hide a gap between
     # them, but a gap that shows through it is the canary's.
-    for rows, kind_of_day in ((arms.with_left_out, "live"), (arms.broken, "broken")):
-        with_faults = compare(arms.baseline, rows, settings)
-        if harm := harm_in(with_faults, kind_of_day):
-            comparison, verdict, reason = with_faults, "rolled_back", harm
+    for own, kind_of_day in ((arms.with_left_out, "live"), (arms.broken, "broken")):
+        with_faults = compare_arms(arms.baseline, own, settings)
+        if harm := harm_in(with_faults, settings, kind_of_day):
+            comparison, verdict, reason = (
+                with_faults,
+                "rolled_back",
+                harm + main_cause(own.filter("in_canary")),
+            )
+            break
+    is_harm = harm_in(comparison, settings) is not None
     record = {
         "format_version": _FORMAT_VERSION,
         "at": now(),
@@ -81,6 +88,8 @@ def review(
         "share": canary.share,
         "verdict": verdict,
         "reason": reason,
+        "logged_days": arms.logged_days,
+        "has_bid": arms.has_bid,
         "broken_days": sorted(each.isoformat() for each in broken),
         **comparison.to_record(),
     }
@@ -92,6 +101,8 @@ def review(
         logger.info(f"Canary {canary.policy_id}: {verdict.replace('_', ' ')}: {reason}")
         if verdict == "promoted":
             registry.promote(canary.policy_id, reason, by="review")
+        elif verdict == "rolled_back" and is_harm:
+            registry.withdraw(reason, registry.champion(), day or max(rows["day"]))
         elif verdict == "rolled_back":
             registry.rollback(reason, by="review", to=registry.champion() or INCUMBENT)
     return record
@@ -124,8 +135,11 @@ def _rules(workspace: Workspace, canary: str, champion: str | None) -> RolloutSe
     against = None
     with suppress(SorlError):  # A damaged canary must still be able to fail its trial.
         against = Registry(workspace).manifest(canary).get("incumbent")
+    is_cleared = against and against["standing"] == "no_worse"
     if champion is None and objection_to_handover(workspace, against):
         return settings.model_copy(update={"tolerance": 0.0, "if_undecided": "roll_back"})
+    if champion is None and not is_cleared:
+        return settings.model_copy(update={"tolerance": 0.0})
     return settings
 
 

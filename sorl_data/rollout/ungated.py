@@ -37,7 +37,7 @@ def doubt_of_safe_policy(scores: pl.DataFrame, settings: GateSettings) -> str | 
     """A warning if the safe policy, which no gate stops, scores too low for a candidate."""
     if (share := mean_share(scores)) < settings.min_ratio:
         return (
-            f"The safe policy wins {share:.3f} of the best single multiplier's value, and a "
+            f"The first policy wins {share:.3f} of the best single multiplier's value, and a "
             f"candidate would need {settings.min_ratio:g}. Check the logs and the budgets before "
             "you serve it."
         )

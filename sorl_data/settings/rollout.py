@@ -34,7 +34,7 @@ class IncumbentSettings(Section):
     """Your own bidder, which bids until a policy takes over."""
 
     tags: tuple[str, ...] = ()
-    """Its `policy_id`s, with * for any text. With them, a first policy must be shown no worse."""
+    """Its `policy_id`s, with * for any text. With them, nothing replaces it on doubt."""
 
     def owns(self, tag: str, registered: Container[str]) -> bool:
         """Whether a tag in the logs is this bidder's. Without `tags`, any unregistered one is."""
@@ -46,7 +46,7 @@ class RolloutSettings(Section):
     """A trial on some campaigns, between the gate and a promotion."""
 
     canary_share: float = Field(0.0, ge=0, lt=1)
-    """The share of campaigns that a candidate takes once it passes the gate. 0 promotes at once."""
+    """The share of campaigns on which every candidate is tried. With 0, only doubtful ones are."""
     shadow: bool = False
     """Keep your own bidder bidding, and only record the decisions of each night's first policy."""
     min_days: int = Field(3, ge=1)
@@ -57,8 +57,8 @@ class RolloutSettings(Section):
     """The greatest chance, over the whole trial, of finding harm in a canary that does none."""
     tolerance: float = Field(0.02, ge=0, lt=1)
     """A canary is promoted as soon as a loss of this share of value is ruled out."""
-    if_undecided: Literal["promote", "roll_back"] = "promote"
-    """What ends a trial that has neither shown harm nor ruled it out."""
+    if_undecided: Literal["promote", "roll_back"] = "roll_back"
+    """What becomes of a canary or a first policy whose harm is neither shown nor ruled out."""
 
     @model_validator(mode="after")
     def _days_in_order(self) -> Self:

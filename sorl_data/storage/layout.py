@@ -51,6 +51,7 @@ class Layout:
     impact_ledger = _entry("registry/impact/ledger.json")
 
     nights = _entry("nights")
+    audits = _entry("nights/audits")
     running_night = _entry("nights/running")
     reports = _entry("reports")
     latest_report = _entry("reports/latest.html")

@@ -1,5 +1,6 @@
 """Small workspaces that train in a second or two, and ways to break a day's logs."""
 
+import re
 import shutil
 from datetime import timedelta
 
@@ -29,6 +30,8 @@ min_ratio = 0
 max_missed = 1
 max_unspent = 1
 max_campaign_loss = 1
+[rollout]
+if_undecided = "promote"
 """
 
 
@@ -56,8 +59,18 @@ def new_workspace(folder, settings=TINY):
 
 
 def with_settings(workspace, more):
-    with (workspace.root / "sorl.toml").open("a") as file:
-        file.write(f"\n{more}\n")
+    """Adds to its sorl.toml. Keys of a table that is there already go under that heading."""
+    path = workspace.root / "sorl.toml"
+    text = path.read_text() if path.exists() else ""
+    for part in re.split(r"(?m)^(?=\[)", more):
+        heading, _, keys = part.partition("\n")
+        if heading.startswith("[") and f"\n{heading}\n" in text:
+            for key in re.findall(r"(?m)^\w+ =", keys):
+                text = re.sub(rf"(?m)^{key}.*\n", "", text)
+            text = text.replace(f"\n{heading}\n", f"\n{heading}\n{keys}\n")
+        else:
+            text += f"\n{part}\n"
+    path.write_text(text)
     return Workspace.open(workspace.root)
 
 

@@ -27,10 +27,12 @@ from sorl_data.registry import Registry, export
 from sorl_data.replay.scores import score_policies
 from sorl_data.replay.window import Window
 from sorl_data.report import status
-from sorl_data.rollout import evidence
+from sorl_data.rollout import ungated
 from sorl_data.rollout.decision import Contender, settle_first_night
 from sorl_data.rollout.incumbent import LoggedBidder, lead_over_incumbent
 from sorl_data.rollout.shadow import compare_shadow
+from sorl_data.serving import in_canary
+from sorl_data.settings.rollout import GateSettings
 from tests.conftest import small_market
 from tests.nightly.faults import gate_then, quick_night
 from tests.nightly.logs import (
@@ -48,6 +50,7 @@ from tests.serving.models import random_shading
 
 TAGS = '[incumbent]\ntags = ["pid-*"]\n'
 CANARY = "[rollout]\ncanary_share = 0.3\n"
+ON_DOUBT = '[rollout]\nif_undecided = "promote"\n'
 
 
 def against(standing, is_incumbent=True):
@@ -59,11 +62,15 @@ def against(standing, is_incumbent=True):
     ("settings", "safe", "candidate", "verdict", "live"),
     [
         ("", "worse", "worse", "kept", {}),
-        ("", "worse", "unclear", "promoted", {"candidate": "champion"}),
-        ("", "unclear", None, "promoted", {"safe": "champion"}),
+        ("", "worse", "unclear", "canary", {"candidate": "canary"}),
+        ("", "unclear", None, "canary", {"safe": "canary"}),
+        ("", "unclear", "no_worse", "promoted", {"candidate": "champion"}),
+        ("", "no_worse", "unclear", "promoted", {"safe": "champion"}),
+        (ON_DOUBT, "unclear", None, "promoted", {"safe": "champion"}),
+        (ON_DOUBT + TAGS, "unclear", None, "canary", {"safe": "canary"}),
         ("", "no_worse", "worse", "promoted", {"safe": "champion"}),
-        (CANARY, "unclear", "no_worse", "canary", {"safe": "champion", "candidate": "canary"}),
-        (TAGS, "unclear", "unclear", "kept", {}),
+        (CANARY, "no_worse", "no_worse", "canary", {"safe": "champion", "candidate": "canary"}),
+        (TAGS, "unclear", "unclear", "canary", {"candidate": "canary"}),
         (TAGS, "no_worse", "no_worse", "promoted", {"candidate": "champion"}),
         (TAGS + CANARY, "no_worse", None, "canary", {"safe": "canary"}),
         (TAGS + CANARY, "worse", "unclear", "canary", {"candidate": "canary"}),
@@ -94,14 +101,18 @@ def test_who_bids_after_a_first_night(
     assert outcome(workspace) == history
 
 
-def test_after_a_handback_a_doubtful_policy_is_not_promoted_again(workspace, undisturbed):
+def test_after_a_handback_the_next_policy_has_a_trial_whatever_the_replay_says(
+    workspace, undisturbed
+):
     registry = Registry(workspace)
     registry.promote(add_policy(workspace, undisturbed, "a", day(5)), "the first")
     registry.rollback("CPA doubled", to="incumbent")
     newer = Contender(
-        add_policy(workspace, undisturbed, "b", day(6), gate=None), against("unclear")
+        add_policy(workspace, undisturbed, "b", day(6), gate=None), against("no_worse")
     )
-    assert settle_first_night(workspace, newer, [], None, "no seeds").verdict.champion is None
+    assert settle_first_night(workspace, newer, [], None, "no seeds").verdict.verdict == "canary"
+    campaigns = registry.manifest("canary")["campaigns"]
+    assert sum(in_canary(name, *registry.live()[1:]) for name in campaigns) >= 2
 
 
 @pytest.mark.slow
@@ -145,7 +156,7 @@ def test_the_comparison_is_at_equal_spend_whatever_the_budgets_say(
         window = Window(read_catalog(build(own)), 24, Response())
         scores = score_policies(window, [day(5)], {"ours": actor}, at_logged_spend=["ours"])
         bidder = LoggedBidder(window, [day(5)], bool)
-        found = bidder.compare(scores["ours"], 0.9)
+        found = bidder.compare(scores["ours"], GateSettings())
         return found["budget_spent"], found["gain"]["mean"], bidder.share()
 
     (spent, *usual), (spent_now, *now) = measure(undisturbed), measure(workspace)
@@ -160,7 +171,7 @@ def test_what_exploring_loses_counts_against_a_policy(undisturbed, trained):
     response = Response(**policy.manifest["response"])
     scores = score_policies(window, plan.test, actor, response, at_logged_spend=actor)[""]
     bidder = LoggedBidder(window, plan.test, bool)
-    calm = bidder.compare(scores, plan.settings.gate.confidence)
+    calm = bidder.compare(scores, plan.settings.gate)
     loss = policy.manifest["safety"]["measured_loss"]
     assert loss != 0  # It was measured. Its size and its sign depend on the weights.
     assert 1 + policy.manifest["incumbent"]["gain"]["mean"] == pytest.approx(
@@ -172,7 +183,7 @@ def test_what_exploring_loses_counts_against_a_policy(undisturbed, trained):
     found = contender(days, costly, score(days, actor)[""]).incumbent
     assert 1 + found["gain"]["mean"] == pytest.approx((1 + calm["gain"]["mean"]) * 0.97)
 
-    just_ahead = {"gain": {"mean": 0.002, "low": 0.001, "high": 0.003}}
+    just_ahead = calm | {"gain": {"mean": 0.002, "low": 0.001, "high": 0.003}}
     standings = [bidder.when_exploring(just_ahead, cost)["standing"] for cost in (0, 0.002, 0.05)]
     assert standings == ["no_worse", "unclear", "worse"]
     assert bidder.when_exploring(just_ahead, -0.01)["gain"] == pytest.approx(just_ahead["gain"])
@@ -237,13 +248,13 @@ def test_a_champion_that_stays_gets_new_profiles_once_and_can_be_rolled_back(tra
     assert type(after.model.actor) is type(before.model.actor)
     assert all(map(np.array_equal, after.model.actor.as_network(), before.model.actor.as_network()))
 
-    registry.rollback("bad profiles")
+    registry.rollback("bad profiles", to=before.policy_id)
     next(workspace.nights.glob(f"{day(6)}_*/night.json")).unlink()
     assert quick_night(workspace).champion == before.policy_id
 
 
 def test_a_champion_stops_shading_when_the_setting_is_off_whatever_that_loses(trained, monkeypatch):
-    monkeypatch.setattr(evidence, "_MAX_REFRESH_LOSS", -1.0)
+    monkeypatch.setattr(ungated, "_MAX_REFRESH_LOSS", -1.0)
     workspace, registry = only_refreshing(trained), Registry(trained)
     model = replace(registry.policy("champion").model, shading=random_shading())
     about = {"model": model, "settings": {"bidding": {"shading": True}}}
@@ -258,7 +269,7 @@ def test_a_champion_stops_shading_when_the_setting_is_off_whatever_that_loses(tr
 def test_only_the_resolver_is_refreshed_with_tonights_correction(
     trained, monkeypatch, algorithm, elasticity
 ):
-    monkeypatch.setattr(evidence, "_MAX_REFRESH_LOSS", 1.0)
+    monkeypatch.setattr(ungated, "_MAX_REFRESH_LOSS", 1.0)
     workspace, registry = only_refreshing(trained), Registry(trained)
     stored = add_policy(workspace, workspace, algorithm, day(5), response={"volume": 1.5})
     registry.promote(stored, "it passed")

@@ -33,7 +33,8 @@ def test_nightly_needs_no_server_and_its_own_records_every_task(sorl, workspace,
     with closing(sqlite3.connect(workspace.root / "prefect" / "prefect.db")) as database:
         tasks = database.execute("SELECT name, state_type FROM task_run ORDER BY start_time")
         assert [(name.rpartition("-")[0], state) for name, state in tasks] == [
-            (name, "COMPLETED") for name in ("ingest inbox", "build", "health", "review canary")
+            (name, "COMPLETED")
+            for name in ("ingest inbox", "build", "health", "audit", "review canary")
         ] + [("plan", "FAILED"), ("impact model", "COMPLETED"), ("publish", "COMPLETED")]
         edges = database.execute("SELECT task_inputs FROM task_run ORDER BY start_time")
         has_input = [any(json.loads(inputs).values()) for (inputs,) in edges]

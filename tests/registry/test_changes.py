@@ -1,5 +1,6 @@
 import json
 import threading
+from dataclasses import replace
 from datetime import date
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -105,7 +106,7 @@ def test_the_webhook_hears_each_change_once(workspace, trained_workspace, monkey
         ('{"event": "promo', "Line 3 of"),
         ("[]", "Line 3 of"),
         ('{"event": "rolled_back", "policy_id": "a"}', "Line 3 of"),
-        ('{"format_version": 3}', "later release"),
+        ('{"format_version": 4}', "later release"),
     ],
 )
 def test_a_bad_history_is_refused_by_name(workspace, trained_workspace, line, message):
@@ -114,3 +115,26 @@ def test_a_bad_history_is_refused_by_name(workspace, trained_workspace, line, me
         file.write(line)
     with pytest.raises(SorlError, match=message):
         Registry(workspace).champion()
+
+
+def test_a_rollback_goes_to_the_last_different_policy_with_current_profiles(
+    workspace, trained_workspace
+):
+    registry, model = Registry(workspace), Registry(trained_workspace).policy("latest").model
+    other = replace(model, actor=model.actor._replace(bias_3=model.actor.bias_3 + 0.1))
+    (a,) = add_champions(workspace, trained_workspace, "a")
+    registry.promote(b := add_policy(workspace, trained_workspace, "b", model=other), "it passed")
+    newer = model.profiles._replace(usual_spend=2 * model.profiles.usual_spend)
+    fresh = replace(other, profiles=newer)
+    registry.refresh(
+        add_policy(workspace, trained_workspace, "b", date(2026, 3, 12), model=fresh), ""
+    )
+
+    event, restored = registry.rollback("bad"), registry.policy("champion")
+    assert event["champion"] == restored.policy_id != a
+    assert registry.standing().networks_of(restored.policy_id) == a
+    assert restored.model.actor.bias_3.tolist() == model.actor.bias_3.tolist()
+    assert restored.model.profiles.usual_spend.tolist() == newer.usual_spend.tolist()
+    assert registry.statuses()[b] == "rolled_back"
+    with pytest.raises(SorlError, match="none to go back to"):
+        registry.rollback("still bad")

@@ -54,7 +54,7 @@ def test_from_shadow_to_canary_to_champion_and_back_to_the_incumbent(serving, tm
         export(workspace, tmp_path / "out")
 
 
-def test_a_refresh_spares_the_canary_and_a_rollback_can_pass_over_refreshes(workspace, caplog):
+def test_a_refresh_spares_the_canary_and_a_rollback_passes_over_refreshes(workspace):
     old, trained = champions(workspace, 2)
     registry = Registry(workspace)
     canary, monday, tuesday = (register(workspace, seed) for seed in (2, 3, 4))
@@ -62,9 +62,7 @@ def test_a_refresh_spares_the_canary_and_a_rollback_can_pass_over_refreshes(work
     for policy_id in (monday, tuesday):
         registry.refresh(policy_id, "new profiles")
     assert registry.live() == (tuesday, canary, 0.2)
-    assert [registry.rollback("bad")["champion"] for _ in range(2)] == [tuesday, monday]
-    assert f"--to {old}" in caplog.text
-    registry.rollback("the networks are bad", to=old)
+    assert [registry.rollback("bad")["champion"] for _ in range(2)] == [tuesday, old]
     assert [registry.statuses()[each] for each in (old, trained)] == ["champion", "rolled_back"]
     with pytest.raises(SorlError, match="no earlier champion"):
         registry.rollback("forward", to=tuesday)

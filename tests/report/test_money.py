@@ -76,9 +76,11 @@ def test_the_page_leads_with_the_incumbent(workspace, verdict, champion, more, h
     gain = {"mean": -0.086, "low": -0.1, "high": -0.07}
     fault = {"campaign_id": "in cents", "days": ["2026-03-02"], "finding": "values jumped"}
     incumbent = {"gain": gain, "standing": "worse", "is_incumbent": True}
+    incumbent |= {"policy_id": "p", "finding": "p wins 8.6% less value than your own bidder"}
     details = {"incumbent": incumbent, "campaign_faults": [fault]} | more
     page = write_report(workspace, Night("2026-03-02", verdict, "why", champion, details=details))
     header = page.read_text().split("</header>")[0]
     assert f"<h1>{headline}</h1>" in header
     assert '<b class="warning">-8.6%</b>' in header
     assert "in cents" in header
+    assert "<code>p</code> wins 8.6% less value" in header

@@ -58,10 +58,11 @@ def test_the_verdict_comes_first_and_then_every_part(full_page, trained_workspac
     page = full_page.read_text()
     assert [title.strip() for title in re.findall(r"<h[12]>([^<]+)", page)] == [
         "The canary is rolled back",
+        "Canary on live traffic",
         "In money",
         "Campaigns",
-        "Canary on live traffic",
-        "Candidate against champion",
+        "The night's reasons",
+        "Candidate against fallback",
         "Pacing",
         "Worst campaigns",
         "Auctions and prices",
@@ -116,7 +117,7 @@ def test_an_older_record_is_shown_on_the_same_yardstick(workspace, trained_works
     ("verdict", "health", "headline"),
     [
         ("failed", None, "The night failed"),
-        ("promoted", None, "A safe policy"),
+        ("promoted", None, "A first policy"),
         ("kept", [{"name": "volume", "passed": False, "day": "2026-03-02"}], "logs are broken"),
         ("kept", [{"name": "volume", "passed": False, "day": "2026-03-01"}], "champion is kept"),
     ],

@@ -26,7 +26,10 @@ class Trial:
     """Days 0 to 2 are logged, and then a canary starts on every other one of 24 campaigns."""
 
     def __init__(self, workspace, trained, incumbent=False):
-        self.workspace = with_settings(workspace, "[rollout]\nmin_days = 2\nmax_days = 2")
+        # The even pacer varies so much from day to day that two days only rule out a large loss.
+        rules = "steps_per_day = 24\n[rollout]\nmin_days = 2\nmax_days = 2\ntolerance = 0.1"
+        workspace.settings_file.write_text(rules + '\n[incumbent]\ntags = ["pid"]' * incumbent)
+        self.workspace = with_settings(workspace, "")
         self.market, self.registry = small_market(campaigns=24), Registry(self.workspace)
         self.pacer = self.market.even_pacer()
         (self.champion,) = ["pid"] if incumbent else add_champions(self.workspace, trained, "a")
@@ -70,7 +73,15 @@ def test_a_harmless_canary_is_promoted_when_its_days_are_up(trial):
     first = review(trial.workspace, day(3))
     assert (first["verdict"], first["days"]) == ("waiting", 1)
     assert first["canary_campaigns"] + first["champion_campaigns"] == 24
-    assert [c["metric"] for c in first["changes"]] == ["value", "BuyCnt", "ROI", "CPA", "ConBdg"]
+    assert [c["metric"] for c in first["changes"]] == [
+        "value",
+        "delivery",
+        "targets",
+        "BuyCnt",
+        "ROI",
+        "CPA",
+        "ConBdg",
+    ]
     assert status(trial.workspace)["canary"]["finding"] == first["reason"]
 
     last = review(trial.workspace, day(4))
@@ -93,10 +104,9 @@ def test_a_canary_that_bids_too_low_is_stopped_after_a_day(trial):
 
 
 @pytest.mark.parametrize(
-    ("table", "verdict"),
-    [(None, "waiting"), ("campaigns", "rolled_back"), ("flights", "rolled_back")],
+    ("table", "misses"), [(None, False), ("campaigns", True), ("flights", True)]
 )
-def test_a_canary_that_overpays_for_a_roas_target_is_stopped(trial, table, verdict):
+def test_a_canary_that_overpays_is_stopped_and_seen_to_miss_its_roas_target(trial, table, misses):
     doubled = pl.col("cost") * (1 + (pl.col("policy_id") == trial.canary))
     trial.deliver([3], trial.pacer, lambda rows: rows.with_columns(doubled))
     usual = f"""SELECT campaign_id, sum(revenue) / sum(cost) AS roas_target FROM impressions
@@ -110,12 +120,14 @@ def test_a_canary_that_overpays_for_a_roas_target_is_stopped(trial, table, verdi
     if table:
         rows = query(trial.workspace, terms[table])
         ingest_rows(trial.workspace, rows, table, source="terms", cursor=1)
-    assert review(trial.workspace, day(3))["verdict"] == verdict
+    found = review(trial.workspace, day(3))
+    (targets,) = (change for change in found["changes"] if change["metric"] == "targets")
+    assert (found["verdict"], targets["high"] < 0) == ("rolled_back", misses)
 
 
-def test_the_day_of_the_switch_and_a_day_half_logged_do_not_count(trial):
+def test_a_day_mostly_before_the_switch_and_a_day_half_logged_do_not_count(trial):
     morning = pl.col("ts").dt.hour() < 12
-    tag = pl.when(morning).then(pl.lit(trial.champion)).otherwise("policy_id")
+    tag = pl.when(pl.col("ts").dt.hour() < 16).then(pl.lit(trial.champion)).otherwise("policy_id")
     trial.deliver([3], trial.pacer, lambda rows: rows.with_columns(policy_id=tag))
     trial.deliver([4], trial.pacer, lambda rows: rows.filter(morning))
     found = review(trial.workspace, day(4))
@@ -159,7 +171,6 @@ def test_the_champions_arm_goes_on_counting_after_a_refresh(trial, trained_works
 def test_a_first_canary_that_the_replay_could_not_clear_needs_more_than_a_draw(
     workspace, trained_workspace
 ):
-    workspace = with_settings(workspace, '[incumbent]\ntags = ["pid"]')
     trial = Trial(workspace, trained_workspace, incumbent=True)
     trial.deliver([3, 4], trial.pacer)
     found = review(trial.workspace, day(4))

@@ -13,16 +13,20 @@ class Varied(StrEnum):
     budget = "budget"
     cpa_target = "cpa-target"
     roas_target = "roas-target"
+    flight_budget = "flight-budget"
 
 
 @app.command()
 def forecast(
-    campaign: Annotated[str, typer.Argument(help="The campaign's id.")],
+    campaigns: Annotated[list[str], typer.Argument(help="The id of one campaign, or of several.")],
     budget: Annotated[
         list[float] | None, typer.Option(help="A daily budget to try. Repeat it for more.")
     ] = None,
     cpa_target: Annotated[list[float] | None, typer.Option(help="Or a CPA target.")] = None,
     roas_target: Annotated[list[float] | None, typer.Option(help="Or a ROAS target.")] = None,
+    flight_budget: Annotated[
+        list[float] | None, typer.Option(help="Or a budget for the whole running flight.")
+    ] = None,
     vary: Annotated[
         Varied | None, typer.Option(help="Or try a range of this term. Default: the budget.")
     ] = None,
@@ -35,23 +39,37 @@ def forecast(
 ) -> None:
     """What a campaign would spend and win a day under another budget or target."""
     lists = {"budget": budget, "cpa_target": cpa_target, "roas_target": roas_target}
+    lists["flight_budget"] = flight_budget
     terms = {name for name, given in lists.items() if given} | ({vary.name} if vary else set())
     if len(terms) > 1:
-        raise typer.BadParameter("Vary one of the budget, the CPA target and the ROAS target.")
-    from sorl_data.forecast import forecast
+        raise typer.BadParameter("Vary one of the budgets, the CPA target and the ROAS target.")
+    from sorl_data.forecast import forecast_many
 
     term: Any = terms.pop() if terms else "budget"
     opened = open_workspace(workspace)
-    found = forecast(opened, campaign, term, lists[term] or None, days)
-    path = figure or opened.reports / "forecast.png"
-    found.draw(path)
+    forecasts = forecast_many(opened, campaigns, term, lists[term] or None, days)
+    path, is_one = figure or opened.reports / "forecast.png", len(forecasts) == 1
+    # They are numbered, since an id may hold any character.
+    paths = [
+        path if is_one else path.with_stem(f"{path.stem}-{n + 1}") for n in range(len(forecasts))
+    ]
+    rows = []
+    for found, own in zip(forecasts, paths, strict=True):
+        found.draw(own)
+        name = {} if is_one else {"campaign_id": found.campaign_id}
+        rows += [name | (_line(row, term) if output is Output.table else row) for row in found.rows]
     opened.commit()
     if output is Output.table:
-        print_figures([_line(row, term) for row in found.rows])
+        print_figures(rows)
     else:
-        print_rows(found.rows, output)
-    print_note(f"\nA mean day of the {len(found.days)} from {found.days[0]} to {found.days[-1]}.")
-    print_note("\n".join([*found.notes, f"The figure is {path}."]))
+        print_rows(rows, output)
+    replayed = sorted({day for found in forecasts for day in found.days})
+    print_note(f"\nA mean day of the {len(replayed)} from {replayed[0]} to {replayed[-1]}.")
+    notes = dict.fromkeys(note for found in forecasts for note in found.notes)
+    drawn = (
+        f"The figure is {path}." if is_one else f"The figures are {paths[0]} to {paths[-1].name}."
+    )
+    print_note("\n".join([*notes, drawn]))
 
 
 def _line(row: dict[str, Any], term: str) -> dict[str, str]:
@@ -59,6 +77,7 @@ def _line(row: dict[str, Any], term: str) -> dict[str, str]:
         term: amount(row[term]) if row[term] else "none",
         "spend": amount(row["spend"]),
         "conversions": amount(row["expected_conversions"]),
+        **{name: amount(row[name]) for name in ("flight_spend",) if name in row},
         "change": "now" if row["present"] else f"{row['change']:+.1%}",
         **{name: amount(row[name]) for name in ("cpa", "marginal_cpa", "roas")},
         "limited_by": row["limited_by"],

@@ -116,7 +116,7 @@ def rollback(
     output: OutputOption = Output.table,
     workspace: WorkspaceOption = None,
 ) -> None:
-    """Stop the canary or the shadow or, if there is none, go back to the previous champion."""
+    """Stop the canary or the shadow or, if there is none, go back to the last different policy."""
     from sorl_data.registry import Registry
 
     registry = Registry(open_workspace(workspace))

@@ -29,6 +29,7 @@ def status(output: OutputOption = Output.table, workspace: WorkspaceOption = Non
         return
     when = partial(local_time, opened)
     blocks = {
+        "Results": [facts[name]["finding"] for name in ("live", "earnings") if facts[name]],
         "Incumbent": [facts["incumbent"]["finding"]] if facts["incumbent"] else [],
         "Attention": _attention(facts["attention"]),
         **_serving(facts, when),

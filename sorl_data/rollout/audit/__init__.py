@@ -1,0 +1,1 @@
+"""What happened live, beside the replay of the same auctions and beside hindsight."""

@@ -1,0 +1,96 @@
+"""Withdraws a champion that the audit shows to do harm, if going back would mend that."""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence, Set
+from datetime import date
+
+import polars as pl
+
+from sorl_data.datasets.catalog import without
+from sorl_data.registry import Registry
+from sorl_data.registry.history import Standing
+from sorl_data.rollout.arms import IS_SILENT
+from sorl_data.rollout.audit.alerts import main_cause
+from sorl_data.rollout.audit.table import Cause
+from sorl_data.rollout.comparison import compare, harm_in
+from sorl_data.storage.locks import Lock
+from sorl_data.workspace import Workspace
+
+logger = logging.getLogger(__name__)
+
+# Chosen by hand. One bad day is an incident, which raises an alert. The next one makes a pattern.
+_BAD_DAYS = 2
+_MIN_BASELINE_DAYS = 2
+
+
+def review_champion(
+    workspace: Workspace,
+    rows: pl.DataFrame,
+    day: date,
+    broken: Set[date],
+    left_out: Mapping[date, Sequence[str]],
+) -> str | None:
+    """Says why the champion is withdrawn tonight, if it is. `rows` are the audit's, up to `day`."""
+    registry = Registry(workspace)
+    standing = registry.standing()
+    if found := find_harm(workspace, standing, rows, day, broken, left_out):
+        with workspace.lock(Lock.REGISTRY):
+            if registry.champion() == standing.champion:
+                registry.withdraw(*found, day)
+    # A night that was cut short after withdrawing it must still report that.
+    ours = [event for event in registry.history() if event.get("audited") == day.isoformat()]
+    return f"{ours[-1]['policy_id']} is withdrawn: {ours[-1]['reason']}" if ours else None
+
+
+def find_harm(
+    workspace: Workspace,
+    standing: Standing,
+    rows: pl.DataFrame,
+    day: date,
+    broken: Set[date],
+    left_out: Mapping[date, Sequence[str]],
+) -> tuple[str, str | None] | None:
+    """The finding, and the latest earlier bidder that did better: a policy, or None for yours."""
+    settings, tag = workspace.settings.rollout, pl.col("policy_id")
+    # A broken day may only lack its logs, unless its campaigns stopped one by one.
+    stops = pl.col("cause").eq_missing(Cause.STOPPED).mean().over("day") > 0.5
+    rows = rows.filter(~pl.col("in_outage"), ~pl.col("day").is_in(sorted(broken)) | stops)
+    rows = without(rows, left_out).with_columns(live_share="share_of_hindsight", own="live_share")
+    live = rows.filter(tag.is_in(_versions(standing, standing.champion)))
+    live = live.filter(pl.col("day").rank("dense", descending=True) <= _BAD_DAYS)
+    if live["day"].n_unique() < _BAD_DAYS or live["day"].max() != day:
+        return None
+    cause = main_cause(live.with_columns(live_share="own"))
+    # It is not blamed for what a hard day costs even in the replay, with or without its network.
+    excused = (1 - pl.max_horizontal("replayed_share", "planner_share")).clip(0, 1).fill_null(0)
+    live = live.with_columns(pl.col("live_share") + excused)
+    for earlier, tags in _earlier_bidders(workspace, standing, rows):
+        baseline = rows.filter(tag.is_in(tags), ~IS_SILENT, ~pl.col("day").is_in(sorted(broken)))
+        hears_no_sooner = earlier and cause.endswith(Cause.LATE)
+        if baseline["day"].n_unique() < _MIN_BASELINE_DAYS or hears_no_sooner:
+            continue
+        harms = [
+            harm_in(compare(baseline, days, days.clear(), settings), settings, leeway=1)
+            for days in (live, *live.partition_by("day"))
+        ]
+        if all(harms):
+            return f"against {earlier or 'your own bidder'}, {harms[0]}{cause}", earlier
+    return None
+
+
+def _earlier_bidders(
+    workspace: Workspace, standing: Standing, rows: pl.DataFrame
+) -> Iterator[tuple[str | None, list[str]]]:
+    """Each with its tags, the latest first."""
+    seen = {standing.networks_of(standing.champion)}
+    for policy_id in reversed(standing.champions):
+        if standing.networks_of(policy_id) not in seen:
+            seen.add(standing.networks_of(policy_id))
+            yield policy_id, _versions(standing, policy_id)
+    tags, incumbent = rows["policy_id"].drop_nulls().unique(), workspace.settings.incumbent
+    yield None, [tag for tag in tags if incumbent.owns(tag, standing.statuses)]
+
+
+def _versions(standing: Standing, policy_id: str | None) -> list[str]:
+    networks = standing.networks_of(policy_id)
+    return [each for each in standing.served if standing.networks_of(each) == networks]
