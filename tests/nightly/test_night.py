@@ -51,7 +51,7 @@ def test_a_second_run_trains_nothing_and_mends_what_a_night_leaves(trained):
     trained = with_settings(trained, '[serving]\nfolder = "live"')
     (first,), before = read_nights(trained), outcome(trained)
     assert first.verdict == "promoted"
-    assert len(first.details["health"]) == 7
+    assert len(first.details["health"]) == 8
     (trained.reports / "latest.html").unlink()
 
     second = run_night(trained)
