@@ -20,7 +20,7 @@ import polars as pl
 
 from sorl_data.contracts import AUCTION_TABLES
 from sorl_data.errors import RetryableError
-from sorl_data.ingest.checking import Checked, check
+from sorl_data.ingest.checking import Checked, check, refusing
 from sorl_data.ingest.currencies import one_currency
 from sorl_data.ingest.deliveries import Delivery
 from sorl_data.ingest.history import Earlier, History
@@ -185,15 +185,12 @@ class _Batch:
         """Spares a repeat the parsing, if its size suggests that there is one."""
         if self._kind(delivery) == "large":
             return None
-        try:
+        with refusing([found := Checked(0)]):
             opened = delivery.open(self._workspace.settings.timezone, folder)
-            reading, checksum = opened.plan.reading, opened.checksum()
-        except RefusedError as refusal:
-            return Checked(0, str(refusal))
-        if self._repeat(delivery, reading, checksum):
-            return Checked(0, reading=reading, checksum=checksum)
-        delivery.opened = opened
-        return None
+            found.reading, found.checksum = opened.plan.reading, opened.checksum()
+            if not self._repeat(delivery, found.reading, found.checksum):
+                delivery.opened = opened
+        return None if delivery.opened else found
 
     def _take(self, delivery: Delivery, checked: Checked) -> IngestResult | None:
         """None if it cannot join a batch that holds others."""

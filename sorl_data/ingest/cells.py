@@ -31,6 +31,7 @@ _JAVA_FLOAT = r"^-?\d\.\d+E\d\d?$"
 _FLOAT = r"^-?(\d+\.0|\d(\.\d+)?[eE]\+?\d\d)$"
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _CURRENCY = rf"^([+-]?)({MARK})\s*|\s*({MARK})$"
+_NEGATIVE = r"^\((.+)\)$|^(.+)-$"  # As accounts write a refund.
 # An exchange leaves a macro that it does not know as it is.
 _MACRO = r"^(?:(?:\$|%24)(?:\{|%7B)[\w:]+(?:\}|%7D)|%%\w+%%)$"
 
@@ -235,7 +236,7 @@ def _numbers(raw: pl.Series, column: Column, decimal: str | None, percent: int =
     def lenient(rest: pl.Series) -> pl.Series:
         rest, divisors = rest.str.replace("−", "-", literal=True), np.ones(1)
         if column.unit == "money":
-            rest = rest.str.replace_all(_CURRENCY, "$1")
+            rest = rest.str.replace(_NEGATIVE, "-$1$2").str.replace_all(_CURRENCY, "$1")
         elif column.type == "number":
             divisors = np.where(rest.str.ends_with("%").fill_null(False), percent, 1)
             rest = rest.str.strip_suffix("%").str.strip_chars_end()
@@ -259,7 +260,7 @@ def _numbers(raw: pl.Series, column: Column, decimal: str | None, percent: int =
 
 def _currencies(text: pl.Series) -> pl.Series:
     """A code after an amount says more than a sign before it, as in $5 CAD."""
-    return text.str.extract(rf"({MARK})$").fill_null(text.str.extract(rf"^[+-]?({MARK})"))
+    return text.str.extract(rf"({MARK})[)-]?$").fill_null(text.str.extract(rf"^[(+-]?({MARK})"))
 
 
 def _mended(values: pl.Series, text: pl.Series, lenient: Callable[[pl.Series], pl.Series]) -> Cells:

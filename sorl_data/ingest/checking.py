@@ -25,7 +25,7 @@ from sorl_data.ingest.rows import SIGN, Rows, sorted_out
 from sorl_data.ingest.suggestions import ignored_note
 from sorl_data.lake.transactions import DataFile
 from sorl_data.lake.writing import staging
-from sorl_data.lake.writing.staging import Stage, by_day
+from sorl_data.lake.writing.staging import Stage, by_day, conformed
 from sorl_data.support.shards import in_threads
 from sorl_data.workspace import Workspace
 
@@ -35,7 +35,7 @@ _SECONDS_BETWEEN_LINES = 10
 # One thread reads and checksums a file about as fast as this many parse it.
 _MAX_THREADS = 4
 # Chosen by hand, so that small files which unpack to many rows stay under 1 GB together.
-_MAX_ROWS_HELD = 600_000
+_MAX_ROWS_HELD, _MAX_BYTES_HELD = 600_000, 50 << 20
 _DECLARED_CURRENCY = re.compile(rf"(?i)\bcurrency(?: code)?\W+?({MARK})(?!\w)")
 
 
@@ -74,7 +74,7 @@ def check(
     held = 0
     for ingest_id, delivery in enumerate(deliveries, first_id):
         results.append(result := Checked(ingest_id))
-        with _refusing([result]):
+        with refusing([result]):
             opened = delivery.open(workspace.settings.timezone, folder)
             types = tuple((name, cells.dtype) for name, cells in opened.first.cells.items())
             alike[opened.plan.table, opened.plan.reading.mapping, types].append((result, opened))
@@ -82,16 +82,16 @@ def check(
         if held >= _MAX_ROWS_HELD:
             break
     for group in alike.values():
-        with _refusing([result for result, _ in group]):
+        with refusing([result for result, _ in group]):
             firsts = sorted_out(group[0][1].plan, [opened.first for _, opened in group])
             for (result, opened), first in zip(group, firsts, strict=True):
-                with _refusing([result]):
+                with refusing([result]):
                     _Check(workspace, folder, opened, result).run(first)
     return results
 
 
 @contextmanager
-def _refusing(results: Iterable[Checked]) -> Iterator[None]:
+def refusing(results: Iterable[Checked]) -> Iterator[None]:
     """No file may hold up the others."""
     try:
         yield
@@ -111,6 +111,7 @@ class _Check:
         self._opened, self._plan, self._result = opened, opened.plan, result
         self._faults = Faults(workspace.settings.ingest, opened.delivery.max_bad_share)
         self._currencies = set(_DECLARED_CURRENCY.findall(self._plan.reader.title))
+        self._bytes = 0.0
         self._stages: dict[str, Stage] = {}
 
     def run(self, first: Rows) -> None:
@@ -132,7 +133,9 @@ class _Check:
         parts: list[pl.DataFrame | pl.LazyFrame] = [
             *(rows for table, rows in result.frames if table == plan.table),
             *(
-                pl.scan_parquet(file.path, glob=False).with_columns(day=pl.lit(file.day))
+                conformed(
+                    pl.scan_parquet(file.path, glob=False), self._stages[table].table
+                ).with_columns(day=pl.lit(file.day))
                 for table, file in result.files
                 if table == plan.table
             ),
@@ -178,7 +181,9 @@ class _Check:
     def _keep(self, table: str, rows: pl.DataFrame) -> None:
         frames = self._result.frames
         frames.append((table, rows))
-        while frames and self._faults.rows_read >= staging.LARGE_ROWS:
+        self._bytes += rows.estimated_size()
+        is_large = self._faults.rows_read >= staging.LARGE_ROWS or self._bytes > _MAX_BYTES_HELD
+        while frames and is_large:
             self._stage(*frames.pop(0))
 
     def _stage(self, table: str, rows: pl.DataFrame) -> None:

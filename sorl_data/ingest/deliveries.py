@@ -78,8 +78,7 @@ class OpenDelivery:
     def __init__(self, delivery: Delivery, plan: ReadingPlan, content: Content | None) -> None:
         self.delivery, self.content = delivery, content
         parses = batches_of(plan)
-        none = {name: pl.Series(name, dtype=pl.String) for name in plan.wanted}
-        self.first = next(parses, partial(Batch, none, pl.Series(dtype=pl.Int64), lambda _: []))()
+        self.first = next(parses, partial(_no_rows, plan))()
         second = list(islice(parses, 1))
         self.has_more, self.rest = bool(second), chain(second, parses)
         self.plan, self.notes = with_conventions(plan, self.first)
@@ -163,7 +162,9 @@ class ArrowDelivery(Delivery):
 
     def plan(self, zone: str, scratch: Path) -> tuple[ReadingPlan, None]:
         def open_as(format: Format) -> ArrowReader:
-            return ArrowReader("Arrow", self.schema, lambda _: self.batches, format.sources)
+            return ArrowReader(
+                "Arrow", self.schema, lambda _: self.batches, format.sources, is_packed=False
+            )
 
         return choose_plan(open_as, Path(), {}, self.formats, self.table, zone), None
 
@@ -182,6 +183,11 @@ def batches_of(plan: ReadingPlan) -> Iterator[Callable[[], Batch]]:
     # The rows cannot be counted without reading some column.
     for parse in plan.reader.batches(own or dict.fromkeys(plan.reader.names[:1], "")):
         yield partial(with_partitions, parse)
+
+
+def _no_rows(plan: ReadingPlan) -> Batch:
+    cells = {name: pl.Series(name, dtype=pl.String) for name in plan.wanted}
+    return Batch(cells, pl.Series(dtype=pl.Int64), lambda _: [])
 
 
 def _digest(content: Any) -> str:

@@ -1,5 +1,6 @@
 """The `ingests` table: which deliveries the lake has taken."""
 
+from collections import defaultdict
 from dataclasses import asdict, dataclass, fields
 from datetime import UTC, date, datetime
 from pathlib import Path
@@ -55,7 +56,8 @@ class History:
         self._new: dict[int, dict[str, Any]] = {}
         self._last_of: dict[tuple[str, str | None], int] = {}
         self._last_with: dict[tuple[str, str], int] = {}
-        self._currencies: dict[str, str] = {}
+        self._currencies: dict[str, set[str]] = defaultdict(set)
+        """The checksums of the deliveries that showed each."""
         for row in stored["ingest_id", "file", "table_name", "checksum", "currency"].rows():
             self._index(*row)
 
@@ -72,7 +74,7 @@ class History:
 
     def currencies(self, but_for: str) -> list[str]:
         """Those that deliveries have shown, except one with this checksum, which is read anew."""
-        return sorted({mark for content, mark in self._currencies.items() if content != but_for})
+        return [mark for mark, shown in self._currencies.items() if not shown <= {but_for}]
 
     def add(self, delivery: Delivery, checked: Checked, reading: Reading) -> None:
         """Records a delivery under `next_id`. `complete` adds what its merge shows."""
@@ -105,9 +107,10 @@ class History:
     def _index(self, number: int, file: str, table: str, checksum: str, mark: str | None) -> None:
         self._last_of[file, table] = self._last_of[file, None] = number
         self._last_with[checksum, table] = number
-        self._currencies.pop(checksum, None)
+        for checksums in self._currencies.values():
+            checksums.discard(checksum)
         if mark:
-            self._currencies[checksum] = mark
+            self._currencies[mark].add(checksum)
 
     def _earlier(self, ingest_id: int | None) -> Earlier | None:
         if ingest_id is None:

@@ -52,6 +52,8 @@ class Reading:
             return plan | {"columns": read}
 
         then, now = in_file(recorded), in_file(self.mapping)
+        if now["decimal"] is None and then["decimal"] == ".":
+            now["decimal"] = "."
         for name in (now["columns"].keys() - then["columns"].keys()) & self.later_columns:
             del now["columns"][name]
         return bool(then == now)

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
@@ -78,6 +79,10 @@ def source_cells(plan: ReadingPlan, cells: Mapping[str, pl.Series], height: int)
         )
         for other in others:
             first = as_text(first) + " " + as_text(other)
+        is_number = plan.contract.columns[name].type == "number" and len(rule.source) == 1
+        if is_number and plan.reader.has_bare_numbers(first.name):
+            with suppress(pl.exceptions.InvalidOperationError):
+                first = first.cast(pl.Float64)
         columns[name] = first
     return SourceCells(positions, columns, failures)
 
@@ -130,6 +135,7 @@ def sorted_out(plan: ReadingPlan, batches: Sequence[Batch]) -> list[Rows]:
             good = good.with_columns(
                 record=pl.Series(batch.records(list(good["line"])), dtype=pl.String)
             )
+        if plan.contract.name in (*TERMS_TABLES, "customers"):
             totals = is_total(good)
             faulty += ((line, TOTALS) for line in good["line"].filter(totals))
             good = good.filter(~totals)

@@ -12,11 +12,13 @@ TOTALS = "it is a row of totals"
 
 
 def is_total(terms: pl.DataFrame) -> pl.Series:
-    """For each row of budgets, whether it is a total.
+    """For each row of budgets or customers, whether it is a total.
 
     A campaign may be called Total too, so the row must add up those above or below it, those of
     its day, or all.
     """
+    if "budget" not in terms:  # A list of customers has no one amount.
+        return terms["customer_id"].str.contains(r"(?i)^(?:grand )?totals?:?$")
     name, day = pl.col("campaign_id"), "day" if "day" in terms else "start_day"
     rows = terms.with_columns(named=name.str.contains(rf"(?i)\b(?:{_WORD}|all|overall)\b"))
     if not rows["named"].any():

@@ -124,6 +124,15 @@ def test_several_servers_keep_their_auctions_and_a_repeat_adds_none(workspace, t
     assert sum(column(workspace, "conversions")) == len(late)
 
 
+def test_touching_a_file_of_its_own_server_does_not_merge_it_with_anothers(workspace, tmp_path):
+    draw = random.Random(1)
+    logs = [server_log(draw, [0.1], seconds) for seconds in (range(43), range(40, 80))]
+    logs.append([*logs[0][-2:], *server_log(draw, [0.1], range(43, 80))])
+    for number, lines in enumerate(logs):
+        write(tmp_path / f"logs/{number}.csv", log(*lines))
+    assert [r.rows_stored for r in ingest(workspace, tmp_path / "logs")] == list(map(len, logs))
+
+
 def test_a_correction_keeps_what_it_lacks_and_clears_what_it_leaves_empty(workspace):
     whole = f"{HEADER},policy_id,x_geo\n{row(0, conversions=1)},pid,de\n{anonymous(1)},pid,fr\n"
     deliver(workspace, whole)

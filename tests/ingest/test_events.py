@@ -152,7 +152,7 @@ def test_an_order_counts_once_at_its_latest_value(workspace):
     listed = [f"i{n},2026-03-05T10:00:00Z,o1,90\n" for n in range(3)]
     deliver(workspace, CONVERSIONS + "".join(listed[1:]), table="conversions")
     deliver(workspace, log(*ads))
-    others = "i0,2026-03-05T11:00:00Z,o2,100\ni0,2026-03-05T11:00:00Z,o2,-30\n"
+    others = "i0,2026-03-05T11:00:00Z,o2,100\ni0,2026-03-05T11:00:00Z,o2,($30)\n"
     result = deliver(workspace, CONVERSIONS + listed[0] + others, table="conversions")
     assert "'o1' is listed against several ads" in result.message
     assert column(workspace, "(conversions, revenue)") == [(1, 70), (0, None), (1, 90)]

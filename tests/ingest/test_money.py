@@ -45,6 +45,10 @@ FORMULA = workbook(["2026-03-02", "a", 100, "=C2/10"])
 BUDGETS = {
     "codes": (sheet('a,"1,500.00 USD"', "b,usd 750", "c,$20"), [1500, 750, 20]),
     "euros": (sheet('a,"1.500,50 €"', "b,750 EUR"), [1500.5, 750]),
+    "json whatever the decimal mark": (
+        '{"day": "2026-03-02", "campaign_id": 1, "budget": 1.234}',
+        [1.234],
+    ),
     "total below": (sheet("a,100", "b,50", "Total,150"), [100, 50]),
     "total above": (sheet("All campaigns,150", "a,100", "b,50"), [100, 50]),
     "subtotals": (sheet("a,1", "b,2", "UK Total,3", "c,4", "Summe,4", "Grand Total,7"), [1, 2, 4]),
@@ -56,7 +60,8 @@ BUDGETS = {
 @pytest.mark.parametrize("name", BUDGETS)
 def test_gives_the_budgets_that_were_meant(workspace, tmp_path, name):
     text, expected = BUDGETS[name]
-    (seen,) = preview(workspace, write(tmp_path / "budgets.csv", text), "campaigns")
+    options = {"decimal": ","} if "json" in name else {}
+    (seen,) = preview(workspace, write(tmp_path / "budgets.csv", text), "campaigns", **options)
     assert seen.status == "readable"
     assert [each["budget"] for each in seen.first_rows] == expected
 

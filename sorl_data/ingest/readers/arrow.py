@@ -30,6 +30,7 @@ class ArrowReader(Reader):
         schema: pa.Schema,
         read: Callable[[list[str]], Iterable[pa.RecordBatch]],
         paths: Collection[str],
+        is_packed: bool = True,
     ) -> None:
         """`read` takes the top-level columns that are needed, and may return others too.
 
@@ -37,7 +38,7 @@ class ArrowReader(Reader):
         """
         self.kind = kind
         self.schema = schema
-        self._read = read
+        self._read, self._is_packed = read, is_packed
         self._roots = {inner.name: top.name for top in schema for inner in dotted_fields([top])}
         self.names = [field.name for field in dotted_fields(schema)]
         check_width(len(self.names))
@@ -52,7 +53,7 @@ class ArrowReader(Reader):
         roots = {self._roots[name] for name in wanted}
         first_line, size = 1, 0
         for batch in self._read([name for name in self.schema.names if name in roots]):
-            size += batch.nbytes
+            size += batch.nbytes if self._is_packed else 0
             check_row_size(size, first_line - 1 + batch.num_rows)
             for start in range(0, batch.num_rows, BATCH_ROWS):
                 table = pa.table(batch.slice(start, BATCH_ROWS))

@@ -41,6 +41,10 @@ class Reader(ABC):
         has types of its own.
         """
 
+    def has_bare_numbers(self, name: str) -> bool:
+        """Whether the column's text is that of numbers in a syntax that knows no decimal comma."""
+        return False
+
     def states(self, name: str) -> bool:
         """Whether an empty cell of this column says that it is empty, rather than nothing."""
         return True

@@ -51,12 +51,15 @@ class JsonLinesReader(Reader):
         self._steps = {name_key(name): steps for name, steps in _keys_in(self._structure)}
         check_width(len(self._steps))
         for path in filter(nested.enters_array, paths):
-            if self._spelt(nested.steps_of(path))[1]:
+            if self._spelt(nested.steps_of(path))[1] not in (None, "NULL"):
                 self._steps.setdefault(name_key(path), [path])
         self.names = [".".join(steps) for steps in self._steps.values()]
 
     def batches(self, wanted: Mapping[str, str]) -> Iterator[Callable[[], Batch]]:
         return (partial(self._parse, block, list(wanted)) for block in self._blocks)
+
+    def has_bare_numbers(self, name: str) -> bool:
+        return self._spelt(nested.steps_of(name))[1] in ("DOUBLE", "BIGINT", "UBIGINT", "HUGEINT")
 
     def states(self, name: str) -> bool:
         return name in self._in_every_line
@@ -86,8 +89,8 @@ class JsonLinesReader(Reader):
         top, *inner = steps if len(steps) > 1 else self._spelt(nested.steps_of(name))[0]
         return [[key, *inner] for key in keys if name_key(key) == name_key(top)]
 
-    def _spelt(self, steps: Sequence[str]) -> tuple[list[str], bool]:
-        """The steps as the first lines spell them, and whether those may have a value there."""
+    def _spelt(self, steps: Sequence[str]) -> tuple[list[str], Any]:
+        """The steps as the first lines spell them, and the shape that those have there."""
         shape, spelt = self._structure, []
         for step in steps:
             if isinstance(shape, dict):
@@ -98,7 +101,7 @@ class JsonLinesReader(Reader):
             elif shape != "JSON":  # Which stands for shapes that differ between lines.
                 shape = None
             spelt.append(step)
-        return spelt, shape not in (None, "NULL")
+        return spelt, shape
 
 
 def _extracted(rows: pa.Table, routes: Sequence[list[list[str]]]) -> pl.DataFrame:

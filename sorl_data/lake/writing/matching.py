@@ -1,6 +1,6 @@
 """When two rows are the same row."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import reduce
 
@@ -47,7 +47,7 @@ class Identity:
     """
 
     def __init__(self, table: Contract, scopes: Mapping[int, Scope]) -> None:
-        """`scopes` has that of each new delivery, by its `ingest_id`."""
+        """`scopes` has each new delivery's, by its `ingest_id`."""
         stored = stored_schema(table)
         self._table, self._scopes = table, scopes
         self._content = [column.name for column in table.inputs if column.name in stored]
@@ -61,6 +61,8 @@ class Identity:
 
     def without_own_repeats(self, new: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
         """Splits rows, in their order, into those that count and `repeats` within a delivery."""
+        if new["_hash"].n_unique() == new.height:
+            return new, new.clear().select(*PLACE, "ingest_id", _changed=False)
         last_wins = [number for number, each in self._scopes.items() if each.last_row_wins]
         is_last = (
             pl.when(pl.col("ingest_id").is_in(last_wins))
@@ -72,17 +74,20 @@ class Identity:
         counts = new.select(~self.has_id | is_last).to_series()
         return new.filter(counts), new.filter(~counts).select(*PLACE, "ingest_id", _changed=False)
 
-    def match(self, new: pl.DataFrame, known: pl.DataFrame, apart: Collection[int]) -> Matches:
+    def match(
+        self, new: pl.DataFrame, known: pl.DataFrame, apart: Mapping[int, list[int]]
+    ) -> Matches:
         """Merges the deliveries in `new` one after the other.
 
-        Those in `apart` are logs of their own, whose rows without an id repeat nothing.
+        `apart` lists for each the ingests that its rows without an id do not repeat.
         """
         new, own = self.without_own_repeats(new.sort(*_ORIGIN, *PLACE))
         repeats, revised, known = [own], [new.clear()], known.sort(*_ORIGIN, *PLACE)
         for (number,), rows in new.group_by("ingest_id", maintain_order=True):
-            is_free = known["_hash"].is_in(rows["_hash"].implode())
+            may_repeat = self.has_id | ~pl.col("ingest_id").is_in(apart.get(number, []))
+            is_free = pl.col("_hash").is_in(rows["_hash"].implode()) & may_repeat
             free, untouched = known.filter(is_free), [known.filter(~is_free)]
-            for eligible, columns in self._rounds(number, number in apart):
+            for eligible, columns in self._rounds(number):
                 ours, theirs = _pairs(rows, free, eligible, columns)
                 if ours.len():
                     after, changed = self._corrected(rows[ours], free[theirs], number)
@@ -93,11 +98,11 @@ class Identity:
             known = pl.concat([*untouched, free, rows])
         return Matches(pl.concat(repeats), pl.concat(revised).unique(PLACE, keep="last"))
 
-    def _rounds(self, number: int, is_apart: bool) -> list[tuple[pl.Expr, list[str]]]:
+    def _rounds(self, number: int) -> list[tuple[pl.Expr, list[str]]]:
         """The closest rows pair off first, so that a late outcome lands on a row that lacks it."""
         table, lacking = self._table, self._lacking(number)
         rounds = [(self.has_id, [*self.key, *table.told_apart_by])] * bool(table.told_apart_by)
-        if table.id and not is_apart:
+        if table.id:
             rounds += [(~self.has_id, self._content), (~self.has_id, self._lasting)]
         stated = [
             (rows, [name for name in names if name in self.key or name not in lacking])
@@ -133,7 +138,7 @@ def _pairs(
     ours, theirs = (rows.with_row_index("_at").filter(eligible) for rows in (new, known))
     if ours.is_empty() or theirs.is_empty():
         return ours["_at"].clear(), theirs["_at"].clear()
-    numbered = [pl.col("_at", *columns), pl.int_range(pl.len()).over(columns).alias("_nth")]
+    numbered = [pl.col("_at", *columns), pl.int_range(pl.len()).over(hashed(columns)).alias("_nth")]
     pairs = ours.select(numbered).join(
         theirs.select(numbered), [*columns, "_nth"], nulls_equal=True
     )

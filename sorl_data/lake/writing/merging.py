@@ -142,7 +142,7 @@ class _Settling:
     ) -> None:
         self.duplicates: Counter[int] = Counter()
         self.replaced: Counter[int] = Counter()
-        self.apart: set[int] = set()
+        self.apart: dict[int, list[int]] = {}
         """The ingests whose rows without an id only look like those of others."""
         self._edit, self._day, self._scopes = edit, day, scopes
         self._identity = Identity(edit.table, scopes)

@@ -13,7 +13,7 @@ import polars as pl
 import pyarrow as pa
 from pyarrow import parquet
 
-from sorl_data.contracts import Contract
+from sorl_data.contracts import AUCTION_TABLES, Contract
 from sorl_data.contracts.validation import DTYPES
 from sorl_data.errors import SorlError
 from sorl_data.lake.batches import BATCH_ROWS
@@ -80,6 +80,8 @@ class Stage:
     def _write_held(self, day: date | None) -> None:
         rows = conformed(pl.concat(self._held.pop(day), how="diagonal"), self.table)
         del self._bytes_held[day]
+        if self.table.name in AUCTION_TABLES:  # Most logs leave most columns empty.
+            rows = rows[[c.name for c in rows if c.count() or c.name in self.table.key]]
         unnamed = self._folder / "unnamed"
         _write(unnamed, rows)
         self._place(DataFile(unnamed, day, rows.height), fingerprint(unnamed))
