@@ -150,6 +150,7 @@ class _Batch:
         folder = make_folder(self._writing.staging / f"{STAGING_PREFIX}{uuid.uuid4().hex}")
         kind = self._kind(waiting[0])
         alike = list(takewhile(lambda delivery: self._kind(delivery) == kind, waiting))
+        work = partial(_check, workspace, folder)
         try:
             if kind == "small":
                 yield from check(workspace, folder, alike[: self._files_at_once], next_id)
@@ -157,18 +158,13 @@ class _Batch:
                 # Were one refused, the ids after it would be too high, and `Store` would mend them.
                 numbered = list(enumerate(alike, next_id))
                 threads = workspace.settings.memory_limit_mb // _MEGABYTES_PER_FILE
-                work, threads = (
-                    partial(_check, workspace, folder),
-                    min(pl.thread_pool_size(), threads),
-                )
+                threads = min(pl.thread_pool_size(), threads)
                 with closing(spread(work, numbered, "Checking files", threads)) as results:
                     for each, checked in zip(numbered, results, strict=True):
                         # A worker may not see the file.
                         yield work(each) if checked.refusal and has_cluster() else checked
             else:
-                yield self._repeated(waiting[0], folder) or _check(
-                    workspace, folder, (next_id, waiting[0])
-                )
+                yield self._repeated(waiting[0], folder) or work((next_id, waiting[0]))
         finally:
             discard(folder)  # After an error, this ends each thread at its next write.
 

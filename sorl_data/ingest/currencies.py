@@ -65,4 +65,5 @@ def _advice(foreign: str, home: str) -> str:
         "A workspace holds one currency, so convert in a mapping file. Under [columns], write "
         f"currency = {{ sql = \"'{home}'\" }}, and for each column of money AMOUNT = "
         f'{{ sql = "{amount} * {rate}" }}, with your columns\' names, their unit and your RATE.'
+        " That SQL expects a decimal point."
     )

@@ -9,7 +9,7 @@ from pathlib import Path
 import polars as pl
 
 from sorl_data import lake
-from sorl_data.contracts import AUCTION_TABLES, EVENT_TABLES, TERMS_TABLES, Column
+from sorl_data.contracts import EVENT_TABLES, TERMS_TABLES, Column
 from sorl_data.ingest.cells import as_text, read_cells
 from sorl_data.ingest.deliveries import FileDelivery
 from sorl_data.ingest.mappings import ColumnRule
@@ -21,6 +21,7 @@ from sorl_data.lake.connection import identifier, literal
 from sorl_data.workspace import Workspace
 
 _SAMPLE_ROWS = 5000
+_DAYS_SEARCHED = 7
 _MAX_KINDS = 12
 _KIND = re.compile(r"(event|record|row|notice|log)?(type|kind)|event(name)?")
 _WINNING = re.compile(r"(?i)win(ner)?|won")
@@ -29,14 +30,15 @@ _GOALS = {"cpa_target": "cpa", "roas_target": "roas"}
 
 def draft_mapping(workspace: Workspace, file: FileDelivery, scratch: Path) -> str:
     """The text of a mapping for the file's unread columns. Empty if there is nothing to suggest."""
-    with suppress(RefusedError, StopIteration):
+    with suppress(RefusedError):
         try:
             plan, _ = file.plan(workspace.settings.timezone, scratch)
         except MissingColumnsError as error:
             plan = error.plan
         if plan.ignored and not plan.built_in:
             names = [name for name in plan.reader.names if name]
-            cells = next(plan.reader.batches(dict.fromkeys(names, "")))().cells
+            parse = next(plan.reader.batches(dict.fromkeys(names, "")), None)
+            cells = parse().cells if parse else dict.fromkeys(names, pl.Series(dtype=pl.String))
             texts = {name: cell.head(_SAMPLE_ROWS) for name, cell in cells.items()}
             return _Draft(workspace, plan, texts).text()
     return ""
@@ -115,34 +117,25 @@ class _Draft:
                 return f"it holds {text[read.unreadable[0]][:40]!r}"
         if column.name == "market_price" and (cost := self._chosen.get("cost")) in self._cells:
             paid = as_text(self._cells[cost]).cast(pl.Float64, strict=False).fill_null(0)
-            if (text.cast(pl.Float64, strict=False).fill_null(0) == paid).all():
+            if paid.sum() and (text.cast(pl.Float64, strict=False).fill_null(0) == paid).all():
                 return "it is what was paid"
         if column.name == "impression_id" and text.count():
             if text.n_unique() <= text.count() / 10 or text.str.len_bytes().le(1).all():
                 return "it repeats too often to name an auction"
-            return self._unmatched(text)
+            if self._plan.table in EVENT_TABLES and not self._may_join(text):
+                return "none of its ids is that of a bid of the last logged days"
         return None
 
-    def _unmatched(self, ids: pl.Series) -> str | None:
-        """An event's id must be that of a stored bid, and a bid's that of any event that waits."""
-        is_event = self._plan.table in EVENT_TABLES
-        others = {
-            table: lake.snapshot(self._workspace, table)
-            for table in (AUCTION_TABLES if is_event else EVENT_TABLES)
-        }
-        queries = []
+    def _may_join(self, ids: pl.Series) -> bool:
+        """Whether a stored bid has one of these ids, or else none is stored."""
+        auctions = lake.snapshot(self._workspace, "impressions").without_events()
+        if not (days := sorted(day for day in auctions.files_by_day if day)[-_DAYS_SEARCHED:]):
+            return True
         with lake.connect(self._workspace) as connection:
-            for table, stored in others.items():
-                days = (
-                    sorted(day for day in stored.files_by_day if day)[-7:] if is_event else [None]
-                )
-                if any(map(stored.files_by_day.get, days)):
-                    lake.create_view(connection, stored.without_events(), days)
-                    queries.append(f"(FROM {table} SEMI JOIN sample USING (impression_id) LIMIT 1)")
-            connection.register("sample", ids.to_frame("impression_id").to_arrow())
-            if not queries or any(connection.sql(query).fetchall() for query in queries):
-                return None
-        return f"none of its ids is that of a stored {'bid' if is_event else 'event'}"
+            lake.create_view(connection, auctions, days)
+            connection.register("drafted", ids.to_frame("impression_id").to_arrow())
+            query = "FROM impressions SEMI JOIN drafted USING (impression_id) LIMIT 1"
+            return bool(connection.sql(query).fetchall())
 
 
 def _rule(column: Column, theirs: str) -> str:

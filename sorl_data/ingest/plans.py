@@ -277,8 +277,8 @@ def _match(
             rules[column.name] = (
                 rule if rule.sql else rule.model_copy(update={"source": (*theirs,)})
             )
-        elif own_name and (rule.optional or not theirs):
-            rules[column.name] = rule.model_copy(update={"source": (own_name,), "sql": None})
+        elif own_name and not rule.sql and (rule.optional or not theirs):
+            rules[column.name] = rule.model_copy(update={"source": (own_name,)})
         elif column.name in mapping.constants:
             constants[column.name] = _constant(column, mapping.constants[column.name], style)
         elif column.required or (theirs and not rule.optional):
