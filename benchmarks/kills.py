@@ -2,14 +2,16 @@
 
     python benchmarks/kills.py disk bucket outage
 
-In `bucket`, the server's own disk is lost with each kill. In `outage`, the bucket falls silent
-before each kill, and the disk is kept. SORL_TEST_S3=seaweedfs chooses that server.
+In `bucket`, the server's own disk is lost with each kill, unless it had warned that records were
+waiting there. In `outage`, the bucket falls silent before each kill. SORL_TEST_S3=seaweedfs chooses
+that server.
 """
 
 import argparse
 import json
 import os
 import random
+import shutil
 import sys
 import tempfile
 import time
@@ -64,9 +66,9 @@ def trial(kind: str, kills: int, workers: int, folder: Path, stack: ExitStack) -
         enough = len(answered) + decisions
         wait_until(lambda: len(answered) >= enough)
 
+    os.environ["SORL_SPOOL"], spooling = str(folder / "spool"), []
     for kill in range(kills):
-        os.environ["SORL_SPOOL"] = str(folder / f"spool-{kill if kind == 'bucket' else 0}")
-        with ThreadPoolExecutor(CLIENTS) as pool, running(command) as (_, address):
+        with ThreadPoolExecutor(CLIENTS) as pool, running(command) as (server, address):
             clients = [
                 pool.submit(ask_until_killed, address, f"{kill}-{n}", answered)
                 for n in range(CLIENTS)
@@ -76,14 +78,18 @@ def trial(kind: str, kills: int, workers: int, folder: Path, stack: ExitStack) -
                 link.is_down = True
                 wait_for_more(400)
             time.sleep(random.uniform(0, 0.1))
+            server.kill()
+            if "Decisions are waiting" in server.stderr.read():
+                spooling.append(kill)
+            else:
+                shutil.rmtree(folder / "spool", ignore_errors=True)
         for client in clients:
             client.result()
         if kind == "outage":
             link.is_down = False
-    if kind != "bucket":  # A restart mends a half line, and uploads the spool.
-        with running(command) as (server, _):
-            server.terminate()
-            assert server.wait() == 0
+    with running(command) as (server, _):  # A restart mends a half line, and uploads the spool.
+        server.terminate()
+        assert server.wait() == 0
 
     workspace = Workspace.open(folder / "workspace")
     results = ingest(workspace, records, "decisions")
@@ -91,6 +97,8 @@ def trial(kind: str, kills: int, workers: int, folder: Path, stack: ExitStack) -
     rows = query(workspace, "select campaign_id, multiplier from decisions").to_pylist()
     lost = len(set(answered) - {tuple(row.values()) for row in rows})
     print(f"{kind}: {kills} kills, {len(answered):,} answered, {lost} lost, {len(results):,} files")
+    if spooling:
+        print(f"The spool was in use at {len(spooling)} kills, such as {spooling[:5]}.")
     return lost
 
 
