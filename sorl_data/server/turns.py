@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from time import perf_counter
 
-# Chosen by hand. Batches keep about a third of the time, however many single requests come.
-_TURN_SECONDS, _PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.004, 0.001, 0.02
+# Chosen by hand. A pause is at most three turns long, so batches keep a quarter of the time.
+_TURN_SECONDS, _PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.004, 0.001, 0.1
 
 
 class Turns:
@@ -29,8 +29,9 @@ class Turns:
     async def give_way(self) -> None:
         """For a batch to call often. All share one turn, so ten delay a request as one does."""
         async with self._pausing:
-            if (ended := perf_counter()) - self._turn_began > _TURN_SECONDS:
+            if (turn := perf_counter() - self._turn_began) > _TURN_SECONDS:
+                latest = perf_counter() + min(3 * turn, _LONGEST_PAUSE_SECONDS)
                 await asyncio.sleep(_PAUSE_SECONDS)
-                while self._ahead and perf_counter() - ended < _LONGEST_PAUSE_SECONDS:
+                while self._ahead and perf_counter() < latest:
                     await asyncio.sleep(_PAUSE_SECONDS)
                 self._turn_began = perf_counter()
