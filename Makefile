@@ -7,7 +7,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # Two test processes share two cores, and a waiting BLAS thread spins.
 PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-.PHONY: install demo dist quick test lint
+.PHONY: install demo dist node quick test lint
 
 install: $(INSTALLED)
 
@@ -21,6 +21,10 @@ demo: $(INSTALLED)
 
 dist:
 	$(PYTHON) -m pip wheel --quiet --no-deps --wheel-dir dist . ./packaging/serving
+
+# Its install script would only fetch libraries for GPUs.
+node:
+	npm install --silent --no-save --ignore-scripts --prefix . onnxruntime-node@1.31.1
 
 quick: $(INSTALLED)
 	$(PYTEST) -m "not slow"

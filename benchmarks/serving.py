@@ -20,6 +20,7 @@ import onnxruntime
 import polars as pl
 
 from sorl_data.bidding.features import FEATURES
+from sorl_data.registry.onnx.vectors import inputs_of
 from sorl_data.serving import StepStats, load
 
 BATCH, ROUNDS, DAY = 4096, 8, date(2026, 3, 2)
@@ -44,7 +45,7 @@ def measure(policy, session, inputs, step, explore):
     known = policy.model.campaigns
     ids = [known[row % len(known)] for row in range(BATCH)]
     budgets, histories = np.full(BATCH, budget), np.tile(stats, (BATCH, 1, 1))
-    row = inputs | {"step": step, "explore": explore}
+    row = inputs_of(policy, campaign_id, DAY, budget, history, explore=explore)
     feed = {name: np.array([value]) for name, value in row.items()}
     state = np.zeros(len(FEATURES))
     token = policy.decide(campaign_id, DAY, budget, history[:-1]).token

@@ -16,9 +16,10 @@ from sorl_data.bidding.arithmetic import NUMBERS
 from sorl_data.bidding.caps import Caps
 from sorl_data.bidding.day import observe_history
 from sorl_data.bidding.history import MULTIPLIER
+from sorl_data.bidding.hours import MINUTES, instant
 from sorl_data.bidding.state import read_state
 from sorl_data.bidding.terms import Terms
-from sorl_data.datasets.builder import day_bounds, lake_days
+from sorl_data.datasets.builder import lake_days
 from sorl_data.datasets.catalog import read_steps
 from sorl_data.datasets.episodes import load_episodes
 from sorl_data.registry import Registry
@@ -74,12 +75,14 @@ def explain(
     episode = select_episodes(workspace, campaign, day, day)
     terms = episode.select(Terms._fields).row(0, named=True)
     count, registry = workspace.settings.steps_per_day, Registry(workspace)
-    history = load_episodes(episode, count).logged[0]
+    logged = load_episodes(episode, count)
+    history, open_share = logged.logged[0], logged.open_share[0]
     history[:, MULTIPLIER] = pl.Series(history[:, MULTIPLIER]).fill_nan(0).to_numpy()
     decisions, stored = _decisions(workspace, campaign, day), registry.statuses()
     chosen, champion = policy and registry.resolve(policy), registry.champion()
     load, caps = cache(registry.policy), Caps(**workspace.settings.serving.caps)
-    (start, end), zone = day_bounds(workspace, day), known_zone(workspace.settings.timezone)
+    zone = known_zone(terms["timezone"])
+    start, end = (instant(day, minute, zone) for minute in (0, MINUTES))
 
     steps = []
     for row in read_steps(episode, _LOGGED).drop("row").sort("step").to_dicts():
@@ -88,9 +91,11 @@ def explain(
         policy_id = chosen or (decider if decider in stored else champion)
         recorded = decision if policy_id and policy_id == decider else {}
         parts: dict[str, Any] = dict.fromkeys(("explained_multiplier", *PARTS))
-        if policy_id:
+        if policy_id and open_share[step]:
             load(policy_id).model.require_steps(count)
-            parts = _parts(load(policy_id), campaign, day, terms, history[:step], recorded, caps)
+            parts = _parts(
+                load(policy_id), campaign, day, terms, history[:step], open_share, recorded, caps
+            )
         begins = datetime.fromtimestamp(start + (end - start) * step / count, zone)
         steps.append(
             {"step": step, "time": f"{begins:%H:%M}"}
@@ -114,12 +119,13 @@ def _parts(
     day: date,
     terms: dict[str, Any],
     history: Floats,
+    open_share: Floats,
     recorded: dict[str, Any],
     caps: Caps,
 ) -> dict[str, float]:
     """The parts of the multiplier that was `recorded` or, with no record, that would be planned."""
     model = policy.model
-    profile = model.profile_on(model.row_of(campaign), day.weekday())
+    profile = model.profile_on(model.row_of(campaign), day.weekday()).within(open_share, NUMBERS)
     plain = Terms.of_row(terms).max_cost_per_value(profile, NUMBERS)
     target = profile.steered_cost(Terms.of_row(terms), epoch_day(day), NUMBERS)
     budget = terms["budget"] if recorded.get("budget") is None else recorded["budget"]

@@ -52,6 +52,9 @@ def observe(
     ops: Arithmetic, timeline: Timeline, reports: Reports, budget: Value, profiles: Profiles
 ) -> Day:
     """The day after the steps of `timeline`."""
+    # A step outside the campaign's hours was not bid, whatever multiplier is reported for it.
+    is_open = timeline.usual(profiles.open_share) > 0
+    reports = reports._replace(multiplier=reports.multiplier * is_open)
     belief, observed = believe(ops, timeline, reports, budget, profiles)
     bid, whole = ops.where(reports.multiplier > 0, 1.0, 0.0), timeline.fading()
     last, steps_bid = timeline.fading(-30.0 * bid), whole.total(bid)

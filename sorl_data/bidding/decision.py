@@ -12,6 +12,7 @@ from sorl_data.bidding.arithmetic import ARRAYS, Arithmetic, Value
 from sorl_data.bidding.caps import Caps, Choice, within
 from sorl_data.bidding.day import Day
 from sorl_data.bidding.exploration import Exploration
+from sorl_data.bidding.flights import Limits, Outlook
 from sorl_data.bidding.network import Network, advantages
 from sorl_data.bidding.profiles import Profiles
 from sorl_data.bidding.state import State, log_multiplier_of, read_state
@@ -45,11 +46,14 @@ class Request(NamedTuple):
     """Whether the step explores."""
     uniform: Value
     """The random number behind its draw."""
+    outlook: Outlook | None = None
+    """Of a flight. The day's budget is then planned again."""
 
 
 class Decided(NamedTuple):
     choice: Choice
     state: State
+    budget: Value
     money_left: Value
     max_spend: Value
     max_bid: Value
@@ -71,9 +75,13 @@ class Decider:
         """`around` is another bidder's multiplier and zone, which then replace the plan."""
         profiles, terms, so_far = asked.profiles, asked.terms, asked.so_far
         max_cost = profiles.steered_cost(terms, asked.day, ops)
-        state = read_state(ops, so_far.day, so_far.reported, terms.budget, max_cost, profiles)
-
         low, high = asked.caps.bounds(so_far.last_multiplier, ops)
+        budget, max_bid = terms.budget, ops.minimum(terms.max_bid, asked.caps.max_bid)
+        if asked.outlook:
+            limits = Limits(max_cost, high, max_bid)
+            budget = asked.outlook.replanned(ops, so_far.day, so_far.reported, limits, profiles)
+        state = read_state(ops, so_far.day, so_far.reported, budget, max_cost, profiles)
+
         if around:
             planned, zone = around
             plan: Value = math.log(max(planned, TINY))
@@ -89,14 +97,15 @@ class Decider:
             sent = ops.where(asked.draws, ops.exp(drawn), planned)
             choice = Choice(planned, sent, ops.where(asked.draws, density, 0.0))
         choice = within(choice, self.exploration.zone, low, high, ops)
+        is_open = ops.pick(profiles.open_share.T, so_far.step) > 0
+        choice = Choice(*[each * is_open for each in choice])
 
         # Steps that a declared lag hides are taken to have spent as planned.
         now, then = (ops.pick(profiles.spend_share_left.T, at) for at in so_far[:2])
-        unspent = ops.maximum(terms.budget - so_far.known_spend, 0.0)
+        unspent = ops.maximum(budget - so_far.known_spend, 0.0)
         money_left = ops.minimum(state.plan.money_left * (now / then), unspent)
-        max_spend = ops.minimum(state.plan.max_spend, money_left)
-        max_bid = ops.minimum(terms.max_bid, asked.caps.max_bid)
-        return Decided(choice, state, money_left, max_spend, max_bid)
+        max_spend = ops.minimum(state.plan.max_spend, money_left) * is_open
+        return Decided(choice, state, budget, money_left, max_spend, max_bid)
 
     def plan(
         self, state: State, profiles: Profiles, draws: Value = False, ops: Arithmetic = ARRAYS

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from sorl_data.bidding.day import Day
 
 FORMAT_1_FEATURES = (
-    "time_left",  # share of the day's steps
+    "time_left",  # share of the day's open steps
     "money_left",  # share of the budget
     "money_spent",
     "urgency",  # grows as the last steps near
@@ -102,7 +102,7 @@ def levels_of(
     reach = active * np.exp(profiles.volume_elasticity * shift)
     added = (
         active * spend,
-        response / profiles.steps,
+        response * timeline.usual(profiles.open_share) / profiles.open_steps_left.T[0],
         response * timeline.usual(profiles.spend_share),
         volume,
         reach * timeline.usual(profiles.auction_share),
@@ -130,8 +130,10 @@ def features_of(
     profiles: Profiles,
 ) -> Value:
     """(rows, FEATURES). `planned` is the planner's log multiplier, and `ceiling` the target's."""
-    belief, levels, steps, started = day.belief, day.levels, profiles.steps, step > 0
-    time_left, per_budget = 1 - step / steps, 1 / ops.maximum(budget, TINY)
+    belief, levels, started = day.belief, day.levels, profiles.has_opened(ops, step)
+    # Time is counted in open steps, so a day of a few hours looks like any other.
+    done, steps = profiles.open_steps(ops, step)
+    time_left, per_budget = 1 - done / steps, 1 / ops.maximum(budget, TINY)
     share_left = money_left * per_budget
 
     def shift_for(log_spend: Value) -> Value:
@@ -155,14 +157,14 @@ def features_of(
 
     reference = profiles.log_reference - change_of_unit(belief.log_value, ops)
     paced = ops.where(profiles.known > 0, reference + even_gap - named["day_even_spend"], planned)
-    even, fading = limited(paced), _recent_fading(steps)
-    recent_steps = (1 - fading**step) / (1 - fading)
+    even, fading = limited(paced), _recent_fading(profiles.steps)
+    recent_steps = (1 - fading**done) / (1 - fading)
     recent_excess = levels.recent_spend * per_budget * steps - recent_steps
     named |= {
         "time_left": time_left,
         "money_left": share_left,
         "money_spent": (belief.spent + belief.unheard) * per_budget,
-        "urgency": (steps - step) ** -0.5,
+        "urgency": (steps - done) ** -0.5,
         "even_gap": even_gap,
         "curve_gap": curve_shift - even_gap,
         "step_weight": ops.log(ops.pick(profiles.spend_share.T, step) * steps) / 2,

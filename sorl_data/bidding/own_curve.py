@@ -116,9 +116,9 @@ def summands(
 
 
 def forecast(
-    ops: Arithmetic, sums: Sequence[Value], step: Value, wins: Value, profiles: "Profiles"
+    ops: Arithmetic, sums: Sequence[Value], step: Value, wins_per_step: Value, profiles: "Profiles"
 ) -> Forecast:
-    """From the start of `step`, by which the day has had so many `wins`."""
+    """From the start of `step`, by which the day's open steps have had so many wins each."""
     pooled, variances = profiles.spend_share, profiles.wave_variances
     priors = [1 / ops.pick(variances.T, wave) for wave in range(2 * len(_FITS))]
     (of_auctions, auction_errors), (of_spend, spend_errors) = (
@@ -133,7 +133,7 @@ def forecast(
     # The misfit is the mean squared error in standard errors. A good fit has about 1.
     misfit = ops.maximum(auction_errors, spend_errors) / ops.maximum(sums[-1], 1.0)
     weight = _ramp(ops, sums[-1], _FITTED_STEPS) * (1 - _ramp(ops, misfit, _MISFIT))
-    weight = weight * _ramp(ops, wins / ops.maximum(step, 1), _WINS_PER_STEP)
+    weight = weight * _ramp(ops, wins_per_step, _WINS_PER_STEP)
     margin = _MARGIN * (1 - step / terms.shape[1])
     return Forecast(fitted[0] + ops.log(rest) + margin, weight)
 

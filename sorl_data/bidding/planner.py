@@ -71,7 +71,8 @@ def plan(
 
     aim = money_left + _OPTIMISM * belief.unheard_error + belief.win_cost
     log_need = ops.log(aim / usual_rest)
-    lead = (curve_left - money_left / ops.maximum(budget, TINY)) * (step > 0)
+    started = profiles.has_opened(ops, step)
+    lead = (curve_left - money_left / ops.maximum(budget, TINY)) * started
     by_lead = ops.clip(lead / (_LEAD_PER_LEVEL * curve_left**0.5), -1.0, 1.0)
     log_need = log_need - ops.where(account.steps_bid > 0, 0.0, by_lead)
     shift = spend_table.shift_for(ops, profiles.rest_response, part, log_need)
@@ -91,7 +92,7 @@ def plan(
         own = _of_new_campaign(ops, day, step, own, aim, lead, profiles)
         wanted = ops.where(profiles.known > 0, wanted, own)
 
-    pace = ops.where(step > 0, _MAX_PACE, _MAX_FIRST_PACE) * (1 + profiles.spend_swing) ** 0.5
+    pace = ops.where(started, _MAX_PACE, _MAX_FIRST_PACE) * (1 + profiles.spend_swing) ** 0.5
     paced = money_left * (pace * share + belief.awaited) / (curve_left + belief.awaited)
     few_wins = pace * _MIN_WINS * belief.win_cost
     max_spend = ops.minimum(ops.maximum(paced, few_wins), money_left)
@@ -114,7 +115,8 @@ def _of_new_campaign(
     """It searches until it has auctions, and later follows its own daily curve as that shows."""
     account, last = day.account, day.account.last_log_multiplier
     wanted = ops.minimum(wanted, ops.clip(day.belief.log_reference, last, last + _LEAP) + _PROBE)
-    ahead = own_curve.forecast(ops, day.own_curve, step, account.wins, profiles)
+    wins_per_step = account.wins / ops.maximum(profiles.open_steps(ops, step)[0], 1.0)
+    ahead = own_curve.forecast(ops, day.own_curve, step, wins_per_step, profiles)
     by_forecast = (ops.log(money) - ahead.log_spend) / profiles.elasticity
     wanted = wanted + ahead.weight * ops.clip(by_forecast - wanted, -_PROBE, _PROBE)
     # Where nearly everything is won, a higher bid buys no more, and a lower one hardly less.

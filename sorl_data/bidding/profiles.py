@@ -1,15 +1,17 @@
 """Each campaign's usual day: the scaling that lets one network serve campaigns of any unit."""
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from sorl_data.bidding.arithmetic import ARRAYS, Arithmetic, Value
 from sorl_data.bidding.notices import ages_of
 from sorl_data.bidding.own_curve import wave_variances
 from sorl_data.bidding.spend_table import power_law_table
-from sorl_data.bidding.terms import OPTIONAL, Terms
-from sorl_data.support.arrays import Floats, Ints, NamedArrays
+from sorl_data.bidding.terms import NONE, OPTIONAL, TEXTS, MeasuredRates, Terms
+from sorl_data.support.arrays import TINY, Floats, Ints, NamedArrays
 
 LOG_RANGE = 4.0
 """A policy stays within this distance, in logs, of a known campaign's reference multiplier.
@@ -38,12 +40,15 @@ SATURDAY = 5
 
 _RENAMED = {"bend": "elasticity_kink", "heard_chance": "active_chance"}
 _DROPPED = "guarded"
+# A closed step keeps this much of its share, so that no curve is zero.
+_CLOSED = 1e-5
 
 
 class Profiles(NamedTuple):
     """One row per campaign. The curves have a column per step.
 
-    It describes a day from Monday to Friday, until `on` has chosen the day.
+    It describes a whole day from Monday to Friday, until `on` has chosen the day and `within` its
+    hours.
     """
 
     known: Floats
@@ -82,9 +87,15 @@ class Profiles(NamedTuple):
     """The latest target in the logs; 0 for none."""
     max_bid: Floats
     """The latest cap in the logs; 0 for none."""
+    conversion_value: Floats
+    hours: NDArray[np.str_]
+    timezone: NDArray[np.str_]
     conversion_ratio: Floats
-    """Real conversions per predicted one."""
+    """This and the next four are the `MeasuredRates`."""
     revenue_per_conversion: Floats
+    own_revenue: Floats
+    prior_weight: Floats
+    paid_per_value: Floats
     steering: Floats
     """The factor on the cost limit that would end the campaign's flight on its target."""
     steered_limit: Floats
@@ -118,6 +129,10 @@ class Profiles(NamedTuple):
     notice_delay: Floats
     """(campaigns, `notices.ages_of`): so many wins are taken to have been heard of at each age.
     All are 0 where the logs do not time their notices."""
+    open_share: Floats
+    """Curve: how much of the step the campaign may bid in. This and the next are not stored."""
+    open_steps_left: Floats
+    """Curve: the sum of that over this step and the later ones."""
 
     @classmethod
     def from_arrays(cls, arrays: NamedArrays) -> "Profiles":
@@ -137,9 +152,8 @@ class Profiles(NamedTuple):
                 fields[name] = np.where(has_own, fields.setdefault(name, assumed), assumed)
         table = power_law_table(fields["elasticity"], fields["elasticity_kink"])
         neutral = {
-            **dict.fromkeys(OPTIONAL, 0 * ones),
-            "conversion_ratio": ones,
-            "revenue_per_conversion": ones,
+            **_no_terms(len(ones)),
+            **always_open(*fields["spend_share"].shape),
             **no_steering(len(ones)),
             "weekly_spend": np.ones((len(ones), 7)),
             "weekend_levels": np.zeros((len(ones), 4)),
@@ -154,6 +168,10 @@ class Profiles(NamedTuple):
             "price_swing": 0 * ones,
         }
         return cls(**neutral | fields)
+
+    def to_arrays(self) -> NamedArrays:
+        derived = always_open(0, 0)
+        return {name: array for name, array in self._asdict().items() if name not in derived}
 
     @property
     def steps(self) -> int:
@@ -171,7 +189,7 @@ class Profiles(NamedTuple):
         return (self.volume_elasticity > 0) | (self.cost_ratio < _FIRST_PRICE_COST_RATIO)
 
     def take(self, rows: Ints | slice) -> "Profiles":
-        return Profiles(*(column[rows] for column in self))
+        return Profiles._make(column[rows] for column in self)
 
     def single(self, row: int) -> "Profiles":
         """One campaign, as plain numbers and one-dimensional curves."""
@@ -180,7 +198,7 @@ class Profiles(NamedTuple):
         )
 
     def join(self, other: "Profiles") -> "Profiles":
-        return Profiles(*map(np.concatenate, zip(self, other, strict=True)))
+        return Profiles._make(map(np.concatenate, zip(self, other, strict=True)))
 
     def on(self, weekday: Ints | int) -> "Profiles":
         """The profiles for a day of the week, from 0 for Monday: one for all rows, or one each.
@@ -204,10 +222,40 @@ class Profiles(NamedTuple):
             weekend_auction_share=auction_share,
         )
 
+    def within(self, open_share: Value, ops: Arithmetic = ARRAYS) -> "Profiles":
+        """Of only a part of the day. `open_share` is (steps, rows), from 0 for a closed step."""
+        if not ops.may_hold(open_share.sum(0) < self.steps):
+            return self
+        weight, later = np.maximum(open_share, _CLOSED), _this_and_later(self.steps)
+        spend, auctions = (curve.T * weight for curve in (self.spend_share, self.auction_share))
+        kept, kept_auctions = (
+            (part.sum(0) + TINY) / (whole.T.sum(0) + TINY)
+            for part, whole in ((spend, self.spend_share), (auctions, self.auction_share))
+        )
+        return self._replace(
+            usual_spend=self.usual_spend * kept,
+            spend_share=(spend / kept).T,
+            spend_share_left=ops.mix(later, spend / kept).T,
+            auction_share=(auctions / kept_auctions).T,
+            per_auction=self.per_auction / kept_auctions,
+            open_share=open_share.T,
+            open_steps_left=ops.mix(later, weight).T,
+        )
+
+    def open_steps(self, ops: Arithmetic, step: Value) -> tuple[Value, Value]:
+        """How many come before `step`, and how many the day has."""
+        left, whole = (ops.pick(self.open_steps_left.T, at) for at in (step, 0))
+        return whole - left, whole
+
+    def has_opened(self, ops: Arithmetic, step: Value) -> Value:
+        """Whether the campaign could bid before `step`."""
+        return self.open_steps(ops, step)[0] > 2 * _CLOSED * self.steps
+
     def logged_terms(self, ops: Arithmetic = ARRAYS) -> Terms:
         """The latest terms in the logs, with a usual day's spend as the budget."""
         stored = ((getattr(self, name), none) for name, none in OPTIONAL.items())
-        return Terms(self.usual_spend, *[ops.where(own > 0, own, none) for own, none in stored])
+        numbers = [ops.where(own > 0, own, none) for own, none in stored]
+        return Terms._make([self.usual_spend, *numbers, *[getattr(self, name) for name in TEXTS]])
 
     def steered_cost(self, terms: Terms, day: Value, ops: Arithmetic = ARRAYS) -> Value:
         """`Terms.max_cost_per_value` as it is served on `day`, which is in days since 1970.
@@ -238,6 +286,10 @@ class Profiles(NamedTuple):
         table = power_law_table(elasticity, 0 * one)
         measured = self.bids_per_spend[self.bids_per_spend > 0]
         bids_per_spend = np.median(measured) if len(measured) else _UNMEASURED_BIDS_PER_SPEND
+        pooled_rates = {
+            name: np.median(getattr(self, name)) * one
+            for name in ("conversion_ratio", "revenue_per_conversion")
+        }
         return self.join(
             Profiles(
                 known=0 * one,
@@ -256,9 +308,8 @@ class Profiles(NamedTuple):
                 per_auction=one,
                 per_price=flat,
                 per_value=flat,
-                **dict.fromkeys(OPTIONAL, 0 * one),
-                conversion_ratio=np.median(self.conversion_ratio) * one,
-                revenue_per_conversion=np.median(self.revenue_per_conversion) * one,
+                **_no_terms(1) | pooled_rates,
+                **always_open(1, self.steps),
                 **no_steering(1),
                 weekly_spend=self.weekly_spend.mean(axis=0, keepdims=True),
                 weekend_levels=np.zeros((1, 4)),
@@ -284,6 +335,23 @@ def no_steering(rows: int) -> NamedArrays:
     """The fields of profiles that steer no flight."""
     unset = ("steered_limit", "steered_from", "steered_until")
     return {"steering": np.ones(rows)} | {name: np.zeros(rows) for name in unset}
+
+
+def always_open(rows: int, steps: int) -> NamedArrays:
+    """The fields of profiles for whole days."""
+    curves = {"open_share": np.ones(steps), "open_steps_left": np.arange(steps, 0.0, -1)}
+    return {name: np.broadcast_to(curve, (rows, steps)) for name, curve in curves.items()}
+
+
+def _no_terms(rows: int) -> NamedArrays:
+    """The fields of profiles whose logs have neither terms nor outcomes."""
+    stored = NONE | dict.fromkeys(OPTIONAL, 0.0) | MeasuredRates._field_defaults
+    return {name: np.full(rows, none) for name, none in stored.items()}
+
+
+@cache
+def _this_and_later(steps: int) -> Floats:
+    return np.triu(np.ones((steps, steps)))
 
 
 def shares_left(shares: Floats) -> Floats:

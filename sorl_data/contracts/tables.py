@@ -47,6 +47,8 @@ class Column:
     min: float | None = None
     max: float | None = None
     choices: Sequence[str] = ()
+    form: str = ""
+    """For a text, `hours`, `timezone` or `time`. A date that is a `moment` may have a time."""
     default: str | None = None
     """A SQL expression for an empty cell."""
     takes_flags: bool = False

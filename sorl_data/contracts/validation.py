@@ -1,15 +1,18 @@
 """Holds typed rows to a contract, and says what is wrong with those that fail it."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from datetime import UTC, date, datetime
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import pandera.polars as pandera
 import polars as pl
 from pandera.config import ValidationDepth, config_context
 from pandera.errors import SchemaError
 
+from sorl_data.bidding.hours import EXAMPLES, minute_of, weekly_spans
 from sorl_data.contracts.tables import Column, Contract
+from sorl_data.support.zones import known_zone
 
 DTYPES: dict[str, pl.DataType] = {
     "text": pl.String(),
@@ -24,6 +27,11 @@ DTYPES: dict[str, pl.DataType] = {
 FIRST_YEAR, LAST_YEAR = 1971, 2099
 # The server's limit: a campaign that it would refuse cannot be served.
 _MAX_CAMPAIGN_ID_LENGTH = 256
+_FORMS: dict[str, tuple[Callable[[str], object], str]] = {
+    "hours": (weekly_spans, EXAMPLES),
+    "timezone": (known_zone, "Europe/Paris"),
+    "time": (minute_of, "14:00"),
+}
 
 _Searched = Callable[[pl.Expr], pl.Expr]
 
@@ -77,6 +85,15 @@ def _conditions(
         yield fault, pl.sql_expr(condition)
 
 
+def _are_readable(read: Callable[[str], object], cells: pl.Series) -> pl.Series:
+    readable = []
+    for text in cells.drop_nulls().unique():
+        with suppress(ValueError):
+            read(text)
+            readable.append(text)
+    return cells.is_in(readable) | cells.is_null()
+
+
 def _column_conditions(column: Column, searched: _Searched) -> Iterator[tuple[str, pl.Expr]]:
     cell = pl.col(column.name)
     if column.required:
@@ -93,6 +110,9 @@ def _column_conditions(column: Column, searched: _Searched) -> Iterator[tuple[st
         yield f"is above {column.max}", cell <= column.max
     if column.choices:
         yield f"is not {' or '.join(column.choices)}", cell.is_in(list(column.choices))
+    if column.form in _FORMS:
+        read, example = _FORMS[column.form]
+        yield f"is not like {example}", cell.map_batches(partial(_are_readable, read), pl.Boolean)
     if column.type in ("timestamp", "date"):
         low, high = (
             datetime(year, 1, 1, tzinfo=UTC) if column.type == "timestamp" else date(year, 1, 1)

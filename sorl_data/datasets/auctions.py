@@ -61,14 +61,18 @@ def auctions_of(table: pl.DataFrame, rows: pl.DataFrame) -> Auctions:
     needed = multipliers_to_win(arrays["price"], arrays["value"])
     needed[rows["lost_downstream"].to_numpy()] = np.inf
     auctions = Auctions(**arrays, multiplier_to_win=needed)
-    rule_out_above_cap(table, auctions)
+    rule_out_forbidden(table, auctions)
     return auctions
 
 
-def rule_out_above_cap(table: pl.DataFrame, auctions: Auctions) -> None:
-    """Marks, in place, the auctions whose price is above their campaign's `max_bid`."""
+def rule_out_forbidden(table: pl.DataFrame, auctions: Auctions) -> None:
+    """Marks, in place, the auctions that cost over `max_bid` or lie in a closed step."""
     max_bid = by_auction(table, pl.col("max_bid").fill_null(np.inf))
     auctions.multiplier_to_win[auctions.price > max_bid] = np.inf
+    if (shares := table["open_share"]).count():
+        for share, part in zip(shares.to_list(), parts_of(table), strict=True):
+            if share:
+                auctions.multiplier_to_win[part][np.equal(share, 0)[auctions.step[part]]] = np.inf
 
 
 def parts_of(table: pl.DataFrame) -> Iterator[slice]:

@@ -10,12 +10,11 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, nullcontext
 from dataclasses import replace
-from datetime import date, datetime, time, timedelta
+from datetime import date
 from functools import partial
 from itertools import filterfalse
 from pathlib import Path
 
-import numpy as np
 import polars as pl
 import pyarrow as pa
 
@@ -24,6 +23,8 @@ from sorl_data.datasets import sharding
 from sorl_data.datasets.flights import plan_day
 from sorl_data.datasets.large_days import build_in_shards
 from sorl_data.datasets.ordering import in_order
+from sorl_data.datasets.own_days import OwnDays
+from sorl_data.datasets.schedules import schedules_of
 from sorl_data.datasets.shard_build import (
     QUERIES,
     Inputs,
@@ -39,7 +40,6 @@ from sorl_data.support.allocators import reusing_memory
 from sorl_data.support.progress import track
 from sorl_data.support.resources import sql_text
 from sorl_data.support.shards import spread
-from sorl_data.support.zones import known_zone
 from sorl_data.workspace import Workspace
 
 logger = logging.getLogger(__name__)
@@ -55,18 +55,20 @@ def input_snapshots(workspace: Workspace) -> dict[str, lake.Snapshot]:
     return {table: lake.snapshot(workspace, table) for table in INPUT_TABLES}
 
 
-def lake_days(workspace: Workspace) -> list[date]:
-    """The days that have impressions, oldest first."""
-    return sorted(day for day in lake.snapshot(workspace, "impressions").files_by_day if day)
+def lake_days(workspace: Workspace, whole: bool = False) -> list[date]:
+    """The campaigns' own days that have impressions, oldest first. See `OwnDays.logged`."""
+    return OwnDays.of(workspace, lake.snapshot(workspace, "impressions")).logged(whole)
 
 
 def day_folder(workspace: Workspace, snapshots: Snapshots, day: date) -> Path:
-    settings = workspace.settings
+    settings, own = workspace.settings, OwnDays.at(workspace, snapshots)
     inputs = [
         settings.steps_per_day,
         settings.timezone,
         [sql_text(f"build/{name}") for name in QUERIES],
         [snapshots[table].inputs(day) for table in INPUT_TABLES],
+        [snapshots["impressions"].inputs(source) for source in own.sources(day)],
+        schedules_of(own, snapshots["flights"], day).rows(),
         plan_day(workspace, snapshots, day).rows(),
     ]
     digest = hashlib.sha256(repr(inputs).encode()).hexdigest()[:16]
@@ -78,7 +80,7 @@ def build(
 ) -> dict[date, Path]:
     """Brings `days`, by default all, up to date, and returns the folder of each."""
     snapshots = snapshots or input_snapshots(workspace)
-    logged = {day for day in snapshots["impressions"].files_by_day if day}
+    logged = set(OwnDays.at(workspace, snapshots).logged())
     wanted = sorted(logged if days is None else logged.intersection(days))
     for day in set(wanted) & set(workspace.settings.health.skip_days):
         if not is_built(day_folder(workspace, snapshots, day)) and (
@@ -114,7 +116,7 @@ def empty_tables(workspace: Workspace) -> dict[str, pa.Table]:
     day, nothing = date(2000, 1, 1), {name: lake.Snapshot(name, None, {}) for name in INPUT_TABLES}
     inputs = _inputs(workspace, {day: Path()}, nothing, shards=1)
     with sharding.connected(workspace, [day]) as connection:
-        rows = sharding.logged_rows(lambda: connection, nothing["impressions"], [day])
+        rows = sharding.logged_rows(lambda: connection, nothing["impressions"], inputs.days)
         tables, auctions = run_queries(connection, inputs, in_order(rows.read_all(), [day]))
     stored = {"auctions": auctions}
     tables["episodes"] = with_places(tables["episodes"], 0, 1, stored)
@@ -122,21 +124,15 @@ def empty_tables(workspace: Workspace) -> dict[str, pa.Table]:
     return _EMPTY_TABLES
 
 
-def day_bounds(workspace: Workspace, day: date) -> tuple[int, int]:
-    """The Unix times at which the day starts and ends, in the workspace's time zone."""
-    zone = known_zone(workspace.settings.timezone)
-    start, end = (
-        int(datetime.combine(midnight, time(), zone).timestamp())
-        for midnight in (day, day + timedelta(days=1))
-    )
-    return start, end
-
-
 def _jobs(
     workspace: Workspace, folders: Mapping[date, Path], snapshots: Snapshots
 ) -> Iterator[Inputs]:
     """Each large day alone, and small days together, since a query has a fixed cost."""
-    rows = sharding.rows_by_day(workspace, snapshots["impressions"])
+    in_lake, own = (
+        sharding.rows_by_day(workspace, snapshots["impressions"]),
+        OwnDays.at(workspace, snapshots),
+    )
+    rows = {day: max(in_lake[source] for source in own.sources(day)) for day in folders}
     groups: list[list[date]] = []
     for day in folders:
         if not groups or sum(rows[each] for each in (*groups[-1], day)) > sharding.SHARD_ROWS // 4:
@@ -150,18 +146,23 @@ def _jobs(
 def _inputs(
     workspace: Workspace, folders: Mapping[date, Path], snapshots: Snapshots, shards: int
 ) -> Inputs:
-    start, end = np.array([day_bounds(workspace, day) for day in folders]).T * 10**6
-    days = pl.DataFrame({"day": list(folders), "start_us": start, "length_us": end - start})
+    own = OwnDays.at(workspace, snapshots)
+    sources = sorted({source for day in folders for source in own.sources(day)})
+    schedules = pl.concat(schedules_of(own, snapshots["flights"], day) for day in folders)
     planned = (plan_day(workspace, snapshots, day).with_columns(day=day) for day in folders)
     # They are sent to every shard, so they name no other day's files.
-    own = {
+    needed = {table: list(folders) for table in snapshots} | {"impressions": sources}
+    cut = {
         table: replace(
-            whole, files_by_day={day: whole.files_by_day.get(day, []) for day in folders}, rows={}
+            whole,
+            files_by_day={day: whole.files_by_day.get(day, []) for day in needed[table]},
+            rows={},
         )
         for table, whole in snapshots.items()
     }
+    days = sharding.Days(list(folders), sources, pl.concat(map(own.bounds, folders)))
     steps = workspace.settings.steps_per_day
-    return Inputs(folders, days.with_columns(steps=steps), own, pl.concat(planned), shards)
+    return Inputs(folders, days, schedules, steps, cut, pl.concat(planned), shards)
 
 
 def _build_at_once(workspace: Workspace, inputs: Inputs) -> None:
@@ -172,13 +173,17 @@ def _build_at_once(workspace: Workspace, inputs: Inputs) -> None:
             return
         for folder in filterfalse(is_built, inputs.folders.values()):
             discard_staged(folder)
-        if error := sharding.lake_damage(inputs.snapshots.values(), inputs.folders):
+        if error := sharding.lake_damage(
+            inputs.snapshots.values(), {*inputs.folders, *inputs.days.sources}
+        ):
             raise error
         connection = stack.enter_context(sharding.connected(workspace, inputs.folders))
         logged = sharding.logged_rows(
-            lambda: connection, inputs.snapshots["impressions"], inputs.folders
+            lambda: connection, inputs.snapshots["impressions"], inputs.days
         )
         rows = in_order(logged.read_all(), list(inputs.folders))
         for day, built in build_shard(connection, inputs, 0, rows).items():
             if not is_built(inputs.folders[day]):
-                finish_day(inputs.folders[day], [built], 1, lambda: nullcontext(connection))
+                finish_day(
+                    inputs.folders[day], [built], 1, inputs.steps, lambda: nullcontext(connection)
+                )

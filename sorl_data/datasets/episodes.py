@@ -7,7 +7,9 @@ import polars as pl
 
 from sorl_data.bidding.goal import Goal
 from sorl_data.bidding.history import MEAN_PRICE, MULTIPLIER, StepStats
+from sorl_data.bidding.profiles import Profiles
 from sorl_data.datasets.catalog import read_steps
+from sorl_data.datasets.schedules import open_shares
 from sorl_data.support.arrays import Flags, Floats, Ints
 
 _LOGGED_COLUMNS = ("action", *StepStats._fields[1:])
@@ -47,6 +49,15 @@ class Episodes:
     def weekday(self) -> Ints:
         """From 0 for Monday."""
         return self.table["day"].dt.weekday().to_numpy().astype(np.int64) - 1
+
+    @property
+    def open_share(self) -> Floats:
+        """(episodes, steps): how much of each step lies within the campaign's hours."""
+        return open_shares(self.table, self.steps)
+
+    def of_day(self, profiles: Profiles) -> Profiles:
+        """A profile for each episode, made that of its weekday and its hours."""
+        return profiles.on(self.weekday).within(self.open_share.T)
 
     def take(self, rows: Ints) -> "Episodes":
         return Episodes(

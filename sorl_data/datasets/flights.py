@@ -1,29 +1,27 @@
 """Gives the logged days of a flight their terms, from what the flight had spent before each."""
 
-import hashlib
-from collections import defaultdict
-from collections.abc import Collection, Mapping
-from contextlib import suppress
+from collections.abc import Collection
 from datetime import date, timedelta
-from functools import lru_cache
-from pathlib import Path
 
 import numpy as np
 import polars as pl
 
 from sorl_data import lake
-from sorl_data.bidding.flights import plan_budget
-from sorl_data.bidding.terms import Terms
-from sorl_data.errors import SorlError
-from sorl_data.storage.cache import fetch, fetched
-from sorl_data.storage.frames import write_frame
+from sorl_data.bidding.arithmetic import ARRAYS
+from sorl_data.bidding.flights import Outlook, Remaining
+from sorl_data.bidding.hours import weekly_spans
+from sorl_data.bidding.terms import OPTIONAL
+from sorl_data.datasets.amendments import flights_begun, flights_on
+from sorl_data.datasets.own_days import OwnDays, Snapshots
+from sorl_data.datasets.schedules import flight_span
 from sorl_data.support.arrays import Floats
-from sorl_data.support.resources import sql_text
 from sorl_data.workspace import Workspace
+
+__all__ = ["flights_begun", "flights_on", "money_left", "plan_day"]
 
 PLANNED = {
     "campaign_id": pl.String(),
-    **dict.fromkeys(Terms._fields, pl.Float64()),
+    **dict.fromkeys(("budget", *OPTIONAL), pl.Float64()),
     **dict.fromkeys(("flight_overlaps", "flight_has_gaps"), pl.Boolean()),
 }
 _SPEND = {"day": pl.Date(), "campaign_id": pl.String()} | dict.fromkeys(
@@ -39,7 +37,7 @@ _DIGITS = 11
 
 def plan_day(
     workspace: Workspace,
-    snapshots: Mapping[str, lake.Snapshot],
+    snapshots: Snapshots,
     day: date,
     replayed: pl.DataFrame | None = None,
 ) -> pl.DataFrame:
@@ -48,22 +46,16 @@ def plan_day(
     `replayed` has a `spend` by `day` and `campaign_id` that counts in place of the logged one.
     A day without any logs is taken to have spent an even share of the flight's budget.
     """
-    running, impressions = flights_on(snapshots["flights"], day), snapshots["impressions"]
-    if running.is_empty():
+    if (running := flights_on(snapshots["flights"], day)).is_empty():
         return pl.DataFrame(schema=PLANNED)
     first = min(day - timedelta(_PATTERN_DAYS), *running["start_day"])
-    logged, past = _spend_by_day(workspace, impressions, first, day)
+    logged, past = _spend_by_day(OwnDays.at(workspace, snapshots), first, day)
     recent = past.filter(pl.col("day") >= day - timedelta(_PATTERN_DAYS))
     if replayed is not None:
         past = past.update(replayed, on=["day", "campaign_id"], how="full")
     running = _with_money_left(running, past, logged, day)
-    budget = plan_budget(
-        running["money_left"].to_numpy(),
-        np.full(len(running), day.weekday()),
-        (running["end_day"] - day).dt.total_days().to_numpy() + 1,
-        _weekly_spend(recent, running["campaign_id"]),
-        running["daily_cap"].fill_null(np.inf).to_numpy(),
-    )
+    weekly = _weekly_spend(recent, running["campaign_id"])
+    budget = _outlook(running, day, weekly, workspace.settings.timezone).budget(ARRAYS)
     planned = running.with_columns(budget=pl.Series(budget).round_sig_figs(_DIGITS))
     return planned.select(list(PLANNED)).sort("campaign_id")
 
@@ -72,79 +64,30 @@ def money_left(
     workspace: Workspace, impressions: lake.Snapshot, running: pl.DataFrame, day: date
 ) -> pl.Series:
     """What each of the `running` flights has left on the morning of `day`, as `plan_day` has it."""
-    logged, past = _spend_by_day(workspace, impressions, min(running["start_day"]), day)
+    logged, past = _spend_by_day(OwnDays.of(workspace, impressions), min(running["start_day"]), day)
     return _with_money_left(running, past, logged, day)["money_left"]
 
 
-def flights_on(flights: lake.Snapshot, day: date) -> pl.DataFrame:
-    """The rows of `flights` that count on `day`. If there are none, it may have no columns."""
-    if not (files := flights.files_by_day.get(None)):
-        return pl.DataFrame()
-    return _flights(*files).filter(pl.col("start_day") <= day, pl.col("end_day") >= day)
+def _outlook(running: pl.DataFrame, day: date, weekly: Floats, timezone: str) -> Outlook:
+    """`weekly` already shows what shorter hours do to a weekday, but not that it is closed."""
+    days = (pl.col(name).to_physical().cast(pl.Float64) for name in ("start_day", "end_day"))
+    start, end = running.select(days).to_numpy(writable=True).T + np.array([[0], [1]])
+    times = ("start_day", "start_time", "end_day", "end_time")
+    timed = running.with_row_index().filter(pl.coalesce("start_time", "end_time").is_not_null())
+    for row, zone, *own in timed.select("index", "timezone", *times).iter_rows():
+        start[row], end[row] = flight_span(tuple(own), zone or timezone)
+    is_open = [list(map(bool, weekly_spans(hours or ""))) for hours in running["hours"]]
+    cap, weekly = running["daily_cap"].fill_null(np.inf).to_numpy(), (weekly * is_open).T
+    flights = Remaining(start, end, running["money_left"].to_numpy(), cap)
+    today = np.full(len(running), (day - date(1970, 1, 1)).days)
+    return Outlook.by_time(ARRAYS, flights, today, weekly)
 
 
-def flights_begun(flights: lake.Snapshot, day: date) -> pl.DataFrame:
-    """Each flight that has begun by `day`, with its terms then. It may have no columns."""
-    if not (files := flights.files_by_day.get(None)):
-        return pl.DataFrame()
-    return _flights(*files).filter(pl.col("start_day") <= day)
-
-
-def summary_of_day(
-    workspace: Workspace, impressions: lake.Snapshot, day: date, name: str
-) -> pl.DataFrame:
-    """A query of sql/build on one day. It is kept on disk, since a flight needs all its days."""
-    query, path = sql_text(f"build/{name}"), workspace.day_spend / f"{day}-{name}.parquet"
-    digest = hashlib.sha256(repr([query, impressions.inputs(day)]).encode()).hexdigest()
-    with suppress(FileNotFoundError, pl.exceptions.PolarsError):
-        stored = pl.read_parquet(fetched(path), glob=False)
-        if stored["inputs"].first() == digest:
-            return stored.drop("inputs")
-    with lake.connect(workspace) as connection:
-        lake.create_view(connection, impressions, days=[day])
-        summary: pl.DataFrame = connection.sql(query).pl()
-    write_frame(path, summary.with_columns(inputs=pl.lit(digest)))
-    return summary
-
-
-def _spend_by_day(
-    workspace: Workspace, impressions: lake.Snapshot, first: date, end: date
-) -> tuple[list[date], pl.DataFrame]:
+def _spend_by_day(own: OwnDays, first: date, end: date) -> tuple[list[date], pl.DataFrame]:
     """The logged days from `first` until before `end`, and each campaign's spend on them."""
-    logged = sorted(each for each in impressions.files_by_day if each and first <= each < end)
-    spends = (summary_of_day(workspace, impressions, each, "day_spend") for each in logged)
+    logged = [each for each in own.logged() if first <= each < end]
+    spends = (own.summary(each, "day_spend") for each in logged)
     return logged, pl.concat([pl.DataFrame(schema=_SPEND), *spends])
-
-
-@lru_cache(maxsize=1)
-def _flights(*files: Path) -> pl.DataFrame:
-    """The flights that count. A file of the lake never changes, so its name stands for it."""
-    try:
-        parts = [pl.read_parquet(file, glob=False) for file in fetch(files)]
-        # A file from before a term existed has no column for it.
-        terms = pl.DataFrame(schema=dict.fromkeys(Terms._fields, pl.Float64))
-        rows = pl.concat([*parts, terms], how="diagonal")
-    except (OSError, pl.exceptions.PolarsError) as error:
-        raise SorlError(f"A file of the table flights is damaged: {error}") from None
-    delivery = pl.coalesce("revised_by", "ingest_id")
-    return _without_overlaps(rows.sort(delivery, "line", descending=True))
-
-
-def _without_overlaps(latest_first: pl.DataFrame) -> pl.DataFrame:
-    """Of two flights that share a day, the one delivered last counts: it may be a correction."""
-    kept: dict[str, list[tuple[int, date, date]]] = defaultdict(list)
-    overlapping = set()
-    spans = latest_first.select("campaign_id", "start_day", "end_day").iter_rows()
-    for row, (campaign, start, end) in enumerate(spans):
-        later = [other for other, first, last in kept[campaign] if first <= end and start <= last]
-        if later:
-            overlapping.update(later)
-        else:
-            kept[campaign].append((row, start, end))
-    rows = [row for flights in kept.values() for row, _, _ in flights]
-    return latest_first[rows].with_columns(
-        flight_overlaps=pl.Series([row in overlapping for row in rows], dtype=pl.Boolean)
-    )
 
 
 def _with_money_left(
@@ -158,11 +101,16 @@ def _with_money_left(
     )
     start = pl.col("start_day")
     seen = len(logged) - pl.Series(logged, dtype=pl.Date).search_sorted(running["start_day"])
-    unseen = (day - start).dt.total_days() - seen
+    # What is said to have been spent before the logs stands for all the days before them.
+    first_logged = pl.Series([*logged, day], dtype=pl.Date).gather(len(logged) - seen)
+    told = pl.col("spent_before")
+    unseen = (
+        day - pl.when(told.is_null()).then(start).otherwise(first_logged)
+    ).dt.total_days() - seen
     even_share = pl.col("budget") / ((pl.col("end_day") - start).dt.total_days() + 1)
     assumed = unseen * pl.min_horizontal(even_share, "daily_cap")
     return running.join(spent, on="campaign_id", how="left", maintain_order="left").with_columns(
-        money_left=pl.col("budget") - pl.col("spent").fill_null(0) - assumed,
+        money_left=pl.col("budget") - pl.col("spent").fill_null(0) - told.fill_null(0) - assumed,
         flight_has_gaps=unseen > 0,
     )
 

@@ -26,7 +26,7 @@ _IN_TRANSIT = "pieces"
 def build_in_shards(workspace: Workspace, inputs: Inputs) -> None:
     ((day, folder),) = inputs.folders.items()
     threads = workspace.settings.memory_limit_mb // _MEGABYTES_PER_SHARD
-    parts = sharding.parts_of_day(inputs.snapshots["impressions"], day, inputs.shards)
+    parts = sharding.parts_of(inputs.snapshots["impressions"], inputs.days, inputs.shards)
     with workspace.lock(build_lock(day)):
         if is_built(folder):
             return
@@ -40,17 +40,22 @@ def build_in_shards(workspace: Workspace, inputs: Inputs) -> None:
             built = build(workspace, inputs, shards, parts, threads)
         finally:
             discard(folder / _IN_TRANSIT)
-        finish_day(folder, built, inputs.shards, partial(sharding.connected, workspace, [day]))
+        finish_day(
+            folder,
+            built,
+            inputs.shards,
+            inputs.steps,
+            partial(sharding.connected, workspace, [day]),
+        )
 
 
 def _fits_in_memory(workspace: Workspace, inputs: Inputs) -> bool:
     """Whether the shards can wait for their turn in half of the memory limit, and need no files."""
-    (day,), impressions = inputs.folders, inputs.snapshots["impressions"]
     room = workspace.settings.memory_limit_mb * 1e6 / 2 / (inputs.shards * sharding.SHARD_ROWS)
     if has_cluster() or room < _LEAST_BYTES_PER_ROW:  # Without fetching a large day's files.
         return False
     try:
-        return sharding.bytes_per_row(impressions, day) <= room
+        return sharding.bytes_per_row(inputs.snapshots["impressions"], inputs.days) <= room
     except (OSError, pa.ArrowException):  # Splitting verifies the files, and names a damaged one.
         return False
 
@@ -62,7 +67,7 @@ def _from_memory(
     by_shard: dict[int, list[pa.Table]] = defaultdict(list)
 
     def split(part: lake.Snapshot) -> list[tuple[int, pa.RecordBatch]]:
-        return list(sharding.split(workspace, day, shards, part))
+        return list(sharding.split(workspace, inputs.days, shards, part))
 
     def build_one(shard: int) -> Built:
         return _build_rows(workspace, inputs, shard, lambda: sharding.joined(by_shard.pop(shard)))
@@ -78,7 +83,7 @@ def _from_files(
 ) -> list[Built]:
     ((day, folder),), by_shard = inputs.folders.items(), defaultdict(list)
     named = [(folder / _IN_TRANSIT / f"part-{number}", part) for number, part in enumerate(parts)]
-    split = partial(sharding.split_to_files, workspace, day, shards)
+    split = partial(sharding.split_to_files, workspace, inputs.days, shards)
     for files in spread(split, named, f"Splitting {day}", threads):
         for shard, file in files.items():
             by_shard[shard].append(file)

@@ -16,8 +16,18 @@ from sorl_data.support.arrays import Ints
 from sorl_data.support.resources import sql_text
 
 ENTRIES, LOTS = "shared_entries", "shared_lots"
-ALONE = {"shared": False, "slots": 1, "met_share": 0.0, "own_price_share": 0.0, "shared_rate": 1.0}
-"""The columns of `episodes` for a campaign that meets no other."""
+ALONE = {
+    "shared": False,
+    "slots": 1,
+    "met_share": 0.0,
+    "own_price_share": 0.0,
+    "shared_rate": 1.0,
+    "steps_behind": 0,
+}
+"""The columns of `episodes` for a campaign that meets no other.
+
+`steps_behind` says how much later its day begins than that of the first campaign that meets any.
+"""
 KEY = "auction_key"
 
 Connect = Callable[[], AbstractContextManager[duckdb.DuckDBPyConnection]]
@@ -31,7 +41,7 @@ class Meetings(NamedTuple):
     entries: pl.DataFrame
     """Rows as in `auctions`, in order of `lot` and rank, with their campaign's `member` number."""
     lots: pl.DataFrame
-    """The auctions, in order of time."""
+    """The auctions, in order of time. Their `step` counts on from the first day's start."""
     campaigns: pl.DataFrame
     """By `campaign_id`, in order of `member`: the columns of `ALONE`."""
 
@@ -62,8 +72,13 @@ def sampled_entries(rows: pa.Table, auctions: pa.Table, one_in: int) -> pa.Table
     )
 
 
-def find_meetings(connect: Connect, parts: list[pa.Table], one_in: int) -> Meetings | None:
-    """From the `sampled_entries` of all a day's shards. None if no campaigns met."""
+def find_meetings(
+    connect: Connect, parts: list[pa.Table], one_in: int, episodes: pl.DataFrame, steps: int
+) -> Meetings | None:
+    """From the `sampled_entries` of all a day's shards. None if no campaigns met.
+
+    A campaign that was in another of its days at the time is left to count as an outside bid.
+    """
     if not parts:
         return None
     table = pa.concat_tables(parts)
@@ -82,7 +97,12 @@ def find_meetings(connect: Connect, parts: list[pa.Table], one_in: int) -> Meeti
     )
     if entries["campaign_id"].n_unique() < 2:
         return None
-    return _described(_in_order(_numbered(entries)), 1 / one_in)
+    start = pl.col("day_start").dt.epoch("s")
+    behind = episodes.join(entries, on="campaign_id", how="semi").select(
+        "campaign_id", steps_behind=((start - start.min()) * steps / 86_400).round().cast(pl.Int32)
+    )
+    entries = entries.join(behind, on="campaign_id", maintain_order="left")
+    return _described(_in_order(_numbered(entries)), 1 / one_in, steps)
 
 
 def _lots(key: Ints, time: Ints) -> Ints:
@@ -104,9 +124,10 @@ def _numbered(entries: pl.DataFrame) -> pl.DataFrame:
 def _in_order(entries: pl.DataFrame) -> pl.DataFrame:
     """By time and then rank, with lots numbered in that order, and a `slot` for every win."""
     slot = pl.when("won").then("slot")
-    entries = entries.with_columns(pl.col("ts", "step").min().over("lot"), slot=slot).sort(
-        ["ts", "lot", "won", "slot", "bid", "member"],
-        descending=[False, False, True, False, True, False],
+    entries = entries.with_columns(pl.col("step") + pl.col("steps_behind"), slot=slot)
+    entries = entries.with_columns(pl.col("ts", "step").min().over("lot")).sort(
+        ["step", "ts", "lot", "won", "slot", "bid", "member"],
+        descending=[False, False, False, True, False, True, False],
         nulls_last=True,
     )
     place, opens = pl.int_range(pl.len()), pl.col("lot").ne_missing(pl.col("lot").shift())
@@ -117,15 +138,22 @@ def _in_order(entries: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _described(entries: pl.DataFrame, rate: float) -> Meetings:
+def _described(entries: pl.DataFrame, rate: float, steps: int) -> Meetings:
     from sorl_data.datasets.outside_bids import lots_of  # Scipy is slow to import.
 
-    lots, own_price = lots_of(entries)
+    step = pl.col("step")
+    lots, own_price = lots_of(entries.with_columns(step % steps))
+    lots = lots.with_columns(entries.filter(pl.col("lot").is_first_distinct())["step"])
+    entries = entries.with_columns((step - pl.col("steps_behind")).clip(0, steps - 1))
     met = pl.Series(lots["entries"].to_numpy()[entries["lot"].to_numpy()] > 1)
     campaigns = (
         entries.with_columns(met=met, own_price=own_price)
         .group_by("campaign_id")
-        .agg(met_share=pl.mean("met"), own_price_share=pl.col("own_price").filter("won").mean())
+        .agg(
+            pl.first("steps_behind"),
+            met_share=pl.mean("met"),
+            own_price_share=pl.col("own_price").filter("won").mean(),
+        )
         .sort("campaign_id")
         .with_columns(
             pl.col("own_price_share").fill_null(0),
@@ -134,5 +162,15 @@ def _described(entries: pl.DataFrame, rate: float) -> Meetings:
             shared_rate=rate,
         )
     )
-    unused = ("day", "campaign_id", KEY, "ts", "position", "arrival", "slot", "cost")
+    unused = (
+        "day",
+        "campaign_id",
+        KEY,
+        "ts",
+        "position",
+        "arrival",
+        "slot",
+        "cost",
+        "steps_behind",
+    )
     return Meetings(entries.drop(unused), lots, campaigns)

@@ -25,6 +25,8 @@ from sorl_data.datasets.meetings import (
 from sorl_data.datasets.optimum import optima_of
 from sorl_data.datasets.ordering import Ordered
 from sorl_data.datasets.sampling import in_sample, stored_sample_rate
+from sorl_data.datasets.schedules import by_episode
+from sorl_data.datasets.sharding import Days
 from sorl_data.datasets.stored import Checksums, checksums_of, shard_file, write_contents
 from sorl_data.lake.connection import identifier
 from sorl_data.storage.files import new_file
@@ -56,15 +58,13 @@ class Inputs:
     """What a build reads, and where it writes."""
 
     folders: Mapping[date, Path]
-    days: pl.DataFrame
-    """`day`, its `start_us` and `length_us`, and its `steps`."""
+    days: Days
+    schedules: pl.DataFrame
+    """The `schedules_of` those days."""
+    steps: int
     snapshots: Mapping[str, lake.Snapshot]
     planned: pl.DataFrame
     shards: int
-
-    @property
-    def steps(self) -> int:
-        return int(self.days["steps"][0])
 
 
 class Built(NamedTuple):
@@ -98,12 +98,14 @@ def build_shard(
     return built
 
 
-def finish_day(folder: Path, shards: list[Built], one_in: int, connect: Connect) -> None:
+def finish_day(
+    folder: Path, shards: list[Built], one_in: int, steps: int, connect: Connect
+) -> None:
     """Stores the small tables of all its shards, and then the list that makes the day whole."""
     files = {name: checksums for shard in shards for name, checksums in shard.files.items()}
     tables = {name: pl.concat(shard.tables[name] for shard in shards) for name in shards[0].tables}
     samples = [shard.entries for shard in shards if shard.entries is not None]
-    if met := find_meetings(connect, samples, one_in):
+    if met := find_meetings(connect, samples, one_in, tables["episodes"], steps):
         tables["episodes"] = tables["episodes"].update(met.campaigns, on="campaign_id")
         for table, rows in {ENTRIES: met.entries, LOTS: met.lots}.items():
             write_frame(path := folder / f"{table}.parquet", rows, compression="lz4")
@@ -132,9 +134,9 @@ def run_queries(
     )
     for table in ("campaigns", "decisions"):
         lake.create_view(connection, inputs.snapshots[table], days=inputs.folders)
-    connection.register("days", inputs.days.to_arrow())
+    schedules = by_episode(pl.DataFrame(ordered.episodes), inputs.schedules, inputs.steps)
+    connection.register("schedules", schedules.to_arrow())
     connection.register("planned", inputs.planned.to_arrow())
-    connection.register("episode_numbers", ordered.episodes)
     connection.register("policy_numbers", ordered.policies)
     connection.register("logged", ordered.rows)
     logged = inputs.snapshots["impressions"]

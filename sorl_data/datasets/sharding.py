@@ -7,7 +7,7 @@ would read the whole day.
 import io
 import math
 import zlib
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from datetime import date
@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 import duckdb
 import numpy as np
+import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -45,6 +46,42 @@ _OPTIONAL = (
 )
 _CODED = ("campaign_id", "policy_id")
 _COUNTS = ("ingest_id", "line")
+
+
+class Days(NamedTuple):
+    """The days being built, and where in the lake their rows are."""
+
+    wanted: list[date]
+    sources: list[date]
+    bounds: pl.DataFrame
+    """Their `OwnDays.bounds`."""
+
+    @property
+    def are_lake_days(self) -> bool:
+        return len(self.bounds) == len(self.wanted)
+
+    def own_rows(self, rows: pa.RecordBatch) -> pa.RecordBatch:
+        """Those in the wanted days, each with its campaign's own `day` in place of the lake's."""
+        ids, codes = (
+            pl.Series(rows["campaign_id"].dictionary),
+            rows["campaign_id"].indices.to_numpy(),
+        )
+        time, in_lake = (
+            rows["ts"].cast(pa.int64()).to_numpy(),
+            rows["day"].view(pa.int32()).to_numpy(),
+        )
+        own = np.full(len(rows), -1, np.int32)
+        for bounds in self.bounds.partition_by("day"):
+            day, names = bounds["day"].to_physical()[0], ids.to_frame("campaign_id")
+            each = names.join(bounds, on="campaign_id", how="left", maintain_order="left")
+            start, end = (
+                each[name].fill_null(0).to_numpy()[codes] for name in ("start_us", "end_us")
+            )
+            own[np.where(end > 0, (time >= start) & (time < end), in_lake == day)] = day
+        rows = rows.drop_columns("day")
+        if len(self.wanted) > 1:
+            rows = rows.append_column("day", pa.array(own).view(pa.date32()))
+        return rows.filter(own >= 0)
 
 
 class Shards(NamedTuple):
@@ -92,7 +129,11 @@ def rows_by_day(workspace: Workspace, impressions: lake.Snapshot) -> dict[date |
     return {day: sum(rows.get(path, 0) for path in paths) for day, paths in by_day.items()}
 
 
-def parts_of_day(impressions: lake.Snapshot, day: date, shards: int) -> list[lake.Snapshot]:
+def parts_of(impressions: lake.Snapshot, days: Days, shards: int) -> list[lake.Snapshot]:
+    return [part for day in days.sources for part in _parts_of_day(impressions, day, shards)]
+
+
+def _parts_of_day(impressions: lake.Snapshot, day: date, shards: int) -> list[lake.Snapshot]:
     """Parts that can be read apart. Events and revisions are joined with all of a day's rows."""
     files = impressions.files_by_day[day]
     is_joined = any(table_of(path) != "impressions" for path in files)
@@ -129,17 +170,23 @@ def connected(workspace: Workspace, days: Iterable[date]) -> Iterator[duckdb.Duc
 def logged_rows(
     connect: Callable[[], duckdb.DuckDBPyConnection],
     impressions: lake.Snapshot,
-    days: Collection[date],
+    days: Days,
 ) -> pa.RecordBatchReader:
     """What a build needs of these days' impressions. They have a `day` if there are several."""
-    rows = read_batches(connect, impressions, days, _columns(impressions, days), _CODED)
-    if "impression_id" not in rows.schema.names:
-        return rows
-    keyed = with_key(pa.RecordBatch.from_pylist([], rows.schema)).schema
-    return pa.RecordBatchReader.from_batches(keyed, map(with_key, rows))
+    rows = read_batches(connect, impressions, days.sources, _columns(impressions, days), _CODED)
+    if not days.are_lake_days:
+        rows = _mapped(days.own_rows, rows)
+    return _mapped(with_key, rows) if "impression_id" in rows.schema.names else rows
 
 
-def bytes_per_row(impressions: lake.Snapshot, day: date) -> float:
+def _mapped(
+    change: Callable[[pa.RecordBatch], pa.RecordBatch], rows: pa.RecordBatchReader
+) -> pa.RecordBatchReader:
+    schema = change(pa.RecordBatch.from_pylist([], rows.schema)).schema
+    return pa.RecordBatchReader.from_batches(schema, map(change, rows))
+
+
+def bytes_per_row(impressions: lake.Snapshot, days: Days) -> float:
     """The most that a row of a shard takes, which is infinite where it has a text of any length."""
 
     def width(column: Column) -> float:
@@ -149,44 +196,46 @@ def bytes_per_row(impressions: lake.Snapshot, day: date) -> float:
             return 4 + max(map(len, column.choices)) if column.choices else math.inf
         return 1 if column.type == "boolean" else 8
 
-    return sum(map(width, _columns(impressions, [day])))
+    return sum(map(width, _columns(impressions, days)))
 
 
-def _columns(impressions: lake.Snapshot, days: Collection[date]) -> list[Column]:
+def _columns(impressions: lake.Snapshot, days: Days) -> list[Column]:
     """Optional columns that the logs lack are left out: a null costs as much as a number."""
     contract = impressions.contract
-    paths = fetch(path for day in days for path in impressions.files_by_day.get(day, ()))
+    paths = fetch(path for day in days.sources for path in impressions.files_by_day.get(day, ()))
     filled = {name for path in paths for name in filled_columns(path)}
     filled |= {"conversions", "converted_at"} if impressions.counts_conversions else set()
     names = [*_REQUIRED, *(name for name in (*_OPTIONAL, *contract.context) if name in filled)]
-    names += ["day"] if len(days) > 1 else []
+    names += ["day"] if len(days.wanted) > 1 or not days.are_lake_days else []
     return [contract.columns[name] for name in names]
 
 
 def split(
-    workspace: Workspace, day: date, shards: Shards, part: lake.Snapshot
+    workspace: Workspace, days: Days, shards: Shards, part: lake.Snapshot
 ) -> Iterator[tuple[int, pa.RecordBatch]]:
     """The rows of a part of the day, a few at a time, each batch with the shard that it is for."""
-    if error := lake_damage([part], [day]):
+    if error := lake_damage([part], days.sources):
         raise error
     with ExitStack() as stack:
         # Only a day whose rows must be joined needs a database, which is slow to start.
-        rows = logged_rows(lambda: stack.enter_context(connected(workspace, [day])), part, [day])
+        rows = logged_rows(
+            lambda: stack.enter_context(connected(workspace, days.wanted)), part, days
+        )
         for batch in rows:
             yield from _by_shard(batch, shards.of(batch["campaign_id"]))
-    workspace.evict(part.files_by_day[day])
+    workspace.evict(path for paths in part.files_by_day.values() for path in paths)
 
 
 def split_to_files(
-    workspace: Workspace, day: date, shards: Shards, part: tuple[Path, lake.Snapshot]
+    workspace: Workspace, days: Days, shards: Shards, part: tuple[Path, lake.Snapshot]
 ) -> dict[int, Piece]:
     """Writes what `split` gives to a new folder, in a file for each shard."""
     folder, impressions = part
     files: dict[int, _ShardFile] = {}
-    with workspace.lock(build_lock(day, folder.name)):
+    with workspace.lock(build_lock(days.wanted[0], folder.name)):
         discard(folder)
         with new_folder(folder) as staged:
-            for shard, rows in split(workspace, day, shards, impressions):
+            for shard, rows in split(workspace, days, shards, impressions):
                 files.setdefault(shard, _ShardFile(staged / f"{shard}.arrow")).append(rows)
     workspace.evict(folder.iterdir())
     return {n: Piece(folder / file.path.name, file.crc, file.rows) for n, file in files.items()}

@@ -6,6 +6,11 @@ from sorl_data.datasets.auctions import UNCERTAIN, WINS_ONLY
 from sorl_data.estimate.prices.model import PriceModel
 
 _NAMES_SHOWN = 3
+_ROAS_ON_A_GUESS = (
+    pl.col("roas_target").is_not_null()
+    & pl.col("conversion_value").is_null()
+    & ~pl.col("has_revenue")
+)
 _CAVEATS = (
     (
         pl.col("budget_is_logged_spend"),
@@ -17,11 +22,12 @@ _CAVEATS = (
     ),
     (
         pl.col("flight_overlaps"),
-        "are in a flight that overlaps another. Only the one delivered last counts",
+        "are in a flight that overlaps another. The later one has the days that they share",
     ),
     (
         pl.col("flight_has_gaps") & pl.col("budget_is_planned"),
-        "are in a flight with earlier days that have no logs, which are taken to have spent evenly",
+        "are in a flight with earlier days that have no logs, which are taken to have spent "
+        "evenly. Give its spent_before",
     ),
     (
         pl.col("max_cost_per_value").is_not_null() & ~pl.col("tracked") & pl.col("tracked").any(),
@@ -29,11 +35,12 @@ _CAVEATS = (
         "held on predicted value: check their tracking",
     ),
     (
-        pl.col("roas_target").is_not_null() & ~pl.col("has_revenue") & pl.col("has_revenue").any(),
-        "have a ROAS target but no revenue, so the other campaigns' revenue per conversion is used",
+        _ROAS_ON_A_GUESS & pl.col("has_revenue").any(),
+        "have a ROAS target but no revenue, so they pay what their logged wins did. Give their "
+        "conversion_value",
     ),
     (
-        pl.col("roas_target").is_not_null() & ~pl.col("has_revenue").any(),
+        _ROAS_ON_A_GUESS & ~pl.col("has_revenue").any(),
         "have a ROAS target, and no revenue is logged, so `value` is taken to be predicted revenue",
     ),
     (

@@ -9,7 +9,8 @@ import polars as pl
 from sorl_data import lake
 from sorl_data.bidding.profiles import Profiles
 from sorl_data.bidding.terms import TARGETS, Terms
-from sorl_data.datasets.flights import flights_on, money_left, summary_of_day
+from sorl_data.datasets.flights import flights_on, money_left
+from sorl_data.datasets.own_days import OwnDays
 from sorl_data.estimate.conversions.rates import learn_rates
 from sorl_data.estimate.conversions.steering import Account, steer
 from sorl_data.estimate.targets import conversion_counts, terms_of
@@ -63,11 +64,12 @@ def _logged_days(
 ) -> pl.DataFrame:
     """What the catalog's campaign-days spent and won, and the lake's from `first` until those."""
     oldest = min(catalog["day"])
-    usable = impressions.files_by_day.keys() - workspace.settings.health.skip_days
-    older = sorted(day for day in usable if day and first <= day < oldest)
+    own = OwnDays.of(workspace, impressions)
+    usable = set(own.logged()) - set(workspace.settings.health.skip_days)
+    older = sorted(day for day in usable if first <= day < oldest)
 
     def with_older(recent: pl.DataFrame, query: str) -> pl.DataFrame:
-        days = (summary_of_day(workspace, impressions, day, query) for day in older)
+        days = (own.summary(day, query) for day in older)
         parts = [recent, *(each.select(recent.columns) for each in days)]
         return pl.concat(parts, how="vertical_relaxed")
 
@@ -111,9 +113,13 @@ def _limits(flights: pl.DataFrame, profiles: Profiles) -> tuple[Floats, Floats]:
         return np.where(limit > 0, factor * limit, np.inf)
 
     paid_for = column["final_conversions"] * cpa
+    roas_alone = Terms(terms.budget, roas_target=roas, conversion_value=terms.conversion_value)
+    # Until it logs revenue, a campaign is taken to earn what its limit assumes.
+    assumed = column["value"] * roas_alone.max_cost_per_value(profiles)
     earned = column["final_revenue"] / np.where(roas > 0, roas, 1)
+    earned = np.where(column["has_revenue"], earned, assumed)
     by_cpa = steered(Terms(terms.budget, cpa_target=cpa), paid_for, column["tracked"])
-    by_roas = steered(Terms(terms.budget, roas_target=roas), earned, column["has_revenue"])
+    by_roas = steered(roas_alone, earned, column["has_revenue"])
     # Any other target has no account to steer by, and holds each day as it is.
     others = terms._replace(cpa_target=0 * cpa, roas_target=0 * roas).max_cost_per_value(profiles)
     limits = by_cpa, by_roas, np.where(others > 0, others, np.inf)

@@ -16,10 +16,19 @@ from scipy.ndimage import gaussian_filter1d
 from scipy.sparse import csr_array
 
 from sorl_data.bidding.notices import ages_of
-from sorl_data.bidding.profiles import LOG_RANGE, SATURDAY, Profiles, no_steering, shares_left
+from sorl_data.bidding.profiles import (
+    LOG_RANGE,
+    SATURDAY,
+    Profiles,
+    always_open,
+    no_steering,
+    shares_left,
+)
 from sorl_data.bidding.spend_table import PARTS_OF_DAY
-from sorl_data.bidding.terms import OPTIONAL, MeasuredRates
+from sorl_data.bidding.terms import NONE, TEXTS, MeasuredRates
+from sorl_data.datasets.schedules import open_shares
 from sorl_data.estimate import spend_tables, weekends
+from sorl_data.estimate.closed_hours import as_whole_days
 from sorl_data.estimate.swings import Swings
 from sorl_data.support.arrays import TINY, Floats
 
@@ -34,7 +43,7 @@ _SCATTERS_ALIKE = 3.0
 _MIN_HEARD_CHANCE = 0.05
 _UNMEASURED_VALUE_VARIANCE = 2.0
 # The fields that a profile takes from its campaign's latest day.
-_TERMS = (*OPTIONAL, *MeasuredRates._fields)
+_TERMS = (*NONE, *MeasuredRates._fields)
 _CURVES = 7
 _SCALARS = (
     "log_best",
@@ -79,12 +88,11 @@ class DaySummaries:
             np.concatenate([chunk.to_numpy() for chunk in rows[name].get_chunks()])
             for name in ("curves", "spend_tables")
         )
-        return cls(
-            table.hstack(rows.drop("curves", "spend_tables")).rechunk(),
-            curves.reshape(len(rows), -1, _CURVES),
-            tables.reshape(len(rows), PARTS_OF_DAY, -1),
-            notice_delay,
-        )
+        table = table.hstack(rows.drop("curves", "spend_tables")).rechunk()
+        curves = curves.reshape(len(rows), -1, _CURVES)
+        if episodes["open_share"].count():
+            table, curves = as_whole_days(table, curves, open_shares(episodes, curves.shape[1]))
+        return cls(table, curves, tables.reshape(len(rows), PARTS_OF_DAY, -1), notice_delay)
 
     def on(self, days: list[date]) -> "DaySummaries":
         kept = self.table["day"].is_in(days).to_numpy()
@@ -110,7 +118,7 @@ class DaySummaries:
             zip(_SCALARS, (weights @ self.table.select(_SCALARS).to_numpy()).T, strict=True)
         )
         curves, tables = (_weighted(weights, each) for each in (self.curves, self.spend_tables))
-        terms = self.table[latest].select(list(_TERMS)).fill_null(0)
+        terms = self.table[latest].select(list(_TERMS)).fill_null(0).fill_null("")
         usual = _usual(means, curves, tables, terms, self._inertia(weights))
         usual = usual._replace(**self._swings.of(weights))
         usual = weekends.with_weekends(usual, self._each_day, weights, recency[known])
@@ -251,7 +259,11 @@ def _usual(
         elasticity_kink=(above - below) / 2,
         volume_elasticity=means["volume_slope"],
         cost_ratio=means["cost_ratio"],
-        **{name: terms[name].to_numpy(writable=True) for name in _TERMS},
+        **{
+            name: np.array(terms[name].to_numpy(), np.str_ if name in TEXTS else None)
+            for name in _TERMS
+        },
+        **always_open(len(log_best), steps),
         **no_steering(len(log_best)),
         spend_share=spend_share,
         spend_share_left=shares_left(spend_share),

@@ -23,7 +23,7 @@ class RestOfFlight(NamedTuple):
     @classmethod
     def of(cls, workspace: Workspace, campaign: str) -> "RestOfFlight":
         """From the morning after the last logged day."""
-        day = lake_days(workspace)[-1] + timedelta(1)
+        day = lake_days(workspace, whole=True)[-1] + timedelta(1)
         running = flights_on(lake.snapshot(workspace, "flights"), day)
         if running.is_empty() or (running := running.filter(campaign_id=campaign)).is_empty():
             raise SorlError(f"Campaign {campaign!r} is in no flight on {day}.")

@@ -200,7 +200,8 @@ class _Scenarios:
         ratio, revenue = latest["conversion_ratio"], latest["revenue_per_conversion"]
         tried = Terms.of_row(latest | terms)
         limits = {"auctions": frontier.saturation, "budget": frontier.at_spend(terms["budget"])}
-        if max_cost := float(tried.max_cost_per_value(MeasuredRates(ratio, revenue))):
+        rates = MeasuredRates._make(latest[name] for name in MeasuredRates._fields)
+        if max_cost := float(tried.max_cost_per_value(rates)):
             limits["target"] = frontier.at_cost(max_cost)
         positions = np.array(list(limits.values()))
         position = positions.min(axis=0)

@@ -20,6 +20,7 @@ import polars as pl
 
 from sorl_data.contracts import AUCTION_TABLES
 from sorl_data.errors import RetryableError
+from sorl_data.ingest.amending import dated_flights
 from sorl_data.ingest.checking import Checked, check, refusing
 from sorl_data.ingest.currencies import one_currency
 from sorl_data.ingest.deliveries import Delivery
@@ -196,13 +197,17 @@ class _Batch:
         if checked.refusal or not reading:
             raise RefusedError(checked.refusal)
         earlier = self._history.last_with(checked.checksum, reading.table)
-        if earlier and self._accepted:  # Its merge may show that it must not be committed.
+        # A repeat's merge may show that it must not be committed. Flights are dated by the lake.
+        goes_alone = bool(earlier) or reading.table == "flights"
+        if goes_alone and self._accepted:
             return None
         if checked.currency:
             one_currency([checked.currency], self._history.currencies(but_for=checked.checksum))
         delivery.check_unchanged()
 
-        self._is_closed = bool(earlier) or delivery.is_outcome
+        checked.frames, notes = dated_flights(self._writing, checked.frames)
+        checked.notes += notes
+        self._is_closed = goes_alone or delivery.is_outcome
         self._store.add(ingest_id, reading.scope, checked.frames, checked.files, checked.ingest_id)
         self._rows += checked.rows_read
         self._history.add(delivery, checked, reading)

@@ -45,6 +45,7 @@ class Conventions:
     decimal: str | None = None
     """None while nothing has shown it: then a point is the mark, and nothing groups digits."""
     date_order: str | None = None
+    workspace_zone: str = "UTC"
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,9 @@ def read_cells(raw: pl.Series, column: Column, rule: ColumnRule, style: Conventi
         return _timestamps(raw, rule, style)
     if column.type == "date":
         text = _cleaned(as_text(raw))
-        return _cells(times.days(text, rule.format, style.date_order), text)
+        return _cells(
+            times.days(text, rule.format, style.date_order, column.form == "moment"), text
+        )
     if column.type == "boolean":
         if raw.dtype == pl.Boolean:
             return _cells(raw, raw)

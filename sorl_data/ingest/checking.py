@@ -183,7 +183,7 @@ class _Check:
         frames.append((table, rows))
         self._bytes += rows.estimated_size()
         is_large = self._faults.rows_read >= staging.LARGE_ROWS or self._bytes > _MAX_BYTES_HELD
-        while frames and is_large:
+        while frames and is_large and self._plan.table != "flights":  # Those are still to be dated.
             self._stage(*frames.pop(0))
 
     def _stage(self, table: str, rows: pl.DataFrame) -> None:

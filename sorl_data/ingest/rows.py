@@ -13,6 +13,7 @@ from sorl_data.contracts import TERMS_TABLES, Contract
 from sorl_data.contracts.validation import DTYPES, faults
 from sorl_data.ingest.cells import as_text, read_cells
 from sorl_data.ingest.expressions import expression
+from sorl_data.ingest.flight_times import with_times_of_day
 from sorl_data.ingest.plans import ReadingPlan
 from sorl_data.ingest.readers.arrow import as_series
 from sorl_data.ingest.readers.base import Batch
@@ -115,6 +116,8 @@ def sorted_out(plan: ReadingPlan, batches: Sequence[Batch]) -> list[Rows]:
         name: cell.new_from_index(0, len(positions)) for name, cell in plan.constants.items()
     }
     rows = completed(plan.contract, pl.DataFrame(columns))
+    if plan.contract.name == "flights":
+        rows = with_times_of_day(rows, source.columns, plan)
     if (found := faults(plan.contract, rows)) is not None:
         for position, why in zip(
             positions.filter(found.is_not_null()), found.drop_nulls(), strict=True

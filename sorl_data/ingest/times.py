@@ -106,12 +106,20 @@ def from_origin(seconds: pl.Series, origin: datetime, zone: str) -> pl.Series:
     return (elapsed + round(start.timestamp() * 1e6)).cast(pl.Datetime("us", "UTC"))
 
 
-def days(text: pl.Series, format: str | None, date_order: str | None) -> pl.Series:
-    """Reads dates. A cell may also have a time, as spreadsheets write it, if that is midnight."""
+def as_written(text: pl.Series, format: str | None, date_order: str | None) -> pl.Series:
+    """The dates and times that the cells show, whatever their offsets."""
+    bare = text.str.replace(r"(:\d\d(?:\.\d+)?)\s*(?:Z|[+-]\d\d:?\d\d)$", "$1")
+    return clock_times(text if format else bare, format, date_order)["clock"]
+
+
+def days(
+    text: pl.Series, format: str | None, date_order: str | None, any_time: bool = False
+) -> pl.Series:
+    """Reads dates. A cell may also have midnight, as spreadsheets write it, or `any_time`."""
     distinct = text.drop_nulls().unique()
-    as_written = distinct.str.replace(r"(:\d\d(?:\.\d+)?)\s*(?:Z|[+-]\d\d:?\d\d)$", "$1")
-    clock = clock_times(distinct if format else as_written, format, date_order)["clock"]
-    dates = clock.dt.date().set((clock != clock.dt.truncate("1d")).fill_null(False), None)
+    clock = as_written(distinct, format, date_order)
+    has_time = (clock != clock.dt.truncate("1d")).fill_null(False)
+    dates = clock.dt.date().set(has_time & (not any_time), None)
     return text.replace_strict(distinct, dates, default=None, return_dtype=pl.Date)
 
 

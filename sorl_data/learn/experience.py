@@ -84,8 +84,8 @@ class Days:
 
     @cached_property
     def usual(self) -> Profiles:
-        """`profiles`, each for its episode's day of the week."""
-        return self.profiles.on(self.replay.episodes.weekday)
+        """`profiles`, each for its episode's day of the week and hours."""
+        return self.replay.episodes.of_day(self.profiles)
 
     @cached_property
     def money(self) -> Floats:
@@ -162,8 +162,9 @@ class _Rewards:
 
 
 def _usable(walk: Walk) -> NDArray[np.bool_]:
-    """Which rows have money left and carry out an actor's action."""
-    return (walk.money_left > _SPENT_OUT * walk.goal.budget) & (walk.profiles.known > 0)
+    """Which rows have money left, may bid and carry out an actor's action."""
+    acts = (walk.profiles.known > 0) & (walk.profiles.open_share[:, walk.step] > 0)
+    return (walk.money_left > _SPENT_OUT * walk.goal.budget) & acts
 
 
 def logged_transitions(days: Days, shaped: bool) -> Transitions:

@@ -67,7 +67,7 @@ class LiveDay:
 
     def terms(self, row: int) -> dict[str, Any]:
         """A campaign's budget, targets and cap, as arguments of a bidder's `decide`."""
-        optional = {name: getattr(self, name)[row] for name in OPTIONAL}
+        optional = {name: getattr(self, name)[row] for name in OPTIONAL if hasattr(self, name)}
         given = {name: float(term) for name, term in optional.items() if not math.isnan(term)}
         return {"budget": float(self.budget[row]), "cpa_target": None} | given
 

@@ -76,7 +76,10 @@ class CheckedDays:
 def find_logged_days(workspace: Workspace, day: date | None, scheduled: bool) -> LoggedDays:
     """Lists the logged days up to `day`, and deletes derived data that the lake has outdated."""
     prune(workspace)
-    logged = [each for each in lake_days(workspace) if each <= (day or date.max)]
+    logged = [each for each in lake_days(workspace, whole=True) if each <= (day or date.max)]
+    # In zones behind the workspace's, the day that was asked for may still be going on.
+    if logged and day and (day - logged[-1]).days == 1 and day in lake_days(workspace):
+        day = logged[-1]
     if not logged:
         raise NotEnoughDataError(
             f"The lake has no impressions{f' up to {day}' if day else ''}. "
@@ -121,7 +124,7 @@ def check_logged_days(workspace: Workspace, found: LoggedDays) -> CheckedDays:
 
 def healthy_catalog(workspace: Workspace) -> pl.DataFrame:
     """The campaign-days that a night would now learn from. It may run while a night does."""
-    if not (logged := lake_days(workspace)):
+    if not (logged := lake_days(workspace, whole=True)):
         raise NotEnoughDataError("The lake has no impressions. Run `sorl ingest` on your logs.")
     days = _without_strays(logged, today(workspace.settings))
     checked = check_logged_days(workspace, LoggedDays(days, [], None, scheduled=False))

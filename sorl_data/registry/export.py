@@ -23,7 +23,7 @@ from sorl_data.workspace import Workspace
 logger = logging.getLogger(__name__)
 
 ONNX_FILE = "policy.onnx"
-PORT_FILES = (ONNX_FILE, "bids.onnx", "test_vectors.json")
+PORT_FILES = (ONNX_FILE, "bids.onnx", "test_vectors.json", "example.mjs")
 """The files that a bidder in another language opens by name."""
 
 

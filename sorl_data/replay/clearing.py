@@ -37,6 +37,8 @@ class Lots(NamedTuple):
     charged: Floats
     """What a win costs for each unit of its second price: `shown`, and any fee."""
     conversions: Floats
+    is_open: Flags
+    """Whether it lies within its campaign's hours."""
 
 
 @compiled
@@ -53,6 +55,8 @@ def fill_bids(
         bid = min(multipliers[member] * lots.value[entry], bidding.max_bid[member])
         if np.isnan(multipliers[member]):
             bid = lots.logged_bid[entry]
+        elif not lots.is_open[entry]:
+            bid = 0.0
         elif lots.first_price[entry] and bidding.points_per_log[member] > 0:
             point = int(min(max(bidding.position[entry] + moved[member], 0.0), last))
             bid = min(max(bidding.bids[bidding.curve[entry], point], lots.floor[entry]), bid)

@@ -24,6 +24,7 @@ from sorl_data.bidding.history import (
     VALUE_OFFERED,
     VALUE_WON,
 )
+from sorl_data.datasets.schedules import open_shares
 from sorl_data.estimate.response import Response
 from sorl_data.replay import landscapes
 from sorl_data.replay.exact import COVERED_VALUE, ExactReplay, step_stats
@@ -48,8 +49,8 @@ def within_reach(shift: Floats) -> Floats:
 def with_closing_steps(catalog: pl.DataFrame, steps: int) -> pl.DataFrame:
     """Adds the last step that each log shows, and the last at which its campaign could bid.
 
-    A campaign keeps hours if it always opens late, or has stopped at its latest with money left.
-    Any other that stops early has run dry.
+    One that states no hours still keeps some if it always opens late, or has stopped at its latest
+    with money left. Any other that stops early has run dry.
     """
     ran_dry, last = pl.col("end_reason") == "budget_spent", pl.col("last_seen_step")
     opens_late = pl.col("first_step").min() > steps // 24
@@ -59,8 +60,11 @@ def with_closing_steps(catalog: pl.DataFrame, steps: int) -> pl.DataFrame:
     seen = (
         pl.when(ran_dry & pl.col("censored")).then("last_paid_step").fill_null(pl.col("last_step"))
     )
-    return catalog.with_columns(last_seen_step=seen).with_columns(
-        closing_step=closing.over("campaign_id")
+    last_open = steps - 1 - (open_shares(catalog, steps)[:, ::-1] > 0).argmax(axis=1)
+    return (
+        catalog.with_columns(last_seen_step=seen, last_open=last_open)
+        .with_columns(closing_step=pl.min_horizontal(closing.over("campaign_id"), "last_open"))
+        .drop("last_open")
     )
 
 
@@ -185,4 +189,5 @@ def _source_steps(table: pl.DataFrame, steps: int) -> Ints:
         closing == steps - 1
     )
     earlier = np.where(is_evening & (to_midnight < last), to_midnight, earlier)
-    return np.where(ran_dry & (step > last) & (step <= closing), earlier, step).astype(np.int64)
+    missed = ran_dry & (step > last) & (step <= closing) & (open_shares(table, steps) > 0)
+    return np.where(missed, earlier, step).astype(np.int64)

@@ -16,7 +16,7 @@ from sorl_data.datasets.auctions import (
     auctions_of,
     by_auction,
     parts_of,
-    rule_out_above_cap,
+    rule_out_forbidden,
 )
 from sorl_data.datasets.catalog import read_auctions
 from sorl_data.estimate.prices.bounds import BOUND_COLUMNS, Bounds, segments_of
@@ -60,7 +60,7 @@ def load_auctions(
             if uncertain:
                 price = drawn_prices(prices, rows[part], steps, *episode)
                 _fill_in(auctions.take(part), price, rows["priced"][part].to_numpy())
-        rule_out_above_cap(table, auctions)
+        rule_out_forbidden(table, auctions)
     return auctions
 
 

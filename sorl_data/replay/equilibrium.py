@@ -13,6 +13,7 @@ from sorl_data.bidding.goal import Goal
 from sorl_data.bidding.profiles import LOG_RANGE
 from sorl_data.bidding.shading import Shading
 from sorl_data.datasets.catalog import over_batches
+from sorl_data.datasets.schedules import open_shares
 from sorl_data.estimate.prices.model import PriceModel
 from sorl_data.estimate.summaries import LOG_TARGET, SummaryStore, price_knowledge
 from sorl_data.replay.clearing import SPEND, VALUE
@@ -52,8 +53,10 @@ def settle(
 
 def goal_in_log(episodes: pl.DataFrame, steps: int) -> tuple[Goal, Floats]:
     """The goal for the part of each day that its log shows, and the share of the day that is."""
-    seen = pl.when(end_reason="budget_spent").then((pl.col("last_step") + 1) / steps).otherwise(1.0)
-    budget, limit, share = episodes.select(*Goal._fields, seen=seen).fill_null(0).to_numpy().T
+    last = episodes.select(pl.when(end_reason="budget_spent").then("last_step").otherwise(steps))
+    is_open = open_shares(episodes, steps) + TINY
+    share = (is_open * (np.arange(steps) <= last.to_numpy())).sum(axis=1) / is_open.sum(axis=1)
+    budget, limit = episodes.select(Goal._fields).fill_null(0).to_numpy().T
     return Goal(budget * share, limit), share
 
 

@@ -32,17 +32,24 @@ class JointReplay:
         ]
         self.as_logged: Flags | bool = False
         """The rows that make their logged bids, whatever multiplier they are given."""
+        self._bid = np.empty((0, steps))
+        """By row and step so far, for campaigns in other zones, which meet them later."""
 
     def step(self, rows: Ints, step: int, multiplier: Floats, money_left: Floats) -> Floats:
         count = len(self.episodes)
         asked = np.where(self.as_logged, np.nan, multiplier)
+        if len(self._bid) != len(rows):
+            self._bid = np.tile(asked[:, None], self.episodes.steps)
+        self._bid[:, step] = asked * (money_left > 0)
         won, logged_bars = np.empty((len(rows), clearing.BARS + 1)), np.empty(count)
         for day, (episodes, seats) in zip(self.days, self._places, strict=True):
             multipliers, money = day.as_logged(), np.full(len(day.members), np.inf)
+            earlier = np.full((len(day.members), day.steps), np.nan)
             logged_bars[episodes] = day.logged_bars[seats, step]
             for at in np.arange(0, len(rows), count)[:, None] + episodes:
                 multipliers[seats], money[seats] = asked[at], money_left[at]
-                won[at] = day.play(multipliers, step, money)[seats]
+                earlier[seats] = self._bid[at]
+                won[at] = day.play(multipliers, step, money, earlier=earlier)[seats]
         stats = step_stats(self.episodes.logged[rows, step], multiplier, won)
         stats[:, MEAN_PRICE] *= (won[:, clearing.BARS] + TINY) / (logged_bars[rows] + TINY)
         return stats

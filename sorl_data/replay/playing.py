@@ -63,7 +63,7 @@ def actor_bidder(actor: Actor) -> Bidder:
 def play(replay: Replay, bidder: Bidder, profiles: Profiles, rows: Ints | None = None) -> Played:
     """Runs `bidder` on `rows` (default: each episode once). `profiles` has a row per episode."""
     rows = np.arange(len(replay.episodes)) if rows is None else rows
-    profiles = profiles.on(replay.episodes.weekday)
+    profiles = replay.episodes.of_day(profiles)
     return play_varied(replay, bidder, rows, profiles.take(rows), replay.episodes.goal.take(rows))
 
 
@@ -71,7 +71,7 @@ def play_each(replay: Replay, players: Sequence[Player]) -> list[Played]:
     """`play` for each of them. One walk for all is about twice as fast."""
     episodes, count = replay.episodes, len(replay.episodes)
     parts = [slice(number * count, (number + 1) * count) for number in range(len(players))]
-    profiles = [player.profiles.on(episodes.weekday) for player in players]
+    profiles = [episodes.of_day(player.profiles) for player in players]
 
     def together(state: State, _: Profiles, step: int) -> Floats:
         each = zip(players, parts, profiles, strict=True)

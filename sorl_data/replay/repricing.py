@@ -11,7 +11,7 @@ import polars as pl
 
 from sorl_data.bidding.history import MEAN_PRICE, MULTIPLIER, SPEND, VALUE_WON, WINS
 from sorl_data.bidding.shading import Shading
-from sorl_data.datasets.auctions import Auctions, multipliers_to_win, rule_out_above_cap
+from sorl_data.datasets.auctions import Auctions, multipliers_to_win, rule_out_forbidden
 from sorl_data.datasets.episodes import load_episodes
 from sorl_data.estimate.prices.model import PriceModel
 from sorl_data.replay import clearing
@@ -49,7 +49,7 @@ def load_alone(
         views[0] if len(views) == 1 else Auctions(*map(np.concatenate, zip(*views, strict=True)))
     )
     rows = table.with_columns(auctions=np.concatenate(counts))
-    rule_out_above_cap(rows, auctions)
+    rule_out_forbidden(rows, auctions)
     replay = ExactReplay.of(load_episodes(rows, steps), auctions, shading)
     if settled is not None:
         _restate_logs(replay, np.concatenate(dearness))
@@ -70,6 +70,7 @@ def _view(day: SharedDay, seats: Ints, ladders: Floats) -> Auctions:
     entry = np.concatenate([by_member[seat] for seat in seats])
     lot = np.repeat(np.arange(len(lots.slots)), np.diff(lots.starts))[entry]
     step = np.repeat(np.arange(len(day.step_starts) - 1), np.diff(day.step_starts))[lot]
+    step = (step - day.behind[lots.member[entry]]).clip(0, day.steps - 1)
     floor, is_sold = lots.floor[entry, None], np.arange(slots) < lots.slots[lot, None]
     price = np.maximum(ladders[entry], floor)
     paid = price if lots.rivals_set_price else np.maximum(lots.outside[lot], floor)

@@ -29,6 +29,9 @@ class DayTerms(NamedTuple):
     cpa_target: float | None
     roas_target: float | None
     max_bid: float | None
+    conversion_value: float | None = None
+    hours: str | None = None
+    """Outside them it wins nothing, whatever it bids."""
 
 
 OwnBidder = Callable[[DayTerms, Sequence[StepStats]], float]
@@ -102,7 +105,8 @@ def play_seats(replay: Replay, seats: Sequence[Seat]) -> Played:
 def _start(replay: Replay, policy: Policy, rows: Ints) -> Walk:
     episodes, model = replay.episodes, policy.model
     own = model.rows_of(episodes.table["campaign_id"][rows].to_list())
-    return Walk.start(episodes.goal.take(rows), model.profiles_on(own, episodes.weekday[rows]))
+    profiles = model.profiles_on(own, episodes.weekday[rows]).within(episodes.open_share[rows].T)
+    return Walk.start(episodes.goal.take(rows), profiles)
 
 
 def _ask(bidder: OwnBidder, terms: DayTerms, history: list[StepStats]) -> float:

@@ -11,6 +11,7 @@ from sorl_data.bidding.shading import Shading
 from sorl_data.datasets.auctions import UNCERTAIN, WINS_ONLY, Auctions, auctions_of, parts_of
 from sorl_data.datasets.catalog import read_catalog
 from sorl_data.datasets.meetings import ENTRIES, LOTS
+from sorl_data.datasets.schedules import open_shares
 from sorl_data.datasets.stored import open_checked
 from sorl_data.estimate.prices.bounds import segments_of
 from sorl_data.estimate.prices.model import PriceModel
@@ -35,7 +36,8 @@ class SharedDay:
     lots: Lots
     bidding: Bidding
     step_starts: Ints
-    """Where each step's auctions begin, and where the last one's end."""
+    """Where each step's auctions begin, and where the last one's end. A member's own steps begin
+    `steps_behind` later."""
     usually_shown: Floats
     """By slot."""
     segment: Ints
@@ -51,7 +53,7 @@ class SharedDay:
         members = read_catalog({episodes["day"][0]: folder}).filter("shared")
         entries, auctions = (_read(folder / f"{table}.parquet") for table in (ENTRIES, LOTS))
         entries = entries.with_columns(pl.col("floor", "conversions").fill_null(0))
-        lots = _lots(entries, auctions)
+        lots = _lots(entries, auctions, open_shares(members, steps))
         members = members.with_columns(auctions=np.bincount(lots.member, minlength=len(members)))
         segment = np.zeros(len(entries), np.int64)
         if prices and members.select(DRAWS_ON_MODEL.any()).item():
@@ -61,7 +63,11 @@ class SharedDay:
         if shading and lots.first_price.any():
             segment = segment + segments_of(entries, shading.segments)
             bidding = _shaded(members, entries, segment, shading)
-        step_starts = auctions["step"].to_numpy().searchsorted(np.arange(steps + 1))
+        step_starts = (
+            auctions["step"]
+            .to_numpy()
+            .searchsorted(np.arange(steps + max(members["steps_behind"]) + 1))
+        )
         usually_shown, ones = (
             auctions["usually_shown"][0].to_numpy(),
             np.ones((len(members), clearing.BARS + 1)),
@@ -74,6 +80,14 @@ class SharedDay:
         places = self.members["campaign_id"].search_sorted(episodes["campaign_id"])
         return places.to_numpy().astype(np.int64)
 
+    @cached_property
+    def behind(self) -> Ints:
+        return self.members["steps_behind"].to_numpy().astype(np.int64)
+
+    @property
+    def steps(self) -> int:
+        return len(self.step_starts) - 1 - int(self.behind.max())
+
     def as_logged(self) -> Floats:
         return np.full(len(self.members), np.nan)
 
@@ -83,20 +97,49 @@ class SharedDay:
         step: int | None = None,
         money: Floats | None = None,
         ladders: Floats = _NO_LADDERS,
+        earlier: Floats | None = None,
     ) -> Floats:
-        """The totals of `clearing` for a step or the whole day, by default with endless money."""
-        first, end = self.step_starts[[0, -1] if step is None else [step, step + 1]]
-        left = (
-            np.full(len(multipliers), np.inf)
-            if money is None
-            else money / self.weights[:, clearing.SPEND]
-        )
+        """The totals of `clearing` for a step or the whole day, by default with endless money.
+
+        The step is each member's own. `earlier` is (members, steps): what they bid before it.
+        """
+        left = np.full(len(multipliers), np.inf)
+        if step is None:
+            return self._cleared(
+                multipliers, 0, len(self.lots.slots), left if money is None else money, ladders
+            )
+        totals = np.empty(self.weights.shape)
+        for behind in np.unique(self.behind):
+            own = self.behind == behind
+            # An auction that two clocks put in different days is in the nearest step.
+            first = self.step_starts[step + behind if step else 0]
+            end = self.step_starts[step + behind + 1 if step < self.steps - 1 else -1]
+            others = (
+                multipliers
+                if earlier is None
+                else self._meanwhile(multipliers, earlier, step + behind, step)
+            )
+            funds = left if money is None else np.where(own, money, np.inf)
+            totals[own] = self._cleared(others, first, end, funds, ladders)[own]
+        return totals
+
+    def _meanwhile(self, multipliers: Floats, earlier: Floats, moment: int, step: int) -> Floats:
+        """What each member bids at that moment. One whose own step is later by then has not been
+        asked for it yet, and holds its multiplier."""
+        own_step = np.maximum(moment - self.behind, 0)
+        then = earlier[np.arange(len(earlier)), np.minimum(own_step, step)]
+        return np.where(own_step < step, then, multipliers)
+
+    def _cleared(
+        self, multipliers: Floats, first: int, end: int, money: Floats, ladders: Floats
+    ) -> Floats:
         clearing.fill_bids(self.lots, self.bidding, first, end, multipliers, self._bids)
+        left = money / self.weights[:, clearing.SPEND]
         return clearing.clear(self.lots, first, end, self._bids, left, ladders) * self.weights
 
     def bars_by_step(self, multipliers: Floats, ladders: Floats = _NO_LADDERS) -> Floats:
         """(members, steps): the sums of the least bids that would have won."""
-        steps = range(len(self.step_starts) - 1)
+        steps = range(self.steps)
         bars = [self.play(multipliers, step, None, ladders)[:, clearing.BARS] for step in steps]
         return np.column_stack(bars)
 
@@ -126,7 +169,7 @@ def _read(path: Path) -> pl.DataFrame:
         return pl.DataFrame(file.read(use_threads=False))
 
 
-def _lots(entries: pl.DataFrame, auctions: pl.DataFrame) -> Lots:
+def _lots(entries: pl.DataFrame, auctions: pl.DataFrame, open_share: Floats) -> Lots:
     outside = auctions["outside"].to_numpy(writable=True)
     # With several slots, an entry's exposure is that of the slot which it happened to get.
     shown = pl.col("exposure").fill_null(1) if outside.shape[1] == 1 else pl.col("value") * 0 + 1
@@ -144,6 +187,7 @@ def _lots(entries: pl.DataFrame, auctions: pl.DataFrame) -> Lots:
         outside=np.ascontiguousarray(outside),
         slot_shown=np.ascontiguousarray(auctions["shown"].to_numpy(writable=True)),
         rivals_set_price=auctions["rivals_set_price"][0],
+        is_open=open_share[entries["member"].to_numpy(), entries["step"].to_numpy()] > 0,
         increment=auctions["increment"][0],
         **{column.name: column.to_numpy(writable=True) for column in columns},
     )

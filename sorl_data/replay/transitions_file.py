@@ -111,7 +111,7 @@ def _arrays(episodes: Episodes, profiles: Profiles) -> dict[str, NDArray[Any]]:
 
 def _walked(episodes: Episodes, profiles: Profiles) -> list[NDArray[Any]]:
     """By episode and step: the features and anchor at its start, and the score that it adds."""
-    walk, steps = Walk.start(episodes.goal, profiles.on(episodes.weekday)), []
+    walk, steps = Walk.start(episodes.goal, episodes.of_day(profiles)), []
     for step in range(episodes.steps):
         after = walk.after_logged(episodes.logged[:, step])
         features = walk.state.features.astype(np.float32)

@@ -38,8 +38,9 @@ from sorl_data.support.progress import track
 Result = TypeVar("Result")
 _RowsOf = Callable[[CurveReplay], pl.DataFrame]
 
-USABLE = (pl.col("attainable_value") > 0) & (pl.col("optimal_multiplier") > 0)
-"""An episode in which money could buy nothing says nothing about a policy."""
+_WHOLE = ~pl.col("partly_logged")
+USABLE = (pl.col("attainable_value") > 0) & (pl.col("optimal_multiplier") > 0) & _WHOLE
+"""An episode says nothing about a policy if money could buy nothing, or its logs are not all in."""
 
 
 # Chosen by hand: responses whose elasticities differ by less than this share their profiles.
@@ -65,7 +66,7 @@ class Window:
             catalog = with_real_targets(catalog, through=max(catalog["day"]))
         outdated = outdated_optimum(self.prices) & ~pl.col("shared")
         catalog = with_optima(catalog, steps, self.prices, outdated, store)
-        self._markets = catalog.filter("shared")
+        self._markets = catalog.filter("shared", _WHOLE)
         self._settled: dict[bool, pl.DataFrame] = {}
         if (settled := self.settled(None)) is not None:
             catalog = with_equilibria(catalog, settled)

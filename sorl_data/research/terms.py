@@ -82,12 +82,12 @@ def _measure(workspace: Workspace, scenario: Scenario, train: bool) -> list[Find
         start_day=flown[0], end_day=flown[-1], budget=budgets
     )
     write_frame(workspace.inbox / "flights.parquet", sold)
-    window, held = _tonight(workspace), _hold(market, flown)
+    window, held = tonight(workspace), _hold(market, flown)
     has_target = sold.select("cpa_target", "roas_target").fill_null(0).sum_horizontal() > 0
     free = np.flatnonzero(~has_target.to_numpy())
     forecasts = _forecast_findings(workspace, window, market, held, free)
 
-    model = _trained(workspace) if train else _resolver(workspace, window)
+    model = first_model(workspace, window, train)
     results, unsteered = _fly(workspace, market, model, window, flown, budgets)
     case = f"pCVR ×{scenario.market.value_bias[0]:g}"
     return [
@@ -99,18 +99,16 @@ def _measure(workspace: Workspace, scenario: Scenario, train: bool) -> list[Find
     ]
 
 
-def _tonight(workspace: Workspace) -> Window:
+def tonight(workspace: Workspace) -> Window:
     """What a night would now learn from."""
     ingest_inbox(workspace)
     return Window.of(healthy_catalog(workspace), workspace.settings.steps_per_day)
 
 
-def _trained(workspace: Workspace) -> Model:
-    night = run_night(workspace)
-    return Registry(workspace).policy(night.candidate or "latest").model
-
-
-def _resolver(workspace: Workspace, window: Window) -> Model:
+def first_model(workspace: Workspace, window: Window, train: bool) -> Model:
+    """A night's candidate, or else the re-solver."""
+    if train:
+        return Registry(workspace).policy(run_night(workspace).candidate or "latest").model
     actor, exploration = Planner(), no_exploration(workspace.settings.exploration)
     return Model(actor, actor.as_network(), actor, exploration, *window.latest_profiles())
 
@@ -145,7 +143,7 @@ def _fly(
             deliver(workspace, steered[-1], market.config)
             # A `campaigns` row would override the flight.
             (simulated_logs(workspace) / f"campaigns-{day}.parquet").unlink()
-            window = _tonight(workspace)
+            window = tonight(workspace)
     return steered, unsteered
 
 
@@ -173,7 +171,7 @@ def _hold(market: Market, days: list[date]) -> Held:
     return Held(*np.stack(each_day, axis=2))
 
 
-def _value_at(budget: float, spend: Floats, value: Floats) -> float:
+def value_at(budget: float, spend: Floats, value: Floats) -> float:
     return float(np.exp(np.interp(np.log(budget), np.log(spend + TINY), np.log(value + TINY))))
 
 
@@ -185,7 +183,7 @@ def _flight_findings(
     results: list[DayResult], held: Held, budgets: Floats, free: Any
 ) -> list[Finding]:
     """Of the campaigns without a target."""
-    best = [_value_at(budgets[row], *(table[row].sum(axis=0) for table in held)) for row in free]
+    best = [value_at(budgets[row], *(table[row].sum(axis=0) for table in held)) for row in free]
     share, spent = _total(results, "value")[free] / best, (_total(results, "spend") / budgets)[free]
     on_budget = int(((spent >= 0.995) & (spent <= 1 + 1e-12)).sum())
     return [
@@ -202,7 +200,7 @@ def _steering_findings(
 
     def at_equal_spend(results: list[DayResult]) -> Floats:
         spend, whole = _total(results, "spend"), [table.sum(axis=1) for table in held]
-        best = [_value_at(spend[row], *(table[row] for table in whole)) for row in rows]
+        best = [value_at(spend[row], *(table[row] for table in whole)) for row in rows]
         return np.asarray(_total(results, "value")[rows] / best)
 
     shares = {
@@ -259,7 +257,7 @@ def _forecast_findings(
         budgets = [now * factor for factor in _BUDGET_FACTORS]
         found = forecast_in(workspace, window, window.catalog, campaign, "budget", budgets)
         days = list(zip(held.spend[row], held.value[row], strict=True))
-        truth = {b: sum(_value_at(b, *day) for day in days) for b in (now, *budgets)}
+        truth = {b: sum(value_at(b, *day) for day in days) for b in (now, *budgets)}
         errors += [
             abs(truth[each["budget"]] / truth[now] - 1 - each["change"])
             for each in found.rows

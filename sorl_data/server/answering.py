@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from sorl_data.bidding.terms import TARGETS
+from sorl_data.bidding.terms import NONE
 from sorl_data.server.messages import Answer, DecisionRequest
 from sorl_data.serving import Decision, Incumbent, Policy, Rollout
 
@@ -51,7 +51,7 @@ def _explore_around(
     arguments = request.arguments()
     if guide:
         return guide.decide(**arguments, incumbent=incumbent)
-    for only_for_policies in (*TARGETS, "token", "corrections"):
+    for only_for_policies in (*NONE.keys() - {"max_bid"}, "token", "corrections"):
         del arguments[only_for_policies]
     return incumbent.explore(**arguments)
 

@@ -5,7 +5,7 @@ Ids and days are held to what ingest stores, so that no answered decision ends i
 
 import math
 import re
-from datetime import date
+from datetime import date, datetime
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
@@ -22,6 +22,12 @@ def _written_as_a_day(given: Any) -> Any:
     return given
 
 
+def _written_as_a_time(given: Any) -> Any:
+    if not (isinstance(given, str) and re.match(r"(19[7-9]|20\d)\d-\d\d-\d\d[T ]\d\d:", given)):
+        raise ValueError("write the time as YYYY-MM-DDThh:mm")
+    return given
+
+
 def _storable(campaign_id: str) -> str:
     if campaign_id != campaign_id.strip() or re.search(r"[\x00-\x1f]", campaign_id):
         raise ValueError("an id has no control characters, and no space at either end")
@@ -34,6 +40,8 @@ Id = Annotated[str, Field(min_length=1, max_length=256), AfterValidator(_storabl
 Day = Annotated[
     date, Field(ge=date(1971, 1, 1), lt=date(2100, 1, 1)), BeforeValidator(_written_as_a_day)
 ]
+Moment = Annotated[datetime, BeforeValidator(_written_as_a_time)]
+Text = Annotated[str, Field(max_length=2000)]
 
 
 class _Body(BaseModel):
@@ -55,12 +63,17 @@ class Step(_Body):
 class FlightTerms(_Body):
     """One budget from a first day to a last."""
 
-    start_day: Day
-    end_day: Day
+    start_day: Day | Moment
+    """A time without an offset is the campaign's local time."""
+    end_day: Day | Moment
     budget: Amount
     """For the whole flight."""
     spent_before_today: Amount
     daily_cap: Amount | None = None
+    hours: Text | None = None
+    """The request's own comes first, as for the next two."""
+    conversion_value: Amount | None = None
+    timezone: Text | None = None
 
 
 class OwnMultiplier(_Body):
@@ -78,7 +91,7 @@ class DecisionRequest(_Body):
 
     campaign_id: Annotated[Id, Field(examples=["c07"])]
     day: Day
-    """In the workspace's time zone."""
+    """In the campaign's time zone."""
     budget: Amount | None = None
     """The whole day's, as it stands now. Give this or `flight`."""
     flight: FlightTerms | None = None
@@ -106,6 +119,12 @@ class DecisionRequest(_Body):
     max_multiplier: Amount | None = None
     max_change: Amount | None = None
     """A cap on the multiplier's change from the last step's, as a share."""
+    conversion_value: Amount | None = None
+    """The revenue that a conversion is expected to bring. Default: the latest in the logs."""
+    hours: Text | None = None
+    """When it may bid, such as `Mon-Fri 08:00-18:00` or `always`. Default: likewise."""
+    timezone: Text | None = None
+    """The campaign's, such as `Asia/Tokyo`. Default: likewise."""
     incumbent: OwnMultiplier | None = None
     """If the campaign is your own bidder's, the answer explores around this."""
 

@@ -2,24 +2,23 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from datetime import date
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sorl_data.bidding.arithmetic import ARRAYS
-from sorl_data.bidding.belief import Belief
 from sorl_data.bidding.caps import Caps
 from sorl_data.bidding.day import observe_history
 from sorl_data.bidding.decision import DaySoFar, Request
 from sorl_data.bidding.exploration import seeded_uniform
+from sorl_data.bidding.flights import Remaining, weekday_of
 from sorl_data.bidding.history import MULTIPLIER, SPEND
-from sorl_data.bidding.profiles import Profiles
+from sorl_data.bidding.opening import Opening, OpenShares, open_day
 from sorl_data.bidding.terms import Terms
 from sorl_data.serving import requests
 from sorl_data.serving.decisions import Decisions
-from sorl_data.serving.flight import Flight, budget_today, opening_budget
+from sorl_data.serving.flight import OWN_TERMS, Flight, remaining
 from sorl_data.serving.model import Model
 from sorl_data.serving.progress import Progress
 from sorl_data.serving.tokens import Tokens
@@ -27,7 +26,6 @@ from sorl_data.support.arrays import Floats, Ints
 
 # A batch is worked in parts whose intermediate arrays stay in the processor's cache.
 _ROWS_AT_ONCE = 128
-_WEEKDAY_OF_EPOCH = 3  # 1 January 1970 was a Thursday.
 
 
 class Group(NamedTuple):
@@ -46,7 +44,8 @@ class Group(NamedTuple):
 class Batch:
     """The campaigns and days of one call of `Policy.decide_many`."""
 
-    def __init__(self, model: Model, campaign_ids: Sequence[str], day: Any) -> None:
+    def __init__(self, model: Model, campaign_ids: Sequence[str], day: Any, timezone: str) -> None:
+        self._workspace_zone = timezone
         self.model, self.ids = model, requests.campaign_ids(campaign_ids)
         self.days, self._epoch_days = requests.days(day, len(self.ids))
         self.rows = model.rows_of(self.ids)
@@ -86,23 +85,15 @@ class Batch:
     ) -> Decisions:
         """`given` has the terms as the caller gave them. Without `seeds`, nothing explores."""
         model, count = self.model, len(self.ids)
-        budget, flights = self._split(given.budget)
-        logged = Terms._make(column[self.rows] for column in model.logged_terms)
-        terms = requests.many_terms(self.ids, given._replace(budget=budget), logged)
+        terms, flights = self._checked(given)
+        budget = np.empty(count)
         step, reports = np.empty(count, np.int64), np.empty(count, object)
         planned, multiplier, density, money_left, max_spend, max_bid, last = np.empty((7, count))
         shown = np.empty((count, len(model.features)))
         for group in groups:
-            at, profiles = group.at, self._profiles(group.at)
-            own = [(row, one) for row, one in enumerate(at.tolist()) if one in flights]
-            for row, one in own:
-                budget[one] = opening_budget(*flights[one], profiles.single(row))
-            today = observe_history(group.reports, budget[at], profiles)
-            for row, one in own:
-                belief = Belief._make(field[row] for field in today.belief)
-                budget[one] = budget_today(
-                    *flights[one], belief, group.reported, profiles.single(row)
-                )
+            at = group.at
+            profiles, opening, outlook = self._opening(at, terms, flights)
+            today = observe_history(group.reports, opening, profiles)
             days = self._epoch_days[at]
             draws = seeds is not None and model.exploration.covers(group.step)
             asked = Request(
@@ -115,8 +106,10 @@ class Batch:
                 ),
                 draws,
                 0.0 if seeds is None else seeded_uniform(seeds[at], days, group.step),
+                outlook,
             )
-            choice, state, money_left[at], max_spend[at], max_bid[at] = model.decide(ARRAYS, asked)
+            choice, state, *limits = model.decide(ARRAYS, asked)
+            budget[at], money_left[at], max_spend[at], max_bid[at] = limits
             planned[at], multiplier[at], density[at] = choice
             step[at], last[at], shown[at] = (
                 group.step,
@@ -142,20 +135,31 @@ class Batch:
             token=Tokens(self.ids, self.days, carried),
         )
 
-    def _profiles(self, at: Ints) -> Profiles:
-        weekdays = (self._epoch_days[at].astype(np.int64) + _WEEKDAY_OF_EPOCH) % 7
-        return self.model.profiles_on(self.rows[at], weekdays)
+    def _checked(self, given: Terms) -> tuple[Terms, dict[int, Flight]]:
+        """Each campaign's terms and, by position, the flights, whose budgets are 0 there."""
+        budgets, flights = given.budget, {}
+        if isinstance(budgets, Sequence) and Flight in set(map(type, budgets)):
+            flights = {at: one for at, one in enumerate(budgets) if isinstance(one, Flight)}
+            budgets = [0.0 if at in flights else one for at, one in enumerate(budgets)]
+        given = given._replace(budget=requests.amounts("budget", budgets, self.ids))
+        for name in OWN_TERMS if flights else ():
+            each = list(requests.for_each(name, getattr(given, name), len(self.ids)))
+            for at, flight in flights.items():
+                each[at] = getattr(flight, name) if each[at] is None else each[at]
+            given = given._replace(**{name: each})
+        logged = Terms._make(column[self.rows] for column in self.model.logged_terms)
+        return requests.many_terms(self.ids, given, logged), flights
 
-    def _split(self, budgets: Any) -> tuple[Floats, dict[int, tuple[Flight, str, date]]]:
-        """The daily budgets and, by position, the flights, which are still to be planned."""
-        if not isinstance(budgets, Sequence) or Flight not in set(map(type, budgets)):
-            return requests.amounts("budget", budgets, self.ids), {}
-        flights = {
-            at: (given, campaign_id, day)
-            for at, (given, campaign_id, day) in enumerate(
-                zip(budgets, self.ids, self.days, strict=False)
-            )
-            if isinstance(given, Flight)
-        }
-        daily = [0.0 if at in flights else given for at, given in enumerate(budgets)]
-        return requests.amounts("budget", daily, self.ids), flights
+    def _opening(self, at: Ints, terms: Terms, flights: dict[int, Flight]) -> Opening:
+        days, budget = self._epoch_days[at].astype(np.int64), terms.budget[at]
+        usual = self.model.profiles_on(self.rows[at], weekday_of(days))
+        if not flights and not any(terms.hours[at].tolist()):
+            return Opening(usual, budget)
+        rows, shares = np.column_stack(Remaining.of_day(days, budget)), []
+        for row, one in enumerate(at.tolist()):
+            zone = terms.timezone.item(one) or self._workspace_zone
+            shares.append(OpenShares.of(terms.hours.item(one), self.days[one], zone, usual.steps))
+            if one in flights:
+                rows[row] = remaining(flights[one], self.ids[one], zone)
+        hours = OpenShares._make(np.stack(part, axis=-1) for part in zip(*shares, strict=True))
+        return open_day(ARRAYS, usual, days, Remaining(*rows.T) if flights else budget, hours)

@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Any, Self
 
 from sorl_data.bidding.caps import Caps
-from sorl_data.bidding.terms import Terms
+from sorl_data.bidding.terms import NONE, Terms
 from sorl_data.serving import requests
 from sorl_data.serving.clock import Clock
 from sorl_data.serving.decisions import Decision
 from sorl_data.serving.errors import RequestError
-from sorl_data.serving.flight import Flight, even_budget
+from sorl_data.serving.flight import Flight, remaining, with_own_terms
 from sorl_data.serving.following import FolderSource, Follower
 from sorl_data.serving.ledger import GivenTerms, Ledger
 from sorl_data.serving.policy import Policy
@@ -98,6 +98,9 @@ class Bidder:
         max_bid: float | None = None,
         max_multiplier: float | None = None,
         max_change: float | None = None,
+        conversion_value: float | None = None,
+        hours: str | None = None,
+        timezone: str | None = None,
         explore: bool = True,
         spent: float | None = None,
         day: date | None = None,
@@ -108,6 +111,7 @@ class Bidder:
             campaign_id: The campaign.
             budget: Each day's, or a `Flight`, whose `spent_before_today` is then kept up to date.
             cpa_target, roas_target, max_bid, max_multiplier, max_change, explore: As in `decide`.
+            conversion_value, hours, timezone: Likewise. The budget resets at that zone's midnight.
             spent: What the campaign has spent today by your own books, over all replicas. Give it
                 after a restart, and now and then if win notices get lost.
             day: The today of `spent` and `spent_before_today`. By default `spent` is of the latest
@@ -117,24 +121,26 @@ class Bidder:
             RequestError: A number is negative or not finite, or the flight ends before it starts.
         """
         requests.check_campaign(campaign_id)
+        given = Terms(budget, cpa_target, roas_target, max_bid, conversion_value, hours, timezone)
+        given = with_own_terms(given)
+        checked = requests.terms(campaign_id, given, Terms(0.0))
         if isinstance(budget, Flight):
-            even_budget(budget, campaign_id, budget.start_day)
-        daily = 0.0 if isinstance(budget, Flight) else budget
-        requests.terms(campaign_id, Terms(daily, cpa_target, roas_target, max_bid), Terms(0.0))
+            remaining(budget, campaign_id, checked.timezone or "UTC")
         requests.caps(campaign_id, max_multiplier, max_change)
         if spent is not None:
             spent = requests.amount("spent", spent, campaign_id)
         if day is not None:
             requests.epoch_day(day)
             day = date(day.year, day.month, day.day)
-        others = {"cpa_target": cpa_target, "roas_target": roas_target, "explore": explore}
-        caps = {"max_bid": max_bid, "max_multiplier": max_multiplier, "max_change": max_change}
-        terms = GivenTerms(budget, others | caps)
+        others = {"explore": explore, "max_multiplier": max_multiplier, "max_change": max_change}
+        terms = GivenTerms(budget, {name: getattr(given, name) for name in NONE} | others)
         with self._lock:
             if campaign_id not in self._ledgers:
                 self._ledgers[campaign_id] = Ledger(campaign_id, terms, self._replicas)
-            latest_day = self._clock.step_at(self._latest).day if self._latest else None
-            self._ledgers[campaign_id].set_terms(terms, spent, day, latest_day)
+            ledger = self._ledgers[campaign_id]
+            clock = terms.clock(campaign_id, self._rollout)
+            latest_day = clock.step_at(self._latest).day if self._latest else None
+            ledger.set_terms(terms, spent, day, latest_day)
 
     def remove(self, campaign_id: str) -> None:
         """Forgets a campaign that has ended. To pause one, give it a budget of 0."""
@@ -179,6 +185,8 @@ class Bidder:
             ledger = self._ledger_at(campaign_id, now)
             if not (ledger and ledger.bids and ledger.step):
                 return None
+            if not ledger.is_open(self._latest):
+                return 0.0
             wanted = ledger.bids.bid(value, auction_type == "first_price", floor, context)
             if not (placed := ledger.place(value, wanted, floor)):
                 return 0.0
@@ -246,7 +254,7 @@ class Bidder:
             raise RequestError("This bidder is closed.")
         seconds = time.time() if now is None else self._clock.seconds(now)
         if ledger := self._ledgers.get(campaign_id):
-            decided = ledger.update(seconds, self._rollout, self._clock)
+            decided = ledger.update(seconds, self._rollout)
             self._latest = seconds
             if decided and self._recorder:
                 self._recorder.add(decided)

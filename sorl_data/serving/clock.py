@@ -4,12 +4,11 @@ from bisect import bisect_right
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from typing import NamedTuple
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from sorl_data.serving.errors import ArtifactError, RequestError
 from sorl_data.serving.policy import Policy
 from sorl_data.serving.requests import is_between
-from sorl_data.support.zones import known_zone
+from sorl_data.support.zones import zone_rules
 
 _END_SECONDS = datetime(2101, 1, 1, tzinfo=UTC).timestamp()
 
@@ -32,9 +31,12 @@ class Clock:
     steps_per_day: int = 1
 
     @classmethod
-    def of(cls, policy: Policy) -> "Clock":
-        name = policy.manifest.get("settings", {}).get("timezone", "UTC")
-        return cls(_zone(name), policy.steps_per_day)
+    def of(cls, policy: Policy, campaign_id: str | None = None) -> "Clock":
+        """The campaign's or, without one, the workspace's."""
+        try:
+            return cls(zone_rules(policy.timezone(campaign_id)), policy.steps_per_day)
+        except ValueError as error:
+            raise ArtifactError(f"This policy's time zone cannot be used: {error}.") from None
 
     def seconds(self, now: datetime | float) -> float:
         """Since 1970. A datetime without a zone is read on this clock."""
@@ -59,15 +61,3 @@ class Clock:
 
         number = bisect_right(range(1, steps), seconds, key=start_of)
         return Step(day, number, midnight, start_of(number), start_of(number + 1))
-
-
-def _zone(name: str) -> tzinfo:
-    if name == "UTC":
-        return UTC
-    try:
-        return known_zone(name)
-    except ModuleNotFoundError:  # The light wheel does not bring tzdata.
-        try:
-            return ZoneInfo(name)
-        except ZoneInfoNotFoundError:
-            raise ArtifactError(f"The time zone {name} needs `pip install tzdata`.") from None

@@ -1,17 +1,15 @@
-"""A flight's terms as a bidder gives them, and the budget that they leave for today."""
+"""A flight's terms as a bidder gives them."""
 
 from dataclasses import dataclass
 from datetime import date
-from typing import Any
 
-import numpy as np
-
-from sorl_data.bidding.belief import Belief
-from sorl_data.bidding.flights import day_so_far, plan_budget
-from sorl_data.bidding.profiles import Profiles
+from sorl_data.bidding.arithmetic import NUMBERS
+from sorl_data.bidding.flight_times import FlightDays, flight_days
+from sorl_data.bidding.flights import Outlook, Remaining
+from sorl_data.bidding.hours import open_by_weekday
+from sorl_data.bidding.terms import NONE, Terms
 from sorl_data.serving import requests
 from sorl_data.serving.errors import RequestError
-from sorl_data.support.arrays import Floats
 
 
 @dataclass(frozen=True)
@@ -19,39 +17,50 @@ class Flight:
     """One budget from a first day to a last. Pass it to `decide` in place of a day's budget."""
 
     start_day: date
+    """A datetime gives the time of day too. Without a zone, it is the campaign's local time."""
     end_day: date
-    """The last day on which it may spend."""
+    """The last day on which it may spend, or a datetime likewise."""
     budget: float
     """For the whole flight."""
     spent_before_today: float
     daily_cap: float | None = None
+    hours: str | None = None
+    """As in `decide`, whose own argument comes first. So are the next two."""
+    conversion_value: float | None = None
+    timezone: str | None = None
 
 
-def opening_budget(flight: Flight, campaign_id: str, day: date, profile: Profiles) -> float:
-    """The budget of `day` as it is planned at midnight."""
-    return _plan(flight, campaign_id, day, profile.weekly_spend)
+OWN_TERMS = tuple(name for name in NONE if hasattr(Flight, name))
 
 
-def budget_today(
-    flight: Flight, campaign_id: str, day: date, belief: Belief, step: int, profile: Profiles
-) -> float:
-    """The budget of the whole of `day`, planned with the `belief` after its first `step` steps."""
-    return _plan(flight, campaign_id, day, profile.weekly_spend, *day_so_far(belief, step, profile))
+def with_own_terms(given: Terms) -> Terms:
+    """A request's terms. Those that it leaves out are its flight's, if its budget is one."""
+    if not isinstance(flight := given.budget, Flight):
+        return given
+    unset = (name for name in OWN_TERMS if getattr(given, name) is None)
+    return given._replace(budget=0.0, **{name: getattr(flight, name) for name in unset})
 
 
-def even_budget(flight: Flight, campaign_id: str, day: date) -> float:
-    """The budget of `day` where nothing is known of the campaign: the same for each day left."""
-    return _plan(flight, campaign_id, day, np.ones(7))
-
-
-def _plan(flight: Flight, campaign_id: str, day: date, weekly_spend: Floats, *so_far: Any) -> float:
-    first, today, last = map(requests.epoch_day, (flight.start_day, day, flight.end_day))
-    if last < first:
+def days_of(flight: Flight, campaign_id: str, timezone: str) -> FlightDays:
+    for day in (flight.start_day, flight.end_day):
+        requests.epoch_day(day)
+    days = flight_days(flight.start_day, flight.end_day, timezone)
+    if days.is_empty:
         raise RequestError(f"Campaign {campaign_id!r}: the flight ends before it starts.")
+    return days
+
+
+def remaining(flight: Flight, campaign_id: str, timezone: str) -> Remaining:
+    """The flight in numbers, checked."""
+    span = days_of(flight, campaign_id, timezone).span(timezone)
     budget = requests.amount("the flight's budget", flight.budget, campaign_id)
     spent = requests.amount("spent_before_today", flight.spent_before_today, campaign_id)
     daily_cap = requests.cap("daily_cap", flight.daily_cap, campaign_id)
-    days_left = last - today + 1 if first <= today else 0
-    terms = budget - spent, day.weekday(), days_left, weekly_spend, daily_cap
-    money_left, weekday, days, weekly, cap = (np.array([term]) for term in terms)
-    return plan_budget(money_left, weekday, days, weekly, cap, *so_far).item()
+    return Remaining(*span, budget - spent, daily_cap)
+
+
+def even_budget(flight: Flight, campaign_id: str, day: date, terms: Terms) -> float:
+    """The budget of `day` where nothing is known of the campaign: the same for each hour left."""
+    left, today = remaining(flight, campaign_id, terms.timezone or "UTC"), requests.epoch_day(day)
+    by_weekday = open_by_weekday(terms.hours, 1)[:, 0]
+    return float(Outlook.by_time(NUMBERS, left, today, by_weekday).budget(NUMBERS))

@@ -10,10 +10,11 @@ from sorl_data.bidding.arithmetic import NUMBERS
 from sorl_data.bidding.caps import Choice, within
 from sorl_data.bidding.exploration import Exploration, campaign_seed, seeded_uniform
 from sorl_data.bidding.history import StepStats
+from sorl_data.bidding.terms import Terms
 from sorl_data.serving import requests
 from sorl_data.serving.decisions import Decision
 from sorl_data.serving.errors import RequestError
-from sorl_data.serving.flight import Flight, even_budget
+from sorl_data.serving.flight import Flight, even_budget, with_own_terms
 from sorl_data.serving.progress import read_progress
 
 _CELLS = 32
@@ -70,7 +71,10 @@ class Incumbent:
         requests.check_campaign(campaign_id)
         epoch_day = requests.epoch_day(day)
         if isinstance(budget, Flight):
-            budget = even_budget(budget, campaign_id, day)
+            own = with_own_terms(Terms(budget, hours=None, timezone=None))
+            budget = even_budget(
+                budget, campaign_id, day, requests.terms(campaign_id, own, Terms(0.0))
+            )
         budget = requests.amount("budget", budget, campaign_id)
         progress = read_progress(
             campaign_id, day, history, step, spent, last_step, None, report_lag

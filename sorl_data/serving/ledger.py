@@ -8,15 +8,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sorl_data.bidding.history import MULTIPLIER, SPEND, StepStats
+from sorl_data.bidding.hours import instant, weekly_spans
 from sorl_data.serving.clock import Clock, Step
 from sorl_data.serving.decisions import Decision
 from sorl_data.serving.errors import RequestError
-from sorl_data.serving.flight import Flight
+from sorl_data.serving.flight import Flight, days_of
 from sorl_data.serving.open_bids import OpenBids, Span
 from sorl_data.serving.policy import Policy
 from sorl_data.serving.routing import Rollout
 from sorl_data.serving.single_bids import SingleBids
 from sorl_data.support.arrays import Floats
+from sorl_data.support.zones import zone_rules
 
 # An auction this long before the step in force means that a clock is wrong, now or earlier.
 _OUT_OF_ORDER_SECONDS = 3600
@@ -29,6 +31,13 @@ class GivenTerms(NamedTuple):
     budget: float | Flight
     others: dict[str, Any]
     """The further arguments of `decide`."""
+
+    def clock(self, campaign_id: str, rollout: Rollout) -> Clock:
+        """The campaign's. Without any policy there is nothing to bid, and the day is one step."""
+        policy = rollout.policy_for(campaign_id) or next(iter(rollout.policies), None)
+        logged = Clock.of(policy, campaign_id) if policy else Clock()
+        zone = (self.others["timezone"] or "").strip()
+        return replace(logged, zone=zone_rules(zone)) if zone else logged
 
 
 class _Tally:
@@ -62,6 +71,8 @@ class Ledger:
         """The one that `decision` came from. None asks for another decision."""
         self.step: Step | None = None
         self._clock: Clock | None = None
+        self._open_times: list[tuple[float, float]] = []
+        """When today's open spans start and end."""
         self._tallies: list[_Tally] = []
         self._tally, self._open = _Tally(0.0), OpenBids()
         self._spent = self._max_spend = self._budget = 0.0
@@ -90,7 +101,7 @@ class Ledger:
         if terms != self._terms or spent is not None or day:
             self._terms, self.rollout = terms, None
 
-    def update(self, seconds: float, rollout: Rollout, clock: Clock) -> Decision | None:
+    def update(self, seconds: float, rollout: Rollout) -> Decision | None:
         """Moves on to `seconds`. Returns the decision, if that took a new one."""
         step, minute = self.step, int(seconds // 60)
         if step and seconds < step.start - _OUT_OF_ORDER_SECONDS:
@@ -104,7 +115,9 @@ class Ledger:
                 self._open.advance(minute)
             return None
 
-        is_due = self.rollout is None
+        is_due, clock = self.rollout is None, self._terms.clock(self._campaign_id, rollout)
+        if self._clock and not rollout.policies:
+            clock = self._clock
         if step is None or seconds >= step.end or clock != self._clock:
             # Threads and queues deliver auctions slightly out of order. A step never goes back.
             step, is_due = clock.step_at(max(seconds, step.start if step else 0.0)), True
@@ -117,8 +130,18 @@ class Ledger:
         elif is_due or not self.bids or not self.bids.is_of(policy):
             self.rollout = None  # Should deciding fail, the last step's decision must not bid on.
             decided = self._decide(policy, step)
+            self._open_times = self._times_open(policy, step.day, clock)
         self.rollout = rollout
         return decided
+
+    def is_open(self, seconds: float) -> bool:
+        """Hours and a flight's times are kept to the minute, though that be within a step."""
+        if self.step and seconds < self.step.midnight:  # It is bid as if it were today's.
+            seconds = self.step.midnight
+        for start, end in self._open_times:
+            if seconds < end:
+                return seconds >= start
+        return False
 
     def place(self, value: float, amount: float, floor: float) -> tuple[float, int] | None:
         """Books a bid, within the money that is left. Returns it with its minute, or None."""
@@ -169,9 +192,11 @@ class Ledger:
 
     def _counts_for_flight(self, day: date) -> bool:
         flight, since = self._flight, self._terms_day
-        if not (since and flight):
+        if not (since and flight and self._clock):
             return False
-        return day.toordinal() >= max(since.toordinal(), flight.start_day.toordinal())
+        return day >= max(
+            since, days_of(flight, self._campaign_id, str(self._clock.zone)).start_day
+        )
 
     def _begin(self, step: Step, clock: Clock) -> None:
         last, was_stopped = self.step, not self._money_left()
@@ -222,6 +247,18 @@ class Ledger:
         usual = policy.model.profile_on(policy.model.row_of(self._campaign_id), step.day.weekday())
         self._open.assume(1 / max(float(usual.bids_per_spend), 1.0))
         return decision
+
+    def _times_open(self, policy: Policy, day: date, clock: Clock) -> list[tuple[float, float]]:
+        if (hours := self._terms.others["hours"]) is None:
+            hours = policy.model.profiles.hours.item(policy.model.row_of(self._campaign_id))
+        first, last = -math.inf, math.inf
+        if isinstance(flight := self._terms.budget, Flight):
+            days = days_of(flight, self._campaign_id, str(clock.zone))
+            first, last = instant(*days[:2], clock.zone), instant(*days[2:], clock.zone)
+        return [
+            (max(instant(day, start, clock.zone), first), min(instant(day, end, clock.zone), last))
+            for start, end in weekly_spans(hours)[day.weekday()]
+        ]
 
     def _history(self) -> Floats:
         rows = [tally.row() for tally in self._tallies[:-1]]

@@ -100,7 +100,7 @@ class Model(Decider):
             part: getattr(self, part).to_arrays(self.features)
             for part in ("actor", "critic", "centre")
         }
-        parts["profiles"] = self.profiles._asdict()
+        parts["profiles"] = self.profiles.to_arrays()
         about_shading = {}
         if self.shading:
             about_shading["shading"], parts["shading"] = self.shading.to_stored()

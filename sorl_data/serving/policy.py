@@ -15,6 +15,7 @@ from sorl_data.bidding.day import observe_history
 from sorl_data.bidding.decision import DaySoFar, Request
 from sorl_data.bidding.exploration import campaign_seed, seeded_uniform
 from sorl_data.bidding.history import StepStats
+from sorl_data.bidding.opening import OpenShares, open_day
 from sorl_data.bidding.terms import Terms
 from sorl_data.serving import requests
 from sorl_data.serving.artifact import Artifact, read_artifact
@@ -22,7 +23,7 @@ from sorl_data.serving.auctions import read_auctions
 from sorl_data.serving.batches import Batch
 from sorl_data.serving.decisions import Decision, Decisions
 from sorl_data.serving.errors import ArtifactError, RequestError
-from sorl_data.serving.flight import Flight, budget_today, opening_budget
+from sorl_data.serving.flight import Flight, remaining, with_own_terms
 from sorl_data.serving.incumbent import Incumbent
 from sorl_data.serving.model import Model
 from sorl_data.serving.progress import read_progress
@@ -45,6 +46,7 @@ class Policy:
         self.policy_id: str = manifest["policy_id"]
         self.steps_per_day = model.profiles.steps
         self.caps = Caps.of_manifest(manifest)
+        self._workspace_zone: str = manifest.get("settings", {}).get("timezone", "UTC")
 
     def within(self, caps: Caps) -> "Policy":
         """Returns this policy under further caps."""
@@ -54,6 +56,13 @@ class Policy:
     def knows(self, campaign_id: str) -> bool:
         """Says whether the campaign was in the logs. Any other gets the cold start."""
         return self.model.row_of(campaign_id) < len(self.model.campaigns)
+
+    def timezone(self, campaign_id: str | None = None) -> str:
+        """Returns the zone that a campaign's days were last in or, without one, the workspace's."""
+        if campaign_id is None:
+            return self._workspace_zone
+        own: str = self.model.profiles.timezone.item(self.model.row_of(campaign_id))
+        return own or self._workspace_zone
 
     def limits(self, campaign_id: str) -> tuple[float, float]:
         """Returns the least and the greatest multiplier of a campaign without caps or targets."""
@@ -83,6 +92,9 @@ class Policy:
         max_multiplier: float | None = None,
         max_change: float | None = None,
         incumbent: Incumbent | None = None,
+        conversion_value: float | None = None,
+        hours: str | None = None,
+        timezone: str | None = None,
     ) -> Decision:
         """Decides how a campaign bids in one step.
 
@@ -91,7 +103,7 @@ class Policy:
 
         Args:
             campaign_id: The campaign.
-            day: The day, in the workspace's time zone.
+            day: The day, in the campaign's time zone.
             budget: The whole day's budget as it stands now, or a `Flight`.
             history: Every earlier step of the day, from midnight.
             explore: Whether to draw around the planned multiplier, inside the safety zone.
@@ -109,6 +121,10 @@ class Policy:
                 the one that the policy was exported with, the tighter holds.
             incumbent: Your own bidder's multiplier. The decision is then a draw around that,
                 guided by this policy's critic, and bears your bidder's `policy_id`.
+            conversion_value: The revenue that a conversion is expected to bring. 0 means unknown.
+            hours: When it may bid, such as "Mon-Fri 08:00-18:00", or "always".
+            timezone: The campaign's. It places `hours` on a day when the clocks change, and a
+                flight's times. The default of these three is the campaign's latest in the logs.
 
         Returns:
             The decision. The same arguments always give the same one.
@@ -123,16 +139,15 @@ class Policy:
             campaign_id, day, history, step, spent, last_step, token, report_lag, corrections
         )
         requests.check_length(progress.step, self.steps_per_day, campaign_id)
-        profile = self.model.profile_on(self.model.row_of(campaign_id), day.weekday())
-        flight, reported = budget if isinstance(budget, Flight) else None, progress.reported
-        opening = opening_budget(flight, campaign_id, day, profile) if flight else budget
-        given = Terms(opening, cpa_target, roas_target, max_bid)
-        terms = requests.terms(campaign_id, given, profile.logged_terms(NUMBERS))
-        reports = progress.reports(self.steps_per_day)
-        today = observe_history(reports, terms.budget, profile)
-        if flight:
-            planned = budget_today(flight, campaign_id, day, today.belief, reported, profile)
-            terms = terms._replace(budget=planned)
+        usual = self.model.profile_on(self.model.row_of(campaign_id), day.weekday())
+        given = Terms(budget, cpa_target, roas_target, max_bid, conversion_value, hours, timezone)
+        terms = requests.terms(campaign_id, with_own_terms(given), usual.logged_terms(NUMBERS))
+        zone = terms.timezone or self._workspace_zone
+        money = remaining(budget, campaign_id, zone) if isinstance(budget, Flight) else terms.budget
+        open_shares = OpenShares.of(terms.hours, day, zone, self.steps_per_day)
+        profile, opening, outlook = open_day(NUMBERS, usual, epoch_day, money, open_shares)
+        reports, reported = progress.reports(self.steps_per_day), progress.reported
+        today = observe_history(reports, opening, profile)
         caps = requests.caps(campaign_id, max_multiplier, max_change)
         if not incumbent:  # The settings cap what policies decide, not your own bidder.
             caps = caps.tightened(self.caps, NUMBERS)
@@ -142,9 +157,9 @@ class Policy:
         last = progress.last_multiplier
         so_far = DaySoFar(progress.step, reported, today, progress.known_spend, last)
         uniform = seeded_uniform(seed, epoch_day, progress.step)
-        choice, state, money_left, max_spend, bid_cap = self.model.decide(
+        choice, state, planned, money_left, max_spend, bid_cap = self.model.decide(
             NUMBERS,
-            Request(profile, epoch_day, terms, caps, so_far, draws, uniform),
+            Request(profile, epoch_day, terms, caps, so_far, draws, uniform, outlook),
             (incumbent.multiplier, incumbent.zone) if incumbent else None,
         )
         carried = Carried(progress.step, choice.multiplier, last, reports[:reported])
@@ -153,7 +168,7 @@ class Policy:
             campaign_id=campaign_id,
             day=day,
             step=progress.step,
-            budget=terms.budget,
+            budget=float(planned),
             money_left=float(money_left),
             multiplier=float(choice.multiplier),
             planned_multiplier=float(choice.planned),
@@ -184,6 +199,9 @@ class Policy:
         max_bid: OneOrEach[float] = None,
         max_multiplier: OneOrEach[float] = None,
         max_change: OneOrEach[float] = None,
+        conversion_value: OneOrEach[float] = None,
+        hours: OneOrEach[str] = None,
+        timezone: OneOrEach[str] = None,
     ) -> Decisions:
         """Does `decide` for each campaign, with the same results to rounding.
 
@@ -198,7 +216,7 @@ class Policy:
         Raises:
             RequestError: As `decide` does, for any one campaign, or if the lengths differ.
         """
-        batch = Batch(self.model, campaign_ids, day)
+        batch = Batch(self.model, campaign_ids, day, self._workspace_zone)
         ids = batch.ids
         histories = (
             np.empty((len(ids), 0, len(StepStats._fields))) if histories is None else histories
@@ -219,7 +237,7 @@ class Policy:
             columns = [requests.for_each(*item, len(ids)) for item in reports.items()]
             each = zip(ids, batch.days, histories, *columns, strict=True)
             groups = batch.groups_of_progress([read_progress(*one) for one in each])
-        terms = Terms(budgets, cpa_targets, roas_target, max_bid)
+        terms = Terms(budgets, cpa_targets, roas_target, max_bid, conversion_value, hours, timezone)
         caps = requests.many_caps(ids, max_multiplier, max_change).tightened(self.caps, ARRAYS)
         seeds = self._seeds(batch) if explore else None
         return batch.decide(self.policy_id, groups, terms, caps, seeds)

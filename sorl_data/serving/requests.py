@@ -12,9 +12,11 @@ from numpy.typing import NDArray
 
 from sorl_data.bidding.caps import Caps
 from sorl_data.bidding.history import MEAN_PRICE, StepStats
-from sorl_data.bidding.terms import OPTIONAL, Terms
+from sorl_data.bidding.hours import EXAMPLES, weekly_spans
+from sorl_data.bidding.terms import OPTIONAL, TEXTS, Terms
 from sorl_data.serving.errors import RequestError
 from sorl_data.support.arrays import Floats, Ints
+from sorl_data.support.zones import zone_rules
 
 MAX_INPUT = 1e50
 
@@ -84,12 +86,30 @@ def cap(name: str, given: Any, campaign_id: str, default: float = math.inf) -> f
     return math.inf if is_infinite else amount(name, given, campaign_id, default)
 
 
+def text(name: str, given: Any, campaign_id: str, default: str) -> str:
+    """`hours` or `timezone`. None stands for `default`."""
+    if given is None:
+        return default
+    read, example = _TEXTS[name]
+    try:
+        if str.strip(given):
+            read(given)
+        return str.strip(given)
+    except (TypeError, ValueError):
+        raise RequestError(
+            f"Campaign {campaign_id!r}: {name} must be like {example}, not {given!r:.80}."
+        ) from None
+
+
 def terms(campaign_id: str, given: Terms, logged: Terms) -> Terms:
     """A request's terms, checked. One that is None is the `logged` one."""
     optional = zip(_CHECKS.items(), given[1:], logged[1:], strict=True)
     return Terms(
         amount("budget", given.budget, campaign_id),
-        *[check(name, own, campaign_id, default) for (name, check), own, default in optional],
+        *[
+            default if own is None else check(name, own, campaign_id, default)
+            for (name, check), own, default in optional
+        ],
     )
 
 
@@ -102,9 +122,13 @@ def many_terms(ids: Sequence[str], given: Terms, logged: Terms) -> Terms:
     )
 
 
-_CHECKS: dict[str, Callable[..., float]] = {
-    name: cap if none == math.inf else amount for name, none in OPTIONAL.items()
+_TEXTS: dict[str, tuple[Callable[[str], object], str]] = {
+    "hours": (weekly_spans, EXAMPLES),
+    "timezone": (zone_rules, "Europe/Paris"),
 }
+_CHECKS: dict[str, Callable[..., Any]] = {
+    name: cap if none == math.inf else amount for name, none in OPTIONAL.items()
+} | dict.fromkeys(TEXTS, text)
 
 
 def caps(campaign_id: str, max_multiplier: Any, max_change: Any) -> Caps:
@@ -162,13 +186,17 @@ def amounts(name: str, given: Any, campaign_ids: Sequence[str]) -> Floats:
 def optional_amounts(
     name: str, given: Any, campaign_ids: Sequence[str], defaults: Floats, check: Any = amount
 ) -> Floats:
-    """One number for each campaign, from one for all or one for each. None takes its default."""
+    """An entry for each campaign, from one for all or one for each. None takes its default."""
     if given is None:
         return defaults
-    if isinstance(given, np.ndarray) and given.dtype.kind == "f" and np.isfinite(given).all():
+    if (
+        isinstance(given, np.ndarray)
+        and given.dtype.kind == "f" == defaults.dtype.kind
+        and np.isfinite(given).all()
+    ):
         return amounts(name, given, campaign_ids)
     rows = zip(for_each(name, given, len(defaults)), campaign_ids, defaults.tolist(), strict=True)
-    return np.array([check(name, *row) for row in rows], np.float64)
+    return np.array([check(name, *row) for row in rows], defaults.dtype.type)
 
 
 def step_array(stats: Any, campaign_id: str, called: str) -> Floats:

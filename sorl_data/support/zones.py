@@ -6,11 +6,11 @@ asks them to convert between UTC and a local time.
 """
 
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, tzinfo
 from functools import cache
 from importlib.resources import files
 from typing import TYPE_CHECKING
-from zoneinfo import ZoneInfo
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,6 +32,20 @@ def known_zone(name: str) -> ZoneInfo:
         raise ValueError(f"{name!r} is not a time zone such as Europe/Paris")
     with files("tzdata").joinpath("zoneinfo", *name.split("/")).open("rb") as file:
         return ZoneInfo.from_file(file, key=name)
+
+
+@cache
+def zone_rules(name: str) -> tzinfo:
+    """`known_zone`, for serving. The light wheel lacks tzdata, and may use the system's rules."""
+    if name == "UTC":
+        return UTC
+    try:
+        return known_zone(name)
+    except ModuleNotFoundError:
+        try:
+            return ZoneInfo(name)
+        except (ZoneInfoNotFoundError, OSError):
+            raise ValueError(f"{name!r} is no time zone, or needs `pip install tzdata`") from None
 
 
 @cache

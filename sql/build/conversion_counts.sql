@@ -8,6 +8,7 @@ SELECT
             THEN greatest(local_time(converted_at)::DATE - day, 0)
     END AS delay_days,
     sum(value * coalesce(exposure, 1) * won::DOUBLE) AS value,
+    sum(cost) AS spend,
     sum(conversions) AS conversions,
     sum(revenue) AS revenue
 FROM impressions

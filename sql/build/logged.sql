@@ -6,4 +6,4 @@ SELECT
     -- under the neighbouring day is in the nearest step.
     least(greatest(epoch_us(ts) - start_us, 0) * steps // length_us, steps - 1)::INTEGER AS step
 FROM logged
-JOIN days USING (day)
+JOIN (SELECT episode, start_us, length_us, getvariable('steps') AS steps FROM schedules) USING (episode)

@@ -1,5 +1,6 @@
 -- One row per episode: what its campaign was sold as on the day. `planned` has the terms of
--- the campaigns that are in a flight, and a `campaigns` row overrides them.
+-- the campaigns that are in a flight, and a `campaigns` row overrides them. `schedules` has each
+-- episode's zone and hours.
 CREATE OR REPLACE TEMP TABLE terms AS
 WITH logged AS (
     SELECT episode, sum(spend) AS spend
@@ -26,11 +27,18 @@ SELECT
     nullif(coalesce(campaigns.cpa_target, planned.cpa_target), 0) AS cpa_target,
     nullif(coalesce(campaigns.roas_target, planned.roas_target), 0) AS roas_target,
     nullif(coalesce(campaigns.max_bid, planned.max_bid), 0) AS max_bid,
+    nullif(coalesce(campaigns.conversion_value, planned.conversion_value), 0) AS conversion_value,
+    schedules.timezone,
+    schedules.hours,
+    open_share,
+    closed_weekdays,
+    make_timestamptz(start_us) AS day_start,
+    partly_logged,
     coalesce(flight_overlaps, false) AS flight_overlaps,
     coalesce(flight_has_gaps, false) AS flight_has_gaps,
     campaigns.auction_type
 FROM logged
-JOIN episode_numbers USING (episode)
+JOIN schedules USING (episode)
 LEFT JOIN campaigns USING (day, campaign_id)
 LEFT JOIN planned USING (day, campaign_id)
 LEFT JOIN served USING (day, campaign_id)

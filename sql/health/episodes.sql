@@ -2,5 +2,7 @@
 CREATE VIEW episodes AS
 SELECT
     *,
-    NOT budget_is_logged_spend AND spend BETWEEN 0.95 * budget AND 1.05 * budget AS spent_budget
+    NOT budget_is_logged_spend AND spend BETWEEN 0.95 * budget AND 1.05 * budget AS spent_budget,
+    coalesce(list_avg(open_share), 1) AS open_part
 FROM built_episodes
+WHERE NOT partly_logged

@@ -4,7 +4,7 @@ CREATE VIEW levels AS
 SELECT
     day,
     campaign_id,
-    auctions,
+    auctions / greatest(open_part, 0.01) AS whole_day_auctions,
     spent_budget,
     NOT budget_is_logged_spend AND spend > 3 * budget AS overspent,
     ln(wins + 1) AS log_wins,

@@ -1,6 +1,20 @@
 -- One row per day and day that it is compared with. Each measure is the day's over the other's.
-WITH totals AS (
-    SELECT day, sum(auctions) AS auctions, count(*) AS campaigns
+
+-- These are missing for no fault of the logs: their day is not all in yet, or they are closed.
+WITH awaited AS (
+    SELECT day, campaign_id FROM built_episodes WHERE partly_logged
+    UNION
+    SELECT day, campaign_id
+    FROM (SELECT DISTINCT campaign_id, unnest(closed_weekdays) AS weekday FROM episodes)
+    JOIN (SELECT DISTINCT day FROM episodes) ON weekday = isodow(day)
+    ANTI JOIN episodes USING (day, campaign_id)
+),
+
+totals AS (
+    SELECT
+        day,
+        sum(auctions / greatest(open_part, 0.01)) AS auctions,
+        count(*) + (SELECT count(*) FROM awaited WHERE awaited.day = episodes.day) AS campaigns
     FROM episodes
     GROUP BY day
 ),
@@ -28,7 +42,10 @@ SELECT
     campaigns,
     other_campaigns,
     median(
-        CASE WHEN this.spent_budget THEN 1 ELSE coalesce(this.auctions, 0) / other.auctions END
+        CASE
+            WHEN this.spent_budget THEN 1
+            ELSE coalesce(this.whole_day_auctions, 0) / other.whole_day_auctions
+        END
     ) AS typical_volume,
     -- The logarithm of the change, in the lower quartile, median and upper quartile of campaigns.
     quantile_cont(this.value - other.value, [0.25, 0.5, 0.75]) AS value,
@@ -39,5 +56,6 @@ SELECT
 FROM pairs
 JOIN levels AS other ON other.day = pairs.other_day
 LEFT JOIN levels AS this ON this.day = pairs.day AND this.campaign_id = other.campaign_id
+ANTI JOIN awaited ON awaited.day = pairs.day AND awaited.campaign_id = other.campaign_id
 GROUP BY ALL
 ORDER BY pairs.day, other_day

@@ -9,11 +9,12 @@ WITH capped AS (
                 THEN 0.8 * median(spend) OVER (PARTITION BY campaign_id)
             ELSE 0.9 * budget
         END AS nearly_all_money,
-        spent_budget
+        spent_budget,
+        open_share
     FROM episodes
 ),
 
-funded AS MATERIALIZED (
+until_dry AS (
     SELECT
         day,
         campaign_id,
@@ -25,17 +26,23 @@ funded AS MATERIALIZED (
     GROUP BY ALL
 ),
 
+funded AS MATERIALIZED (
+    SELECT until_dry.*, open_share FROM until_dry JOIN capped USING (day, campaign_id)
+),
+
+-- No auctions are due outside a campaign's hours.
 chances AS (
-    SELECT campaign_id, step, count(*) AS days
-    FROM (SELECT campaign_id, unnest(range(steps_with_money)) AS step FROM funded)
+    SELECT campaign_id, step, sum(coalesce(open_share[step + 1], 1)) AS days
+    FROM (SELECT campaign_id, open_share, unnest(range(steps_with_money)) AS step FROM funded)
     GROUP BY ALL
+    HAVING days > 0
 ),
 
 seen AS (
     SELECT campaign_id, step, sum(auctions) AS auctions
     FROM built_transitions
     JOIN funded USING (day, campaign_id)
-    WHERE step < steps_with_money
+    WHERE step < steps_with_money AND coalesce(open_share[step + 1], 1) > 0
     GROUP BY ALL
 ),
 
@@ -50,7 +57,8 @@ expected AS (
         day,
         step,
         sum(usual) AS usual,
-        sum(usual) FILTER (step < steps_with_money AND NOT spent_budget) AS due
+        sum(usual * coalesce(open_share[step + 1], 1))
+            FILTER (step < steps_with_money AND NOT spent_budget) AS due
     FROM funded
     JOIN usual USING (campaign_id)
     GROUP BY ALL
@@ -59,6 +67,7 @@ expected AS (
 logged AS (
     SELECT day, step, sum(auctions)::BIGINT AS auctions
     FROM built_transitions
+    SEMI JOIN episodes USING (day, campaign_id)
     GROUP BY ALL
 )
 

@@ -3,7 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sorl_data.bidding.flights import plan_budget
+from sorl_data.bidding.arithmetic import NUMBERS
+from sorl_data.bidding.flights import Outlook, Remaining
 
 EVEN = [1.0] * 7
 BUSY_WEEKEND = [1, 1, 1, 1, 1, 2.5, 2.5]
@@ -11,8 +12,9 @@ FRIDAY, SATURDAY = 4, 5
 
 
 def plan(left, weekday, days_left, weekly=EVEN, cap=np.inf, spent=0.0, rest=1.0):
-    arguments = float(left), weekday, days_left, weekly, float(cap), spent, rest
-    return plan_budget(*(np.array([argument]) for argument in arguments)).item()
+    day = weekday + 4  # 5 January 1970 was a Monday.
+    flight = Remaining(min(day + days_left, day) - 1, day + days_left, left, cap)
+    return Outlook.by_time(NUMBERS, flight, day, np.array(weekly)).budget(NUMBERS, spent, rest)
 
 
 def test_a_day_gets_its_weekday_share_of_what_is_left():

@@ -25,7 +25,7 @@ def forecast_at(step, auctions, wins, variances):
     reports = SimpleNamespace(auctions=auctions[:step], wins=wins[:step], spend=wins[:step])
     added = own_curve.summands(History(step, True), reports, Observed(1.0, 0.0, 0.0), profiles)
     sums = [each.sum(axis=0) for each in added]
-    return own_curve.forecast(ARRAYS, sums, step, wins[:step].sum(axis=0), profiles)
+    return own_curve.forecast(ARRAYS, sums, step, wins[:step].mean(axis=0), profiles)
 
 
 def test_exact_waves_in_both_parts_are_carried_on_to_midnight():

@@ -21,7 +21,8 @@ def budgets(*values):
         auction_type=pl.lit(None, pl.String),
         roas_target=pl.lit(None, pl.Float64),
         max_bid=pl.lit(None, pl.Float64),
-        currency=pl.lit(None, pl.String),
+        conversion_value=pl.lit(None, pl.Float64),
+        **dict.fromkeys(("currency", "hours", "timezone"), pl.lit(None, pl.String)),
     )
 
 

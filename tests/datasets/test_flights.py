@@ -4,6 +4,7 @@ import pytest
 
 from sorl_data.datasets.builder import build
 from sorl_data.estimate.caveats import caveats
+from sorl_data.ingest import ingest
 from sorl_data.query import query
 from sorl_data.replay import replay
 from sorl_data.replay.totals import select_episodes
@@ -75,12 +76,70 @@ def test_a_replay_ends_a_flight_on_budget_whatever_the_logs_spent(tmp_path):
     assert totals["incumbent_spend"] == 8
 
 
-def test_of_overlapping_flights_the_last_delivered_counts_with_a_warning(tmp_path):
+def delivered(workspace, text):
+    path = workspace.root / f"flights-{len(list(workspace.root.glob('*.csv')))}.csv"
+    path.write_text(text)
+    return ingest(workspace, [path], "flights", max_bad_share=1.0)[0]
+
+
+def test_a_flight_that_comes_again_with_an_earlier_start_takes_its_place(tmp_path):
     workspace = logs(tmp_path, [10, 10])
     deliver(workspace, "flights", [flight(999, first=2)])
     deliver(workspace, "flights", [flight(100)])
     assert column(workspace, "budget") == pytest.approx([25, 30])
+
+
+def test_an_amendment_holds_from_the_first_day_not_yet_logged(tmp_path):
+    workspace = logs(tmp_path, [10, 10])
+    deliver(workspace, "flights", [flight(100, cpa_target=3.0)])
+    before, text = build(workspace), "campaign_id,start_day,end_day,budget,cpa_target\n"
+    text += "a,2026-03-01,2026-03-04,200,5\n"
+    assert "hold from 2026-03-03" in delivered(workspace, text).message
+    assert build(workspace) == before
+    deliver(workspace, "impressions", [auction(50, 1, 1, 1.5)])
+    again = delivered(workspace, text + "\n")
+    assert (again.duplicates, again.replaced, again.message) == (1, 0, "")
+    assert column(workspace, "budget") == pytest.approx([25, 30, 90])
+    assert column(workspace, "cpa_target") == [3, 3, 5]
+    deliver(workspace, "flights", [flight(70, effective_from="2026-03-02")])
+    assert column(workspace, "budget") == pytest.approx([25, 20, 90])
+
+
+def test_a_top_up_that_is_sent_as_a_new_flight_leaves_the_earlier_days_alone(tmp_path):
+    workspace = logs(tmp_path, [10, 10, 10])
+    deliver(workspace, "flights", [flight(100, cpa_target=3.0)])
+    deliver(workspace, "flights", [flight(300, first=3)])
+    assert column(workspace, "budget") == pytest.approx([25, 30, 150])
+    assert column(workspace, "cpa_target") == [3, 3, None]
     assert "overlaps another" in warnings(workspace)
+
+
+def test_a_shared_boundary_day_is_the_later_flights(tmp_path):
+    workspace = logs(tmp_path, [10, 10, 10])
+    deliver(workspace, "flights", [flight(300, first=3), flight(40, last=3)])
+    assert column(workspace, "budget") == pytest.approx([20, 30, 150])
+    assert "flight" not in warnings(workspace)
+
+
+def test_times_of_day_are_read_in_the_campaigns_zone_and_bad_terms_are_set_aside(tmp_path):
+    workspace = logs(tmp_path, [10])
+    result = delivered(
+        workspace,
+        """campaign_id,start_day,end_day,budget,timezone,hours
+a,2026-03-01 12:00,2026-03-02 23:59,90,,
+b,2026-02-28T15:00:00Z,2026-03-04T14:59:59Z,1,Asia/Tokyo,
+c,2026-03-01T00:00:00-08:00,2026-03-04T23:59:00-08:00,1,,
+d,2026-03-01,2026-03-04,1,Tokyo,
+e,2026-03-01,2026-03-04,1,,9 to 5
+""",
+    )
+    assert result.quarantined == 2
+    reasons = query(workspace, "SELECT reason FROM quarantine ORDER BY line")["reason"].to_pylist()
+    assert [reason.split(" is not like")[0] for reason in reasons] == ["timezone", "hours"]
+    days = "SELECT day(start_day), start_time, day(end_day), end_time FROM flights ORDER BY line"
+    found = [tuple(row.values()) for row in query(workspace, days).to_pylist()]
+    assert found == [(1, "12:00", 2, None), (1, None, 4, None), (1, None, 4, None)]
+    assert column(workspace, "budget") == pytest.approx([30])
 
 
 def test_days_from_before_the_logs_count_as_spent_evenly_with_a_warning(tmp_path):
@@ -88,3 +147,7 @@ def test_days_from_before_the_logs_count_as_spent_evenly_with_a_warning(tmp_path
     deliver(workspace, "flights", [flight(100, last=2, start_day="2026-02-21")])
     assert column(workspace, "budget") == pytest.approx([10])
     assert "earlier days that have no logs" in warnings(workspace)
+    told = {"start_day": "2026-02-21", "effective_from": "2026-02-21", "spent_before": 30.0}
+    deliver(workspace, "flights", [flight(100, last=2, **told)])
+    assert column(workspace, "budget") == pytest.approx([35])
+    assert "no logs" not in warnings(workspace)

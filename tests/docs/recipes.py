@@ -69,9 +69,8 @@ def a_target(recipe):
     recipe.after(
         "    roas_target: Amount | None = None\n", "    cpv_target: Amount | None = None\n"
     )
-    recipe.after('"roas_target": roas_target,', ' "cpv_target": cpv_target,')
     for path in recipe.files:
-        passed_on = re.sub(r"(Terms\(\w+, cpa_t[^)]*)", r"\1, cpv_target", path.read_text())
+        passed_on = re.sub(r"(Terms\(\w+, cpa_t[^)]*max_bid)", r"\1, cpv_target", path.read_text())
         path.write_text(passed_on)
 
 

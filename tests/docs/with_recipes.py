@@ -17,6 +17,7 @@ from sorl_data.ingest import ingest_rows
 from sorl_data.nightly import run_night
 from sorl_data.query import query
 from sorl_data.registry import Registry, export
+from sorl_data.registry.onnx.vectors import inputs_of
 from sorl_data.rollout.limits import with_cost_limits
 from sorl_data.server.messages import DecisionRequest
 from sorl_data.serving import Bidder, Policy, load
@@ -50,12 +51,10 @@ def multiplier(policy, **terms):
 
 
 def by_onnx(**terms):
-    case = {"step": 0, "budget": budget, "cpa_target": -1.0, "explore": False, "uniform": 0.0}
-    case |= {"day_of_week": day.weekday(), "history": np.zeros((shift.steps_per_day, 7))} | terms
+    case = inputs_of(shift, campaign, day, budget, explore=False, **terms)
     inputs = {name: np.array([value]) for name, value in case.items()}
     session = onnxruntime.InferenceSession(folder / "shift" / "policy.onnx")
-    named = {"campaign_id": np.array([campaign], dtype=object)}
-    return session.run(["multiplier"], inputs | named)[0].item()
+    return session.run(["multiplier"], inputs)[0].item()
 
 
 def by_bidder(**terms):

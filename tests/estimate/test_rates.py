@@ -25,7 +25,7 @@ def made_up(ratios, per_day=100.0, days=21, mean_delay=2.0, revenue=50.0, seed=0
                 rows.append((*key, int(waited) if timed else None, 0.0, float(came), earned))
     numbers = dict.fromkeys(("value", "conversions", "revenue"), pl.Float64)
     schema = {"day": pl.Date, "campaign_id": pl.String, "delay_days": pl.Int64, **numbers}
-    return pl.DataFrame(rows, schema, orient="row")
+    return pl.DataFrame(rows, schema, orient="row").with_columns(spend=pl.col("value") * 20)
 
 
 def ratios_of(rows, through=None):
@@ -113,7 +113,12 @@ def test_campaigns_and_logs_without_conversions_keep_the_ratio_one():
 
 def counted(conversions, predicted):
     """48 campaigns that share these totals evenly, on one day."""
-    totals = {"value": predicted / 48, "conversions": conversions / 48, "revenue": 0.0}
+    totals = {
+        "value": predicted / 48,
+        "conversions": conversions / 48,
+        "revenue": 0.0,
+        "spend": 1.0,
+    }
     rows = [{"day": LAST, "campaign_id": str(n), "delay_days": None} | totals for n in range(48)]
     return pl.DataFrame(rows, schema_overrides={"delay_days": pl.Int64})
 

@@ -11,12 +11,12 @@ from sorl_data.explain import PARTS, explain
 from sorl_data.ingest import ingest_inbox
 from sorl_data.query import query
 from sorl_data.registry import Registry, export
+from sorl_data.registry.onnx.vectors import inputs_of
 from sorl_data.serving import Policy, load
-from sorl_data.serving.requests import epoch_day
 from tests.conftest import small_market
 from tests.nightly.faults import quick_night
 from tests.nightly.logs import copy_of, day, deliver, only_refreshing
-from tests.registry.test_onnx import as_inputs, runner
+from tests.registry.test_onnx import runner
 
 MARKET = small_market()
 CAMPAIGN = MARKET.campaign_ids[0]
@@ -50,15 +50,12 @@ def test_it_is_served_only_on_its_days_and_for_the_flights_own_target(refreshed)
         assert policy.decide(*request, False, asked * TARGET).multiplier == expected
         many = policy.decide_many([CAMPAIGN], day(number), [1e6], None, False, asked * TARGET)
         assert many.multiplier[0] == expected
-        inputs = as_inputs(policy, *request, asked * TARGET, False)
-        assert run([inputs | {"days_since_1970": epoch_day(day(number))}])["multiplier"] == expected
-        undated = plain.decide(*request, False, asked * TARGET).multiplier
-        assert run([inputs])["multiplier"] == pytest.approx(undated)
+        inputs = inputs_of(policy, *request, cpa_target=asked * TARGET, explore=False)
+        assert run([inputs])["multiplier"] == expected
 
     vectors = json.loads((refreshed.root / "exported" / "test_vectors.json").read_bytes())
-    for case in vectors["cases"] + vectors["optional_cases"]:
-        history = np.array(case["inputs"]["history"], np.float64)
-        found = run([case["inputs"] | {"history": history}])["multiplier"]
+    for case in vectors["cases"]:
+        found = run([case["inputs"]])["multiplier"]
         np.testing.assert_allclose(found, case["outputs"]["multiplier"], rtol=1e-8)
 
 

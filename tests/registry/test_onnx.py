@@ -1,22 +1,24 @@
 import hashlib
 import json
 import os
+import shutil
+import subprocess
 from dataclasses import replace
-from datetime import date, timedelta
+from datetime import date, datetime, timedelta
 
 import numpy as np
 import onnx
 import pytest
 
 from sorl_data.bidding.caps import Caps
-from sorl_data.bidding.exploration import campaign_seed, seeded_uniform
 from sorl_data.bidding.shading import Segments
 from sorl_data.registry import export
 from sorl_data.registry.onnx import to_onnx
 from sorl_data.registry.onnx.tracing import Tape, Traced
-from sorl_data.serving import load
-from sorl_data.serving.requests import epoch_day, history_array
+from sorl_data.registry.onnx.vectors import inputs_of, outputs_of
+from sorl_data.serving import Flight, load
 from tests.conftest import FIRST_DAY, small_market
+from tests.docs.pages import ROOT
 from tests.serving.models import (
     STEPS,
     policy_with_terms,
@@ -43,33 +45,12 @@ def runner(model):
     return run
 
 
-def as_inputs(policy, campaign_id, day, budget, history, cpa_target, explore=True, **optional):
-    padded = np.full((policy.steps_per_day, 7), np.nan)
-    padded[: len(history)] = history_array(history)
-    seed, step = campaign_seed(policy.policy_id, campaign_id), optional.pop("step", len(history))
-    if optional:
-        optional = {name: -1.0 if given is None else given for name, given in optional.items()}
-        optional["history_steps"] = len(history)
-    return optional | {
-        "day_of_week": day.weekday(),
-        "campaign_id": campaign_id,
-        "step": step,
-        "budget": float(budget),
-        "cpa_target": np.nan if cpa_target is None else cpa_target,
-        "history": padded,
-        "explore": explore,
-        "uniform": seeded_uniform(seed, epoch_day(day), step),
-    }
-
-
 def assert_agrees(model, policy, requests):
-    outputs = runner(model)([as_inputs(policy, **request) for request in requests])
-    decisions = [policy.decide(**request) for request in requests]
-    assert outputs.pop("valid").all()
-    outputs["max_bid"] = outputs.pop("bid_cap")
+    outputs = runner(model)([inputs_of(policy, **request) for request in requests])
+    wanted = [outputs_of(policy, policy.decide(**request)) for request in requests]
     for name, values in outputs.items():
-        expected = [getattr(decision, name) or 0 for decision in decisions]
-        absolute = 1e-9 if name in ("state", "money_left", "max_spend") else 0
+        expected = [each.get(name, np.inf) for each in wanted]
+        absolute = 0 if name in ("multiplier", "planned_multiplier", "density") else 1e-9
         np.testing.assert_allclose(values, expected, rtol=1e-8, atol=absolute, err_msg=name)
 
 
@@ -82,25 +63,89 @@ def test_onnxruntime_agrees_with_serving(changes):
     assert_agrees(model, policy, requests)
 
 
-def test_the_optional_inputs_and_the_exported_caps_agree_with_serving():
+def test_every_term_and_the_exported_caps_agree_with_serving():
     random = np.random.default_rng(0)
     policy = policy_with_terms().within(Caps(max_bid=0.5, max_change=0.6))
     requests = [random_request(policy, random) for _ in range(200)]
     for request in requests:
-        usual, step = policy.decide(**request).planned_multiplier, len(request["history"])
+        usual, step = policy.decide(**request, hours="").planned_multiplier, len(request["history"])
         chances = {
             "max_bid": random.lognormal(),
             "max_multiplier": usual * random.lognormal(0, 0.3),
             "max_change": random.uniform(0, 1.5),
             "roas_target": 2 / usual,
+            "conversion_value": random.lognormal(),
+            "hours": random.choice(["always", "Sun", "07:20-13:00,22:00-01:00", "Tue-Fri"]).item(),
             "spent": request["budget"] * random.random(),
         }
         request |= {name: chances[name] if random.random() < 0.5 else None for name in chances}
         request["day"] += timedelta(int(random.integers(7)))
         request |= {"step": step, "report_lag": int(random.choice([0, 0, 3]))}
+        if random.random() < 0.5:
+            start = datetime(2026, 2, 27) + timedelta(hours=int(random.integers(200)))
+            end = start + timedelta(hours=int(random.integers(1, 400)))
+            budget = request["budget"]
+            request["budget"] = Flight(
+                start, end, 9 * budget, budget, random.choice([None, budget])
+            )
         if request["spent"] is not None:
             request["history"] = request["history"][: random.choice([0, step // 2, step])]
     assert_agrees(to_onnx(policy), policy, requests)
+
+
+@pytest.mark.parametrize("lag", [0, 2])
+def test_a_day_by_token_agrees_with_serving_through_gaps_and_corrections(lag):
+    policy, random = policy_with_terms(), np.random.default_rng(lag)
+    whole = random_request(policy, random, "007", STEPS)
+    history, token, requests = whole.pop("history"), "", []
+    for step in [0, 1, 2, 3, 3, 4, 5, 8, 9, 10, 11, 12, 12, 23]:
+        heard = history[: max(step - lag, 0)]
+        request = whole | {
+            "step": step,
+            "report_lag": lag,
+            "token": token or None,
+            "max_change": 0.2,
+        }
+        request["spent"] = 1.2 * sum(stats.spend for stats in heard)
+        request["last_step"] = heard[-1] if heard and step != 10 else None
+        request["corrections"] = {1: history[20]} if step == 11 else None
+        requests.append(request)
+        token = policy.decide(**request).token
+    tomorrow = {"day": whole["day"] + timedelta(1), "step": 0, "spent": 0.0, "last_step": None}
+    stale = inputs_of(policy, **requests[-1] | tomorrow) | {
+        "token": inputs_of(policy, **request)["token"]
+    }
+    model = to_onnx(policy)
+    assert_agrees(model, policy, requests)
+    expected = policy.decide(**requests[-1] | tomorrow).multiplier
+    assert runner(model)([stale])["multiplier"] == pytest.approx([expected], rel=1e-8)
+
+
+def test_no_input_can_be_left_out():
+    graph = onnx.load_from_string(to_onnx(random_policy())).graph
+    assert {"max_bid", "hours", "days_since_1970"} <= (names := {each.name for each in graph.input})
+    assert not names & {constant.name for constant in graph.initializer}
+
+
+def test_the_shipped_example_passes_the_vectors_in_node(workspace, tmp_path):
+    environment = {"NODE_PATH": str(ROOT / "node_modules"), "ORT_DISABLE_TELEMETRY": "1"} | os.environ
+
+    def node(*arguments):
+        command = ["node", *arguments]
+        return subprocess.run(
+            command, env=environment, cwd=tmp_path, capture_output=True, text=True
+        )
+
+    if not shutil.which("node") or node("-e", "require('onnxruntime-node')").returncode:
+        pytest.skip("needs Node with onnxruntime-node: run `make node`")
+    export(workspace, tmp_path, register(workspace, 0, shading=random_shading()))
+    ran = node("example.mjs")
+    assert (ran.returncode, ran.stdout) == (0, "94 of 94 vectors agree.\n"), ran.stderr
+
+    vectors = json.loads((path := tmp_path / "test_vectors.json").read_bytes())
+    vectors["day"][2]["inputs"]["max_bid"] = vectors["day"][2]["inputs"]["max_multiplier"] = 1e-3
+    path.write_text(json.dumps(vectors))
+    assert "step 2 of the day: wrong multiplier" in node("example.mjs").stderr
 
 
 @pytest.mark.parametrize("segments", [True, False])
@@ -144,7 +189,7 @@ def test_extreme_input_and_weights_stay_inside_the_limits(scale):
     policy, random = random_policy(scale=scale), np.random.default_rng(0)
     extremes = [0, 1e-300, 1, 9e49]
     rows = [
-        as_inputs(policy, **random_request(policy, random))
+        inputs_of(policy, **random_request(policy, random))
         | {
             "history": random.choice(extremes, (STEPS, 7)),
             "uniform": random.choice([0, 1 - 2**-53]),
@@ -161,9 +206,10 @@ def test_extreme_input_and_weights_stay_inside_the_limits(scale):
 
 def test_a_bad_row_is_flagged_and_bids_nothing():
     policy = random_policy()
-    good = as_inputs(policy, **random_request(policy, np.random.default_rng(0), "007", 3))
+    good = inputs_of(policy, **random_request(policy, np.random.default_rng(0), "007", 3))
     faults = [{"step": -1}, {"step": STEPS}, {"step": 4}, {"budget": np.nan}, {"budget": -1.0}]
-    faults += [{"uniform": 1.0}, {"cpa_target": np.inf}, {"history": -good["history"]}]
+    faults += [{"uniform": 1.0}, {"cpa_target": np.inf}, {"history": -np.array(good["history"])}]
+    faults += [{"days_since_1970": -1}, {"flight_end": 3e4}, {"hours": np.full((7, STEPS), 2.0)}]
     outputs = runner(to_onnx(policy))([good, *(good | fault for fault in faults)])
     assert outputs["valid"].tolist() == [True] + [False] * len(faults)
     assert outputs["multiplier"][0] > 0
@@ -180,8 +226,8 @@ def test_a_port_written_from_the_manual_passes_the_vectors(workspace, tmp_path):
     def first_word(text):
         return int(hashlib.sha256(text.encode()).hexdigest()[:16], 16)
 
-    assert len(vectors["cases"]) == 18
-    for case in vectors["cases"] + vectors["optional_cases"]:
+    assert len(vectors["cases"]) == 30
+    for case in vectors["cases"] + vectors["day"]:
         inputs = case["inputs"]
         seed = first_word(f"{policy_id}|{inputs['campaign_id']}")
         days = (date.fromisoformat(case["day"]) - date(1970, 1, 1)).days
@@ -194,7 +240,7 @@ def test_a_port_written_from_the_manual_passes_the_vectors(workspace, tmp_path):
         )
         position = (first_word(f"canary|{policy_id}|{inputs['campaign_id']}") >> 11) / 2**53
         assert case["canary_position"] == position
-        outputs = run([inputs | {"history": np.array(inputs["history"], float)}])
+        outputs = run([inputs])
         for name, expected in case["outputs"].items():
             np.testing.assert_allclose(
                 outputs[name][0], expected, tolerance["relative"], tolerance["absolute"]

@@ -101,6 +101,26 @@ def test_a_large_day_is_replayed_from_a_sample_of_whole_auctions(logged, tmp_pat
     assert settled.to_numpy() == pytest.approx(market.equilibrium(DAY).multiplier, rel=0.1)
 
 
+def test_campaigns_in_two_zones_meet_at_their_own_steps_and_hours(tmp_path):
+    workspace, rows = workspace_with(tmp_path), []
+    for number in range(96):
+        meeting = {"impression_id": f"i{number}"}
+        rows.append(auction(number / 4, 1, 1, 2, "east", **meeting))
+        rows.append(auction(number / 4, 1, 2, 1, "west", **meeting))
+    deliver(workspace, "impressions", rows)
+    west = budget(1e3, "west", timezone="Etc/GMT+6", hours="00:00-12:00")
+    deliver(workspace, "campaigns", [budget(1e3, "east"), west])
+
+    def wins(bidder):
+        march = date(2026, 3, 1)
+        found = replay_by_campaign(workspace, {"east": 2.0, "west": bidder}, first_day=march)
+        return by_campaign(found, "value").tolist()
+
+    # The west's day begins six hours later, and its first two steps are open.
+    assert wins(3.0) == [48, 48]
+    assert wins(lambda _, history: 3.0 if not history else 0.5) == [72, 24]
+
+
 def test_a_users_own_bidder_is_replayed_in_any_seat(logged):
     market, workspace, result = logged("second price", paced=True)
     pacer, (first, *others) = market.even_pacer(), market.campaign_ids

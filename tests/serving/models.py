@@ -86,10 +86,12 @@ def random_policy(seed=0, **changes):
 
 
 def policy_with_terms():
-    """Its weekends differ from its weekdays, and the logs gave its first campaign a bid cap."""
+    """Its weekends differ. The logs gave its first campaign a bid cap, and its second hours."""
     model = random_model()
     profiles = model.profiles._replace(
-        weekend_levels=np.full((len(EVERYONE), 4), 0.3), max_bid=np.array([0.4, 0, 0, 0])
+        weekend_levels=np.full((len(EVERYONE), 4), 0.3),
+        max_bid=np.array([0.4, 0, 0, 0]),
+        hours=np.array(["", "Mon-Sat 06:00-21:30", "", ""]),
     )
     return Policy(replace(model, profiles=profiles), {"policy_id": "with-terms"})
 

@@ -17,7 +17,7 @@ from sorl_data.serving import ArtifactError, Policy, in_canary, load, load_rollo
 from sorl_data.serving.artifact import write_artifact
 from tests.serving.models import DAY, random_model, random_request, register
 
-FILES = ["manifest.json", "policy.onnx", "test_vectors.json", "weights-*.npz"]
+FILES = ["example.mjs", "manifest.json", "policy.onnx", "test_vectors.json", "weights-*.npz"]
 
 
 @pytest.fixture

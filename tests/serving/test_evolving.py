@@ -13,6 +13,7 @@ from sorl_data.bidding.arithmetic import ARRAYS
 from sorl_data.bidding.features import FEATURES, FORMAT_1_FEATURES
 from sorl_data.bidding.network import Network, linear_actor
 from sorl_data.registry.onnx.graph import to_onnx
+from sorl_data.registry.onnx.vectors import inputs_of
 from sorl_data.serving import load
 from sorl_data.serving.artifact import pack_arrays, read_artifact, unpack_arrays, write_artifact
 from sorl_data.serving.model import WEIGHTS
@@ -93,6 +94,5 @@ def test_another_kind_of_actor_is_stored_served_and_exported(tmp_path, monkeypat
     monkeypatch.setitem(ACTOR_KINDS, "markup", Markup)
     policy = stored(replace(random_model(), actor=Markup(np.log(1.25))), tmp_path)
     assert policy.decide("007", DAY, 1500, explore=False).multiplier == pytest.approx(50)
-    case = {"campaign_id": "007", "step": 0, "budget": 1500.0, "cpa_target": 0.0}
-    case |= {"history": np.zeros((24, 7)), "explore": False, "uniform": 0.0}
+    case = inputs_of(policy, "007", DAY, 1500, explore=False)
     assert run_onnx(policy, [case])[0] == pytest.approx([50])

@@ -193,6 +193,29 @@ def terms(
 
 
 @experiment_app.command()
+def line_items(
+    seeds: SeedsOption = 5,
+    first_seed: FirstSeedOption = 0,
+    train: Annotated[
+        bool, typer.Option("--train", help="Bid with a night's candidate, not the re-solver.")
+    ] = False,
+    market: ExchangeOption = "exchange",
+    warm_days: Annotated[int, typer.Option(min=4, help="Days of an even pacer's logs.")] = 14,
+    figure: FigureOption = None,
+    output: OutputOption = Output.table,
+    workspace: WorkspaceOption = None,
+) -> None:
+    """Campaigns in four time zones, with new hours, a top-up and orders of an unknown size."""
+    from sorl_data.research.line_items import study_line_items
+    from sorl_data.simulation import choose_scenario
+
+    opened = open_workspace(workspace, create=True)
+    scenario = choose_scenario(opened, market, first_seed, warm_days)
+    study = study_line_items(opened, scenario, seeds, train)
+    _show(study, output, figure or opened.reports / "line-items.png")
+
+
+@experiment_app.command()
 def regret(
     environment: Annotated[
         list[Reference] | None, typer.Option(help="A, B or C; may be repeated. Default: A and B.")

@@ -27,6 +27,7 @@ class Counts:
     conversions: Floats
     revenue: Floats
     all_predicted: Floats
+    all_spend: Floats
     timed: pl.DataFrame
     """The conversions whose time is known, by `row`, `column` and `delay_days`. Empty where
     most have none."""
@@ -42,7 +43,7 @@ class Counts:
         campaigns = rows["campaign_id"].unique().sort()
         days = rows["day"].unique().sort(descending=True)
         rows = rows.with_columns(
-            pl.col("value").fill_null(0),
+            pl.col("value", "spend").fill_null(0),
             pl.col("conversions", "revenue").fill_null(0) * is_known,
             row=pl.col("campaign_id").rank("dense").cast(pl.Int64) - 1,
             column=pl.col("day").rank("dense", descending=True).cast(pl.Int64) - 1,
@@ -74,5 +75,6 @@ class Counts:
             table("conversions") * ~before_the_feed,
             table("revenue") * ~before_the_feed,
             predicted,
+            table("spend"),
             timed.select("row", "column", delay, "conversions"),
         )

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from datetime import date
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -25,6 +26,12 @@ _CALIBRATION = 0.1
 """Half of all models are taken to be calibrated. This is the scale of a Cauchy prior on the log of
 the others' ratio, whose long tails let `value` be in another unit altogether."""
 _MIN_REVENUE_VARIANCE = 0.01
+_PRIOR_REVENUE_VARIANCE = 0.1
+"""Of the log of a campaign's mean order, around what is expected of it."""
+_ENOUGH_ORDERS = 30
+"""With fewer, a campaign whose orders are unlike the others' would be drawn too far toward them."""
+_DEARER_DAYS = 0.8
+"""The share of its value that a campaign won for no more than `paid_per_value`."""
 _MIN_CHANGE, _MIN_CHANGE_DEVIATIONS = 0.2, 4.0
 _MIN_DAYS_SINCE_CHANGE, _MIN_UNTIMED_DAYS_SINCE_CHANGE = 3, 14
 
@@ -40,6 +47,9 @@ _CAMPAIGNS = pl.Schema(
         "has_revenue": pl.Boolean,
         "revenue_per_conversion": pl.Float64,
         "revenue_per_conversion_error": pl.Float64,
+        "own_revenue": pl.Float64,
+        "prior_weight": pl.Float64,
+        "paid_per_value": pl.Float64,
     }
 )
 _DAYS = pl.Schema(
@@ -79,7 +89,8 @@ def learn_rates(rows: pl.DataFrame, through: date | None = None) -> Rates:
     ratio, error = np.ones(len(tracked)), np.full(len(tracked), np.nan)
     if tracked.any():
         ratio[tracked], error[tracked] = _shrunk_ratios(conversions[tracked], exposure[tracked])
-    revenue, revenue_error = _revenue_per_conversion(counts, ratio * due.sum(axis=1))
+    orders = _orders(counts, ratio * due.sum(axis=1))
+    revenue, revenue_error = _revenue_per_conversion(orders)
     campaigns = pl.DataFrame(
         {
             "campaign_id": counts.campaigns,
@@ -92,6 +103,11 @@ def learn_rates(rows: pl.DataFrame, through: date | None = None) -> Rates:
             "has_revenue": counts.revenue.sum(axis=1) > 0,
             "revenue_per_conversion": revenue,
             "revenue_per_conversion_error": revenue_error,
+            "own_revenue": orders.mean,
+            "prior_weight": 1 / (1 + _PRIOR_REVENUE_VARIANCE / orders.noise),
+            "paid_per_value": _paid_per_value(counts)
+            * (orders.number < _ENOUGH_ORDERS)
+            * orders.number.any(),
         },
         _CAMPAIGNS,
     ).fill_nan(None)
@@ -104,8 +120,8 @@ def learn_rates(rows: pl.DataFrame, through: date | None = None) -> Rates:
     # A day without revenue has earned none, unless its conversions show that some is missing.
     has_revenue = campaigns["has_revenue"].to_numpy()
     missing = ~counts.revenue.any(axis=0) & counts.conversions[has_revenue].any(axis=0)
-    paid = np.outer(has_revenue, heard & ~missing)
-    earned = np.where(paid, counts.revenue + to_come * revenue[:, None], final * revenue[:, None])
+    known = np.outer(has_revenue, heard & ~missing) & _since_first_revenue(counts)
+    earned = np.where(known, counts.revenue + to_come * revenue[:, None], final * revenue[:, None])
     by_day = {"completeness": complete, "final_conversions": final, "final_revenue": earned}
     return Rates(campaigns, days.with_columns(pl.Series(n, by_day[n].ravel()) for n in by_day))
 
@@ -183,27 +199,58 @@ def _toward_one(ratio: float, evidence: float) -> float:
     return float(np.exp(logs @ density / (density.sum() + at_one)))
 
 
-def _revenue_per_conversion(counts: Counts, expected: Floats) -> tuple[Floats, Floats]:
-    """Each campaign's mean, shrunk in logs toward the pool's, and its relative error."""
+def _since_first_revenue(counts: Counts) -> Flags:
+    """(campaigns, days). An advertiser may report conversions long before their revenue."""
+    since = counts.revenue[:, ::-1].cumsum(axis=1)[:, ::-1] > 0
+    by_chance = (counts.conversions * ~since).sum(axis=1, keepdims=True) < _MIN_CONVERSIONS
+    return np.asarray(since | by_chance)
+
+
+def _paid_per_value(counts: Counts) -> Floats:
+    """On each campaign's dearer days.
+
+    A limit at the mean would bind on half of all days, and so lower the next night's mean.
+    """
+    paid = counts.all_spend / (counts.all_predicted + TINY)
+    order = paid.argsort(axis=1)
+    value = np.take_along_axis(counts.all_predicted, order, axis=1).cumsum(axis=1)
+    rows, place = np.arange(len(paid)), (value >= _DEARER_DAYS * value[:, -1:]).argmax(axis=1)
+    return np.asarray(paid[rows, order[rows, place]] * (value[:, -1] > 0))
+
+
+class _Orders(NamedTuple):
+    """Each campaign's conversions that have a revenue."""
+
+    number: Floats
+    mean: Floats
+    """1 where there are none."""
+    noise: Floats
+    """The variance of its log. Infinite where there are none."""
+
+
+def _orders(counts: Counts, expected: Floats) -> _Orders:
     revenue = counts.revenue.sum(axis=1)
-    logged = counts.conversions * (counts.revenue.sum(axis=0) > 0)
+    logged = counts.conversions * (counts.revenue.sum(axis=0) > 0) * _since_first_revenue(counts)
     # A log with revenue and no count of conversions has only the expected ones to divide by.
     conversions = np.where(logged.sum(axis=1) > 0, logged.sum(axis=1), expected)
     own = (revenue > 0) & (conversions > 0)
-    if not own.any():
-        return np.ones(len(own)), np.full(len(own), np.nan)
-    mean, logged = revenue[own] / conversions[own], logged[own]
+    mean, noise, logged = np.ones(len(own)), np.full(len(own), np.inf), logged[own]
+    mean[own] = revenue[own] / conversions[own]
 
     # How much single conversions differ shows in how much the days' means do. Until it does,
     # their deviation is taken to equal their mean.
-    gaps = (counts.revenue[own] / mean[:, None] - logged)[logged > 0]
+    gaps = (counts.revenue[own] / mean[own, None] - logged)[logged > 0]
     freedom = np.maximum((logged > 0).sum(axis=1) - 1, 0).sum()
-    noise = (1 + (gaps**2 / logged[logged > 0]).sum()) / (1 + freedom) / conversions[own]
-    logs = np.log(mean)
+    noise[own] = (1 + (gaps**2 / logged[logged > 0]).sum()) / (1 + freedom) / conversions[own]
+    return _Orders(conversions * own, mean, noise)
+
+
+def _revenue_per_conversion(orders: _Orders) -> tuple[Floats, Floats]:
+    """Each campaign's mean, shrunk in logs toward the pool's, and its relative error."""
+    if not (own := orders.number > 0).any():
+        return orders.mean, np.full(len(own), np.nan)
+    logs, noise = np.log(orders.mean[own]), orders.noise[own]
     spread = max(logs.var(ddof=1) - np.median(noise), _MIN_REVENUE_VARIANCE) if len(logs) > 1 else 1
     pooled = np.average(logs, weights=1 / (spread + noise))
-    trust = np.zeros(len(own))
-    trust[own] = spread / (spread + noise)
-    shrunk = np.full(len(own), pooled)
-    shrunk[own] += trust[own] * (logs - pooled)
-    return np.exp(shrunk), np.sqrt(spread * (1 - trust))
+    trust = spread / (spread + orders.noise)
+    return np.exp(pooled + trust * (np.log(orders.mean) - pooled)), np.sqrt(spread * (1 - trust))

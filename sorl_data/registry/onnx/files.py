@@ -5,26 +5,22 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from onnx import ValueInfoProto, helper, numpy_helper
+from onnx import ValueInfoProto, helper
 
 from sorl_data.registry.onnx.tracing import Tape, Traced
 
-INTERFACE_VERSION = 1
-"""Of the inputs and outputs. An optional input or a further output does not change it."""
+INTERFACE_VERSION = 2
+"""Of the inputs and outputs. A further output does not change it."""
 
 # Old enough for any runtime since 2022.
 _IR_VERSION, _OPSETS = 8, {"": 17, "ai.onnx.ml": 3}
 
 
 class Inputs(dict[str, Traced]):
-    """A new graph's inputs, from an example row of each required one and each other's default."""
+    """A new graph's inputs, from an example row of each."""
 
-    def __init__(
-        self, required: Mapping[str, NDArray[Any]], defaults: Mapping[str, float] | None = None
-    ) -> None:
+    def __init__(self, examples: Mapping[str, NDArray[Any]]) -> None:
         self.tape = Tape()
-        self.defaults = {name: np.array([value]) for name, value in (defaults or {}).items()}
-        examples = {**required, **self.defaults}
         super().__init__({name: Traced(self.tape, name, row) for name, row in examples.items()})
 
 
@@ -45,17 +41,12 @@ def serialise(inputs: Inputs, outputs: Mapping[str, Traced], metadata: dict[str,
     tape = inputs.tape
     tape.keep_only(output.name for output in outputs.values())
     copies = [helper.make_node("Identity", [outputs[name].name], [name]) for name in outputs]
-    # In ONNX, an input that also has an initializer is optional, with that as its default.
-    defaults = [numpy_helper.from_array(row, name) for name, row in inputs.defaults.items()]
     graph = helper.make_graph(
         tape.nodes + copies,
         metadata["policy_id"],
-        [
-            _declared(name, value, f"{name}_rows" if name in inputs.defaults else "batch")
-            for name, value in inputs.items()
-        ],
-        [_declared(name, value, "batch") for name, value in outputs.items()],
-        [*tape.constants.values(), *defaults],
+        [_declared(name, value) for name, value in inputs.items()],
+        [_declared(name, value) for name, value in outputs.items()],
+        list(tape.constants.values()),
     )
     model = helper.make_model(
         graph,
@@ -68,6 +59,6 @@ def serialise(inputs: Inputs, outputs: Mapping[str, Traced], metadata: dict[str,
     return bytes(model.SerializeToString())
 
 
-def _declared(name: str, value: Traced, rows: str) -> ValueInfoProto:
+def _declared(name: str, value: Traced) -> ValueInfoProto:
     kind = helper.np_dtype_to_tensor_dtype(value.example.dtype)
-    return helper.make_tensor_value_info(name, kind, [rows, *value.shape[1:]])
+    return helper.make_tensor_value_info(name, kind, ["batch", *value.shape[1:]])

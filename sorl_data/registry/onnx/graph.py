@@ -1,43 +1,59 @@
-"""The whole of `Policy.decide` as a graph: belief, planner, networks, exploration and caps."""
+"""The whole of `Policy.decide` as a graph: belief, planner, networks, exploration and limits.
 
-from typing import Any, NamedTuple
+Every input is required, since some runtimes ignore an optional one in silence. A graph cannot
+raise, so a bad row is flagged and worked out on zeros.
+"""
+
+from functools import reduce
+from operator import and_
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sorl_data.bidding.arithmetic import Value
 from sorl_data.bidding.caps import Caps
-from sorl_data.bidding.day import Day, late_spend_of, observe
+from sorl_data.bidding.day import observe
 from sorl_data.bidding.decision import DaySoFar, Request
 from sorl_data.bidding.features import columns_of
-from sorl_data.bidding.history import MEAN_PRICE, MULTIPLIER, SPEND, Reports
+from sorl_data.bidding.flights import Remaining, weekday_of
+from sorl_data.bidding.history import Reports
+from sorl_data.bidding.hours import WEEK, open_by_weekday
+from sorl_data.bidding.opening import OpenShares, open_day
 from sorl_data.bidding.profiles import SATURDAY, Profiles
 from sorl_data.bidding.terms import OPTIONAL, Terms
 from sorl_data.bidding.timeline import History
+from sorl_data.registry.onnx.day_so_far import heard_of
 from sorl_data.registry.onnx.files import Inputs, position_in, serialise
 from sorl_data.registry.onnx.tracing import GRAPH, Traced, gather, where
 from sorl_data.serving import Policy, StepStats
 from sorl_data.serving.model import Model
 from sorl_data.serving.requests import MAX_INPUT
 
-# A negative number stands for an argument that Python was not given.
-_OPTIONAL = {
-    **dict.fromkeys(("day_of_week", "days_since_1970", "history_steps", "report_lag"), -1),
-    **{name: -1.0 for name in (*OPTIONAL, "spent", *Caps._fields) if name != "cpa_target"},
-}
+ABSENT = -1.0
+"""Any negative number, or NaN, stands for an argument that Python was not given."""
+_FLIGHT = ("flight_start", "flight_end", "spent_before_today", "daily_cap")
+_MAX_DAY = 1e6
+
+
+def blank_row(steps: int) -> dict[str, NDArray[Any]]:
+    """Every input, for one campaign at the start of a day on which it has no further terms."""
+    amounts = (*OPTIONAL, *Caps._fields, *_FLIGHT, "spent")
+    return {
+        "campaign_id": np.array("", dtype=object),
+        **{name: np.array(0, np.int64) for name in ("days_since_1970", "step", "report_lag")},
+        "budget": np.array(1.0),
+        **{name: np.array(ABSENT) for name in amounts},
+        "hours": np.full((WEEK, steps), ABSENT),
+        "history": np.full((steps, len(StepStats._fields)), ABSENT),
+        "token": np.zeros((steps + 1, len(Reports._fields))),
+        "explore": np.array(True),
+        "uniform": np.array(0.0),
+    }
 
 
 def to_onnx(policy: Policy) -> bytes:
-    examples: dict[str, NDArray[Any]] = {
-        "campaign_id": np.array([""], dtype=object),
-        "step": np.zeros(1, np.int64),
-        "budget": np.ones(1),
-        "cpa_target": np.zeros(1),
-        "history": np.ones((1, policy.steps_per_day, len(StepStats._fields))),
-        "explore": np.ones(1, bool),
-        "uniform": np.zeros(1),
-    }
-    inputs = Inputs(examples, _OPTIONAL)
+    inputs = Inputs({name: row[None] for name, row in blank_row(policy.steps_per_day).items()})
     metadata = {
         "policy_id": policy.policy_id,
         "steps_per_day": str(policy.steps_per_day),
@@ -48,42 +64,54 @@ def to_onnx(policy: Policy) -> bytes:
     return serialise(inputs, _decide(policy, inputs), metadata)
 
 
-class _Checked(NamedTuple):
-    """A graph's checked inputs. It cannot raise, so a bad row is flagged and set to zeros."""
-
-    valid: Value
-    step: Value
-    reported: Value
-    filled: Value
-    """The number of the history's steps that were given."""
-    stats: Value
-    spent: Value
-    uniform: Value
-    terms: Terms
-
-
 def _decide(policy: Policy, given: dict[str, Value]) -> dict[str, Traced]:
-    model = policy.model
-    profiles = _profiles(model, given["campaign_id"], given["day_of_week"])
-    asked = _checked(given, profiles)
-    valid, step, has_spent = asked.valid, asked.step, given["spent"] >= 0.0
+    model, steps = policy.model, policy.steps_per_day
+    in_range = _is_in_range(given, steps)
+    day, step = (where(in_range, given[name], 0) for name in ("days_since_1970", "step"))
+    reported = np.maximum(step - np.maximum(given["report_lag"], 0), 0)
+    heard = heard_of(given["history"], given["token"], given["spent"], day, step, reported)
+    valid = in_range & heard.valid
 
-    today = _observed(asked, has_spent, profiles)
-    known_spend = where(has_spent, asked.spent, asked.stats[SPEND].sum(axis=0))
-    last = GRAPH.pick(asked.stats[MULTIPLIER], np.maximum(asked.filled - 1, 0))
-    caps = Caps._make(_given_or(given[name], np.inf) for name in Caps._fields)
+    def amount(name: str, default: Value) -> Value:
+        return where(valid & (given[name] >= 0.0), given[name], default)
+
+    row = position_in(model.campaigns, given["campaign_id"])
+    usual = _profiles(model, row, weekday_of(day))
+    logged = usual.logged_terms(GRAPH)
+    optional = {name: amount(name, getattr(logged, name)) for name in OPTIONAL}
+    terms, is_flight = (
+        Terms(amount("budget", 0.0), **optional),
+        valid & (given["flight_end"] >= 0.0),
+    )
+    flight = Remaining(
+        amount("flight_start", 0.0),
+        given["flight_end"],
+        terms.budget - amount("spent_before_today", 0.0),
+        amount("daily_cap", np.inf),
+    )
+    both = zip(flight, Remaining.of_day(day, terms.budget), strict=True)
+    flight = Remaining._make(where(is_flight, *each) for each in both)
+    hours = _hours(model, row, where(valid, given["hours"].transpose(1, 2, 0), ABSENT), day)
+    profiles, opening, outlook = open_day(GRAPH, usual, day, flight, hours)
+
+    timeline = History(steps, has_rows=True, last=np.maximum(reported - 1, 0))
+    reports = Reports._make(map(heard.reports.__getitem__, range(len(Reports._fields))))
+    today = observe(GRAPH, timeline, reports, opening, profiles)
+    caps = Caps._make(amount(name, np.inf) for name in Caps._fields)
     request = Request(
         profiles,
-        given["days_since_1970"],
-        asked.terms,
+        day,
+        terms,
         caps.tightened(policy.caps, GRAPH),
-        DaySoFar(step, asked.reported, today, known_spend, last),
+        DaySoFar(step, reported, today, heard.known_spend, heard.last_multiplier),
         valid & given["explore"] & model.exploration.covers(step),
-        asked.uniform,
+        amount("uniform", 0.0),
+        outlook,
     )
-    choice, state, money_left, max_spend, max_bid = model.decide(GRAPH, request)
+    choice, state, budget, money_left, max_spend, max_bid = model.decide(GRAPH, request)
+    multiplier = where(valid, choice.multiplier, 0.0)
     return {
-        "multiplier": where(valid, choice.multiplier, 0.0),
+        "multiplier": multiplier,
         "planned_multiplier": where(valid, choice.planned, 0.0),
         "density": choice.density,
         "money_left": money_left,
@@ -91,62 +119,47 @@ def _decide(policy: Policy, given: dict[str, Value]) -> dict[str, Traced]:
         "valid": valid,
         "max_spend": max_spend,
         "bid_cap": where(valid, max_bid, 0.0),
+        "day_budget": budget,
+        "next_token": heard.token(where(valid, day, 0), step, reported, multiplier),
     }
 
 
-def _profiles(model: Model, campaign_id: Traced, day_of_week: Value) -> Profiles:
+def _is_in_range(given: dict[str, Value], steps: int) -> Value:
+    """Of the inputs that do not tell of the day so far. A cap may be infinite."""
+    ends = {"step": steps, "days_since_1970": _MAX_DAY, "budget": MAX_INPUT, "uniform": 1.0}
+    checks = [(given[name] >= 0) & (given[name] < end) for name, end in ends.items()]
+    finite = [name for name, none in OPTIONAL.items() if none < np.inf]
+    checks += [np.fmax(given[name], 0.0) < MAX_INPUT for name in finite]
+    start, end, spent = (given[name] for name in _FLIGHT[:3])
+    is_whole = (
+        (start >= 0.0) & (start < end) & (end < _MAX_DAY) & (spent >= 0) & (spent < MAX_INPUT)
+    )
+    checks.append(is_whole | (np.fmax(start, ABSENT) < 0) & (np.fmax(end, ABSENT) < 0))
+    hours = given["hours"]
+    given_steps = where(hours >= 0.0, where(hours > 1.0, np.inf, 1.0), 0.0).sum(1).sum(1)
+    checks.append((given_steps < 0.5) | (abs(given_steps - WEEK * steps) < 0.5))
+    return reduce(and_, checks)
+
+
+def _profiles(model: Model, row: Traced, weekday: Value) -> Profiles:
     """`Model.profiles_on`. A column that is the same at weekends is stored once."""
-    row, rows = position_in(model.campaigns, campaign_id), len(model.profiles.known)
-    place = row + where(day_of_week >= SATURDAY, rows, 0)
-    return Profiles._make(
-        gather(column[:rows], row)
-        if np.array_equal(column[:rows], column[rows:])
-        else gather(column, place)
-        for column in model.by_kind_of_day
-    )
+    rows = len(model.profiles.known)
+    place = row + where(weekday >= SATURDAY, rows, 0)
+
+    def own(column: NDArray[Any]) -> Value:
+        if column.dtype.kind == "U":
+            return ""
+        is_same = np.array_equal(column[:rows], column[rows:])
+        return gather(column[:rows], row) if is_same else gather(column, place)
+
+    return Profiles._make(map(own, model.by_kind_of_day))
 
 
-def _checked(given: dict[str, Value], profiles: Profiles) -> _Checked:
-    step, steps = given["step"], profiles.steps
-    reported = np.maximum(step - _given_or(given["report_lag"], 0), 0)
-    filled = _given_or(given["history_steps"], step)
-    stats: Value = where(np.arange(steps)[:, None] < filled, given["history"].T, 0.0)
-    logged = profiles.logged_terms(GRAPH)
-    optional = [_given_or(given[name], getattr(logged, name)) for name in OPTIONAL]
-    terms = Terms(given["budget"], *optional)
-    # A cap may be infinite.
-    finite = [term for term, none in zip(optional, OPTIONAL.values(), strict=True) if none < np.inf]
-    spent = _given_or(given["spent"], 0.0)
-    is_price = np.arange(len(StepStats._fields))[:, None, None] == MEAN_PRICE
-    checked = where(is_price, np.fmax(stats, 0.0), stats)
-    faults = where(_within(checked, MAX_INPUT), 0.0, 1.0).sum(axis=0).sum(axis=0)
-    accounted_for = where(given["spent"] >= 0.0, reported, filled) >= reported
-    valid = (faults < 1.0) & _within(step, steps) & (filled <= step) & accounted_for
-    valid = valid & (given["uniform"] < 1.0) & (given["day_of_week"] < 7)
-    for amount in (terms.budget, *finite, spent, given["uniform"]):
-        valid = valid & _within(amount, MAX_INPUT)
-    step, reported, filled = (where(valid, count, 0) for count in (step, reported, filled))
-    stats, spent, uniform, *own = (
-        where(valid, one, 0.0) for one in (stats, spent, given["uniform"], *terms)
-    )
-    return _Checked(valid, step, reported, filled, stats, spent, uniform, Terms(*own))
-
-
-def _given_or(given: Value, default: Value) -> Value:
-    return where(given >= 0, given, default)
-
-
-def _observed(asked: _Checked, has_spent: Value, profiles: Profiles) -> Day:
-    """`observe_history`, for rows that are each at their own step of a padded history."""
-    steps, given = profiles.steps, np.minimum(asked.filled, asked.reported)
-    timeline = History(steps, has_rows=True, last=np.maximum(asked.reported - 1, 0))
-    stats = where(timeline.step < given, asked.stats, 0.0)
-    late = late_spend_of(GRAPH, stats, asked.spent, timeline.step, given, asked.reported, steps)
-    reports = Reports._make(
-        [*map(stats.__getitem__, range(MEAN_PRICE + 1)), where(has_spent, late, 0.0)]
-    )
-    return observe(GRAPH, timeline, reports, asked.terms.budget, profiles)
-
-
-def _within(value: Value, end: float) -> Value:
-    return (value >= 0) & (value < end)
+def _hours(model: Model, row: Traced, given: Value, day: Value) -> OpenShares:
+    """`given` is (7, steps, rows). Each of the logs' distinct hours is stored once."""
+    texts, kind = np.unique(model.profiles.hours, return_inverse=True)
+    shares = np.array([open_by_weekday(text, model.profiles.steps) for text in texts.tolist()])
+    logged = gather(shares, gather(kind, row)).transpose(1, 2, 0)
+    by_weekday = where(given >= 0.0, given, logged)
+    is_today = abs(np.arange(WEEK)[:, None, None] - weekday_of(day)) < 0.5
+    return OpenShares((by_weekday * is_today).sum(0), by_weekday)

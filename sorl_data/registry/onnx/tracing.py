@@ -105,6 +105,9 @@ class Traced(NDArrayOperatorsMixin):
     def T(self) -> "Traced":
         return self.tape.record("Transpose", [self], self.example.T)
 
+    def transpose(self, *axes: int) -> "Traced":
+        return self.tape.record("Transpose", [self], self.example.transpose(axes), perm=axes)
+
     def dot(self, matrix: NDArray[Any]) -> "Traced":
         return self.tape.record("MatMul", [self, cast(matrix, np.float64)], self.example @ matrix)
 
@@ -134,10 +137,15 @@ def gather(values: Value, index: Value, axis: int = 0) -> Traced:
     return _tape_of(values, index).record("Gather", [values, index], example, axis=axis)
 
 
-def where(condition: Value, chosen: Value, otherwise: Value) -> Traced:
+def where(condition: Value, chosen: Value, otherwise: Value) -> Value:
     example = np.where(*map(_example, (condition, chosen, otherwise)))
     operands = [condition, cast(chosen, example.dtype), cast(otherwise, example.dtype)]
     return _tape_of(*operands).record("Where", operands, example)
+
+
+def concatenate(parts: Sequence[Traced], axis: int) -> Traced:
+    example = np.concatenate([part.example for part in parts], axis)
+    return parts[0].tape.record("Concat", parts, example, axis=axis)
 
 
 def _pick(entries: Traced, index: Traced | int) -> Traced:

@@ -14,6 +14,7 @@ from sorl_data.bidding.profiles import SATURDAY
 from sorl_data.datasets.builder import build, input_snapshots, lake_days
 from sorl_data.datasets.catalog import read_catalog
 from sorl_data.datasets.flights import plan_day
+from sorl_data.datasets.schedules import is_due
 from sorl_data.datasets.gaps import incomplete_days
 from sorl_data.errors import RetryableError, SorlError
 from sorl_data.estimate.targets import with_real_targets
@@ -52,12 +53,12 @@ def audit(
     after the day `trial_after`.
     """
     registry, settings = Registry(workspace), workspace.settings
-    usable = set(lake_days(workspace)) - set(settings.health.skip_days)
+    usable = set(lake_days(workspace, whole=True)) - set(settings.health.skip_days)
     days = sorted(day for day in usable if day <= (through or day))[-settings.learn.history_days :]
     if not (days and (served := registry.standing().served)):
         return AUDIT.to_frame()
     builds = build(workspace, days)
-    catalog = read_catalog(builds)
+    catalog = read_catalog(builds).filter(~pl.col("partly_logged"))
     ours = set(catalog.filter(pl.col("policy_id").is_in(list(served)))["day"])
     if not (live := [day for day in days if day in ours or day > (trial_after or day)]):
         return AUDIT.to_frame()
@@ -109,7 +110,8 @@ def _served(workspace: Workspace, day: date, folder: Path) -> tuple[pl.DataFrame
         daily = connection.sql("SELECT campaign_id, budget FROM campaigns").pl()
     decided = followed.select("campaign_id", budget="decided_budget").drop_nulls()
     flights = plan_day(workspace, snapshots, day).select("campaign_id", "budget")
-    return followed, pl.concat([daily, decided, flights]).unique("campaign_id", keep="first")
+    budgets = pl.concat([daily, decided, flights]).unique("campaign_id", keep="first")
+    return followed, budgets.filter(is_due(workspace, snapshots, day, budgets["campaign_id"]))
 
 
 def _silent(budgets: pl.DataFrame, logged: Collection[str], day: date) -> pl.DataFrame:

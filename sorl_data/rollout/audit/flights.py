@@ -6,7 +6,8 @@ import polars as pl
 
 from sorl_data import lake
 from sorl_data.datasets.builder import lake_days
-from sorl_data.datasets.flights import flights_begun, money_left, summary_of_day
+from sorl_data.datasets.flights import flights_begun, money_left
+from sorl_data.datasets.own_days import OwnDays
 from sorl_data.estimate.conversions.rates import learn_rates
 from sorl_data.support.amounts import amount
 from sorl_data.workspace import Workspace
@@ -28,7 +29,7 @@ _MISSED_TARGET, _SETTLED = 1.1, 0.3
 
 def flight_status(workspace: Workspace, through: date | None = None) -> pl.DataFrame:
     """A row for each flight that has begun by the end of that day, or of the last one logged."""
-    logged = [day for day in lake_days(workspace) if day <= (through or day)]
+    logged = [day for day in lake_days(workspace, whole=True) if day <= (through or day)]
     impressions, last = lake.snapshot(workspace, "impressions"), max(logged, default=date.min)
     if (flights := flights_begun(lake.snapshot(workspace, "flights"), last)).is_empty():
         return FLIGHT_STATUS.to_frame()
@@ -40,8 +41,9 @@ def flight_status(workspace: Workspace, through: date | None = None) -> pl.DataF
         for own in flights.partition_by("through")
     )
     days = [day for day in logged if day >= min(flights["start_day"])]
+    own_days = OwnDays.of(workspace, impressions)
     spends, counts = (
-        pl.concat(summary_of_day(workspace, impressions, day, name) for day in days)
+        pl.concat(own_days.summary(day, name) for day in days)
         for name in ("day_spend", "conversion_counts")
     )
     totals = _totals(flights, spends, counts, last)
