@@ -66,7 +66,9 @@ def by_episode(episodes: pl.DataFrame, schedules: pl.DataFrame, steps: int) -> p
     return pl.concat([own, others.select(own.columns)]).sort("episode")
 
 
-def is_due(workspace: Workspace, snapshots: Snapshots, day: date, campaigns: pl.Series) -> pl.Series:
+def is_due(
+    workspace: Workspace, snapshots: Snapshots, day: date, campaigns: pl.Series
+) -> pl.Series:
     """Whether each campaign may bid on `day`, and the logs should have all of its day."""
     schedules = schedules_of(OwnDays.at(workspace, snapshots), snapshots["flights"], day)
     days = campaigns.to_frame("campaign_id").with_row_index("episode").with_columns(day=day)

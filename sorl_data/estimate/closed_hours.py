@@ -54,15 +54,15 @@ def _even_day(steps: int) -> Floats:
     """What stands in where no campaign has ever been open."""
     day = np.full((steps, _ACTIVE + 1), 1 / steps)
     day[:, [_EVIDENCE, _ACTIVE]] = 1
-    return _BORROWED * day
+    return np.asarray(_BORROWED * day)
 
 
 def _in_own_prices(curves: NDArray[np.float32]) -> Floats:
     """With each day's mean price as its unit, so that campaigns can be added up."""
-    scaled = curves.astype(np.float64)
+    scaled: Floats = np.array(curves, np.float64)
     priced, price = (scaled[..., column].sum(axis=1, keepdims=True) for column in (_PRICED, _PRICE))
     scaled[..., _PRICE] *= priced / (price + TINY)
-    return np.asarray(scaled)
+    return scaled
 
 
 def _filled(

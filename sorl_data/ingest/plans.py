@@ -182,7 +182,9 @@ def choose_plan(
         own, nearest = set(map(name_key, reader.names)), {name_key(n): n for n in partitions}
         in_path = {name: partitions[name] for key, name in nearest.items() if key not in own}
         names = (*reader.names, *in_path)
-        style = Conventions(format.mapping.log_timezone or zone, format.mapping.nulls, workspace_zone=zone)
+        style = Conventions(
+            format.mapping.log_timezone or zone, format.mapping.nulls, workspace_zone=zone
+        )
         built_in = format.built_in.for_file(path) if format.built_in else None
         for source in [built_in.source] if built_in else format.contracts:
             key = names, source.name, built_in and built_in.outcome, style

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import polars as pl
+from sorl_data.rollout.limits import with_cost_limits
 
 import sorl_data
 from sorl_data import lake
@@ -18,7 +19,6 @@ from sorl_data.nightly import run_night
 from sorl_data.query import query
 from sorl_data.registry import Registry, export
 from sorl_data.registry.onnx.vectors import inputs_of
-from sorl_data.rollout.limits import with_cost_limits
 from sorl_data.server.messages import DecisionRequest
 from sorl_data.serving import Bidder, Policy, load
 from sorl_data.support.resources import sql_text

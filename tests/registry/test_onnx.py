@@ -128,7 +128,10 @@ def test_no_input_can_be_left_out():
 
 
 def test_the_shipped_example_passes_the_vectors_in_node(workspace, tmp_path):
-    environment = {"NODE_PATH": str(ROOT / "node_modules"), "ORT_DISABLE_TELEMETRY": "1"} | os.environ
+    environment = {
+        "NODE_PATH": str(ROOT / "node_modules"),
+        "ORT_DISABLE_TELEMETRY": "1",
+    } | os.environ
 
     def node(*arguments):
         command = ["node", *arguments]

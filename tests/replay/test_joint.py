@@ -114,7 +114,7 @@ def test_campaigns_in_two_zones_meet_at_their_own_steps_and_hours(tmp_path):
     def wins(bidder):
         march = date(2026, 3, 1)
         found = replay_by_campaign(workspace, {"east": 2.0, "west": bidder}, first_day=march)
-        return by_campaign(found, "value").tolist()
+        return by_campaign(found, "expected_conversions").tolist()
 
     # The west's day begins six hours later, and its first two steps are open.
     assert wins(3.0) == [48, 48]

@@ -46,7 +46,11 @@ def explain(
     if output is not Output.table:
         print_rows(found.steps if step is None else [found.steps[step]], output)
         return
-    shown = {n: term if isinstance(term, str) else amount(term) for n, term in found.terms.items() if term}
+    shown = {
+        n: term if isinstance(term, str) else amount(term)
+        for n, term in found.terms.items()
+        if term
+    }
     terms = ", ".join(f"{name} {term}" for name, term in shown.items())
     print(f"{readable(campaign)} on {found.day}: {terms or 'no budget'}\n")
     print_figures([_line(row) for row in found.steps])

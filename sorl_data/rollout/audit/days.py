@@ -14,8 +14,8 @@ from sorl_data.bidding.profiles import SATURDAY
 from sorl_data.datasets.builder import build, input_snapshots, lake_days
 from sorl_data.datasets.catalog import read_catalog
 from sorl_data.datasets.flights import plan_day
-from sorl_data.datasets.schedules import is_due
 from sorl_data.datasets.gaps import incomplete_days
+from sorl_data.datasets.schedules import is_due
 from sorl_data.errors import RetryableError, SorlError
 from sorl_data.estimate.targets import with_real_targets
 from sorl_data.records.outcomes import latest_prices

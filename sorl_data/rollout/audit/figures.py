@@ -9,6 +9,7 @@ import polars as pl
 
 from sorl_data.bidding.actor import Planner
 from sorl_data.bidding.arithmetic import ARRAYS
+from sorl_data.datasets.schedules import open_shares
 from sorl_data.estimate.prices.model import PriceModel
 from sorl_data.estimate.response import Response
 from sorl_data.estimate.targets import terms_of
@@ -57,9 +58,9 @@ def with_figures(
 def _with_stops(episodes: pl.DataFrame, model: Model) -> pl.DataFrame:
     """Marks those that stopped early. Their missing hours are filled in as if they had run dry."""
     rows = model.rows_of(episodes["campaign_id"].to_list())
-    left = np.pad(
-        model.profiles_on(rows, episodes["day"][0].weekday()).spend_share_left, ((0, 0), (0, 1))
-    )
+    usual = model.profiles_on(rows, episodes["day"][0].weekday())
+    usual = usual.within(open_shares(episodes, usual.steps).T)
+    left = np.pad(usual.spend_share_left, ((0, 0), (0, 1)))
 
     def ends_early(last: str) -> pl.Expr:
         rest = pl.Series(left[np.arange(len(left)), episodes[last].fill_null(-1).to_numpy() + 1])
