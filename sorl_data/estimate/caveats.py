@@ -21,6 +21,10 @@ _CAVEATS = (
         "spent a thousandth of their budget or hundreds of times it: check its unit",
     ),
     (
+        pl.col("partly_logged"),
+        "begin before the logs do, or end after them, so only a part of each is replayed",
+    ),
+    (
         pl.col("flight_overlaps"),
         "are in a flight that overlaps another. The later one has the days that they share",
     ),

@@ -80,6 +80,8 @@ def find_logged_days(workspace: Workspace, day: date | None, scheduled: bool) ->
     # In zones behind the workspace's, the day that was asked for may still be going on.
     if logged and day and (day - logged[-1]).days == 1 and day in lake_days(workspace):
         day = logged[-1]
+    if not logged and any(each <= (day or date.max) for each in lake_days(workspace)):
+        raise NotEnoughDataError("The logs do not yet cover a whole day in any campaign's zone.")
     if not logged:
         raise NotEnoughDataError(
             f"The lake has no impressions{f' up to {day}' if day else ''}. "

@@ -113,7 +113,9 @@ def nights_between(runner: Runner, first: date | None, last: date | None) -> lis
     """`backfill` by any runner. The inbox is taken once, and the first night reports on it."""
     with only_night(runner.workspace):
         ingests, nights = runner.run(stages.ingest_inbox), []
-        days = [d for d in lake_days(runner.workspace) if (first or d) <= d <= (last or d)]
+        days = [
+            d for d in lake_days(runner.workspace, whole=True) if (first or d) <= d <= (last or d)
+        ]
         if not days:
             span = (f" from {first}" if first else "") + (f" up to {last}" if last else "")
             refusals = "".join(

@@ -1,10 +1,12 @@
+import shutil
 from datetime import date
 
 import numpy as np
 import pytest
 
 from sorl_data.datasets import sharding
-from sorl_data.datasets.builder import lake_days
+from sorl_data.datasets.builder import build, lake_days
+from sorl_data.datasets.catalog import read_catalog
 from sorl_data.nightly.day_selection import check_logged_days, find_logged_days
 from sorl_data.replay import replay
 from sorl_data.replay.window import Window
@@ -12,14 +14,16 @@ from tests.logs import auction, budget, catalog_of, deliver, workspace_with
 
 pytestmark = pytest.mark.slow
 
+SETTINGS = "steps_per_day = 24"
 ZONES = {"la": "America/Los_Angeles", "tokyo": "Asia/Tokyo", "utc": None}
 # From 5 to 9 March in UTC. The clocks in Los Angeles go forward on the 8th.
 HOURS = np.arange(4 * 24, 9 * 24, 0.25) + 0.1
 
 
-def in_three_zones(folder, settings="steps_per_day = 24"):
+@pytest.fixture(scope="module")
+def workspace(tmp_path_factory):
     """Each campaign pays 1 four times an hour. The terms come after the logs."""
-    workspace = workspace_with(folder, settings)
+    workspace = workspace_with(tmp_path_factory.mktemp("zones"), SETTINGS)
     deliver(workspace, "impressions", [auction(h, 1, 1, 2, name) for h in HOURS for name in ZONES])
     flight = {"start_day": "2026-03-01", "end_day": "2026-03-10", "budget": 900.0}
     deliver(workspace, "flights", [flight | {"campaign_id": "la", "timezone": ZONES["la"]}])
@@ -28,8 +32,7 @@ def in_three_zones(folder, settings="steps_per_day = 24"):
     return workspace
 
 
-def test_each_campaigns_day_is_cut_at_its_own_midnight(tmp_path, monkeypatch):
-    workspace = in_three_zones(tmp_path / "small")
+def test_each_campaigns_day_is_cut_at_its_own_midnight(workspace):
     catalog = catalog_of(workspace)
     la, tokyo, utc = (catalog.filter(campaign_id=name) for name in ZONES)
     assert la["spend"].to_list() == [32, 96, 96, 96, 92, 68]
@@ -42,14 +45,18 @@ def test_each_campaigns_day_is_cut_at_its_own_midnight(tmp_path, monkeypatch):
     assert la["budget"][-1] == pytest.approx((900 - 3 * 90 - 412) / 2, rel=0.02)
     assert lake_days(workspace) == [date(2026, 3, day) for day in range(4, 11)]
 
+
+def test_a_large_day_is_cut_in_the_same_way(workspace, tmp_path, monkeypatch):
+    shutil.copytree(workspace.root / "lake", tmp_path / "lake")
+    day, small = date(2026, 3, 8), catalog_of(workspace)
     monkeypatch.setattr(sharding, "SHARD_ROWS", 200)
-    (large := tmp_path / "small/derived").rename(large.with_name("set aside"))
-    columns = "day", "campaign_id", "spend", "first_step", "last_step", "optimal_value"
-    assert catalog_of(workspace).select(columns).equals(catalog.select(columns))
+    large = read_catalog(build(workspace_with(tmp_path, SETTINGS), [day]))
+    columns = "campaign_id", "spend", "first_step", "last_step", "optimal_value"
+    assert large["shard"].max() == 1
+    assert large.select(columns).equals(small.filter(day=day).select(columns))
 
 
-def test_a_night_takes_each_campaigns_last_whole_day(tmp_path):
-    workspace = in_three_zones(tmp_path)
+def test_a_night_takes_each_campaigns_last_whole_day(workspace):
     checked = check_logged_days(workspace, find_logged_days(workspace, date(2026, 3, 9), True))
     assert (checked.day, checked.broken_days) == (date(2026, 3, 9), [])
     assert list(checked.episodes.values()) == [2, 3, 3, 3, 2]

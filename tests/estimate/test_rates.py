@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+from sorl_data.bidding.terms import MeasuredRates, Terms
 from sorl_data.estimate.conversions.rates import learn_rates
 
 LAST = date(2026, 3, 28)
@@ -139,3 +140,22 @@ def test_a_days_final_outcome_is_what_came_and_what_is_still_to_come():
     came = rows.filter(day=LAST - timedelta(20), campaign_id="c000")
     assert oldest["final_conversions"][0] == pytest.approx(came["conversions"].sum(), rel=1e-3)
     assert oldest["final_revenue"][0] == pytest.approx(came["revenue"].sum(), rel=1e-3)
+
+
+def test_a_roas_campaign_starts_from_what_it_paid_and_moves_to_its_own_orders():
+    rows = made_up([1, 1, 1], mean_delay=0.0, revenue=[60.0, 60.0, 180.0])
+
+    def limit(days_with_revenue, conversion_value=0.0):
+        hidden = (pl.col("campaign_id") == "c002") & (
+            pl.col("day") <= LAST - timedelta(days_with_revenue)
+        )
+        rates = learn_rates(rows.with_columns(revenue=pl.when(~hidden).then("revenue"))).campaigns
+        own = MeasuredRates._make(rates.select(MeasuredRates._fields).row(2))
+        return Terms(1.0, roas_target=4.0, conversion_value=conversion_value).max_cost_per_value(
+            own
+        )
+
+    # Its wins have paid 20 for a unit of value, and the others' orders would allow 15.
+    assert limit(0) == pytest.approx(20)
+    assert limit(0, conversion_value=120) == pytest.approx(30, rel=0.05)
+    assert [limit(3), limit(3, conversion_value=120)] == pytest.approx([45, 45], rel=0.15)
