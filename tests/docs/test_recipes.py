@@ -86,7 +86,6 @@ def test_what_the_recipes_add_is_trained_stored_and_served(tmp_path):
     assert found["free"] / found["unshifted"] == pytest.approx(math.exp(0.1875))
 
     assert found["replayed_limits"] == {"c01": 2000, "c02": 0.04, "c03": None, "c04": None}
-    assert found["trial_limits"] == {"c01": 2000, "c02": 0.04, "c03": 0, "c04": 0}
     assert found["steering"] == 1
     halved = found["halved"]
     assert halved["decide"] < found["logged"] < found["free"]

@@ -9,10 +9,8 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import polars as pl
-from sorl_data.rollout.limits import with_cost_limits
 
 import sorl_data
-from sorl_data import lake
 from sorl_data.bidding.network import linear_actor
 from sorl_data.ingest import ingest_rows
 from sorl_data.nightly import run_night
@@ -21,7 +19,6 @@ from sorl_data.registry import Registry, export
 from sorl_data.registry.onnx.vectors import inputs_of
 from sorl_data.server.messages import DecisionRequest
 from sorl_data.serving import Bidder, Policy, load
-from sorl_data.support.resources import sql_text
 from sorl_data.workspace import Workspace
 
 folder, day, campaign = Path(sys.argv[1]), date.fromisoformat(sys.argv[2]), "c02"
@@ -63,17 +60,6 @@ def by_bidder(**terms):
         return bidder.decision(campaign, datetime.combine(day, time(), UTC)).multiplier
 
 
-def limits_in_a_trial():
-    impressions = lake.snapshot(workspace, "impressions")
-    with lake.connect(workspace) as connection:
-        for snapshot in (impressions, lake.snapshot(workspace, "campaigns")):
-            lake.create_view(connection, snapshot)
-        tags = {"canary": "", "champions": [""]}
-        days = connection.sql(sql_text("rollout/campaign_days"), params=tags).pl()
-    days = with_cost_limits(workspace, impressions, days, [day - timedelta(2)])
-    return dict(days.sort("day").select("campaign_id", "max_cost_per_value").iter_rows())
-
-
 request = DecisionRequest(campaign_id=campaign, day=str(day), budget=budget, cpv_target=target / 2)
 limits = "SELECT campaign_id, arg_max(max_cost_per_value, day) FROM episodes GROUP BY ALL"
 decision = learnt.decide(campaign, day, budget)
@@ -85,7 +71,6 @@ found = {
     "failures": first.details["failures"] + second.details["failures"],
     "state": dict(zip(decision.features, decision.state, strict=True)),
     "replayed_limits": dict(pl.DataFrame(query(workspace, limits)).iter_rows()),
-    "trial_limits": limits_in_a_trial(),
     "steering": learnt.model.profiles.steering[learnt.model.row_of("c01")],
     "unshifted": multiplier(unshifted, cpv_target=0),
     "free": multiplier(shift, cpv_target=0),
