@@ -81,7 +81,7 @@ def outline_of(url: Url, is_inbox: bool = False) -> Iterator[Outline]:
                 to_read.append(path)
             elif each.size:
                 os.truncate(path, MAX_EMPTY_BYTES + 1)
-        objects.in_parallel(lambda path: path.write_bytes(objects.read(stored[path].url)), to_read)
+        objects.in_parallel(lambda path: _copy(stored[path].url, path), to_read)
         yield Outline(folder, replace(url, key=""), stored)
 
 
@@ -102,6 +102,15 @@ def downloaded(source: Source, scratch: Path) -> Content:
     content = Content(copy)
     weakref.finalize(content, discard, folder)
     return content
+
+
+def _copy(url: Url, path: Path) -> None:
+    """A delivery that has gone since it was listed is left empty, and so is passed over."""
+    try:
+        path.write_bytes(objects.read(url))
+    except FileNotFoundError:
+        if _IS_READ.search(url.key):
+            raise
 
 
 def _listed(url: Url) -> tuple[list[StoredObject], Url]:

@@ -23,6 +23,7 @@ from sorl_data.ingest.sources import Source
 from sorl_data.lake.layout import FORMAT_VERSION
 from sorl_data.lake.transactions import transaction
 from sorl_data.lake.writing.migration import apply_revisions
+from sorl_data.storage import objects
 from sorl_data.storage.files import discard_staged, read_record, write_json
 from sorl_data.storage.locations import Url
 from sorl_data.storage.locks import Lock
@@ -92,7 +93,7 @@ def ingest_inbox(workspace: Workspace) -> list[IngestResult]:
         for batch in in_batches(workspace, settled()):
             for result in batch:
                 name = offered.popleft()
-                if result.status != "refused" or _state(sources[name]) == present[name]:
+                if result.status != "refused" or _is_as_listed(sources[name], present[name]):
                     taken[name].append(result)
                 if taken[name] and not (offered and offered[0] == name):
                     refusal = " ".join(r.message for r in taken[name] if r.status == "refused")
@@ -132,6 +133,14 @@ def _state(source: Source) -> list[int]:
         return [0, 0, 0] if source.url else signature(source.path)
     except SorlError:
         return [0, 0, 0]
+
+
+def _is_as_listed(source: Source, state: list[int]) -> bool:
+    """An object may have gone meanwhile, as a server's do when it joins them."""
+    if source.stored:
+        with suppress(SorlError):  # One that may not be read has not gone.
+            return objects.stat(source.stored.url) is not None
+    return _state(source) == state
 
 
 def _let_settle(states: list[list[int]], seconds: float) -> None:

@@ -5,7 +5,7 @@ import gzip
 import pytest
 from deltalake import DeltaTable, write_deltalake
 
-from sorl_data.ingest import ingest, preview
+from sorl_data.ingest import ingest, ingest_inbox, preview
 from sorl_data.storage import objects
 from sorl_data.storage.locations import locate
 from tests.ingest.logs import column, log, query, row
@@ -55,6 +55,20 @@ def test_a_delta_table_gives_only_its_current_rows(workspace, bucket, put, tmp_p
         assert found(workspace, f"{bucket}/{path}") == [("a", 2), ("b", 3)]
     (refused,) = preview(workspace, f"{bucket}/{old.relative_to(tmp_path)}", "campaigns")
     assert "it was replaced" in refused.message
+
+
+def test_an_object_that_leaves_the_inbox_meanwhile_is_not_refused(new_machine, put, monkeypatch):
+    def deleting(verb, url, send, request=objects.request):
+        if verb == "read" and url.name.endswith(".csv"):
+            objects.delete(url)
+        return request(verb, url, send)
+
+    put("ws/inbox/gone.csv", log(*map(row, range(20))))
+    put("ws/inbox/small.csv", part("small"))
+    workspace = new_machine()
+    monkeypatch.setattr(objects, "request", deleting)
+    assert {result.status for result in ingest_inbox(workspace)} == {"waiting"}
+    assert ingest_inbox(workspace) == []
 
 
 def test_only_new_and_changed_objects_are_downloaded(workspace, bucket, put, monkeypatch):
