@@ -184,11 +184,12 @@ def main() -> None:
     parser.add_argument("--market", nargs="+", default=["exchange", "platform"])
     parser.add_argument("--campaigns", type=int, default=12)
     parser.add_argument("--auctions", type=float, help="for each campaign and step")
+    parser.add_argument("--targets", type=float, default=0.0, help="share with a CPA target")
     parser.add_argument("--seeds", type=int, nargs="+", default=[1])
     options = parser.parse_args()
     for preset in options.market:
         config, counts, losses = (
-            replace(PRESETS[preset], campaigns=options.campaigns),
+            replace(PRESETS[preset], campaigns=options.campaigns, cpa_campaigns=options.targets),
             Counter(),
             {},
         )

@@ -1,11 +1,11 @@
 """Withdraws a champion that the audit shows to do harm, if going back would mend that."""
 
-import logging
 from collections.abc import Iterator, Mapping, Sequence, Set
 from datetime import date
 
 import polars as pl
 
+from sorl_data.datasets.builder import lake_days
 from sorl_data.datasets.catalog import without
 from sorl_data.registry import Registry
 from sorl_data.registry.history import Standing
@@ -15,8 +15,6 @@ from sorl_data.rollout.audit.table import Cause
 from sorl_data.rollout.comparison import compare, harm_in
 from sorl_data.storage.locks import Lock
 from sorl_data.workspace import Workspace
-
-logger = logging.getLogger(__name__)
 
 # Chosen by hand. One bad day is an incident, which raises an alert. The next one makes a pattern.
 _BAD_DAYS = 2
@@ -33,13 +31,19 @@ def review_champion(
     """Says why the champion is withdrawn tonight, if it is. `rows` are the audit's, up to `day`."""
     registry = Registry(workspace)
     standing = registry.standing()
-    if found := find_harm(workspace, standing, rows, day, broken, left_out):
+
+    def withdrawal() -> str | None:
+        ours = [event for event in registry.history() if event.get("audited") == day.isoformat()]
+        ours = [event for event in ours if event["event"] == "rolled_back"]
+        return f"{ours[-1]['policy_id']} is withdrawn: {ours[-1]['reason']}" if ours else None
+
+    # A backfill must not act on harm that is past, nor a rerun undo what a person has done since.
+    is_current = (lake_days(workspace)[-1] - day).days <= 1 and not withdrawal()
+    if is_current and (found := find_harm(workspace, standing, rows, day, broken, left_out)):
         with workspace.lock(Lock.REGISTRY):
             if registry.champion() == standing.champion:
                 registry.withdraw(*found, day)
-    # A night that was cut short after withdrawing it must still report that.
-    ours = [event for event in registry.history() if event.get("audited") == day.isoformat()]
-    return f"{ours[-1]['policy_id']} is withdrawn: {ours[-1]['reason']}" if ours else None
+    return withdrawal()
 
 
 def find_harm(
