@@ -6,7 +6,8 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from sorl_data.ingest import editing, ingest, ingest_rows
+from sorl_data.ingest import ingest, ingest_rows
+from sorl_data.lake.writing import editing
 from sorl_data.market.stream_sample import sample_log
 from sorl_data.query import query
 from sorl_data.registry import Registry, describe

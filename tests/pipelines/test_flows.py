@@ -19,7 +19,8 @@ from sorl_data.errors import RetryableError, SorlError
 from sorl_data.estimate.prices import fitting
 from sorl_data.flows import PartlyFailedError, run_flow
 from sorl_data.flows.cluster import on_cluster
-from sorl_data.ingest import reading_ahead, staging
+from sorl_data.ingest import batching
+from sorl_data.lake.writing import staging
 from sorl_data.nightly import read_nights, stages
 from sorl_data.nightly.health.days import today
 from sorl_data.query import query
@@ -125,7 +126,7 @@ def test_workers_that_share_only_a_bucket_give_the_local_result_though_two_are_k
     whole.filter(pl.col("ts").dt.hour() >= 12).write_parquet(file.with_stem("impressions-more"))
     spare, rows = copy_of(local, tmp_path / "spare"), len(whole) // 4
     monkeypatch.setattr(staging, "LARGE_ROWS", 100)
-    monkeypatch.setattr(reading_ahead, "MAX_SMALL_BYTES", 0)
+    monkeypatch.setattr(batching, "MAX_SMALL_BYTES", 0)
     monkeypatch.setattr(sharding, "SHARD_ROWS", rows * 2 // 5)
     monkeypatch.setattr(catalog, "_BATCH_AUCTIONS", rows * 2 // 3)
     monkeypatch.setattr(fitting, "_ROWS_PER_GROUP", rows)
