@@ -4,9 +4,9 @@ A campaign's day begins at midnight in the zone that its terms name for that day
 for the day before. It ends where the next begins, so each logged row is in exactly one day.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from datetime import date, timedelta
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import ClassVar
 
@@ -44,7 +44,7 @@ class OwnDays:
         """`snapshots` are of `impressions`, `campaigns` and `flights`."""
         self._workspace, self._snapshots = workspace, snapshots
         self._impressions, self._zone = snapshots["impressions"], workspace.settings.timezone
-        self.in_lake = sorted(day for day in self._impressions.files_by_day if day)
+        self._in_lake = sorted(day for day in self._impressions.files_by_day if day)
         self._stated: dict[date, pl.DataFrame] = {}
         self._bounds: dict[date, pl.DataFrame] = {}
         self._logged: dict[bool, list[date]] = {}
@@ -70,9 +70,9 @@ class OwnDays:
     def logged(self, whole: bool = False) -> list[date]:
         """The days on which some campaign has rows. With `whole`, all of that campaign's day."""
         if not self._has_zones:
-            return list(self.in_lake)
+            return list(self._in_lake)
         if whole not in self._logged:
-            nearby = sorted({day + offset for day in self.in_lake for offset in _NEARBY})
+            nearby = sorted({day + offset for day in self._in_lake for offset in _NEARBY})
             self._logged[whole] = [day for day in nearby if self._has_rows(day, whole)]
         return list(self._logged[whole])
 
@@ -127,20 +127,9 @@ class OwnDays:
         first, last = self._logged_span(day)
         partly = (bounds["start_us"] < first) | (bounds["end_us"] > last)
         for other in set(self._workspace.settings.health.skip_days) - {day}:
-            start, end = day_bounds_us(self._zone, other)
+            start, end = _bounds_us(self._zone, other)
             partly |= (bounds["start_us"] < end) & (bounds["end_us"] > start)
         return partly
-
-    def create_view(self, connection: duckdb.DuckDBPyConnection, days: Iterable[date]) -> None:
-        """Makes `impressions` a view of those days, in which `day` is the campaign's own."""
-        days = sorted(set(days))
-        sources = {source for day in days for source in self.sources(day)}
-        lake.create_view(connection, self._impressions, sources)
-        if any(len(self.bounds(day)) > 1 for day in days):
-            connection.register("own_days", pl.concat(map(self.bounds, days)).to_arrow())
-            connection.execute("DROP VIEW IF EXISTS lake_rows")
-            connection.execute("ALTER VIEW impressions RENAME TO lake_rows")
-            connection.execute(f"CREATE VIEW impressions AS {sql_text('views/own_days')}")
 
     def summary(self, day: date, name: str) -> pl.DataFrame:
         """`summary_of_day`, for the campaigns' own day."""
@@ -152,7 +141,13 @@ class OwnDays:
         if len(bounds := self.bounds(day)) == 1:
             return summary_of_day(self._workspace, self._impressions, day, name)
         inputs = [bounds.rows(), *map(self._impressions.inputs, self.sources(day))]
-        create_view = partial(self.create_view, days=[day])
+
+        def create_view(connection: duckdb.DuckDBPyConnection) -> None:
+            lake.create_view(connection, self._impressions, self.sources(day))
+            connection.register("own_days", bounds.to_arrow())
+            connection.execute("ALTER VIEW impressions RENAME TO lake_rows")
+            connection.execute(f"CREATE VIEW impressions AS {sql_text('views/own_days')}")
+
         return kept_summary(self._workspace, f"{day}-own", name, inputs, create_view)
 
     @cached_property
@@ -188,7 +183,7 @@ class OwnDays:
 
     def _overlapped(self, day: date) -> list[date]:
         first, last = min(self.bounds(day)["start_us"]), max(self.bounds(day)["end_us"])
-        nearby = {day + offset: day_bounds_us(self._zone, day + offset) for offset in _NEARBY}
+        nearby = {day + offset: _bounds_us(self._zone, day + offset) for offset in _NEARBY}
         return [other for other, (start, end) in nearby.items() if start < last and end > first]
 
     def _has_rows(self, day: date, whole: bool) -> bool:
@@ -212,17 +207,17 @@ class OwnDays:
     def _logged_span(self, day: date) -> tuple[float, float]:
         """From when until when there are logs, as far as it matters for `day`."""
         skipped = self._workspace.settings.health.skip_days
-        near = [each for each in self.in_lake if abs(each - day) <= _REACH and each not in skipped]
+        near = [each for each in self._in_lake if abs(each - day) <= _REACH and each not in skipped]
         if not near:
             return 0, 0
         zones = self.bounds(day)["timezone"].unique()
-        cuts = [day_bounds_us(zone, day + offset)[0] for zone in zones for offset in _NEARBY]
+        cuts = [_bounds_us(zone, day + offset)[0] for zone in zones for offset in _NEARBY]
         first, last = -float("inf"), float("inf")
         if near[0] >= day + _NEARBY[0]:
-            first = min(self._span_rows(near[0])["first_us"])
+            first = min(self._span_rows(near[0])["first_us"], default=first)
             first = max((cut for cut in cuts if 0 <= first - cut <= _QUIET_US), default=first)
         if near[-1] <= day + _NEARBY[-1]:
-            last = max(self._span_rows(near[-1])["last_us"])
+            last = max(self._span_rows(near[-1])["last_us"], default=last)
             last = min((cut for cut in cuts if 0 < cut - last <= _QUIET_US), default=last)
         return first, last
 
@@ -232,14 +227,14 @@ class OwnDays:
         return self._spans[day]
 
 
-def day_bounds_us(zone: str, day: date) -> tuple[int, int]:
+def _bounds_us(zone: str, day: date) -> tuple[int, int]:
     """When the day starts and ends, in microseconds since 1970."""
     start, end = (instant(each, 0, known_zone(zone)) for each in (day, day + timedelta(1)))
     return int(start) * 10**6, int(end) * 10**6
 
 
 def midnights(zones: pl.Series, day: date) -> pl.Series:
-    starts = {zone: day_bounds_us(zone, day)[0] for zone in zones.unique()}
+    starts = {zone: _bounds_us(zone, day)[0] for zone in zones.unique()}
     return zones.replace_strict(starts, return_dtype=pl.Int64)
 
 

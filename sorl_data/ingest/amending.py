@@ -10,6 +10,8 @@ from sorl_data.datasets.own_days import OwnDays
 from sorl_data.lake.transactions import Transaction
 
 _SINCE = pl.col("effective_from")
+# Beside a dated row of its flight, an undated one is the first of a whole timeline.
+_IS_ALONE = _SINCE.count().over(FLIGHT) == 0
 Frames = list[tuple[str, pl.DataFrame]]
 
 
@@ -35,6 +37,7 @@ def _dated(writing: Transaction, rows: pl.DataFrame) -> tuple[pl.DataFrame, list
     both = rows.join(in_force, on=FLIGHT, how="left", suffix="_stored", maintain_order="left")
     differs = pl.any_horizontal(pl.col(name).ne_missing(pl.col(f"{name}_stored")) for name in terms)
     amends = _SINCE.is_null() & differs & (pl.col("start_day") < unlogged) & pl.col("is_stored")
+    amends &= _IS_ALONE
     # A new flight holds from its start. Its date says from when an earlier one must make way.
     spans = stored.select("campaign_id", first="start_day", last="end_day")
     cutting = rows.join(spans, on="campaign_id").filter(
@@ -45,9 +48,9 @@ def _dated(writing: Transaction, rows: pl.DataFrame) -> tuple[pl.DataFrame, list
     since = (
         pl.when(amends)
         .then(unlogged)
-        .when("is_stored")
+        .when(pl.col("is_stored") & _IS_ALONE)
         .then("effective_from_stored")
-        .when(pl.col("cuts") & (unlogged > date.min))
+        .when(pl.col("cuts") & _IS_ALONE & (unlogged > date.min))
         .then(pl.min_horizontal("start_day", pl.lit(unlogged)))
     )
     dated = rows.with_columns(both.select(_SINCE.fill_null(since)))

@@ -1,5 +1,5 @@
--- The rows of `lake_rows` that fall in their campaigns' own days, with `day` as that day.
--- `own_days` has a row for each day of a campaign with a zone, and one for the day's others.
+-- The rows of `lake_rows` that fall in one day of their campaigns' own, with `day` as that day.
+-- `own_days` has its bounds for each campaign with a zone, and a row for the others.
 SELECT lake_rows.* REPLACE (own_days.day AS day)
 FROM lake_rows
 JOIN own_days USING (campaign_id)

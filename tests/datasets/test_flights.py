@@ -105,6 +105,14 @@ def test_an_amendment_holds_from_the_first_day_not_yet_logged(tmp_path):
     assert column(workspace, "budget") == pytest.approx([25, 20, 90])
 
 
+def test_a_whole_timeline_can_be_delivered_again(tmp_path):
+    workspace = logs(tmp_path, [10, 10])
+    timeline = [flight(100, effective_from=None), flight(70, effective_from="2026-03-02")]
+    deliver(workspace, "flights", timeline)
+    deliver(workspace, "flights", [*timeline, flight(500, effective_from="2026-03-04")])
+    assert query(workspace, "FROM flights").num_rows == 3
+
+
 def test_a_top_up_that_is_sent_as_a_new_flight_leaves_the_earlier_days_alone(tmp_path):
     workspace = logs(tmp_path, [10, 10, 10])
     deliver(workspace, "flights", [flight(100, cpa_target=3.0)])

@@ -2,7 +2,7 @@
 
 import math
 from contextlib import ExitStack
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 import numpy as np
 import pytest
@@ -106,6 +106,29 @@ def test_the_incumbent_explores_under_its_own_tag(workspace, folder, start, role
     assert (record["policy_id"], record["step"], record["density"]) == ("pid", 5, answer["density"])
     assert client.post("/decide", json=request | {"explore": False}).json()["multiplier"] is None
     assert 'sorl_decisions_total{policy_id="incumbent"} 1' in client.get("/metrics").text
+
+
+def test_hours_order_values_and_a_flights_times_answer_as_the_library_does(folder, start):
+    policy, client = write_policy(folder, "p"), start()
+    terms = {
+        "hours": "06:00-18:00",
+        "conversion_value": 80,
+        "roas_target": 4,
+        "step": 9,
+        "spent": 9,
+    }
+    timed = FLIGHT | {"start_day": f"{DAY}T08:00"}
+    request = ASKED | terms | {"budget": None, "flight": timed}
+    flight = Flight(datetime(2026, 3, 2, 8), DAY + timedelta(3), 6e3, 0)
+    expected = policy.decide("007", DAY, flight, **terms)
+    batch = {"requests": [request, request | {"step": 7}]}
+    answer, early = client.post("/decide_many", json=batch).json()["decisions"]
+    assert (answer["multiplier"], answer["budget"]) == pytest.approx(
+        (expected.multiplier, expected.budget)
+    )
+    assert (early["multiplier"], early["max_spend"]) == (0, 0)
+    refused = client.post("/decide", json=ASKED | {"hours": "9 to 5"})
+    assert (refused.status_code, "hours must be like" in refused.text) == (422, True)
 
 
 def test_tokens_flights_and_caps_answer_as_the_library_does(folder, start):

@@ -200,7 +200,7 @@ def line_items(
         bool, typer.Option("--train", help="Bid with a night's candidate, not the re-solver.")
     ] = False,
     market: ExchangeOption = "exchange",
-    warm_days: Annotated[int, typer.Option(min=4, help="Days of an even pacer's logs.")] = 14,
+    warm_days: Annotated[int, typer.Option(min=4, help="Days of an even pacer's logs.")] = 21,
     figure: FigureOption = None,
     output: OutputOption = Output.table,
     workspace: WorkspaceOption = None,
