@@ -122,7 +122,7 @@ def check_sound_days(
     standing = Registry(workspace).standing()
     for day in BEFORE + TRIAL:
         alerts = summarise(rows.filter(day=day))["alerts"]
-        harm = find_harm(workspace, standing, rows.filter(pl.col("day") <= day), day, set(), {})
+        harm = find_harm(workspace, standing, rows.filter(pl.col("day") <= day), day)
         counts.update(
             {"nights": 1, "nights with an alert": bool(alerts), "withdrawals": bool(harm)}
         )

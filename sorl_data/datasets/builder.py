@@ -7,10 +7,11 @@ there is no state to keep in step: a day is up to date exactly when its folder i
 import hashlib
 import logging
 import math
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, nullcontext
 from dataclasses import replace
-from datetime import date
+from datetime import date, datetime
 from functools import partial
 from itertools import filterfalse
 from pathlib import Path
@@ -40,6 +41,7 @@ from sorl_data.support.allocators import reusing_memory
 from sorl_data.support.progress import track
 from sorl_data.support.resources import sql_text
 from sorl_data.support.shards import spread
+from sorl_data.support.zones import known_zone
 from sorl_data.workspace import Workspace
 
 logger = logging.getLogger(__name__)
@@ -58,6 +60,15 @@ def input_snapshots(workspace: Workspace) -> dict[str, lake.Snapshot]:
 def lake_days(workspace: Workspace, whole: bool = False) -> list[date]:
     """The campaigns' own days that have impressions, oldest first. See `OwnDays.logged`."""
     return OwnDays.of(workspace, lake.snapshot(workspace, "impressions")).logged(whole)
+
+
+def real_days(workspace: Workspace, logged: list[date] | None = None) -> list[date]:
+    """The `logged` days, by default the whole ones, less those that a wrong clock put far ahead."""
+    logged = lake_days(workspace, whole=True) if logged is None else logged
+    past = bisect_right(logged, datetime.now(known_zone(workspace.settings.timezone)).date())
+    if past in (0, len(logged)) or (logged[past] - logged[past - 1]).days == 1:
+        return logged
+    return logged[:past]
 
 
 def day_folder(workspace: Workspace, snapshots: Snapshots, day: date) -> Path:

@@ -6,7 +6,7 @@ from datetime import timedelta
 from typing import Any, NamedTuple
 
 from sorl_data import lake
-from sorl_data.datasets.builder import lake_days
+from sorl_data.datasets.builder import real_days
 from sorl_data.datasets.flights import flights_on, money_left
 from sorl_data.errors import SorlError
 from sorl_data.workspace import Workspace
@@ -23,7 +23,7 @@ class RestOfFlight(NamedTuple):
     @classmethod
     def of(cls, workspace: Workspace, campaign: str) -> "RestOfFlight":
         """From the morning after the last logged day."""
-        day = lake_days(workspace, whole=True)[-1] + timedelta(1)
+        day = real_days(workspace)[-1] + timedelta(1)
         running = flights_on(lake.snapshot(workspace, "flights"), day)
         if running.is_empty() or (running := running.filter(campaign_id=campaign)).is_empty():
             raise SorlError(f"Campaign {campaign!r} is in no flight on {day}.")

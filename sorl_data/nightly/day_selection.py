@@ -2,19 +2,18 @@
 
 import logging
 import math
-from bisect import bisect_right
 from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
 
 import polars as pl
 
-from sorl_data.datasets.builder import build, input_snapshots, lake_days, prune
+from sorl_data.datasets.builder import build, input_snapshots, lake_days, prune, real_days
 from sorl_data.datasets.catalog import read_catalog, without
 from sorl_data.errors import NotEnoughDataError
 from sorl_data.nightly.builds import build_checked
 from sorl_data.nightly.health.campaigns import CampaignHealth, check_campaigns
-from sorl_data.nightly.health.days import Check, DayHealth, check_days, check_freshness, today
+from sorl_data.nightly.health.days import Check, DayHealth, check_days, check_freshness
 from sorl_data.records.nights import campaign_faults_before
 from sorl_data.replay.window import USABLE
 from sorl_data.workspace import Workspace
@@ -89,7 +88,7 @@ def find_logged_days(workspace: Workspace, day: date | None, scheduled: bool) ->
         )
     settings = workspace.settings
     if day is None:
-        logged = _without_strays(logged, today(settings))
+        logged = _without_strays(workspace, logged)
     recent = set(logged[-settings.learn.history_days :]) - set(settings.health.skip_days)
     return LoggedDays(logged, sorted(recent), day, scheduled)
 
@@ -128,20 +127,18 @@ def healthy_catalog(workspace: Workspace) -> pl.DataFrame:
     """The campaign-days that a night would now learn from. It may run while a night does."""
     if not (logged := lake_days(workspace, whole=True)):
         raise NotEnoughDataError("The lake has no impressions. Run `sorl ingest` on your logs.")
-    days = _without_strays(logged, today(workspace.settings))
+    days = _without_strays(workspace, logged)
     checked = check_logged_days(workspace, LoggedDays(days, [], None, scheduled=False))
     if not checked.builds:
         raise NotEnoughDataError(f"No recent day is healthy: {checked.why_broken}.")
     return without(read_catalog(checked.builds), checked.campaigns.left_out)
 
 
-def _without_strays(logged: list[date], now: date) -> list[date]:
-    """Drops days far in the future, which a wrong clock would make the latest every night."""
-    past = bisect_right(logged, now)
-    if past in (0, len(logged)) or (logged[past] - logged[past - 1]).days == 1:
-        return logged
-    logger.warning(f"rows dated {logged[past]} or later lie in the future, and are left out.")
-    return logged[:past]
+def _without_strays(workspace: Workspace, logged: list[date]) -> list[date]:
+    real = real_days(workspace, logged)
+    if strays := logged[len(real) :]:
+        logger.warning(f"rows dated {strays[0]} or later lie in the future, and are left out.")
+    return real
 
 
 class _Window:

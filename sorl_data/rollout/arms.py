@@ -11,10 +11,8 @@ from sorl_data.datasets.builder import build
 from sorl_data.datasets.catalog import read_catalog, without
 from sorl_data.registry.history import Canary, Standing
 from sorl_data.rollout.audit.days import BASELINE_DAYS
-from sorl_data.rollout.audit.table import Cause
+from sorl_data.rollout.audit.table import IS_SILENT, Cause
 from sorl_data.workspace import Workspace
-
-IS_SILENT = pl.col("cause").eq_missing(Cause.NO_AUCTIONS)
 
 
 @dataclass(frozen=True)
@@ -63,13 +61,26 @@ def divide(
     was_running = campaign.is_in(before.filter(day == day.max())["campaign_id"].to_list())
     tagged = pl.when(chosen).then(tag == canary.policy_id).otherwise(of_controls)
     live = rows.filter(day > canary.after_day, tagged.fill_null(False) | (IS_SILENT & was_running))
-    live = live.with_columns(in_canary=chosen).filter(pl.col("in_canary").any().over("day"))
+    live = _without_pauses(live.with_columns(in_canary=chosen)).filter(
+        pl.col("in_canary").any().over("day")
+    )
     healthy = live.filter(~is_broken)
     return Arms(
         *(baseline, without(healthy, left_out), healthy, live.filter(is_broken)),
         logged_days=since["day"].n_unique(),
         has_bid=not live.is_empty() or canary.policy_id in since["policy_id"],
     )
+
+
+def _without_pauses(live: pl.DataFrame) -> pl.DataFrame:
+    """One campaign that stops once, or is silent, may have been paused by its advertiser.
+
+    It is the bidder's doing if most of an arm does so, or a campaign stops day after day.
+    """
+    stopped = pl.col("cause").eq_missing(Cause.STOPPED)
+    absent, arm = stopped | IS_SILENT, ["day", "in_canary"]
+    is_general = (absent.sum().over(arm) > 1) & (absent.mean().over(arm) > 0.5)
+    return live.filter(~absent | is_general | (stopped & (stopped.sum().over("campaign_id") > 1)))
 
 
 def with_conversions(workspace: Workspace, rows: pl.DataFrame) -> pl.DataFrame:

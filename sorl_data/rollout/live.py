@@ -9,12 +9,11 @@ import polars as pl
 from sorl_data.estimate.conversions.latest import latest_rates
 from sorl_data.records.details import AuditRecord
 from sorl_data.registry import Registry
-from sorl_data.rollout.arms import IS_SILENT
 from sorl_data.rollout.audit.alerts import summarise
-from sorl_data.rollout.audit.days import audit
+from sorl_data.rollout.audit.days import audit, mark_health
 from sorl_data.rollout.audit.earnings import earnings
 from sorl_data.rollout.audit.flights import flight_alerts, flight_status
-from sorl_data.rollout.audit.table import read_audits
+from sorl_data.rollout.audit.table import IS_SILENT, read_audits
 from sorl_data.rollout.withdrawal import review_champion
 from sorl_data.workspace import Workspace
 
@@ -30,7 +29,9 @@ def look_at_live_days(
     left_out: Mapping[date, Sequence[str]],
 ) -> AuditRecord | None:
     """Audits the days to `day`, and withdraws a harmful champion. None unless we bid that day."""
-    rows, served = audit(workspace, day), Registry(workspace).standing().served
+    rows = mark_health(workspace, audit(workspace, day), healthy, left_out)
+    standing = Registry(workspace).standing()
+    served = standing.served
     # A campaign without a log is taken to be whoever's it was before.
     tag = pl.when(IS_SILENT).then(pl.col("policy_id").forward_fill().over("campaign_id"))
     ours = rows.filter(pl.coalesce(tag, "policy_id").is_in(list(served)), day=day)
@@ -38,9 +39,10 @@ def look_at_live_days(
         return None
     live = summarise(ours)
     logger.info(live["finding"])
-    broken = {each for each, passed in healthy.items() if not passed}
-    withdrawal = review_champion(workspace, rows, day, broken, left_out)
-    flights = flight_status(workspace, day).join(ours, on="campaign_id", how="semi")
+    withdrawal = review_champion(workspace, rows, day)
+    flights = flight_status(workspace, day)
+    if standing.champion is None:
+        flights = flights.join(ours, on="campaign_id", how="semi")
     late = flight_alerts(flights, day)
     if rest := late[_FLIGHTS_NAMED:]:
         late[_FLIGHTS_NAMED:] = [

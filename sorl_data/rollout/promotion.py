@@ -101,9 +101,9 @@ def obstacle_to(registry: Registry, policy_id: str) -> str | None:
 
 def last_logged_day(workspace: Workspace, policy_id: str) -> date:
     """The day after which a canary's logs count as evidence."""
-    from sorl_data.datasets.builder import lake_days
+    from sorl_data.datasets.builder import lake_days, real_days
 
-    return max([day_of(policy_id), *lake_days(workspace)])
+    return max([day_of(policy_id), *real_days(workspace, lake_days(workspace))])
 
 
 def _outdated(registry: Registry, candidate: str, trained_from: str | None) -> str | None:

@@ -1,17 +1,15 @@
 """Withdraws a champion that the audit shows to do harm, if going back would mend that."""
 
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Iterator
 from datetime import date
 
 import polars as pl
 
-from sorl_data.datasets.builder import lake_days
-from sorl_data.datasets.catalog import without
+from sorl_data.datasets.builder import real_days
 from sorl_data.registry import Registry
 from sorl_data.registry.history import Standing
-from sorl_data.rollout.arms import IS_SILENT
 from sorl_data.rollout.audit.alerts import main_cause
-from sorl_data.rollout.audit.table import Cause
+from sorl_data.rollout.audit.table import IS_TELLING, Cause
 from sorl_data.rollout.comparison import compare, harm_in
 from sorl_data.storage.locks import Lock
 from sorl_data.workspace import Workspace
@@ -25,8 +23,6 @@ def review_champion(
     workspace: Workspace,
     rows: pl.DataFrame,
     day: date,
-    broken: Set[date],
-    left_out: Mapping[date, Sequence[str]],
 ) -> str | None:
     """Says why the champion is withdrawn tonight, if it is. `rows` are the audit's, up to `day`."""
     registry = Registry(workspace)
@@ -38,8 +34,8 @@ def review_champion(
         return f"{ours[-1]['policy_id']} is withdrawn: {ours[-1]['reason']}" if ours else None
 
     # A backfill must not act on harm that is past, nor a rerun undo what a person has done since.
-    is_current = (lake_days(workspace)[-1] - day).days <= 1 and not withdrawal()
-    if is_current and (found := find_harm(workspace, standing, rows, day, broken, left_out)):
+    is_current = (real_days(workspace)[-1] - day).days <= 1 and not withdrawal()
+    if is_current and (found := find_harm(workspace, standing, rows, day)):
         with workspace.lock(Lock.REGISTRY):
             if registry.champion() == standing.champion:
                 registry.withdraw(*found, day)
@@ -51,15 +47,10 @@ def find_harm(
     standing: Standing,
     rows: pl.DataFrame,
     day: date,
-    broken: Set[date],
-    left_out: Mapping[date, Sequence[str]],
 ) -> tuple[str, str | None] | None:
     """The finding, and the latest earlier bidder that did better: a policy, or None for yours."""
     settings, tag = workspace.settings.rollout, pl.col("policy_id")
-    # A broken day may only lack its logs, unless its campaigns stopped one by one.
-    stops = pl.col("cause").eq_missing(Cause.STOPPED).mean().over("day") > 0.5
-    rows = rows.filter(~pl.col("in_outage"), ~pl.col("day").is_in(sorted(broken)) | stops)
-    rows = without(rows, left_out).with_columns(live_share="share_of_hindsight", own="live_share")
+    rows = rows.filter(IS_TELLING).with_columns(live_share="share_of_hindsight", own="live_share")
     live = rows.filter(tag.is_in(_versions(standing, standing.champion)))
     live = live.filter(pl.col("day").rank("dense", descending=True) <= _BAD_DAYS)
     if live["day"].n_unique() < _BAD_DAYS or live["day"].max() != day:
@@ -69,7 +60,7 @@ def find_harm(
     excused = (1 - pl.max_horizontal("replayed_share", "planner_share")).clip(0, 1).fill_null(0)
     live = live.with_columns(pl.col("live_share") + excused)
     for earlier, tags in _earlier_bidders(workspace, standing, rows):
-        baseline = rows.filter(tag.is_in(tags), ~IS_SILENT, ~pl.col("day").is_in(sorted(broken)))
+        baseline = rows.filter(tag.is_in(tags))
         hears_no_sooner = earlier and cause.endswith(Cause.LATE)
         if baseline["day"].n_unique() < _MIN_BASELINE_DAYS or hears_no_sooner:
             continue

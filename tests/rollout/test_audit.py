@@ -110,16 +110,45 @@ def test_a_bidder_that_ignores_shading_is_found_out(live, trained_workspace):
     assert look(live, 9)["live"]["causes"][0]["cause"] == "shading ignored"
 
 
-def test_an_outage_withdraws_nothing(live):
+LARGEST_PAUSED = impressions_where(pl.col("campaign_id") != FIRST)
+
+
+def test_broken_values_are_neither_earned_nor_reported(live, one_sound_day):
+    serve(
+        live,
+        8,
+        edit=lambda t: t | {"impressions": t["impressions"].with_columns(pl.col("value") * 20)},
+    )
+    found = look(live, 8, {day(8): False})
+    assert found["live"]["share_of_hindsight"] is None
+    before = one_sound_day[2]["earnings"]["gain"]["mean"]
+    assert query(live, "SELECT sum(gain) FROM earnings")[0][0].as_py() < 1.1 * before
+
+
+def test_the_decisions_say_who_bid_where_impressions_have_no_tag(live):
+    serve(
+        live, 8, stop=0.45, edit=lambda t: t | {"impressions": t["impressions"].drop("policy_id")}
+    )
+    assert look(live, 8)["live"]["causes"][0]["cause"] == "stopped with money left"
+
+
+@pytest.mark.parametrize("edit", [MORNING_ONLY, LARGEST_PAUSED])
+def test_an_outage_or_a_paused_campaign_withdraws_nothing(live, edit):
     for number in (8, 9):
-        serve(live, number, edit=MORNING_ONLY)
+        serve(live, number, edit=edit)
     assert look(live, 9)["withdrawal"] is None
 
 
 def test_a_harmful_champion_is_withdrawn_and_the_replay_cannot_put_it_back(live):
     harmful = Registry(live).champion()
-    for number in (8, 9):
-        serve(live, number, stop=0.7)
+    serve(live, 8, stop=0.7)
+    far_ahead = pl.col("ts") + pl.duration(days=20_000 * (pl.int_range(pl.len()) == 0))
+    serve(
+        live,
+        9,
+        stop=0.7,
+        edit=lambda t: t | {"impressions": t["impressions"].with_columns(far_ahead)},
+    )
     night = quick_night(live)
     assert night.reason.startswith(f"Live on {day(9)}, 6 campaigns spent")
     assert Registry(live).live() == (None, None, 0)

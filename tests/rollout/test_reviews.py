@@ -72,7 +72,7 @@ def test_a_harmless_canary_is_promoted_when_its_days_are_up(trial):
     trial.deliver([3, 4], trial.pacer)
     first = review(trial.workspace, day(3))
     assert (first["verdict"], first["days"]) == ("waiting", 1)
-    assert first["canary_campaigns"] + first["champion_campaigns"] == 24
+    assert first["canary_campaigns"] == 12
     assert [c["metric"] for c in first["changes"]] == [
         "value",
         "delivery",
@@ -96,7 +96,7 @@ def test_a_canary_that_bids_too_low_is_stopped_after_a_day(trial):
     trial.deliver([3], FixedMultiplier(low))
     found = review(trial.workspace, day(3))
     assert found["verdict"] == "rolled_back"
-    assert found["canary_campaigns"] + found["champion_campaigns"] == 24
+    assert found["canary_campaigns"] == 12
     assert found["changes"][-1]["high"] < 0
     assert trial.registry.live() == (trial.champion, None, 0)
     with pytest.raises(SorlError, match="stopped as a canary"):
@@ -132,6 +132,13 @@ def test_a_day_mostly_before_the_switch_and_a_day_half_logged_do_not_count(trial
     trial.deliver([4], trial.pacer, lambda rows: rows.filter(morning))
     found = review(trial.workspace, day(4))
     assert (found["verdict"], found["days"]) == ("waiting", 0)
+
+
+def test_one_paused_campaign_does_not_stop_a_canary(trial):
+    spends = pl.col("cost").sum().over("campaign_id") * (pl.col("policy_id") == trial.canary)
+    trial.deliver([3], trial.pacer, lambda rows: rows.filter(spends < spends.max()))
+    found = review(trial.workspace, day(3))
+    assert (found["verdict"], found["canary_campaigns"]) == ("waiting", 11)
 
 
 def test_a_canary_that_reaches_no_auction_is_stopped_by_the_day_that_it_broke(trial):

@@ -134,7 +134,8 @@ def _for_polars(column: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def _records(table: pa.Table, first_line: int, lines: Sequence[int]) -> list[str]:
-    rows = table.take([line - first_line for line in lines])
+    # Slices, since `take` knows nothing of the string views that Polars gives.
+    rows = pa.concat_tables([table[:0], *(table.slice(line - first_line, 1) for line in lines)])
     # As text, since Python has no time for some of what Parquet can hold.
     for index, field in enumerate(rows.schema):
         if pa.types.is_temporal(field.type):

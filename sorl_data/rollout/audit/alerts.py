@@ -29,6 +29,9 @@ def summarise(rows: pl.DataFrame) -> LiveRecord:
     """`rows` are the campaigns that our policies bid for on one day."""
     day, spend = rows["day"][0], float(rows["spend"].sum())
     planned = float(rows.select(pl.coalesce("planned", "budget").sum()).item())
+    # The value that broken logs show may be anything.
+    shares = pl.col("share_of_hindsight", "live_share")
+    rows = rows.with_columns(pl.when("healthy").then(shares).name.keep())
     replayed = rows.with_columns(pl.col("replayed_share").fill_null(1))
     share, gap = by_money(rows, "share_of_hindsight"), _gap(replayed)
     causes = causes_by_loss(rows)
@@ -62,7 +65,7 @@ def causes_by_loss(rows: pl.DataFrame) -> pl.DataFrame:
 def _alerts(rows: pl.DataFrame) -> Iterator[str]:
     day, money = rows["day"][0], pl.col("spendable")
     material = rows.filter(pl.col("budget") >= _MATERIAL * pl.col("budget").mean())
-    chance = float(rows.select(((money / money.sum()) ** 2 * CHANCE).sum()).item())
+    chance = float(rows.select(((money / money.sum()) ** 2 * CHANCE).sum()).item() or 0)
 
     margin = _UNSPENT_BY_ONE + 3 * (_SPEND_VARIANCE * CHANCE).sqrt()
     short = material.filter(pl.col("spend") < (1 - margin).clip(lower_bound=0.05) * _DUE)
@@ -71,7 +74,7 @@ def _alerts(rows: pl.DataFrame) -> Iterator[str]:
         short = rows.filter(pl.col("spend") < (1 - _UNSPENT_BY_ALL) * _DUE)
     if len(short):
         yield f"Under-delivery on {day}: {_spent(short)}{main_cause(short)}."
-    if len(over := material.filter(OVERSPENT)):
+    if len(over := material.filter(OVERSPENT, pl.col("cause").ne_missing(Cause.REBUDGETED))):
         yield f"Overspend on {day}: {_spent(over)}{main_cause(over)}."
     if (gap := _gap(rows) or 0) < -_LOST - 3 * (USUAL_VARIANCE * chance) ** 0.5:
         yield (
@@ -83,6 +86,7 @@ def _alerts(rows: pl.DataFrame) -> Iterator[str]:
 
 
 def _gap(rows: pl.DataFrame) -> float | None:
+    rows = rows.drop_nulls("live_share")
     live, replayed = (by_money(rows, name) for name in ("live_share", "replayed_share"))
     return live / replayed - 1 if live is not None and replayed else None
 

@@ -12,7 +12,7 @@ _SHORTFALL = 0.02
 # A mean error of this share of the budget, in the spend that decisions knew of.
 _UNKNOWN_SPEND = 0.01
 _OVERBID_STEPS = 0.2
-_THIN_WINS = 200
+_THIN_WINS, _ENOUGH_TO_COMPARE, _NEW_BUDGET = 200, 3, 0.1
 OVERSPENT = pl.col("spend") > pl.col("budget") * (1.05 + 3 / pl.col("wins_due").clip(lower_bound=1))
 """Beyond the few wins that are open when the money runs out."""
 
@@ -20,11 +20,22 @@ OVERSPENT = pl.col("spend") > pl.col("budget") * (1.05 + 3 / pl.col("wins_due").
 def is_outage(episodes: pl.DataFrame, lacks_logs: bool) -> bool:
     """Whether the day's logs have a gap that came to all campaigns at once.
 
-    Campaigns that fall silent one by one are stopped by their bidder.
+    Campaigns that fall silent one by one are stopped by their bidder. So are those whose bidder
+    goes on deciding and spends no more, which tells where there are too few to compare.
     """
-    stops = episodes.filter("log_stops")["last_step"]
-    one_by_one = 2 * len(stops) > len(episodes) and stops.quantile(0.25) < stops.max() - 1  # type: ignore[operator]
-    return lacks_logs and not one_by_one
+    stopped = episodes.filter("log_stops")
+    last = pl.col("last_step")
+    stalled = (pl.col("last_decided_step") > last + 1) & (
+        pl.col("last_known_spend") < 1.1 * pl.col("spend")
+    )
+    by_bidder = (
+        stalled.any()
+        if len(episodes) < _ENOUGH_TO_COMPARE
+        else last.quantile(0.25) < last.max() - 1
+    )
+    return lacks_logs and not (
+        2 * len(stopped) > len(episodes) and stopped.select(by_bidder).item()
+    )
 
 
 def with_causes(rows: pl.DataFrame, ours: Mapping[str, Model]) -> pl.DataFrame:
@@ -41,12 +52,17 @@ def with_causes(rows: pl.DataFrame, ours: Mapping[str, Model]) -> pl.DataFrame:
             for tag, campaign in rows.select("policy_id", "campaign_id").iter_rows()
         ]
     )
-    lowered = pl.col("bids_shaded") & pl.col("max_bid").is_null() & unlike_replay
+    is_shaded = pl.col("bids_shaded") | (pl.col("underbid_steps") > decided / 2)
+    first, last = pl.col("first_decided_budget"), pl.col("last_decided_budget")
+    # A flight's plan moves all day. A budget of 0 is a pause.
+    moved = ((last - first).abs() > _NEW_BUDGET * first) & ~pl.col("budget_is_planned")
+    lowered = is_shaded & pl.col("max_bid").is_null() & unlike_replay
     causes = {
+        Cause.REBUDGETED: moved | (last == 0),
         Cause.OUTAGE: pl.col("in_outage") & (poor | underspent),
         Cause.NO_AUCTIONS: pl.col("auctions") == 0,
         Cause.STOPPED: pl.col("stopped") & poor & ~limited,
-        Cause.UNSHADED: shades & (decided > 0) & ~pl.col("bids_shaded"),
+        Cause.UNSHADED: shades & (decided > 0) & ~is_shaded,
         Cause.UNFOLLOWED: is_ours
         & ((pl.col("overbid_steps") > _OVERBID_STEPS * decided) | (lowered & ~shades)),
         Cause.NO_DECISIONS: unlike_replay & (decided == 0),
@@ -59,4 +75,8 @@ def with_causes(rows: pl.DataFrame, ours: Mapping[str, Model]) -> pl.DataFrame:
         Cause.UNUSUAL: is_ours & (poor | underspent),
     }
     named = (pl.when(holds).then(pl.lit(str(cause))) for cause, holds in causes.items())
-    return rows.with_columns(cause=pl.coalesce(named))
+    # Hindsight would know the day's last budget all along, and is no measure of such a day.
+    measures = pl.col("share_of_hindsight", "live_share", "hindsight", "spendable")
+    return rows.with_columns(cause=pl.coalesce(named)).with_columns(
+        pl.when(pl.col("cause").ne_missing(Cause.REBUDGETED)).then(measures).name.keep()
+    )

@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from datetime import date
 from functools import cache
 from pathlib import Path
@@ -11,7 +11,7 @@ import polars as pl
 
 from sorl_data import lake
 from sorl_data.bidding.profiles import SATURDAY
-from sorl_data.datasets.builder import build, input_snapshots, lake_days
+from sorl_data.datasets.builder import build, input_snapshots, real_days
 from sorl_data.datasets.catalog import read_catalog
 from sorl_data.datasets.flights import plan_day
 from sorl_data.datasets.gaps import incomplete_days
@@ -20,9 +20,10 @@ from sorl_data.errors import RetryableError, SorlError
 from sorl_data.estimate.targets import with_real_targets
 from sorl_data.records.outcomes import latest_prices
 from sorl_data.registry import Registry
+from sorl_data.registry.history import Standing
 from sorl_data.rollout.audit.causes import is_outage, with_causes
 from sorl_data.rollout.audit.figures import with_figures
-from sorl_data.rollout.audit.table import AUDIT, audit_path, read_audits, stored
+from sorl_data.rollout.audit.table import AUDIT, Cause, audit_path, read_audits, stored
 from sorl_data.serving import Policy
 from sorl_data.serving.model import Model
 from sorl_data.storage.cache import fetched
@@ -53,12 +54,12 @@ def audit(
     after the day `trial_after`.
     """
     registry, settings = Registry(workspace), workspace.settings
-    usable = set(lake_days(workspace, whole=True)) - set(settings.health.skip_days)
+    usable = set(real_days(workspace)) - set(settings.health.skip_days)
     days = sorted(day for day in usable if day <= (through or day))[-settings.learn.history_days :]
     if not (days and (served := registry.standing().served)):
         return AUDIT.to_frame()
     builds = build(workspace, days)
-    catalog = read_catalog(builds).filter(~pl.col("partly_logged"))
+    catalog = _retagged(workspace, read_catalog(builds).filter(~pl.col("partly_logged")))
     ours = set(catalog.filter(pl.col("policy_id").is_in(list(served)))["day"])
     if not (live := [day for day in days if day in ours or day > (trial_after or day)]):
         return AUDIT.to_frame()
@@ -79,6 +80,44 @@ def audit(
     return read_audits(workspace, wanted)
 
 
+def _retagged(workspace: Workspace, catalog: pl.DataFrame) -> pl.DataFrame:
+    """Where the impressions bear no tag, the day's decisions say who bid. A shadow never does."""
+    history = Registry(workspace).history()
+    bidding = [e["policy_id"] for e in history if e["event"] == "canary_started"]
+    bidding += Standing.after(history).crowned
+    if (untagged := catalog.filter(policy_id="untagged")).is_empty():
+        return catalog
+    with lake.connect(workspace) as connection:
+        lake.create_view(
+            connection, lake.snapshot(workspace, "decisions"), days=set(untagged["day"])
+        )
+        decided = connection.sql(sql_text("rollout/deciders"), params={"bidding": bidding}).pl()
+    key = ["day", "campaign_id"]
+    return catalog.update(decided.join(untagged, on=key, how="semi"), on=key)
+
+
+def mark_health(
+    workspace: Workspace,
+    rows: pl.DataFrame,
+    healthy: Mapping[date, bool],
+    left_out: Mapping[date, Sequence[str]],
+) -> pl.DataFrame:
+    """Stores and returns `rows`, with `healthy` as the night's checks have it.
+
+    A day whose campaigns stopped one by one fails those, but its logs are true.
+    """
+    days = []
+    for own in rows.partition_by("day"):
+        day, stops = own["day"][0], pl.col("cause").eq_missing(Cause.STOPPED).mean() > 0.5
+        passed = stops | healthy[day] if day in healthy else pl.col("healthy")
+        is_left_out = pl.col("campaign_id").is_in(list(left_out.get(day, [])))
+        days.append(marked := own.with_columns(healthy=passed & ~is_left_out))
+        path = audit_path(workspace, day)
+        if not marked["healthy"].equals(own["healthy"]) and (old := stored(path)) is not None:
+            write_frame(path, old.with_columns(marked["healthy"]))
+    return pl.concat([rows.clear(), *days])
+
+
 def _audit_day(
     workspace: Workspace,
     episodes: pl.DataFrame,
@@ -90,11 +129,14 @@ def _audit_day(
     followed, budgets = _served(workspace, episodes["day"][0], Path(episodes["folder"][0]))
     episodes, budgets = (rows.join(usual_wins, on="campaign_id") for rows in (episodes, budgets))
     rows = with_figures(episodes, usual, models, latest_prices(workspace))
+    rows = rows.join(followed, on="campaign_id", how="left")
     in_outage = is_outage(rows, lacks_logs)
     silent = _silent(budgets, episodes["campaign_id"], episodes["day"][0])
-    rows = pl.concat([rows, silent], how="diagonal_relaxed").with_columns(in_outage=in_outage)
-    rows = with_causes(rows.join(followed, on="campaign_id", how="left"), models)
-    tagged = rows.with_columns(pl.coalesce("policy_id", "decided_by"))
+    rows = pl.concat(
+        [rows, silent.join(followed, on="campaign_id", how="left")], how="diagonal_relaxed"
+    )
+    rows = with_causes(rows.with_columns(in_outage=in_outage), models)
+    tagged = rows.with_columns(pl.coalesce("policy_id", "decided_by"), healthy=True)
     return tagged.select(list(AUDIT)).cast(AUDIT).sort("campaign_id")
 
 
@@ -108,7 +150,7 @@ def _served(workspace: Workspace, day: date, folder: Path) -> tuple[pl.DataFrame
         connection.register("transitions", steps)
         followed = connection.sql(sql_text("rollout/followed")).pl()
         daily = connection.sql("SELECT campaign_id, budget FROM campaigns").pl()
-    decided = followed.select("campaign_id", budget="decided_budget").drop_nulls()
+    decided = followed.select("campaign_id", budget="first_decided_budget").drop_nulls()
     flights = plan_day(workspace, snapshots, day).select("campaign_id", "budget")
     budgets = pl.concat([daily, decided, flights]).unique("campaign_id", keep="first")
     return followed, budgets.filter(is_due(workspace, snapshots, day, budgets["campaign_id"]))

@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 
 from sorl_data.records.details import EarningsRecord
+from sorl_data.rollout.audit.table import IS_TELLING
 from sorl_data.support.amounts import amount
 
 _BOUNDED = [f"{name}{end}" for name in ("gain", "money") for end in ("", "_low", "_high")]
@@ -31,7 +32,7 @@ def earnings(
     from scipy.special import stdtrit  # Every query loads this module, and few need SciPy.
 
     is_ours = pl.col("policy_id").is_in(list(ours)).fill_null(False)
-    rows = audits.filter(pl.col("hindsight") > 0, ~pl.col("in_outage"))
+    rows = audits.filter(pl.col("hindsight") > 0, IS_TELLING)
     # Our bids also move what the incumbent wins in the auctions that we share with it.
     is_moved = pl.col("shared") & (is_ours & pl.col("shared")).any().over("day")
     live, before = rows.filter(is_ours | is_moved), rows.filter(~is_ours, ~is_moved)

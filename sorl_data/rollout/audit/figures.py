@@ -120,10 +120,11 @@ def _replayed(
 
 
 def _limits_given(model: Model, episodes: pl.DataFrame) -> pl.Series:
-    """The cost limits as the policy knew them, by its own conversion rates and steering."""
+    """The cost limits as the policy knew them, by its own rates and steering, if it has any."""
     profiles = model.profiles.take(model.rows_of(episodes["campaign_id"].to_list()))
     limits = profiles.steered_cost(terms_of(episodes), epoch_day(episodes["day"][0]), ARRAYS)
-    return pl.Series(limits).replace(0, None)
+    measured = episodes["max_cost_per_value"].fill_null(0).to_numpy()
+    return pl.Series(np.where(profiles.known > 0, limits, measured)).replace(0, None)
 
 
 def _billable() -> pl.Expr:

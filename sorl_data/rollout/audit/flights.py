@@ -5,8 +5,8 @@ from datetime import date, timedelta
 import polars as pl
 
 from sorl_data import lake
-from sorl_data.datasets.builder import lake_days
-from sorl_data.datasets.flights import flights_begun, money_left
+from sorl_data.datasets.builder import input_snapshots, real_days
+from sorl_data.datasets.flights import flights_begun, money_left, plan_day
 from sorl_data.datasets.own_days import OwnDays
 from sorl_data.estimate.conversions.rates import learn_rates
 from sorl_data.support.amounts import amount
@@ -20,8 +20,9 @@ FLIGHT_STATUS = pl.Schema(
 )
 ON_TRACK, UNDER, OVER, DEAR = "on track", "under budget", "over budget", "over target"
 
-# All are chosen by hand. A flight that spends this share of its even pace can make up the rest.
-_KEEPS_UP, _RECENT_DAYS = 0.8, 7
+# All are chosen by hand. A flight can make up the rest if it has spent this share of its plan on
+# one of its last few days, which are more than a weekend.
+_KEEPS_UP, _LAST_DAYS, _RECENT_DAYS = 0.9, 3, 7
 _MISSED_BUDGET, _PASSED_BUDGET = 0.95, 1.01
 # Steering can still bring a flight back to its target until this much of it is spent.
 _MISSED_TARGET, _SETTLED = 1.1, 0.3
@@ -29,7 +30,7 @@ _MISSED_TARGET, _SETTLED = 1.1, 0.3
 
 def flight_status(workspace: Workspace, through: date | None = None) -> pl.DataFrame:
     """A row for each flight that has begun by the end of that day, or of the last one logged."""
-    logged = [day for day in lake_days(workspace, whole=True) if day <= (through or day)]
+    logged = [day for day in real_days(workspace) if day <= (through or day)]
     impressions, last = lake.snapshot(workspace, "impressions"), max(logged, default=date.min)
     if (flights := flights_begun(lake.snapshot(workspace, "flights"), last)).is_empty():
         return FLIGHT_STATUS.to_frame()
@@ -46,7 +47,13 @@ def flight_status(workspace: Workspace, through: date | None = None) -> pl.DataF
         pl.concat(own_days.summary(day, name) for day in days)
         for name in ("day_spend", "conversion_counts")
     )
-    totals = _totals(flights, spends, counts, last)
+    snapshots = input_snapshots(workspace)
+    plans = pl.concat(
+        plan_day(workspace, snapshots, day).select("campaign_id", day=day, planned="budget")
+        for day in days[-_LAST_DAYS:]
+    )
+    spends = spends.join(plans, on=["day", "campaign_id"], how="full", coalesce=True)
+    totals = _totals(flights, spends.with_columns(pl.col("spend").fill_null(0)), counts, last)
     return _with_outlook(flights.join(totals, on=["campaign_id", "start_day"], how="left"))
 
 
@@ -56,7 +63,7 @@ def flight_alerts(status: pl.DataFrame, day: date) -> list[str]:
     return [
         f"The flight of {flight['campaign_id']} to {flight['end_day']} "
         + (
-            f"costs {flight['cost_over_target']:.0%} of what its target allows."
+            f"misses its target, at CPA {amount(flight['cpa'])} and ROAS {amount(flight['roas'])}."
             if flight["outlook"] == DEAR
             else f"will spend {amount(flight['projected_spend'])} of {amount(flight['budget'])}."
         )
@@ -75,8 +82,9 @@ def _totals(
     spend, conversions = pl.col("spend").sum(), pl.col("final_conversions").sum()
     return own.group_by(key).agg(
         recent_spend=pl.col("spend").filter(pl.col("day") > last - timedelta(_RECENT_DAYS)).sum(),
+        delivered=(pl.col("spend") / pl.col("planned")).filter(pl.col("planned") > 0).max(),
         cpa=pl.when(conversions > 0).then(spend / conversions),
-        roas=pl.col("final_revenue").sum() / spend,
+        roas=pl.when(spend > 0).then(pl.col("final_revenue").sum() / spend),
         conversions=conversions,
     )
 
@@ -87,11 +95,8 @@ def _with_outlook(flights: pl.DataFrame) -> pl.DataFrame:
         (pl.col(end) - pl.col(start)).dt.total_days()
         for start, end in (("start_day", "through"), ("through", "end_day"))
     )
-    recent_days = (run + 1).clip(upper_bound=_RECENT_DAYS)
-    recent = pl.col("recent_spend").fill_null(0)
-    pace, even_pace = recent / recent_days, (left + recent) / (to_run + recent_days)
-    # A day or two may be a quiet weekend, which the plan has allowed for.
-    keeps_up = (pace >= _KEEPS_UP * even_pace) | ((recent_days < 3) & (pace >= even_pace / 2))
+    pace = pl.col("recent_spend").fill_null(0) / (run + 1).clip(upper_bound=_RECENT_DAYS)
+    keeps_up = pl.col("delivered").fill_null(1) >= _KEEPS_UP
     reach = pl.when(keeps_up).then(left * to_run).otherwise(pace * to_run)
     spend = budget - pl.col("left")
     projected = spend + pl.min_horizontal(left, reach, pl.col("daily_cap") * to_run)
@@ -99,7 +104,12 @@ def _with_outlook(flights: pl.DataFrame) -> pl.DataFrame:
         pl.col("cpa") / pl.col("cpa_target").replace(0, None),
         pl.col("roas_target").replace(0, None) / pl.col("roas"),
     )
-    is_dear = dearness > _MISSED_TARGET + 2 / pl.col("conversions").sqrt()
+    seen = pl.col("conversions")
+    with_luck = seen + 2 * (seen + 1).sqrt()
+    is_dear = (spend > _MISSED_TARGET * pl.col("cpa_target").replace(0, None) * with_luck) | (
+        pl.col("roas_target")
+        > _MISSED_TARGET * pl.col("roas") * with_luck / seen.clip(lower_bound=1)
+    )
     outlooks = {
         OVER: projected > _PASSED_BUDGET * budget,
         DEAR: is_dear & (spend > _SETTLED * budget),

@@ -15,6 +15,7 @@ from sorl_data.workspace import Workspace
 class Cause(StrEnum):
     """Why a campaign's day fell short of hindsight or of its plan."""
 
+    REBUDGETED = "budget changed"
     OUTAGE = "outage"
     NO_AUCTIONS = "no auctions"
     STOPPED = "stopped with money left"
@@ -30,7 +31,7 @@ class Cause(StrEnum):
     UNUSUAL = "unusual day"
 
 
-LIMITS = (Cause.TARGET, Cause.CAP, Cause.FEW_AUCTIONS)
+LIMITS = (Cause.REBUDGETED, Cause.TARGET, Cause.CAP, Cause.FEW_AUCTIONS)
 """The causes that no bidder could mend."""
 
 AUDIT = pl.Schema(
@@ -57,6 +58,7 @@ AUDIT = pl.Schema(
         "shared": pl.Boolean(),
         "budget_is_logged_spend": pl.Boolean(),
         "in_outage": pl.Boolean(),
+        "healthy": pl.Boolean(),
     }
 )
 
@@ -68,12 +70,18 @@ USUAL_VARIANCE = 0.05
 """That proportion, for our own policies in the simulated markets."""
 
 
+IS_SILENT = pl.col("cause").eq_missing(Cause.NO_AUCTIONS)
+IS_TELLING = pl.col("healthy") & ~pl.col("in_outage") & ~IS_SILENT
+"""Whether a row says how well its bidder bids. A silent campaign may only have been paused."""
+
+
 def audit_path(workspace: Workspace, day: date) -> Path:
     return workspace.audits / f"{day}.parquet"
 
 
 def read_audits(workspace: Workspace, days: Iterable[date] | None = None) -> pl.DataFrame:
     """What nights have stored for these days, or for all, oldest first."""
+    skipped = pl.col("day").is_in(list(workspace.settings.health.skip_days))
     paths = (
         workspace.audits.glob("[0-9]*.parquet")
         if days is None
@@ -82,7 +90,7 @@ def read_audits(workspace: Workspace, days: Iterable[date] | None = None) -> pl.
     parts = (
         part.select(list(AUDIT)) for path in sorted(paths) if (part := stored(path)) is not None
     )
-    return pl.concat([AUDIT.to_frame(), *parts])
+    return pl.concat([AUDIT.to_frame(), *parts]).filter(~skipped)
 
 
 def stored(path: Path) -> pl.DataFrame | None:
