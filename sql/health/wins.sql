@@ -32,11 +32,18 @@ winless AS (
     SELECT day, sum(expected) AS winless FROM steps WHERE wins = 0 AND expected >= 10 GROUP BY day
 ),
 
--- What the bidder had spent by its last decision of the day, against the logs up to that step.
+-- The most that the bidder had surely spent, against the logs up to that step. It takes the steps
+-- that it has not heard of yet to have spent their share of what is left, so two hours' is put back.
 reported AS (
-    SELECT day, campaign_id, max(step) AS step, arg_max(budget - money_left, step) AS spend
-    FROM decisions
-    WHERE budget - money_left IS NOT NULL
+    SELECT day, campaign_id, arg_max(step, (spent, step)) AS step, greatest(max(spent), 0) AS spend
+    FROM (
+        SELECT
+            *,
+            max(step) OVER (PARTITION BY day, campaign_id) - step + 1 AS steps_left,
+            budget - money_left * (1 + ceil($steps / 12) / steps_left) AS spent
+        FROM decisions
+        WHERE multiplier > 0 AND budget - money_left IS NOT NULL
+    )
     GROUP BY day, campaign_id
 ),
 
@@ -58,8 +65,8 @@ SELECT
     day,
     auctions,
     wins / auctions AS win_rate,
-    -- Where no loss is notified, every loss would count.
-    if(notices > 0, greatest(losses - notices, 0) / auctions, NULL) AS unanswered_rate,
+    -- Of the losses, which grow on a day of low bids, since only some exchanges may notify them.
+    if(notices > 0, 1 - notices / greatest(losses, notices), NULL) AS unanswered_rate,
     lost_above_price / auctions AS lost_above_price_rate,
     if(wins = 0, 1, coalesce(winless, 0) / auctions) AS winless_rate,
     coalesce(share, 0) AS unlogged_share

@@ -7,6 +7,7 @@ import pytest
 from sorl_data.datasets.builder import build
 from sorl_data.ingest import ingest, ingest_inbox, ingest_rows
 from sorl_data.market import PRESETS, FixedMultiplier, Market
+from sorl_data.market.lateness import Lateness, write_streams
 from sorl_data.nightly.health import measures
 from sorl_data.nightly.health.campaigns import check_campaigns
 from sorl_data.nightly.health.days import check_days, check_freshness
@@ -162,6 +163,40 @@ def test_lost_wins_are_told_from_lost_loss_notices_and_seen_in_the_bidders_spend
     assert found.keys() == {day(4), day(6)}
     assert "neither a win nor a loss notice" in found[day(4)]
     assert "spend that the bidder reported" in found[day(6)]
+
+
+@pytest.mark.parametrize("notified", [0, 0.3])
+def test_no_wins_are_missing_on_a_day_of_low_bids_with_late_and_partial_notices(tmp_path, notified):
+    workspace, market = new_workspace(tmp_path / "ws"), small_market()
+    for number in range(1, 6):
+        result = market.run_day(day(number), market.even_pacer())
+        # A fifth of the bids that beat the price lose downstream, and the last day bids half.
+        bid, row = pl.col("bid") / (1 + (number == 5)), pl.int_range(pl.len())
+        won = pl.col("won") & (bid >= pl.col("market_price")) & (row % 5 > 0)
+        rows = result.impressions.with_columns(
+            bid,
+            won=won,
+            cost=pl.col("cost") * won,
+            market_price=pl.when(won | (row // 5 % 10 < 10 * notified)).then("market_price"),
+        )
+        # A bidder that hears an hour late counts on half of what is left having gone in that hour.
+        spent = rows.group_by("campaign_id").agg(pl.sum("cost"))
+        decisions = result.campaigns.join(spent, "campaign_id").select(
+            "day",
+            "campaign_id",
+            "budget",
+            step=workspace.settings.steps_per_day - 1,
+            policy_id=pl.lit("pid"),
+            multiplier=1,
+            money_left=(pl.col("budget") - pl.col("cost")) / 2,
+        )
+        logged = replace(result, _impressions=rows, _decisions=decisions)
+        write_streams(logged, tmp_path / "logs", Lateness(minutes=60))
+    for folder in sorted((tmp_path / "logs").iterdir()):
+        assert all(each.rows_stored for each in ingest(workspace, folder, folder.name))
+    health = check_days(workspace, build(workspace))
+    assert len(health) == 5
+    assert not any("missing_wins" in names for names in failed(health).values())
 
 
 def test_freshness_is_about_the_day_asked_for():

@@ -46,7 +46,7 @@ def measure_days(workspace: Workspace, builds: Mapping[date, Path]) -> dict[date
         "steps": {"steps": settings.steps_per_day},
         "tags": {},
         "fidelity": {},
-        "wins": {},
+        "wins": {"steps": settings.steps_per_day},
     }
     by_day: dict[date, Measures] = defaultdict(Measures)
     with _connect(workspace, builds) as connection:
