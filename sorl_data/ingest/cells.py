@@ -32,6 +32,7 @@ _FLOAT = r"^-?(\d+\.0|\d(\.\d+)?[eE]\+?\d\d)$"
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _CURRENCY = rf"^([+-]?)({MARK})\s*|\s*({MARK})$"
 _NEGATIVE = r"^\((.+)\)$|^(.+)-$"  # As accounts write a refund.
+_NO_CENTS = r"(\d[.,])[-–]+"  # 49,- is no refund.
 # An exchange leaves a macro that it does not know as it is.
 _MACRO = r"^(?:(?:\$|%24)(?:\{|%7B)[\w:]+(?:\}|%7D)|%%\w+%%)$"
 
@@ -95,11 +96,11 @@ def as_text(raw: pl.Series) -> pl.Series:
         return raw
     if raw.dtype.is_float():
         return raw.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
-    if raw.dtype.is_nested():
+    try:
+        if not raw.dtype.is_nested():
+            return raw.cast(pl.String)
         encoded = raw.to_frame("_").to_struct().struct.json_encode()
         return _without(encoded.str.strip_prefix('{"_":').str.strip_suffix("}"), raw.is_null())
-    try:
-        return raw.cast(pl.String)
     except pl.exceptions.PolarsError:
         raise RefusedError(f"Its column {raw.name} holds {raw.dtype}, which is not text.") from None
 
@@ -117,7 +118,8 @@ def find_decimal_mark(columns: Iterable[pl.Series], delimiter: str | None) -> st
     # Where these are paid, a point is the decimal mark. Elsewhere it may group thousands.
     marks = _currencies(cells := cells.str.strip_chars()).drop_nulls()
     is_foreign = not marks.str.contains(r"^(\$|US|£|GBP|¥|JPY)").all()
-    cells = cells.str.replace_all(_CURRENCY, "$1").str.strip_chars_end("% ")
+    cells = cells.str.replace(_NO_CENTS, "${1}0").str.replace_all(_CURRENCY, "$1")
+    cells = cells.str.strip_chars_end("% ")
     either = cells.str.contains(r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$")
     shown = {
         mark: cells.filter(~either).str.contains(rf"^[^{mark}]*[{mark}]\d+([eE][+-]?\d+)?$").sum()
@@ -159,10 +161,7 @@ def _text_cells(raw: pl.Series, column: Column, rule: ColumnRule, style: Convent
     if column.name.startswith("x_"):  # The user's own, which may hold numbers.
         # Only with a fraction is a grouped number certain: 10.100.200.250 may be an address.
         mark, group = (",", ".") if style.decimal == "," else (".", ",")
-        groups = f"[{group} \u00a0\u202f]"
-        grouped = text.str.contains(rf"^[+-]?[1-9]\d{{0,2}}({groups}\d{{3}})+[{mark}]\d+$")
-        if grouped.any():
-            text = text.str.replace_all(groups, "").zip_with(grouped.fill_null(False), text)
+        text = _ungrouped(text, group, rf"[{mark}]\d+")
         if style.decimal == ",":
             text = text.str.replace(r"^([+-]?\d+),(\d+)$", "$1.$2")
         return _cells(text, text)
@@ -239,13 +238,12 @@ def _numbers(raw: pl.Series, column: Column, decimal: str | None, percent: int =
     def lenient(rest: pl.Series) -> pl.Series:
         rest, divisors = rest.str.replace("−", "-", literal=True), np.ones(1)
         if column.unit == "money":
-            rest = rest.str.replace(_NEGATIVE, "-$1$2").str.replace_all(_CURRENCY, "$1")
+            rest = rest.str.replace(_NO_CENTS, "${1}0").str.replace(_NEGATIVE, "-$1$2")
+            rest = rest.str.replace_all(_CURRENCY, "$1")
         elif column.type == "number":
             divisors = np.where(rest.str.ends_with("%").fill_null(False), percent, 1)
             rest = rest.str.strip_suffix("%").str.strip_chars_end()
-        groups = "[ \u00a0\u202f'’" + (group if decimal else "") + "]"
-        grouped = rest.str.contains(rf"^[+-]?[1-9]\d{{0,2}}({groups}\d{{3}})+([{mark}]\d*)?$")
-        plain = rest.str.replace_all(groups, "").zip_with(grouped.fill_null(False), rest)
+        plain = _ungrouped(rest, "'’" + (group if decimal else ""), rf"([{mark}]\d*)?")
         plain = _without(plain, plain.str.contains(group, literal=True))
         numbers = plain.str.replace(mark, ".", literal=True).cast(pl.Float64, strict=False)
         numbers = pl.Series(numbers.to_numpy() / divisors, nan_to_null=True)
@@ -259,6 +257,15 @@ def _numbers(raw: pl.Series, column: Column, decimal: str | None, percent: int =
     is_plain = values.null_count() == text.null_count() or column.unit != "money"
     cells = _mended(_without(values, values.is_nan()), text, lenient)
     return cells if is_plain else replace(cells, currencies=_currencies(text.str.strip_chars()))
+
+
+def _ungrouped(text: pl.Series, marks: str, fraction: str) -> pl.Series:
+    """Takes out the spaces and `marks` that group a number's thousands."""
+    groups = f"[{marks} \u00a0\u202f]"
+    grouped = text.str.contains(rf"^[+-]?[1-9]\d{{0,2}}({groups}\d{{3}})+{fraction}$")
+    if not grouped.any():
+        return text
+    return text.str.replace_all(groups, "").zip_with(grouped.fill_null(False), text)
 
 
 def _currencies(text: pl.Series) -> pl.Series:

@@ -55,11 +55,11 @@ class KeyCheck:
         apart = () if last_wins else table.told_apart_by
         same = [*table.key, *apart]
         read = [name for name in (*self._plan.rules, "record") if name in rows and name not in same]
-        # A later row may bring an outcome, but not another one than the row before it did.
+        # A later row may bring an outcome, but not another one for the same conversions.
         outcomes = [name for name in read if name in _OUTCOMES and name in table.late]
         settled = (_difference(rows, same, name) for name in read if name not in outcomes)
         brought = (
-            _difference(rows.filter(pl.col(name).to_physical() > 0), same, name)
+            _difference(rows.filter(pl.col(name).to_physical() > 0), [*same, "conversions"], name)
             for name in outcomes
             if name != "conversions"
         )

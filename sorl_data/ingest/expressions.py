@@ -23,13 +23,14 @@ _SEALED: dict[str, Any] = {
     "memory_limit": "1GB",
     "threads": 1,
 }
-# What is left out tells of the database or the moment, or looks at more than one row.
+# What is left out tells of the database or the moment, or looks at more than one row. One
+# consistent form is enough: DuckDB counts no form that takes a time with a zone, even of +.
 _ROW_FUNCTIONS = """
     SELECT function_name FROM duckdb_functions()
     WHERE function_type IN ('scalar', 'macro')
-        AND NOT regexp_matches(function_name, '^(current_|pg_|get(env|variable)|json_.*_plan)')
+        AND NOT regexp_matches(function_name, '^(age$|current_|pg_|getenv|json_.*_plan)')
     GROUP BY ALL
-    HAVING bool_and(coalesce(
+    HAVING bool_or(coalesce(
         stability = 'CONSISTENT', NOT regexp_matches(macro_definition, '(?i)select|current_')
     ))
 """

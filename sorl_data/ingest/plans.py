@@ -120,7 +120,8 @@ class ReadingPlan:
         later = (
             name
             for name, rule in rules.items()
-            if columns[name].since > 1 and list(map(name_key, rule.source)) == [name_key(name)]
+            if columns[name].since > 1
+            and name_key("".join(rule.source)) in _own_names(columns[name])
         )
         stated = {name for name, rule in rules.items() if all(map(self.reader.states, rule.reads))}
         stated |= self.constants.keys()
@@ -274,7 +275,7 @@ def _match(
         rule = stated.get(column.name, _AS_NAMED)
         theirs = [in_file.get(name_key(name)) for name in rule.reads]
         is_found = all(theirs) or (rule.optional and rule.sql and any(theirs))
-        own_name = in_file.get(name_key(column.name))
+        own_name = next(filter(None, map(in_file.get, _own_names(column))), None)
         if is_found and (rule.sql or rule.source):
             rules[column.name] = (
                 rule if rule.sql else rule.model_copy(update={"source": (*theirs,)})
@@ -290,6 +291,12 @@ def _match(
     if source.context_prefix and len(source.inputs) == len(source.key):
         missing.append(f"{source.context_prefix}…")  # The table is nothing but its context.
     return source, rules, missing, constants
+
+
+def _own_names(column: Column) -> list[str]:
+    """Other names are only suggested. But a currency that is not read is not checked."""
+    others = column.also_called if column.name == "currency" else ()
+    return [name_key(name) for name in (column.name, *others)]
 
 
 def _kept(format: Format, source: Contract) -> dict[str, ColumnRule]:

@@ -8,6 +8,7 @@ _WORD = (
 )
 _LABEL = rf"(?:{_WORD}(?:\s*[:(].*?| (?:for|of|-) .*?)?|[^,;|\t]+ totals?)"
 STARTS_WITH_LABEL = rf'(?i)^[\s,;|"]*{_LABEL}\s*"?(?:[,;|\t]|$)'
+_MAY_BE_TOTAL = rf"(?i)^(?:{_LABEL}|(?:{_WORD}|all|overall)(?: (?:all|budget|campaigns?))*):?$"
 TOTALS = "it is a row of totals"
 
 
@@ -20,7 +21,7 @@ def is_total(terms: pl.DataFrame) -> pl.Series:
     if "budget" not in terms:  # A list of customers has no one amount.
         return terms["customer_id"].str.contains(r"(?i)^(?:grand )?totals?:?$")
     name, day = pl.col("campaign_id"), "day" if "day" in terms else "start_day"
-    rows = terms.with_columns(named=name.str.contains(rf"(?i)\b(?:{_WORD}|all|overall)\b"))
+    rows = terms.with_columns(named=name.str.contains(_MAY_BE_TOTAL))
     if not rows["named"].any():
         return rows["named"]
     is_part, runs = ~pl.col("named"), pl.col("named").cum_sum()

@@ -1,6 +1,7 @@
 -- One row per conversion event whose conversion_id is listed against several ads, and is in a file
--- that has changed. Listings that begin with the same time and revenue are one order. It counts for
--- the ad whose listing was restated last, or else for the latest ad.
+-- that has changed. Listings that begin with the same time and revenue are one order, as are those
+-- of one time of which one was corrected. It counts for the ad whose listing was restated last, or
+-- else for the latest ad.
 WITH events AS (
     SELECT stored.*, parse_filename(stored.filename) AS file, stored.file_row_number AS position
     FROM read_parquet($events, hive_partitioning = false, union_by_name = true) AS stored
@@ -11,8 +12,12 @@ listings AS (
     SELECT
         conversion_id,
         (impression_id, campaign_id) AS ad,
-        arg_min((ts, revenue), (ts, -revenue)) AS original,
-        (max(auction_ts) IS NOT NULL, max(ts), count(*), max(auction_ts), ad) AS claim
+        coalesce(max(revised_by), 0) AS revision,
+        (min(ts), CASE
+            WHEN max(revision) OVER (PARTITION BY conversion_id, min(ts)) = 0
+                THEN arg_min(revenue, (ts, -revenue))
+        END) AS original,
+        (max(auction_ts) IS NOT NULL, max(ts), count(*), revision, max(auction_ts), ad) AS claim
     FROM events
     GROUP BY conversion_id, impression_id, campaign_id
 ),

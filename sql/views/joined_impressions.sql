@@ -71,7 +71,7 @@ winners AS NOT MATERIALIZED (
         day, impression_id, winner.campaign_id, winner.ts, winner.variant,
         arg_min(cost, (event_ts, cost)) AS win_cost,
         arg_min(market_price, (event_ts, market_price)) AS win_price,
-        arg_min(slot, (event_ts, slot)) AS win_slot
+        arg_min(slot, (event_ts, slot)) FILTER (slot IS NOT NULL) AS win_slot
     FROM placed_notices
     GROUP BY day, impression_id, winner
 ),

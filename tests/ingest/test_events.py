@@ -161,6 +161,14 @@ def test_an_order_counts_once_at_its_latest_value(workspace):
     assert column(workspace, "(conversions, revenue)") == [(1, 0), (1, 60), (0, None)]
 
 
+def test_an_order_still_counts_once_when_one_of_its_listings_is_corrected(workspace):
+    deliver(workspace, log(row(0), row(1)))
+    order = "i{},2026-03-05T10:00:00Z,o1,{}\n".format
+    deliver(workspace, CONVERSIONS + order(0, 50) + order(1, 50), table="conversions")
+    deliver(workspace, CONVERSIONS + order(0, 30), table="conversions")
+    assert column(workspace, "(conversions, revenue)") == [(1, 30), (0, None)]
+
+
 def test_an_id_that_is_used_every_day_takes_each_days_notice(workspace):
     deliver(workspace, BIDS + "2026-03-02T10:00:00Z,c,1,0.1,1\n", table="bids")
     deliver(workspace, WINS + "1,2026-03-03T09:59:59Z,0.5,\n", table="wins")

@@ -55,6 +55,8 @@ def test_one_feed_fills_every_table_that_has_a_where(workspace):
         "lag(cost) OVER ()",
         "unnest([1, 2])",
         "random()",
+        "now()",
+        "getvariable('a')",
         "COLUMNS('c')",
         "cost +",
         pytest.param("(1 + " * 3000 + "1" + ")" * 3000, id="deep"),
@@ -74,10 +76,20 @@ def test_sql_can_read_nothing_but_its_row(workspace, sql):
         ('where = "impression_id::INT > 0"', "line 2: the SQL for where fails"),
         ("where = \"kind = 'imp'\"", "kind (for where)"),
         ('where = "won"', "true or false"),
+        ('columns.user_id.sql = "map([1], [cost])"', "which is not text"),
     ],
 )
 def test_sql_that_does_not_fit_the_file_says_why(workspace, mapping, cause):
     assert cause in refusal(workspace, log(row()), mapping=mapping)
+
+
+def test_sql_adds_subtracts_and_reads_times(workspace):
+    mapping = """
+        columns.cost.sql = "cost::DOUBLE + 1 - 0.5"
+        columns.x_hour.sql = "hour(timezone('Asia/Tokyo', ts::TIMESTAMPTZ + INTERVAL 1 HOUR))"
+    """
+    (found,) = first_rows(workspace, log(row()), mapping=mapping)
+    assert (found["cost"], found["x_hour"]) == (0.75, "20")
 
 
 def test_sql_reads_nested_keys_and_may_have_a_lambda(workspace):

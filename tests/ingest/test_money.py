@@ -53,6 +53,12 @@ BUDGETS = {
     "total above": (sheet("All campaigns,150", "a,100", "b,50"), [100, 50]),
     "subtotals": (sheet("a,1", "b,2", "UK Total,3", "c,4", "Summe,4", "Grand Total,7"), [1, 2, 4]),
     "a campaign called Total": (sheet("a,100", "Total,70", "Total Gym,5"), [100, 70, 5]),
+    "campaigns that add up by chance": (
+        sheet("Total Gym,3", "a,1", "b,2", "all-products,3", "All Season Tyres,3"),
+        [3, 1, 2, 3, 3],
+    ),
+    "a dash for no cents": (sheet('a,"1.500,- €"', 'b,"49,-"'), [1500, 49]),
+    "a total that was never calculated": (workbook(*TWO_ROWS, ["Total", "", "=C2+C3"]), [100, 50]),
     "a report's totals": (sheet("a,100") + "\nTotal: Account, --,100\nTotal: Search,,", [100]),
 }
 
@@ -72,6 +78,7 @@ REFUSED = {
     "mixes the currencies € and \\$": workbook(
         *TWO_ROWS, formats={"C2": '"$"0', "C3": "0 [$€-407]"}
     ),
+    "currencies JPY and USD": sheet("a,5,USD", "b,5,JPY", columns=f"{COLUMNS},Currency Code"),
     "mixes the currencies JPY and £": "Currency: JPY\n" + sheet("a,£5"),
     "1.500 is ambiguous": sheet("a,1.500 €"),
     "12.000 is ambiguous": sheet("a,12.000", "b,750"),
@@ -99,6 +106,18 @@ def test_the_last_row_counts_where_it_is_asked_to_or_only_brings_an_outcome(work
     assert "the last counts" in result.message
     deliver(workspace, log(row(1), row(1, bid=2, cost=0.1)), last_row_wins=True)
     assert column(workspace, "(cost, conversions)") == [(0.25, 1), (0.1, 0)]
+
+
+def test_a_later_row_may_bring_a_second_conversion_with_its_revenue(workspace):
+    deliver(workspace, f"{HEADER},revenue\n{row(conversions=1)},5\n{row(conversions=2)},9")
+    assert column(workspace, "(conversions, revenue)") == [(2, 9)]
+
+
+def test_a_currency_format_changes_no_cell_that_is_not_money(workspace):
+    content = workbook(["2026-03-02", 101, 100, 4], formats=dict.fromkeys(["B2", "D2"], '"$"0'))
+    mapping = 'columns.roas_target = "cpa_target"'
+    (found,) = first_rows(workspace, content, mapping=mapping, table="campaigns")
+    assert (found["campaign_id"], found["roas_target"]) == ("101", 4)
 
 
 def test_a_merged_cell_stands_in_each_of_its_rows(workspace):

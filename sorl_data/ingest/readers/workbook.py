@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import date, datetime, time
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ import openpyxl
 from openpyxl.utils.cell import coordinate_to_tuple, range_boundaries
 
 from sorl_data.ingest.content import Content
-from sorl_data.ingest.currencies import mark_in_format
+from sorl_data.ingest.currencies import MARK, mark_in_format
 from sorl_data.ingest.mappings import Format
 from sorl_data.ingest.names import name_key
 from sorl_data.ingest.readers.base import Batch
@@ -22,6 +23,7 @@ from sorl_data.ingest.readers.delimited import DelimitedReader
 from sorl_data.ingest.readers.header import LINES_SEARCHED
 from sorl_data.ingest.results import RefusedError
 from sorl_data.ingest.sources import Source
+from sorl_data.ingest.totals import STARTS_WITH_LABEL
 
 # Excel keeps 15 digits of a number.
 _FIRST_ROUNDED = 10**15
@@ -32,6 +34,8 @@ _MERGED = re.compile(rb'<(?:\w+:)?mergeCell [^>]*?ref="(\w+:\w+)"')
 _FORMULA = re.compile(
     rb'<c r="(\w+)"([^>]*)>\s*<f\b(?:[^>]*/>|[^<]*</f>)\s*(?:<v ?/>|<v>(0?)</v>)?\s*</c>'
 )
+# A number's format is written after it as a currency, which only an amount of money keeps.
+_BEFORE_SIGN = "\u00a0"
 _ADDED_UP = ("budget", "cost", "revenue", "conversions")
 
 
@@ -41,7 +45,8 @@ class WorkbookReader(DelimitedReader):
     def __init__(self, content: Content, format: Format, scratch: Path) -> None:
         self._merged: dict[tuple[int, int], tuple[int, str]] = {}
         """The last row and the name of each merged range, by its first row and column."""
-        self._uncalculated: list[str] = []
+        self._uncalculated: dict[tuple[int, int], str] = {}
+        self._money = {c.name for t in format.contracts for c in t.inputs if c.unit == "money"}
         path = scratch / f"sheet-{uuid.uuid4().hex}.csv"
         with content.seekable(scratch) as stream, path.open("wb") as file:
             rows = self._rows(stream, format)
@@ -55,8 +60,7 @@ class WorkbookReader(DelimitedReader):
 
     def batches(self, wanted: Mapping[str, str]) -> Iterator[Callable[[], Batch]]:
         ours = {self.names.index(name) + 1: column for name, column in wanted.items()}
-        for cell in self._uncalculated:
-            row, column = coordinate_to_tuple(cell)
+        for (row, column), cell in self._uncalculated.items():
             if row > self.header_line and column in ours:
                 raise RefusedError(
                     f"The formula in {cell}, for {ours[column]}, has no stored result. Open the "
@@ -68,7 +72,8 @@ class WorkbookReader(DelimitedReader):
                     f"The cells {cells} are merged, so their {ours[column]} may be each row's or "
                     "be shared between the rows. Give each row its own."
                 )
-        return super().batches(wanted)
+        plain = [name for name, column in wanted.items() if column not in self._money]
+        return (partial(_without_signs, parse, plain) for parse in super().batches(wanted))
 
     def _rows(self, stream: Any, format: Format) -> Iterator[list[str | None]]:
         """The sheet's cells as text. One that is merged downwards stands in each of its rows."""
@@ -83,6 +88,8 @@ class WorkbookReader(DelimitedReader):
             spans: dict[int, tuple[int, str | None]] = {}
             for number, cells in enumerate(sheet.rows, 1):
                 row = {n: _text(cell, format.mapping.decimal) for n, cell in enumerate(cells, 1)}
+                if self._uncalculated and _is_total(row):
+                    row = {n: row[n] for n in row if not self._uncalculated.pop((number, n), None)}
                 for column in row if self._merged else ():
                     if merged := self._merged.get((number, column)):
                         spans[column] = merged[0], row[column]
@@ -107,11 +114,22 @@ class WorkbookReader(DelimitedReader):
                 for cells in map(bytes.decode, _MERGED.findall(text)):
                     column, first, _, last = range_boundaries(cells)
                     self._merged[first, column] = last, cells
-                self._uncalculated += [
-                    cell.decode()
+                self._uncalculated |= {
+                    coordinate_to_tuple(cell.decode()): cell.decode()
                     for cell, attributes, zero in _FORMULA.findall(text)
                     if (is_pending if zero else b't="str"' not in attributes)
-                ]
+                }
+
+
+def _is_total(row: Mapping[int, str | None]) -> bool:
+    return bool(re.match(STARTS_WITH_LABEL, ",".join(filter(None, row.values()))))
+
+
+def _without_signs(parse: Callable[[], Batch], names: Sequence[str]) -> Batch:
+    batch = parse()
+    for name in names:
+        batch.cells[name] = batch.cells[name].str.replace(rf"(\d){_BEFORE_SIGN}{MARK}$", "$1")
+    return batch
 
 
 def _chosen(sheets: Sequence[Any], title: str | None, known: Collection[str]) -> Any:
@@ -141,7 +159,7 @@ def _text(cell: Any, decimal: str | None) -> str | None:
     if cell.value is None:
         return None
     sign = mark_in_format(cell.number_format) if type(cell.value) in (int, float) else ""
-    return _written(cell.value, decimal) + sign
+    return _written(cell.value, decimal) + (sign and _BEFORE_SIGN + sign)
 
 
 def _written(cell: Any, decimal: str | None) -> str:

@@ -99,7 +99,8 @@ class Merge:
         return rows
 
     def _note_staged(self, day: date | None, rows: pl.DataFrame) -> None:
-        self._delivered[day].update(dict(rows["ingest_id"].value_counts().iter_rows()))
+        for count, ingest_id in rows["ingest_id"].rle().struct.unnest().iter_rows():
+            self._delivered[day][ingest_id] += count
         if "ts" in rows:
             times = [*self.spans.get(day, ()), *span(rows)]
             self.spans[day] = min(times), max(times)
