@@ -21,7 +21,7 @@ _SPEND, _BUDGET = pl.col("spend"), pl.col("budget")
 _DECIDING = {
     "value": pl.col("live_share")
     * (1 - COST_OF_PACING * pl.col("budget_is_logged_spend").fill_null(False)),
-    "delivery": (_SPEND / pl.col("spendable")).clip(upper_bound=1),
+    "delivery": (_SPEND / pl.col("due_spend")).clip(upper_bound=1),
     "targets": 1 / (1 + pl.col("over_target")),
 }
 # The paper's measures, which are for people.

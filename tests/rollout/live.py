@@ -16,14 +16,16 @@ MARKET = Market(replace(PRESETS["exchange"], **CONFIG, first_price_share=1.0))
 PACED_DAYS = 6
 
 
-def serve(workspace, number, stop=1.0, factor=1.0, heard=1.0, shades=True, edit=None, policy=None):
+def serve(
+    workspace, number, stop=1.0, factor=1.0, heard=1.0, shades=True, edit=None, cpa_targets=None
+):
     """Logs a day of the champion's. Its bidder may `stop` at a share of each budget, bid a `factor`
     times the decision, or have `heard` of only a share of its wins. `edit` changes the tables."""
-    policy, ids = policy or Registry(workspace).policy("champion"), MARKET.campaign_ids
+    policy, ids = Registry(workspace).policy("champion"), MARKET.campaign_ids
     live, history, records = MARKET.start_day(day(number), log=True), np.zeros((len(ids), 0, 7)), []
     live.money_left *= stop
     while not live.done:
-        decisions = policy.decide_many(ids, day(number), live.budget, history, explore=False)
+        decisions = policy.decide_many(ids, day(number), live.budget, history, False, cpa_targets)
         rules = {
             name: partial(policy.bids, decisions[row])
             for row, name in enumerate(ids)
@@ -35,6 +37,8 @@ def serve(workspace, number, stop=1.0, factor=1.0, heard=1.0, shades=True, edit=
         records += [decision.to_record() for decision in decisions]
     result = live.result(records)
     tables = {name: getattr(result, name) for name in ("impressions", "campaigns", "decisions")}
+    if cpa_targets is not None:
+        tables["campaigns"] = tables["campaigns"].with_columns(cpa_target=cpa_targets)
     for name, rows in (edit(tables) if edit else tables).items():
         rows.write_parquet(workspace.inbox / f"{name}-{day(number)}.parquet")
     ingest_inbox(workspace)

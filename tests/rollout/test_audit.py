@@ -79,6 +79,14 @@ def test_earnings_are_the_gain_over_what_the_incumbent_would_have_won(one_sound_
     assert (total, campaigns) == (pytest.approx(gain["mean"]), 6)
 
 
+def test_a_target_that_holds_spend_back_is_named_and_raises_no_alert(live, one_sound_day):
+    usual = one_sound_day[1]
+    serve(live, 8, cpa_targets=0.75 * usual.spend / usual.value)
+    found = look(live, 8)
+    assert found["live"]["spend"] < 0.8 * found["live"]["planned"]
+    assert (found["live"]["causes"][0]["cause"], found["alerts"]) == ("target binds", [])
+
+
 def without_decisions(tables):
     return {name: rows for name, rows in tables.items() if name != "decisions"}
 

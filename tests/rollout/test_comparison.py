@@ -18,7 +18,13 @@ def audited(shares, names, **columns):
         "campaign_id": list(names) * days,
         "live_share": np.ravel(shares).astype(float),
     }
-    usual = {"budget": 10.0, "spend": 10.0, "spendable": 10.0, "over_target": 0.0}
+    usual = {
+        "budget": 10.0,
+        "spend": 10.0,
+        "spendable": 10.0,
+        "due_spend": 10.0,
+        "over_target": 0.0,
+    }
     usual |= {"wins_due": 5000.0, "budget_is_logged_spend": False}
     return pl.DataFrame(rows).with_columns(**usual | columns)
 

@@ -18,11 +18,7 @@ _NAMED = 3
 _SPEND_VARIANCE = 10 * USUAL_VARIANCE
 
 _IS_LIMITED = pl.col("cause").is_in(LIMITS).fill_null(False)
-_DUE = (
-    pl.when(_IS_LIMITED)
-    .then(pl.min_horizontal("spendable", "replayed_spend", "spend"))
-    .otherwise("spendable")
-)
+_DUE = pl.when(~_IS_LIMITED).then("due_spend").otherwise("spend")
 
 
 def summarise(rows: pl.DataFrame) -> LiveRecord:

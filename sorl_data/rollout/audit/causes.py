@@ -43,7 +43,7 @@ def with_causes(rows: pl.DataFrame, ours: Mapping[str, Model]) -> pl.DataFrame:
     margin = _SHORTFALL + 2 * (USUAL_VARIANCE * CHANCE).sqrt()
     unlike_replay = pl.col("live_share") < pl.col("replayed_share") - margin
     underspent = pl.col("spend") < (1 - 2 * margin) * pl.col("budget")
-    limited = underspent & (pl.col("spendable") < (1 - margin) * pl.col("budget"))
+    limited = underspent & (pl.col("due_spend") < (1 - margin) * pl.col("budget"))
     poor = pl.col("live_share") < 1 - margin
     is_ours, decided = pl.col("policy_id").is_in(list(ours)), pl.col("decided_steps").fill_null(0)
     shades = pl.col("first_price") & pl.Series(
@@ -69,14 +69,14 @@ def with_causes(rows: pl.DataFrame, ours: Mapping[str, Model]) -> pl.DataFrame:
         Cause.LATE: (unlike_replay | OVERSPENT) & (pl.col("unknown_share") > _UNKNOWN_SPEND),
         Cause.OVERSPEND: OVERSPENT,
         Cause.UNEXPLAINED: unlike_replay,
-        Cause.TARGET: limited & pl.col("max_cost_per_value").is_not_null(),
+        Cause.TARGET: (limited | poor) & pl.col("max_cost_per_value").is_not_null(),
         Cause.CAP: limited & pl.col("max_bid").is_not_null(),
         Cause.FEW_AUCTIONS: limited | ((poor | underspent) & (pl.col("wins_due") < _THIN_WINS)),
         Cause.UNUSUAL: is_ours & (poor | underspent),
     }
     named = (pl.when(holds).then(pl.lit(str(cause))) for cause, holds in causes.items())
     # Hindsight would know the day's last budget all along, and is no measure of such a day.
-    measures = pl.col("share_of_hindsight", "live_share", "hindsight", "spendable")
+    measures = pl.col("share_of_hindsight", "live_share", "hindsight", "spendable", "due_spend")
     return rows.with_columns(cause=pl.coalesce(named)).with_columns(
         pl.when(pl.col("cause").ne_missing(Cause.REBUDGETED)).then(measures).name.keep()
     )

@@ -165,6 +165,7 @@ def _silent(budgets: pl.DataFrame, logged: Collection[str], day: date) -> pl.Dat
         day=day,
         planned="budget",
         spendable="budget",
+        due_spend="budget",
         auctions=0,
         over_target=0.0,
         wins_due="usual_wins",

@@ -26,7 +26,7 @@ from sorl_data.serving.requests import epoch_day
 _WINS_MISSED = 10
 # Serving moves a flight's plan by at most this factor in a day.
 _REPLANNED = 2.0
-_FIGURES = ("hindsight", "spendable", "replayed_share", "planner_share", "replayed_spend")
+_FIGURES = ("hindsight", "spendable", "replayed_share", "planner_share", "planner_spend")
 
 
 def with_figures(
@@ -51,6 +51,9 @@ def with_figures(
     return episodes.with_columns(
         share_of_hindsight=score / pl.col("hindsight"),
         over_target=excess.fill_nan(0).fill_null(0).clip(0, 1),
+        due_spend=pl.min_horizontal(
+            "spendable", pl.when(pl.col("max_cost_per_value") > 0).then("planner_spend")
+        ),
         wins_due=pl.max_horizontal("wins", "usual_wins"),
     )
 
@@ -114,7 +117,9 @@ def _replayed(
         stored = {name: Stored(each, date.min) for name, each in players.items()}
         own, planner = score_policies(window, [usable["day"][0]], stored).values()
         found = found.with_columns(
-            replayed_share=own["share"], planner_share=planner["share"], replayed_spend=own["spend"]
+            replayed_share=own["share"],
+            planner_share=planner["share"],
+            planner_spend=planner["spend"],
         )
     return episodes.join(found, on="campaign_id", how="left")
 

@@ -52,7 +52,8 @@ AUDIT = pl.Schema(
         "live_share": pl.Float64(),
         "replayed_share": pl.Float64(),
         "planner_share": pl.Float64(),
-        "replayed_spend": pl.Float64(),
+        # What a sound bidder spends: less, where hindsight would pass a target to score more.
+        "due_spend": pl.Float64(),
         "over_target": pl.Float64(),
         "wins_due": pl.Float64(),
         "shared": pl.Boolean(),
