@@ -46,7 +46,6 @@ class Conventions:
     decimal: str | None = None
     """None while nothing has shown it: then a point is the mark, and nothing groups digits."""
     date_order: str | None = None
-    workspace_zone: str = "UTC"
 
 
 @dataclass(frozen=True)

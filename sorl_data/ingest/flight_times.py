@@ -24,7 +24,7 @@ def with_times_of_day(
     starts, ends = (_moments(rows[name], cells, plan) for name in ("start_day", "end_day"))
     read: list[tuple[object, ...]] = []
     for start, end, own in zip(starts, ends, rows["timezone"], strict=True):
-        zone = own or plan.style.workspace_zone
+        zone = own or plan.workspace_zone
         if not (start and end and zone in zone_names()):  # The row is at fault for that already.
             read.append((None,) * len(_READ))
             continue

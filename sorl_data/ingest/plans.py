@@ -73,6 +73,7 @@ class ReadingPlan:
     style: Conventions
     partitions: Mapping[str, str | None] = field(default_factory=dict)
     """The columns that the file's path gives, such as `day` in `day=2026-03-02/part-0.parquet`."""
+    workspace_zone: str = "UTC"
 
     @property
     def table(self) -> str:
@@ -183,9 +184,7 @@ def choose_plan(
         own, nearest = set(map(name_key, reader.names)), {name_key(n): n for n in partitions}
         in_path = {name: partitions[name] for key, name in nearest.items() if key not in own}
         names = (*reader.names, *in_path)
-        style = Conventions(
-            format.mapping.log_timezone or zone, format.mapping.nulls, workspace_zone=zone
-        )
+        style = Conventions(format.mapping.log_timezone or zone, format.mapping.nulls)
         built_in = format.built_in.for_file(path) if format.built_in else None
         for source in [built_in.source] if built_in else format.contracts:
             key = names, source.name, built_in and built_in.outcome, style
@@ -194,7 +193,16 @@ def choose_plan(
             widened, rules, missing, constants = format.matches[key]
             plans.append(
                 ReadingPlan(
-                    reader, format, built_in, widened, rules, missing, constants, style, in_path
+                    reader,
+                    format,
+                    built_in,
+                    widened,
+                    rules,
+                    missing,
+                    constants,
+                    style,
+                    in_path,
+                    zone,
                 )
             )
     # Were a file meant for the mapping read without it, its units would be silently wrong.
