@@ -90,6 +90,9 @@ def test_the_wheels_share_no_file_or_command_and_the_full_one_comes_first(wheel,
     command = with_libraries("import sorl_data.errors; print(sorl_data.errors)", wheel, full)
     assert str(full) in subprocess.check_output(command, cwd=tmp_path, text=True)
 
+    as_module = "import runpy; sys.argv[1:] = ['--version']; runpy._run_module_as_main('sorl_data')"
+    assert subprocess.check_output(with_libraries(as_module, wheel, full), cwd=tmp_path).strip()
+
 
 def test_its_bidder_needs_only_numpy_in_any_time_zone(wheel, tmp_path):
     manifest, files = random_model().to_artifact()
