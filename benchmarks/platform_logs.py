@@ -15,9 +15,10 @@ _ROWS_AT_ONCE = 250_000
 
 
 def write_day(folder: Path, number: int, rows: int, campaigns: int, bidders: int = 1) -> None:
-    """Three CSV files for the day that is `number` days after the first.
+    """CSV files for the day that is `number` days after the first.
 
-    Each auction has so many `bidders`, which must divide `rows`.
+    Each auction has so many `bidders`, which must divide `rows`. Decisions are left out where they
+    would be ten for every auction.
     """
     day = FIRST_DAY + timedelta(number)
     random = np.random.default_rng([1, number])
@@ -62,6 +63,8 @@ def write_day(folder: Path, number: int, rows: int, campaigns: int, bidders: int
 
     budgets = {"day": day, "campaign_id": names, "budget": 1.03 * spend + 0.01}
     pl.DataFrame(budgets).write_csv(folder / f"campaigns-{day}.csv")
+    if rows < campaigns * STEPS // 10:
+        return
     decisions = {
         "day": day,
         "campaign_id": names[np.arange(campaigns).repeat(STEPS)],

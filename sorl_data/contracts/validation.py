@@ -11,18 +11,10 @@ from pandera.config import ValidationDepth, config_context
 from pandera.errors import SchemaError
 
 from sorl_data.bidding.hours import EXAMPLES, minute_of, weekly_spans
+from sorl_data.contracts.dtypes import DTYPES
 from sorl_data.contracts.tables import Column, Contract
 from sorl_data.support.zones import known_zone
 
-DTYPES: dict[str, pl.DataType] = {
-    "text": pl.String(),
-    "number": pl.Float64(),
-    "integer": pl.Int64(),
-    "boolean": pl.Boolean(),
-    "timestamp": pl.Datetime("us", "UTC"),
-    "date": pl.Date(),
-    "dates": pl.List(pl.Date),
-}
 # A time outside these years is a placeholder or a misread, such as 0 seconds since 1970.
 FIRST_YEAR, LAST_YEAR = 1971, 2099
 # The server's limit: a campaign that it would refuse cannot be served.

@@ -9,7 +9,7 @@ import polars as pl
 
 from sorl_data import lake
 from sorl_data.contracts import contract
-from sorl_data.contracts.validation import DTYPES
+from sorl_data.contracts.dtypes import DTYPES
 from sorl_data.errors import SorlError
 from sorl_data.storage.cache import fetch
 

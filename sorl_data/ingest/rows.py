@@ -10,7 +10,8 @@ import numpy as np
 import polars as pl
 
 from sorl_data.contracts import TERMS_TABLES, Contract
-from sorl_data.contracts.validation import DTYPES, faults
+from sorl_data.contracts.dtypes import DTYPES
+from sorl_data.contracts.validation import faults
 from sorl_data.ingest.cells import as_text, read_cells
 from sorl_data.ingest.expressions import expression
 from sorl_data.ingest.flight_times import with_times_of_day

@@ -89,7 +89,7 @@ def gate_rates(lab: Lab, candidates: int = 20) -> list[Finding]:
     search = _Search(lab, first, lab.window, share)
     highest = max(_JUST[1], search.own_loss + _JUST[1] - _JUST[0])
     flattered = search.find(candidates - 2 * third, (_JUST[0], highest))
-    nights = {"first night": (first, lab.safe), "last night": (last, last.champion)}
+    nights = {"first night": (first, lab.safe), "last night": (last, lab.policy_of(last))}
     return [
         Finding(measure, series, case, sum(passed), len(passed))
         for series, (night, rival) in nights.items()

@@ -59,7 +59,7 @@ def _training(lab: Lab, plain: Window, corrected: Window) -> list[Finding]:
 def _ranking(lab: Lab, plain: Window, corrected: Window, policies: int) -> list[Finding]:
     """Replay and market play the same days with the same profiles, so only the replay can err."""
     random = np.random.default_rng(lab.scenario.seed)
-    champion = lab.nights[-1].champion
+    champion = lab.policy_of(lab.nights[-1])
     trained_with = lab.response_of(champion)
     variants = Variants(lab.fresh, lab.profiled(champion, corrected), random)
     sizes = np.geomspace(*_CHANGE_SIZES, policies)

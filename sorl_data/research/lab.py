@@ -67,6 +67,11 @@ class Lab:
         policy_id = self.nights[0].candidate or self.nights[0].champion
         return Registry(self.workspace).manifest(policy_id)["parent"] or policy_id
 
+    def policy_of(self, night: SimulatedNight) -> str:
+        """The night's champion, or the safe policy while the pacer still bids."""
+        is_ours = night.champion in Registry(self.workspace).statuses()
+        return night.champion if is_ours else self.safe
+
     @cached_property
     def window(self) -> Window:
         return self.window_of(self.nights[-1])

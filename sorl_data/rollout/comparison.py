@@ -76,7 +76,9 @@ def compare(
     days, changes = trial["day"].n_unique(), {}
     quantile = NormalDist().inv_cdf(1 - _tail(days, settings))
     for name, measure in (_DECIDING | _SHOWN if "conversions" in trial else _DECIDING).items():
-        before, own, others = (_measured(rows, measure) for rows in (baseline, trial, controls))
+        before, own, others = (
+            _measured(rows, name, measure) for rows in (baseline, trial, controls)
+        )
         if change := _change(before, own, others, name in _DECIDING, quantile):
             changes[name] = change
     revenue, spend = changes.pop("revenue", None), changes.pop("ConBdg", None)
@@ -161,8 +163,10 @@ def _tail(days: int, settings: RolloutSettings) -> float:
     return settings.false_alarm_rate / 2 / (1 if days > earlier_looks else earlier_looks)
 
 
-def _measured(rows: pl.DataFrame, measure: pl.Expr) -> pl.DataFrame:
-    found = rows.select("day", "campaign_id", money="spendable", chance=CHANCE, x=measure)
+def _measured(rows: pl.DataFrame, name: str, measure: pl.Expr) -> pl.DataFrame:
+    # The tighter a target, the less could be spent within it, and the more a miss can cost.
+    money = pl.max_horizontal("spendable", _SPEND) if name == "targets" else "spendable"
+    found = rows.select("day", "campaign_id", money=money, chance=CHANCE, x=measure)
     return found.filter(pl.col("x").is_finite(), pl.col("money") > 0)
 
 

@@ -41,7 +41,7 @@ def test_the_demos_policy_beats_the_logged_one_and_can_be_queried_and_served(sor
         ("replayed", 1),
     ]
     recipes = re.findall(r"```sql\n(.*?)```", (DOCS / "reference/sql.md").read_text(), re.DOTALL)
-    assert [len(query(workspace, recipe)) for recipe in recipes] == [7, 0, 1, 0, 0]
+    assert [len(query(workspace, recipe)) for recipe in recipes] == [7, 0, 1, 12, 0]
 
 
 def test_the_sample_is_never_mixed_with_real_logs(workspace):

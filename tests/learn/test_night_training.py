@@ -107,9 +107,11 @@ def test_once_past_days_are_summarised_training_reads_no_auctions(
 
 @pytest.fixture
 def with_settings(trained_workspace, tmp_path):
-    def copy(more):
+    def copy(learn="", more=""):
         shutil.copytree(trained_workspace.root, tmp_path / "w")
-        (tmp_path / "w" / "sorl.toml").write_text(QUICK_SETTINGS + more)
+        (tmp_path / "w" / "sorl.toml").write_text(
+            QUICK_SETTINGS.replace("[learn]", f"[learn]\n{learn}") + more
+        )
         return Workspace.open(tmp_path / "w")
 
     return copy
@@ -125,7 +127,7 @@ def test_if_training_diverges_the_champion_stays_and_the_record_says_why(with_se
 
 
 def test_exploration_can_stay_around_the_first_safe_policy(with_settings):
-    workspace = with_settings('[exploration]\ncentre = "safe"')
+    workspace = with_settings(more='[exploration]\ncentre = "safe"')
     registry = Registry(workspace)
     safe = next(event["policy_id"] for event in registry.history() if event["event"] == "promoted")
     model = registry.policy(quick_night(workspace).candidate).model

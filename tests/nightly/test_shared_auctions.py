@@ -55,6 +55,17 @@ def test_the_claim_is_true_and_a_champion_never_loses_to_its_own_logs(logs, tmp_
     assert later.details["response"]["volume"] == 0
 
 
+class Repeater:
+    """Decides as it did the first time, which is what the replay assumes of the incumbent."""
+
+    def __init__(self, bidder):
+        self.bidder, self.policy_id, self.decided = bidder, bidder.policy_id, {}
+
+    def decide(self, **request):
+        key = request["campaign_id"], len(request["history"])
+        return self.decided.setdefault(key, self.bidder.decide(**request))
+
+
 def test_a_canary_is_judged_with_what_it_does_to_the_others(logs, tmp_path):
     careful = '[incumbent]\ntags = ["even-pacer"]\n[rollout]\ncanary_share = 0.7'
     workspace = with_settings(copy_of(logs, tmp_path / "ws"), careful)
@@ -64,12 +75,11 @@ def test_a_canary_is_judged_with_what_it_does_to_the_others(logs, tmp_path):
         night.details["canary"],
     )
     own = np.array([in_canary(name, policy.policy_id, 0.7) for name in MARKET.campaign_ids])
-    bidders = dict(
-        zip(MARKET.campaign_ids, np.where(own, policy, MARKET.even_pacer()), strict=True)
-    )
-    before, after = (
-        [MARKET.run_day(day(number), bidder, log=False) for number in (12, 13)]
-        for bidder in (MARKET.even_pacer(), bidders)
-    )
-    assert found["gain"]["mean"] == pytest.approx(change(MARKET, before, after).gain, abs=0.03)
+    before, after = [], []
+    for tested in (day(12), day(13)):
+        pacer = Repeater(MARKET.even_pacer())
+        bidders = dict(zip(MARKET.campaign_ids, np.where(own, policy, pacer), strict=True))
+        before.append(MARKET.run_day(tested, pacer, log=False))
+        after.append(MARKET.run_day(tested, bidders, log=False))
+    assert found["gain"]["mean"] == pytest.approx(change(MARKET, before, after).gain, abs=0.015)
     assert (found["others_gain"] != 0) == (not own.all())

@@ -43,7 +43,7 @@ def test_an_export_is_the_one_on_disk_and_spares_other_objects(workspace, live, 
     here, there = (load(at).decide("007", DAY, 1500) for at in (tmp_path / "disk", str(live)))
     assert here == there
     assert objects.read(live / "policy.onnx") == (tmp_path / "disk/policy.onnx").read_bytes()
-    assert "notes.txt" in names(live) and len(names(live)) == 7
+    assert "notes.txt" in names(live) and len(names(live)) == 9
     objects.write(live / "manifest.json", b'{"name": "an app"}')
     with pytest.raises(SorlError, match="not a model's"):
         export(workspace, str(live), policy_id)

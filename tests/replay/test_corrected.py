@@ -142,7 +142,11 @@ def test_running_dry_is_told_from_keeping_hours(
     first_step, last_steps, end_reason, censored, seen, closing
 ):
     catalog = pl.DataFrame({"campaign_id": "a", "last_step": last_steps}).with_columns(
-        first_step=first_step, last_paid_step=30, end_reason=pl.lit(end_reason), censored=censored
+        open_share=None,
+        first_step=first_step,
+        last_paid_step=30,
+        end_reason=pl.lit(end_reason),
+        censored=censored,
     )
     found = with_closing_steps(catalog, 96).select("last_seen_step", "closing_step")
     assert found.row(0) == (seen, closing)
@@ -151,7 +155,7 @@ def test_running_dry_is_told_from_keeping_hours(
 def test_a_log_that_ends_at_noon_borrows_its_evening_from_the_morning():
     table = pl.DataFrame({"last_seen_step": [12, 21, 12], "closing_step": [23, 23, 20]})
     noon, late, keeps_hours = _source_steps(
-        table.with_columns(end_reason=pl.lit("budget_spent")), 24
+        table.with_columns(end_reason=pl.lit("budget_spent"), open_share=None), 24
     )
     assert noon[12:].tolist() == [12, 11, 10, 9, 8, 7, 5, 4, 3, 2, 1, 0]
     assert late[21:].tolist() == [21, 20, 19]

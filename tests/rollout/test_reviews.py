@@ -122,7 +122,7 @@ def test_a_canary_that_overpays_is_stopped_and_seen_to_miss_its_roas_target(tria
         ingest_rows(trial.workspace, rows, table, source="terms", cursor=1)
     found = review(trial.workspace, day(3))
     (targets,) = (change for change in found["changes"] if change["metric"] == "targets")
-    assert (found["verdict"], targets["mean"] < -0.1) == ("rolled_back", misses)
+    assert (found["verdict"], targets["high"] < 0) == ("rolled_back", misses)
 
 
 def test_a_day_mostly_before_the_switch_and_a_day_half_logged_do_not_count(trial):

@@ -42,8 +42,8 @@ def test_the_command_replaces_an_export_and_nothing_else(sorl, workspace, folder
     (folder / "notes.txt").write_text("mine")
     Registry(workspace).promote(ids[1], "a test")
     assert sorl.json("export", "--to", "exported")["policy_id"] == load(folder).policy_id == ids[1]
-    assert [len(list(folder.glob(name))) for name in FILES] == [1, 1, 1, 1]
-    assert len(list(folder.iterdir())) == 5
+    assert [len(list(folder.glob(name))) for name in FILES] == [1] * len(FILES)
+    assert len(list(folder.iterdir())) == len(FILES) + 1
 
 
 def test_an_export_keeps_off_what_is_not_its_own(workspace, ids, tmp_path):

@@ -13,7 +13,7 @@ from sorl_data.workspace import Workspace
 from tests.conftest import TRAINING_SEED
 from tests.nightly.faults import replacing
 
-# The high confidence keeps the luck of five test episodes from holding back the first policy.
+# The luck of five test episodes must not decide whether there is a champion.
 SETTINGS = f"""
 steps_per_day = 12
 [learn]
@@ -24,6 +24,8 @@ updates_per_round = 60
 replayed_days = 60
 [gate]
 confidence = 0.99
+[rollout]
+if_undecided = "promote"
 [serving]
 folder = "production"
 """

@@ -22,7 +22,7 @@ from sorl_data.support.arrays import TINY, Floats, Ints
 BANDS, KNOTS = 8, 96
 # The quantiles of value at which bands end. They narrow toward the top, where a few auctions hold
 # much of the value and lie far apart. Narrowing faster loses more in the broad bands at the bottom.
-BAND_LIMITS = 1 - np.linspace(1, 0, BANDS + 1) ** 1.5
+BAND_LIMITS = 1 - np.linspace(1, 0, BANDS + 1) ** 2
 # In log-odds. It is wide, so that a day on which prices triple is believed.
 _DAY_SD = 2.0
 _LEVEL_SWEEPS, _MAX_LEVEL_STEP = 4, 1.5

@@ -14,7 +14,7 @@ import duckdb
 import polars as pl
 
 from sorl_data import lake
-from sorl_data.contracts.validation import DTYPES
+from sorl_data.contracts.dtypes import DTYPES
 from sorl_data.errors import SorlError
 from sorl_data.lake.writing.editing import TableEdit
 from sorl_data.lake.writing.staging import by_day, lies_apart, read_stored, span

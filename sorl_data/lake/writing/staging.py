@@ -14,7 +14,7 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from sorl_data.contracts import AUCTION_TABLES, Contract
-from sorl_data.contracts.validation import DTYPES
+from sorl_data.contracts.dtypes import DTYPES
 from sorl_data.errors import SorlError
 from sorl_data.lake.batches import BATCH_ROWS
 from sorl_data.lake.layout import fingerprint, is_intact

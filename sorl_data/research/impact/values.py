@@ -146,8 +146,9 @@ def _learn_policy(folder: Path, campaigns: list[Campaign], design: Design) -> se
     tables = {"impressions": pa.concat_tables(logs), "campaigns": pa.Table.from_pylist(budgets)}
     for name, table in tables.items():
         ingest_rows(workspace, table, name, source="simulation", cursor=name)
-    run_night(workspace)
-    return Registry(workspace).policy("champion")
+    night = run_night(workspace)
+    # The study compares two kinds of value, whether or not the policy would replace the pacer.
+    return Registry(workspace).policy(night.champion or night.details["incumbent"]["policy_id"])
 
 
 def _figures(day: MarketDay) -> list[float]:
