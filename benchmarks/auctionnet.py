@@ -83,7 +83,7 @@ def main() -> None:
         print(f"ratio: {clock:.2f} on the clock, {cpu:.2f} in CPU time")
 
         their_rows = pl.read_parquet(theirs / "*.parquet")
-        our_rows = pl.read_parquet(ours / "derived/days/*/transitions.parquet")
+        our_rows = pl.read_parquet(ours / "derived/days/*/transitions-*.parquet")
         print(f"transitions: {len(their_rows):,} and {len(our_rows):,}, which stop with the money")
         print(
             f"conversions: {their_rows['reward_sparse'].sum()} and {our_rows['conversions'].sum()}"

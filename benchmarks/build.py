@@ -20,6 +20,7 @@ from platform_logs import STEPS, write_day
 
 from sorl_data.datasets.builder import build
 from sorl_data.ingest import ingest
+from sorl_data.support.allocators import allow_tuning
 from sorl_data.workspace import Workspace
 
 _DAY_US = 86_400 * 10**6
@@ -75,7 +76,7 @@ def check_agreement(ours: Path, bare: Path) -> None:
     optima = [pl.read_parquet(each / "episodes.parquet")["optimal_value"] for each in (ours, bare)]
     np.testing.assert_allclose(*optima, rtol=1e-9)
     for column in ("auctions", "wins", "spend", "value_won"):
-        steps = (pl.read_parquet(each / "transitions.parquet") for each in (ours, bare))
+        steps = (pl.read_parquet(each / "transitions*.parquet") for each in (ours, bare))
         sums = [each.filter(pl.col("auctions") > 0)[column] for each in steps]
         np.testing.assert_allclose(*sums, rtol=1e-9)
 
@@ -92,6 +93,7 @@ def main() -> None:
     parser.add_argument("--campaigns", type=int, default=2000)
     parser.add_argument("--turns", type=int, default=3)
     options = parser.parse_args()
+    allow_tuning()  # As the `sorl` command does.
     with tempfile.TemporaryDirectory() as name:
         folder, workspace = Path(name), Workspace.open(Path(name) / "workspace")
         write_day(folder, 0, options.rows, options.campaigns)

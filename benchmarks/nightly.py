@@ -1,6 +1,7 @@
 """How the nightly job's time and memory grow with the logs.
 
     python benchmarks/nightly.py scale      10 and 100 million rows, from CSV to a verdict
+    python benchmarks/nightly.py many       20,000 and 100,000 campaigns of five auctions a day
     python benchmarks/nightly.py history    one more day, after 30 days of logs and after 90
     python benchmarks/nightly.py later      one more day, after 28 small days and after 28 large
     python benchmarks/nightly.py day        one very large day, ingested and built
@@ -23,6 +24,7 @@ from sorl_data.datasets.builder import lake_days
 from sorl_data.nightly import stages
 from sorl_data.nightly.job import one_night
 from sorl_data.nightly.runner import Runner
+from sorl_data.registry import export
 from sorl_data.settings import Settings
 from sorl_data.support.allocators import allow_tuning
 from sorl_data.workspace import Workspace
@@ -88,6 +90,18 @@ def scale(options: argparse.Namespace) -> None:
     print_ratio(*times)
 
 
+def many(options: argparse.Namespace) -> None:
+    days, times = Settings().learn.history_days, []
+    for campaigns in (options.campaigns // 5, options.campaigns):
+        with tempfile.TemporaryDirectory() as name:
+            rows = options.rows * campaigns // options.campaigns // days
+            deliver(Path(name), dict.fromkeys(range(days), rows), campaigns)
+            times.append(measure(f"{campaigns:,} campaigns", __file__, "night", name))
+            export(Workspace.open(name), exported := Path(name) / "exported", "latest")
+            print(f"export: {sum(file.stat().st_size for file in exported.iterdir()) / 1e6:.0f} MB")
+    print_ratio(*times)
+
+
 def history(options: argparse.Namespace) -> None:
     times = []
     for days in (30, 90):
@@ -126,9 +140,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    commands = parser.add_subparsers(required=True, metavar="{scale,history,later,day}")
+    commands = parser.add_subparsers(required=True, metavar="{scale,many,history,later,day}")
     for name, run, rows, campaigns in (
         ("scale", scale, 100_000_000, 2000),
+        ("many", many, 14_000_000, 100_000),
         ("history", history, 100_000, 200),
         ("later", later, 500_000, 200),
         ("day", large_day, 30_000_000, 2000),

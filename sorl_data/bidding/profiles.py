@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from sorl_data.bidding.arithmetic import ARRAYS, Arithmetic, Value
 from sorl_data.bidding.notices import ages_of
 from sorl_data.bidding.own_curve import wave_variances
+from sorl_data.bidding.shared_rows import from_stored, joined, to_stored
 from sorl_data.bidding.spend_table import power_law_table
 from sorl_data.bidding.terms import NONE, OPTIONAL, TEXTS, MeasuredRates, Terms
 from sorl_data.support.arrays import TINY, Floats, Ints, NamedArrays
@@ -48,7 +49,7 @@ class Profiles(NamedTuple):
     """One row per campaign. The curves have a column per step.
 
     It describes a whole day from Monday to Friday, until `on` has chosen the day and `within` its
-    hours.
+    hours. In a model, the curves may be `SharedRows`, which `take` and `single` make plain.
     """
 
     known: Floats
@@ -137,7 +138,7 @@ class Profiles(NamedTuple):
     @classmethod
     def from_arrays(cls, arrays: NamedArrays) -> "Profiles":
         """Profiles of any format. A field that they lack gets what is assumed without logs."""
-        fields = {_RENAMED.get(name, name): array for name, array in arrays.items()}
+        fields = {_RENAMED.get(name, name): array for name, array in from_stored(arrays).items()}
         fields.pop(_DROPPED, None)
         known, ones = fields["known"] > 0, np.ones(len(fields["known"]))
         if "notice_delay" not in fields:  # Formats 1 and 2.
@@ -150,19 +151,20 @@ class Profiles(NamedTuple):
             for name, assumed in unmeasured.items():
                 has_own = known | (name == "bids_per_spend")
                 fields[name] = np.where(has_own, fields.setdefault(name, assumed), assumed)
-        table = power_law_table(fields["elasticity"], fields["elasticity_kink"])
+        if "step_response" not in fields:
+            table = power_law_table(fields["elasticity"], fields["elasticity_kink"])
+            fields |= {"step_response": table, "rest_response": table}
+        rows, steps = fields["spend_share"].shape
         neutral = {
             **_no_terms(len(ones)),
-            **always_open(*fields["spend_share"].shape),
+            **always_open(rows, steps),
             **no_steering(len(ones)),
             "weekly_spend": np.ones((len(ones), 7)),
             "weekend_levels": np.zeros((len(ones), 4)),
             "weekend_spend_share": fields["spend_share"],
             "weekend_auction_share": fields["auction_share"],
-            "step_response": table,
-            "rest_response": table,
-            "active_chance": np.ones_like(fields["spend_share"]),
-            "notice_delay": np.zeros((len(ones), ages_of(fields["spend_share"].shape[1]))),
+            "active_chance": np.broadcast_to(1.0, (rows, steps)),
+            "notice_delay": np.broadcast_to(0.0, (rows, ages_of(steps))),
             "wave_variances": np.ones((len(ones), 4)),
             "value_swing": 0 * ones,
             "price_swing": 0 * ones,
@@ -171,7 +173,7 @@ class Profiles(NamedTuple):
 
     def to_arrays(self) -> NamedArrays:
         derived = always_open(0, 0)
-        return {name: array for name, array in self._asdict().items() if name not in derived}
+        return to_stored({name: own for name, own in self._asdict().items() if name not in derived})
 
     @property
     def steps(self) -> int:
@@ -198,26 +200,26 @@ class Profiles(NamedTuple):
         )
 
     def join(self, other: "Profiles") -> "Profiles":
-        return Profiles._make(map(np.concatenate, zip(self, other, strict=True)))
+        return Profiles._make(map(joined, self, other))
 
-    def on(self, weekday: Ints | int) -> "Profiles":
+    def on(self, weekday: Value, ops: Arithmetic = ARRAYS) -> "Profiles":
         """The profiles for a day of the week, from 0 for Monday: one for all rows, or one each.
 
         The result is the same on every day, so a second call changes nothing.
         """
-        weekend = np.broadcast_to(np.asarray(weekday) >= SATURDAY, self.known.shape)[:, None]
-        spend, auctions, price, value = np.exp(self.weekend_levels * weekend).T
-        spend_share = np.where(weekend, self.weekend_spend_share, self.spend_share)
-        auction_share = np.where(weekend, self.weekend_auction_share, self.auction_share)
+        weekend, levels = weekday >= SATURDAY, self.weekend_levels.T
+        spend, auctions, price, value = (ops.exp(levels[each] * weekend) for each in range(4))
+        spend_share = ops.where(weekend, self.weekend_spend_share.T, self.spend_share.T).T
+        auction_share = ops.where(weekend, self.weekend_auction_share.T, self.auction_share.T).T
         return self._replace(
             usual_spend=self.usual_spend * spend,
             spend_share=spend_share,
-            spend_share_left=shares_left(spend_share),
+            spend_share_left=ops.mix(_this_and_later(self.steps), spend_share.T).T,
             auction_share=auction_share,
             per_auction=self.per_auction / auctions,
-            per_price=self.per_price / price[:, None],
-            per_value=self.per_value / value[:, None],
-            weekend_levels=np.zeros_like(self.weekend_levels),
+            per_price=(self.per_price.T / price).T,
+            per_value=(self.per_value.T / value).T,
+            weekend_levels=0.0 * self.weekend_levels,
             weekend_spend_share=spend_share,
             weekend_auction_share=auction_share,
         )

@@ -35,6 +35,7 @@ from sorl_data.datasets.shard_build import (
     with_places,
 )
 from sorl_data.datasets.stored import is_built
+from sorl_data.datasets.transitions import TRANSITIONS, transitions_of
 from sorl_data.storage.files import discard, discard_staged
 from sorl_data.storage.locks import build_lock
 from sorl_data.support.allocators import reusing_memory
@@ -129,9 +130,11 @@ def empty_tables(workspace: Workspace) -> dict[str, pa.Table]:
     with sharding.connected(workspace, [day]) as connection:
         rows = sharding.logged_rows(lambda: connection, nothing["impressions"], inputs.days)
         tables, auctions = run_queries(connection, inputs, in_order(rows.read_all(), [day]))
+        steps = transitions_of(connection, range(0))
     stored = {"auctions": auctions}
     tables["episodes"] = with_places(tables["episodes"], 0, 1, stored)
-    _EMPTY_TABLES.update({name: table.to_arrow() for name, table in tables.items()} | stored)
+    small = {name: table.to_arrow() for name, table in tables.items()}
+    _EMPTY_TABLES.update(small | stored | {TRANSITIONS: steps})
     return _EMPTY_TABLES
 
 

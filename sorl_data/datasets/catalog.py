@@ -34,11 +34,14 @@ def read_catalog(folders: Mapping[date, Path]) -> pl.DataFrame:
 
 
 def located(episodes: pl.DataFrame, folder: Path) -> pl.DataFrame:
-    """Episodes of one day as a catalog, with predicted conversions taken for real ones."""
+    """Episodes of one day as a catalog, with predicted conversions taken for real ones.
+
+    Only a night marks campaigns as `thin`, and gives them another `weight`.
+    """
     # A sum in another order may come out a bit higher, and must still afford the day's last win.
     budget = pl.col("budget") * (1 + 1e-11 * pl.col("budget_is_logged_spend"))
     return episodes.with_columns(
-        budget, max_cost_per_value="cpa_target", folder=pl.lit(str(folder))
+        budget, max_cost_per_value="cpa_target", folder=pl.lit(str(folder)), thin=False, weight=1.0
     )
 
 
@@ -82,8 +85,8 @@ def over_batches(
 
 def read_steps(table: pl.DataFrame, columns: tuple[str, ...]) -> pl.DataFrame:
     """The `transitions` of these episodes in any order, with the episode's `row` in `table`."""
-    days = table.with_row_index("row").partition_by("folder")
-    return pl.concat(pl.collect_all([_transitions(day).select("row", *columns) for day in days]))
+    parts = table.with_row_index("row").partition_by("folder", "shard")
+    return pl.concat(pl.collect_all([_transitions(part).select("row", *columns) for part in parts]))
 
 
 def read_auctions(table: pl.DataFrame, columns: Sequence[str]) -> pl.DataFrame:
@@ -117,13 +120,13 @@ def _on_batch(work: Callable[..., Result], shard: tuple[Any, ...]) -> Result:
     return work(table.with_columns(here), *more)
 
 
-def _transitions(day: pl.DataFrame) -> pl.LazyFrame:
-    path = fetched(Path(day["folder"][0]) / "transitions.parquet")
+def _transitions(part: pl.DataFrame) -> pl.LazyFrame:
+    path = fetched(shard_file(Path(part["folder"][0]), "transitions", part["shard"][0]))
     # The file is in the order of its campaigns, so this range skips most of it.
-    names = day["campaign_id"]
+    names = part["campaign_id"]
     near = pl.col("campaign_id").is_between(pl.lit(names.min()), pl.lit(names.max()))
     rows = pl.scan_parquet(path, glob=False, hive_partitioning=False).filter(near)
-    return rows.join(day.lazy().select("campaign_id", "row"), on="campaign_id")
+    return rows.join(part.lazy().select("campaign_id", "row"), on="campaign_id")
 
 
 def _read(places: pl.DataFrame, table: str, columns: Sequence[str]) -> pl.DataFrame:

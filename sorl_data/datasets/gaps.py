@@ -10,6 +10,7 @@ from typing import Any
 import duckdb
 
 from sorl_data import lake
+from sorl_data.datasets.stored import table_files
 from sorl_data.storage.cache import fetch
 from sorl_data.support.resources import sql_text
 from sorl_data.workspace import Workspace
@@ -27,7 +28,7 @@ _LOW_BID_SILENCE = 0.1
 def view_builds(connection: duckdb.DuckDBPyConnection, builds: Mapping[date, Path]) -> None:
     """Makes the views that the queries of sql/health read."""
     for table in ("episodes", "transitions"):
-        paths = fetch(folder / f"{table}.parquet" for folder in builds.values())
+        paths = fetch(path for folder in builds.values() for path in table_files(folder, table))
         files = [glob.escape(str(path)) for path in paths]
         connection.read_parquet(files, hive_partitioning=False).create_view(f"built_{table}")
     connection.execute(sql_text("health/episodes"))

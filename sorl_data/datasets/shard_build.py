@@ -28,6 +28,7 @@ from sorl_data.datasets.sampling import in_sample, stored_sample_rate
 from sorl_data.datasets.schedules import by_episode
 from sorl_data.datasets.sharding import Days
 from sorl_data.datasets.stored import Checksums, checksums_of, shard_file, write_contents
+from sorl_data.datasets.transitions import TRANSITIONS, write_transitions
 from sorl_data.lake.connection import identifier
 from sorl_data.storage.files import new_file
 from sorl_data.storage.frames import write_frame
@@ -37,8 +38,8 @@ from sorl_data.support.resources import sql_text
 
 _BEFORE_AUCTIONS = ("step_spend", "terms", "paid_wins", "auction_types", "short_of_money")
 _AFTER_AUCTIONS = ("steps", "tags", "acted", "episodes")
-_RESULTS = ("transitions", "conversion_counts")
-QUERIES = ("logged", *_BEFORE_AUCTIONS, "auctions", *_AFTER_AUCTIONS, *_RESULTS, "meetings")
+_LAST = ("conversion_counts", "transitions", "meetings")
+QUERIES = ("logged", *_BEFORE_AUCTIONS, "auctions", *_AFTER_AUCTIONS, *_LAST)
 
 _STORED = (
     *("day", "campaign_id", "step", "arrival", "first_price", "floor", "value", "exposure", "bid"),
@@ -47,8 +48,6 @@ _STORED = (
 _STAGE1_PROBE = 0.8
 # The least that is read for one episode. Smaller groups make a file slower to read whole.
 _ROW_GROUP = 32_768
-# A batch of episodes reads only the row groups of its own campaigns' steps.
-_STEPS_PER_ROW_GROUP = 16_384
 # R* is found for about this many auctions at a time, so that its arrays stay in the CPU's cache.
 _ROWS_IN_CACHE = 100_000
 
@@ -71,9 +70,9 @@ class Built(NamedTuple):
     """What a shard has of one day."""
 
     tables: dict[str, pl.DataFrame]
-    """Its rows of the tables that do not grow with the auctions."""
+    """Its rows of the tables that have one or a few for each campaign."""
     files: dict[str, Checksums]
-    """The files of auctions that it has stored."""
+    """The files of auctions and steps that it has stored."""
     entries: pa.Table | None
     """Its part of the sample in which `meetings` are looked for. None if the logs have no ids."""
 
@@ -83,6 +82,8 @@ def build_shard(
 ) -> dict[date, Built]:
     """Builds some whole episodes."""
     tables, auctions = run_queries(connection, inputs, ordered)
+    paths = {day: shard_file(each, TRANSITIONS, number) for day, each in inputs.folders.items()}
+    write_transitions(connection, len(ordered.episodes), inputs.steps, paths)
     built, done = {}, 0
     for day, folder in inputs.folders.items():
         own = {name: table.filter(day=day) for name, table in tables.items()}
@@ -93,8 +94,11 @@ def build_shard(
         )
         done += count
         own["episodes"] = with_places(own["episodes"], number, inputs.shards, stored)
-        paths = {shard_file(folder, table, number): stored[table] for table in stored}
-        built[day] = Built(own, {path.name: _write(path, paths[path]) for path in paths}, entries)
+        files = {paths[day].name: checksums_of(paths[day])}
+        for table, rows in stored.items():
+            path = shard_file(folder, table, number)
+            files[path.name] = _write(path, rows)
+        built[day] = Built(own, files, entries)
     return built
 
 
@@ -113,7 +117,7 @@ def finish_day(
     for table, rows in tables.items():
         path = folder / f"{table}.parquet"
         by_campaign = rows.sort("campaign_id", maintain_order=True)
-        write_frame(path, by_campaign, compression="lz4", row_group_size=_STEPS_PER_ROW_GROUP)
+        write_frame(path, by_campaign, compression="lz4")
         files[path.name] = checksums_of(path)
     write_contents(folder, files)
 
@@ -150,7 +154,7 @@ def run_queries(
     _create_view(connection, "auctions", rows, logged)
     for name in _AFTER_AUCTIONS:
         run(name)
-    tables = {name: run(name).pl() for name in _RESULTS}
+    tables = {"conversion_counts": run("conversion_counts").pl()}
     episodes: pl.DataFrame = connection.sql("SELECT * EXCLUDE (episode) FROM episodes").pl()
     auctions = _to_store(rows, episodes["auctions"].to_numpy(), logged)
     optima = _optima(located(episodes, Path()), auctions)

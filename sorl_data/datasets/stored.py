@@ -23,11 +23,10 @@ from sorl_data.storage.files import write_json
 
 CONTENTS = "contents.json"
 """Lists a day's files. It is written last, so a day is built exactly when it has one."""
-BY_SHARD = ("auctions", "sample")
-"""The tables that have a file for each shard. The others do not grow with the auctions."""
 SUMMARIES = "summaries"
 """The folder, inside a day's, to which nights add what they work out from it."""
 
+_VERIFIED_ON_READING = ("auctions", "sample")
 # About half a row group of auctions.
 _BLOCK_BYTES = 256 << 10
 # Verifying a file of this size takes about as long as opening it.
@@ -87,7 +86,8 @@ def damaged_files(folder: Path, thorough: bool) -> list[Path]:
 
     def is_sound(path: Path, expected: Checksums) -> bool:
         try:
-            if thorough or expected["bytes"] <= _SMALL_BYTES or not path.name.startswith(BY_SHARD):
+            is_small = expected["bytes"] <= _SMALL_BYTES
+            if thorough or is_small or not path.name.startswith(_VERIFIED_ON_READING):
                 return checksums_of(path) == expected
             return path.stat().st_size == expected["bytes"]
         except FileNotFoundError:

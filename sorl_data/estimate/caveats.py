@@ -52,6 +52,11 @@ _CAVEATS = (
         "log only their wins, so R* knows only the auctions that were won and R/R* flatters",
     ),
     (
+        pl.col("weight") > 1,
+        "are a sample that stands for the campaigns with the fewest auctions. Gains allow for the "
+        "others, which totals and lists of campaigns leave out",
+    ),
+    (
         pl.col("slope_is_assumed") & UNCERTAIN,
         "have too few prices and too little exploration to show how winning responds to the bid. "
         "A usual response is assumed, their bids are not shaded, and their figures are rough",

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from sorl_data.support.arrays import TINY, Floats
 
 # The columns of `DaySummaries.curves`.
-_EVIDENCE, _SPEND, _VOLUME, _PRICED, _PRICE, _VALUE, _ACTIVE = range(7)
+_EVIDENCE, _SPEND, _VOLUME, _PRICED, PRICE, _VALUE, _ACTIVE = range(7)
 # A filled step counts as this much of a seen one, and so does the pool against a day of one's own.
 _BORROWED = 0.02
 
@@ -28,16 +28,16 @@ def as_whole_days(
     for day in np.unique(days):
         rows = np.flatnonzero(days == day)
         whole = rows[~is_limited[rows]]
-        pool = pool + _in_own_prices(curves[whole]).sum(axis=0)
+        pool = pool + in_own_prices(curves[whole]).sum(axis=0)
         if len(part := rows[is_limited[rows]]):
             usual = own[limited.searchsorted(campaign[part])] + _BORROWED * pool / pool[:, :1]
             curves[part], growth[part] = _filled(
                 curves[part], open_share[part], usual / usual[..., :1]
             )
-            pool = pool + (_in_own_prices(curves[part]) * open_share[part, :, None]).sum(axis=0)
+            pool = pool + (in_own_prices(curves[part]) * open_share[part, :, None]).sum(axis=0)
         kept = rows[np.isin(campaign[rows], limited)]
         own[limited.searchsorted(campaign[kept])] += (
-            _in_own_prices(curves[kept]) * open_share[kept, :, None]
+            in_own_prices(curves[kept]) * open_share[kept, :, None]
         )
     spend = curves[..., _SPEND] / curves[..., _EVIDENCE]
     early = np.clip(spend[:, : curves.shape[1] // 2].sum(axis=1), 0.02, 0.98)
@@ -57,11 +57,11 @@ def _even_day(steps: int) -> Floats:
     return np.asarray(_BORROWED * day)
 
 
-def _in_own_prices(curves: NDArray[np.float32]) -> Floats:
+def in_own_prices(curves: NDArray[np.float32]) -> Floats:
     """With each day's mean price as its unit, so that campaigns can be added up."""
     scaled: Floats = np.array(curves, np.float64)
-    priced, price = (scaled[..., column].sum(axis=1, keepdims=True) for column in (_PRICED, _PRICE))
-    scaled[..., _PRICE] *= priced / (price + TINY)
+    priced, price = (scaled[..., column].sum(axis=1, keepdims=True) for column in (_PRICED, PRICE))
+    scaled[..., PRICE] *= priced / (price + TINY)
     return scaled
 
 

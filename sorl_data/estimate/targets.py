@@ -6,7 +6,7 @@ from pathlib import Path
 import polars as pl
 
 from sorl_data.bidding.terms import OPTIONAL, MeasuredRates, Terms
-from sorl_data.estimate.conversions.rates import learn_rates
+from sorl_data.estimate.conversions.rates import Rates, learn_rates
 from sorl_data.storage.cache import fetch
 from sorl_data.support.arrays import Floats
 
@@ -27,7 +27,11 @@ def with_real_targets(catalog: pl.DataFrame, through: date | None = None) -> pl.
     The rates are learned from the catalog's own campaign-days, and from no conversion that came
     after the day `through`.
     """
-    rates = learn_rates(conversion_counts(catalog), through)
+    return with_rates(catalog, learn_rates(conversion_counts(catalog), through))
+
+
+def with_rates(catalog: pl.DataFrame, rates: Rates) -> pl.DataFrame:
+    """`with_real_targets`, by rates that have been learned already."""
     added = rates.days.select(*_EPISODE, "completeness").join(
         rates.campaigns.drop("predicted", "conversions", "still_to_come"), on="campaign_id"
     )

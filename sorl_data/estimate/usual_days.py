@@ -4,7 +4,7 @@ The constants were chosen by hand, on the simulated markets and the first 126 da
 campaign 2997.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
@@ -29,21 +29,17 @@ from sorl_data.bidding.terms import NONE, TEXTS, MeasuredRates
 from sorl_data.datasets.schedules import open_shares
 from sorl_data.estimate import spend_tables, weekends
 from sorl_data.estimate.closed_hours import as_whole_days
+from sorl_data.estimate.recency import DayWeights
 from sorl_data.estimate.swings import Swings
-from sorl_data.support.arrays import TINY, Floats
+from sorl_data.support.arrays import TINY, Floats, NamedArrays
 
-_HALF_LIFE_DAYS = 7.0
 _SMOOTHING_SHARE_OF_DAY = 0.02
 ELASTICITY_RANGE = (0.6, 8.0)
-_MIN_PAST_DAYS = 4
-_MIN_SCATTER = 0.02
 _MIN_DAY_VARIANCE = 0.02
 _INERTIA_RANGE = (0.005, 1.0)
-_SCATTERS_ALIKE = 3.0
-_MIN_HEARD_CHANCE = 0.05
-_UNMEASURED_VALUE_VARIANCE = 2.0
-# The fields that a profile takes from its campaign's latest day.
-_TERMS = (*NONE, *MeasuredRates._fields)
+MIN_ACTIVE_CHANCE = 0.05
+TERMS = (*NONE, *MeasuredRates._fields)
+"""The fields that a profile takes from its campaign's latest day."""
 _CURVES = 7
 _SCALARS = (
     "log_best",
@@ -83,7 +79,7 @@ class DaySummaries:
         notice_delay: Sequence[float] = (),
     ) -> "DaySummaries":
         """From rows of a catalog, and their `summary_rows`."""
-        table = episodes.select("day", "campaign_id", *_TERMS, volume_slope=volume_slope)
+        table = episodes.select("day", "campaign_id", *TERMS, volume_slope=volume_slope)
         curves, tables = (
             np.concatenate([chunk.to_numpy() for chunk in rows[name].get_chunks()])
             for name in ("curves", "spend_tables")
@@ -105,27 +101,30 @@ class DaySummaries:
         With `borrow_later_days`, for training only, a day with a short past uses the later days
         too, and a campaign's only day uses itself. A campaign with no day gets the cold start.
         """
-        weights, recency, latest = self._weights(targets, borrow_later_days)
-        known = np.flatnonzero(weights.sum(axis=1) > 0)
+        known, weights, recency, latest = DayWeights.of(self.table, targets, borrow_later_days)
         if len(known) == 0:
             everyone = self.table.select(
                 "campaign_id", day=pl.col("day").max() + pl.duration(days=1)
             )
-            cold = self.profiles(everyone).with_cold_start()
+            cold = DaySummaries.profiles(self, everyone).with_cold_start()
             return cold.take(np.full(len(targets), len(everyone)))
-        weights = weights[known]
         means = dict(
             zip(_SCALARS, (weights @ self.table.select(_SCALARS).to_numpy()).T, strict=True)
         )
         curves, tables = (_weighted(weights, each) for each in (self.curves, self.spend_tables))
-        terms = self.table[latest].select(list(_TERMS)).fill_null(0).fill_null("")
-        usual = _usual(means, curves, tables, terms, self._inertia(weights))
+        usual = _usual(means, curves, tables, self.table[latest], self._inertia(weights))
         usual = usual._replace(**self._swings.of(weights))
-        usual = weekends.with_weekends(usual, self._each_day, weights, recency[known])
+        usual = weekends.with_weekends(usual, self._each_day, weights, recency)
         usual.notice_delay[:, : len(self.notice_delay)] = self.notice_delay
         rows = np.full(len(targets), len(known))
         rows[known] = np.arange(len(known))
         return usual.with_cold_start().take(rows)
+
+    def for_serving(self, day: date) -> tuple[tuple[str, ...], Profiles]:
+        """Every campaign, and their profiles for `day` with the cold start's after them."""
+        campaigns = self.table["campaign_id"].unique().sort()
+        profiles = DaySummaries.profiles(self, campaigns.to_frame().with_columns(day=day))
+        return tuple(campaigns), profiles.with_cold_start()
 
     @cached_property
     def _swings(self) -> Swings:
@@ -169,40 +168,34 @@ class DaySummaries:
         shared = mean(early * late)
         noise = mean(share) * mean((early - late) ** 2)
         few_wins = 1 / mean(days["wins"].to_numpy())
-        inertia = (noise + few_wins) / (np.maximum(shared, 0) + _MIN_DAY_VARIANCE)
-        return np.asarray(np.clip(inertia, *_INERTIA_RANGE))
+        return inertia_of(noise + few_wins, shared)
 
-    def _weights(
-        self, targets: pl.DataFrame, borrow_later_days: bool
-    ) -> tuple[csr_array, csr_array, pl.Series]:
-        """Two sets of weights, (targets, episodes), and the latest episode of those that have any.
 
-        The second set fades half as fast and ignores likeness, since weekends are few and unlike.
-        """
-        age = (pl.col("day") - pl.col("day_source")).dt.total_days()
-        short_past = (age > 0).sum().over("target") < _MIN_PAST_DAYS
-        alone = pl.len().over("target") == 1
-        weight = pl.col("weight")
-        pairs = (
-            targets.select("campaign_id", "day")
-            .with_row_index("target")
-            .join(
-                self.table.with_row_index("source"),
-                on="campaign_id",
-                suffix="_source",
-            )
-            .filter((age > 0) | (((age < 0) | alone) & short_past & borrow_later_days))
-            .sort("target", "day_source")
-            .with_columns(recency=0.5 ** (age.abs() / (2 * _HALF_LIFE_DAYS)))
-            .with_columns(weight=pl.col("recency") ** 2 * _likeness_to_latest())
-            .with_columns(weight=weight / weight.sum().over("target"))
-        )
-        places = pairs["target"].to_numpy(), pairs["source"].to_numpy()
-        weights, recency = (
-            csr_array((pairs[name].to_numpy(), places), shape=(len(targets), len(self.table)))
-            for name in ("weight", "recency")
-        )
-        return weights, recency, pairs.unique("target", keep="last", maintain_order=True)["source"]
+def inertia_of(noise: Floats, shared: Floats | float = 0.0) -> Floats:
+    """From the variance of a day's spend by chance, and that of its level."""
+    inertia = noise / (np.maximum(shared, 0) + _MIN_DAY_VARIANCE)
+    return np.asarray(np.clip(inertia, *_INERTIA_RANGE))
+
+
+def levels_of(means: Mapping[str, Floats], latest: pl.DataFrame) -> NamedArrays:
+    """The fields of profiles that need no curve, from means of scalars and the latest days."""
+    log_best, auctions, spend = means["log_best"], means["auctions"], np.exp(means["log_spend"])
+    terms = latest.select(TERMS).fill_null(0).fill_null("")
+    # A censored log cannot say how many auctions serving will see, nor their prices.
+    sighted = means["blind"] < 0.5
+    return {
+        "known": np.ones(len(log_best)),
+        "log_reference": log_best,
+        "log_lowest": log_best - LOG_RANGE,
+        # At first price, once everything is won, a higher bid only pays more for the same.
+        "log_highest": log_best + LOG_RANGE * (means["overpays"] < 0.5),
+        "usual_spend": spend,
+        "cost_ratio": means["cost_ratio"],
+        "per_auction": sighted / auctions,
+        "win_cost": spend / means["wins"],
+        "bids_per_spend": sighted * auctions * np.exp(log_best + means["log_value"]) / spend,
+        **{n: np.array(terms[n].to_numpy(), np.str_ if n in TEXTS else None) for n in TERMS},
+    }
 
 
 def _weighted(weights: csr_array, arrays: NDArray[np.floating]) -> Floats:
@@ -211,28 +204,16 @@ def _weighted(weights: csr_array, arrays: NDArray[np.floating]) -> Floats:
     return np.asarray(means, np.float64).reshape(-1, *arrays.shape[1:])
 
 
-def _likeness_to_latest() -> pl.Expr:
-    """Near 1 for days within the usual scatter of the last three, and near 0 for the rest.
-
-    So an odd day hardly counts, and after a lasting shift the days before it are soon forgotten.
-    """
-    level = pl.col("log_best")
-    scatter = level.diff().abs().median().fill_null(1) + _MIN_SCATTER
-    distance = (level - level.tail(3).median()) / (_SCATTERS_ALIKE * scatter)
-    return (1 / (1 + distance**4)).over("target")
-
-
 def _smooth(curves: Floats) -> Floats:
     width = _SMOOTHING_SHARE_OF_DAY * curves.shape[1]
     return np.asarray(gaussian_filter1d(curves, width, axis=1))
 
 
 def _usual(
-    means: dict[str, Floats], curves: Floats, tables: Floats, terms: pl.DataFrame, inertia: Floats
+    means: dict[str, Floats], curves: Floats, tables: Floats, latest: pl.DataFrame, inertia: Floats
 ) -> Profiles:
     """Profiles that are the same on every day of the week, from weighted means of summaries."""
-    log_best, auctions = means["log_best"], means["auctions"]
-    usual_spend, steps = np.exp(means["log_spend"]), curves.shape[1]
+    levels, (count, steps, _) = levels_of(means, latest), curves.shape
     # A step that never had an auction lies outside the campaign's hours; smoothing stops there.
     is_open = (curves[..., 2] > 0)[..., None]
     smooth = _smooth(curves * is_open) * is_open
@@ -242,47 +223,33 @@ def _usual(
         per_step = np.where(is_open[..., 0], curve / evidence, 0) + 1e-3 / steps
         return np.asarray(per_step / per_step.sum(axis=1, keepdims=True))
 
-    # A censored log cannot say how many auctions serving will see, nor their prices.
-    sighted = means["blind"] < 0.5
+    sighted = levels["per_auction"] > 0
     spend_share, auction_share = shares(spend), shares(volume) * sighted[:, None]
     step_response, rest_response = spend_tables.responses(tables)
     below, above = np.clip([means["slope_below"], means["slope_above"]], *ELASTICITY_RANGE)
     return Profiles(
-        known=np.ones(len(log_best)),
-        log_reference=log_best,
-        log_lowest=log_best - LOG_RANGE,
-        # At first price, once everything is won, a higher bid only pays more for the same.
-        log_highest=log_best + LOG_RANGE * (means["overpays"] < 0.5),
-        usual_spend=usual_spend,
+        **levels,
         inertia=inertia,
         elasticity=(above + below) / 2,
         elasticity_kink=(above - below) / 2,
         volume_elasticity=means["volume_slope"],
-        cost_ratio=means["cost_ratio"],
-        **{
-            name: np.array(terms[name].to_numpy(), np.str_ if name in TEXTS else None)
-            for name in _TERMS
-        },
-        **always_open(len(log_best), steps),
-        **no_steering(len(log_best)),
+        **always_open(count, steps),
+        **no_steering(count),
         spend_share=spend_share,
         spend_share_left=shares_left(spend_share),
         auction_share=auction_share,
-        per_auction=sighted / auctions,
         per_price=np.where(priced > 2 * TINY, priced / price, 0.0),
         per_value=volume / value * np.exp(-means["log_value"])[:, None],
-        weekly_spend=np.ones((len(log_best), 7)),
-        weekend_levels=np.zeros((len(log_best), 4)),
+        weekly_spend=np.ones((count, 7)),
+        weekend_levels=np.zeros((count, 4)),
         weekend_spend_share=spend_share,
         weekend_auction_share=auction_share,
         step_response=step_response,
         rest_response=rest_response,
-        notice_delay=np.zeros((len(log_best), ages_of(steps))),
-        value_swing=np.zeros(len(log_best)),
-        price_swing=np.zeros(len(log_best)),
-        active_chance=np.clip(heard / evidence, _MIN_HEARD_CHANCE, 1),
+        notice_delay=np.zeros((count, ages_of(steps))),
+        value_swing=np.zeros(count),
+        price_swing=np.zeros(count),
+        active_chance=np.clip(heard / evidence, MIN_ACTIVE_CHANCE, 1),
         value_noise=np.sqrt(means["value_variance"]),
-        wave_variances=np.ones((len(log_best), 4)),
-        win_cost=usual_spend / means["wins"],
-        bids_per_spend=sighted * auctions * np.exp(log_best + means["log_value"]) / usual_spend,
+        wave_variances=np.ones((count, 4)),
     )

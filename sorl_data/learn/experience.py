@@ -90,7 +90,8 @@ class Days:
     @cached_property
     def money(self) -> Floats:
         """Each day's share of all that is at stake, which is what their optima spend."""
-        money = _rounded(self.replay.episodes.column("optimal_spend")) + TINY
+        column = self.replay.episodes.column
+        money = _rounded(column("optimal_spend") * column("weight")) + TINY
         return np.asarray(money / money.sum())
 
     def varied(self, count: int, random: np.random.Generator) -> tuple[Ints, Profiles, Goal]:

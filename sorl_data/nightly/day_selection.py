@@ -186,7 +186,8 @@ class _Window:
 
 
 def _usable_episodes(builds: dict[date, Path], left_out: dict[date, list[str]]) -> dict[date, int]:
-    if not builds:
-        return {}
-    usable = without(read_catalog(builds), left_out).filter(USABLE)
-    return dict(sorted(usable["day"].value_counts().iter_rows()))
+    counts = {
+        day: len(without(read_catalog({day: folder}), left_out).filter(USABLE))
+        for day, folder in sorted(builds.items())
+    }
+    return {day: count for day, count in counts.items() if count}

@@ -64,10 +64,9 @@ def decide(workspace: Workspace, folder: Path) -> Night:
     """Tests and registers the policies of the night in `folder`, and settles who bids."""
     plan = NightPlan.read(folder)
     safe, seeds = read_trials(folder, plan.safe_trials), read_trials(folder, plan.seed_trials)
-    logger.info(
-        f"Testing on {plan.test_episodes:,} campaign-days, {plan.test[0]} to {plan.test[-1]}"
-    )
     days = GateDays.of(workspace, plan)
+    tested = len(days.window.on(plan.test))
+    logger.info(f"Testing on {tested:,} campaign-days, {plan.test[0]} to {plan.test[-1]}")
     trials = validated(days, safe + seeds)
     safe, seeds = trials[: len(safe)], trials[len(safe) :]
     described = _describe(days, safe, seeds)

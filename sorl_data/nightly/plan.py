@@ -13,9 +13,11 @@ from typing import Literal
 import polars as pl
 from pydantic import BaseModel, ValidationError
 
-from sorl_data.datasets.catalog import read_catalog, without
+from sorl_data.datasets.catalog import without
+from sorl_data.datasets.thin_campaigns import days_with_weights, thin_campaigns
 from sorl_data.errors import NotEnoughDataError, SorlError
 from sorl_data.estimate.notices import usual_notice_delay
+from sorl_data.estimate.pooled_days import thin_rows
 from sorl_data.estimate.prices.model import PriceModel
 from sorl_data.estimate.prices.shading import shading_of
 from sorl_data.estimate.response import Response
@@ -24,7 +26,7 @@ from sorl_data.nightly.day_selection import CheckedDays
 from sorl_data.records.nights import RECORD
 from sorl_data.records.outcomes import PRICES
 from sorl_data.registry import Registry
-from sorl_data.replay.window import Window
+from sorl_data.replay.window import USABLE, Window
 from sorl_data.rollout.audit.table import Cause, read_audits
 from sorl_data.rollout.decision import champion_as_of
 from sorl_data.rollout.split import Split
@@ -89,16 +91,22 @@ class NightPlan(BaseModel):
         if not (folder / PLAN).exists():
             write_atomically(folder / PLAN, self.model_dump_json(indent=2))
 
-    def catalog(self, layout: Layout, days: list[date]) -> pl.DataFrame:
-        """The healthy episodes of `days`."""
-        built = read_catalog({day: layout.derived / self.builds[day] for day in days})
-        return without(built, self.left_out)
+    def catalog(self, layout: Layout, days: list[date]) -> tuple[pl.DataFrame, pl.DataFrame]:
+        """The healthy episodes of `days` that are replayed, and the others' `thin_rows`."""
+        folders = {day: layout.derived / name for day, name in self.builds.items()}
+        thin = thin_campaigns(folders.values(), self.settings.steps_per_day)
+        replayed, others = [], []
+        for episodes in days_with_weights({day: folders[day] for day in days}, thin):
+            healthy = without(episodes, self.left_out)
+            replayed.append(healthy.filter(pl.col("weight") > 0))
+            others.append(thin_rows(healthy.filter(USABLE, weight=0)))
+        return pl.concat(replayed), pl.concat(others)
 
     def window(self, layout: Layout, days: list[date]) -> Window:
         """`days` in the replay, with the night's price model and any shading by it."""
         stored, settings = self.folder(layout) / PRICES, self.settings
         prices = PriceModel.read(stored) if stored.exists() else None
-        catalog = self.catalog(layout, days)
+        catalog, unreplayed = self.catalog(layout, days)
         return Window.of(
             catalog,
             settings.steps_per_day,
@@ -106,6 +114,7 @@ class NightPlan(BaseModel):
             prices=prices,
             shading=shading_of(prices) if prices and settings.bidding.shading else None,
             store=SummaryStore.of(catalog.filter(~pl.col("day").is_in(self.test)), self.day),
+            unreplayed=unreplayed,
         ).hearing(self.notice_delay)
 
     @property

@@ -35,7 +35,7 @@ def fit_night_prices(workspace: Workspace, folder: Path) -> Path | None:
         except SorlError:
             logger.warning("the stored price model is damaged, and is being fitted again.")
             delete(stored)
-    catalog = plan.catalog(workspace, plan.split.before_test)
+    catalog, _ = plan.catalog(workspace, plan.split.before_test)
     logger.info(describe_mix(auction_mix(catalog)))
     model = fit_prices(catalog, plan.settings.steps_per_day)
     if model is None:

@@ -32,7 +32,7 @@ def with_statistics(
 ) -> Model:
     """`model` with all that is estimated from the window's days, and not trained."""
     campaigns, profiles = window.latest_profiles(response)
-    profiles = with_steering(workspace, window.catalog, campaigns, profiles)
+    profiles = with_steering(workspace, window.spending(), campaigns, profiles)
     return replace(model, campaigns=campaigns, profiles=profiles, shading=window.shading)
 
 

@@ -9,6 +9,7 @@ from datetime import date
 from pathlib import Path
 
 import duckdb
+import numpy as np
 import polars as pl
 
 from sorl_data.datasets.catalog import read_catalog
@@ -100,16 +101,17 @@ def _steering(workspace: Workspace) -> pl.DataFrame:
     if (champion := registry.champion()) is None:
         return _STEERING.to_frame()
     model = registry.policy(champion).model
-    own = model.profiles.take(slice(len(model.campaigns)))
+    steered = np.flatnonzero(model.profiles.steered_limit > 0)
+    own = model.profiles.take(steered)
     columns = {
-        "policy_id": champion,
-        "campaign_id": model.campaigns,
+        "policy_id": [champion] * len(steered),
+        "campaign_id": [model.campaigns[row] for row in steered],
         "first_day": own.steered_from.astype(int),
         "last_day": own.steered_until.astype(int),
         "factor": own.steering,
         "max_cost_per_value": own.steering * own.steered_limit,
     }
-    return pl.DataFrame(columns).cast(_STEERING).filter(own.steered_limit > 0)
+    return pl.DataFrame(columns).cast(_STEERING)
 
 
 def _outcomes(workspace: Workspace) -> pl.DataFrame:

@@ -7,16 +7,14 @@ from sorl_data.bidding.history import AUCTIONS, MEAN_PRICE, VALUE_OFFERED
 from sorl_data.bidding.profiles import PAID_SHARE_RANGE
 from sorl_data.bidding.spend_table import KNOT_SHIFTS
 from sorl_data.estimate.spend_tables import at_reference
-from sorl_data.estimate.usual_days import (
-    _UNMEASURED_VALUE_VARIANCE,
-    ELASTICITY_RANGE,
-)
+from sorl_data.estimate.usual_days import ELASTICITY_RANGE
 from sorl_data.replay import landscapes
 from sorl_data.replay.curves import SHIFTS, CurveReplay
 from sorl_data.support.arrays import TINY, Floats
 
 _STAND_IN_WEIGHT = 0.05
 _SLOPE_SPAN = 0.4
+_UNMEASURED_VALUE_VARIANCE = 2.0
 
 
 def summary_rows(replay: CurveReplay) -> pl.DataFrame:

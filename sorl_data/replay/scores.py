@@ -199,7 +199,7 @@ def _play_batch(
 ) -> dict[str, pl.DataFrame]:
     players, optima = about
     table = replay.episodes.table
-    terms = table.select("day", "campaign_id", "budget", "optimal_spend", stake=STAKE)
+    terms = table.select("day", "campaign_id", "budget", "optimal_spend", "weight", stake=STAKE)
     as_spent = terms.with_columns(budget=table["spend"], optimal_spend=table["spend"])
     if isinstance(replay, CorrectedJointReplay):
         as_spent = terms.with_columns(budget=pl.max_horizontal("budget", table["spend"]))

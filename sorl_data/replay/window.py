@@ -1,6 +1,5 @@
 """A run of built days, ready to be replayed with what they show about the market."""
 
-import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from dataclasses import replace
@@ -16,11 +15,14 @@ from sorl_data.bidding.profiles import Profiles
 from sorl_data.bidding.shading import Shading
 from sorl_data.datasets.auctions import UNCERTAIN, WINS_ONLY
 from sorl_data.datasets.catalog import batch_tables, over_batches
+from sorl_data.datasets.thin_campaigns import lots_of
+from sorl_data.estimate.conversions.rates import learn_rates
+from sorl_data.estimate.pooled_days import PooledSummaries, thin_rows
 from sorl_data.estimate.prices.model import PriceModel
 from sorl_data.estimate.prices.sample import prices_if_needed, refitted_prices
 from sorl_data.estimate.response import Response
 from sorl_data.estimate.summaries import LOG_TARGET, SummaryStore, price_knowledge
-from sorl_data.estimate.targets import with_real_targets
+from sorl_data.estimate.targets import conversion_counts, with_rates
 from sorl_data.estimate.usual_days import DaySummaries
 from sorl_data.replay.corrected import CorrectedReplay, with_closing_steps
 from sorl_data.replay.curves import CurveReplay
@@ -32,7 +34,6 @@ from sorl_data.replay.joint import CorrectedJointReplay, JointReplay
 from sorl_data.replay.repricing import load_alone
 from sorl_data.replay.shared_day import SharedDay
 from sorl_data.support.allocators import release_unused_memory
-from sorl_data.support.arrays import Ints
 from sorl_data.support.progress import track
 
 Result = TypeVar("Result")
@@ -58,12 +59,19 @@ class Window:
         prices: PriceModel | None = None,
         shading: Shading | None = None,
         store: SummaryStore = SummaryStore(),  # noqa: B008
+        unreplayed: pl.DataFrame | None = None,
     ) -> None:
-        """Without a `response`, or `prices` that the logs need, those are fitted to `catalog`."""
+        """Without a `response`, or `prices` that the logs need, those are fitted to `catalog`.
+
+        `unreplayed` has the `thin_rows` of campaigns that only need a profile.
+        """
         self.steps, self.shading, self._store = steps, shading, store
         self.prices = prices or prices_if_needed(catalog, steps)
+        self._unreplayed = thin_rows(catalog.clear()) if unreplayed is None else unreplayed
         if "conversion_ratio" not in catalog:
-            catalog = with_real_targets(catalog, through=max(catalog["day"]))
+            counts = conversion_counts(self._with_unreplayed(catalog))
+            rates = learn_rates(counts, through=max(catalog["day"]))
+            catalog, self._unreplayed = (with_rates(e, rates) for e in (catalog, self._unreplayed))
         outdated = outdated_optimum(self.prices) & ~pl.col("shared")
         catalog = with_optima(catalog, steps, self.prices, outdated, store)
         self._markets = catalog.filter("shared", _WHOLE)
@@ -90,12 +98,14 @@ class Window:
         prices: PriceModel | None = None,
         shading: Shading | None = None,
         store: SummaryStore = SummaryStore(),  # noqa: B008
+        unreplayed: pl.DataFrame | None = None,
     ) -> "Window":
         """A measured, `inherited` response stands in if these episodes cannot measure their own.
 
         A plain replay flatters policies that were trained in one, and would crown them.
         """
-        window = cls(catalog, steps, None if correct else Response(), prices, shading, store)
+        response = None if correct else Response()
+        window = cls(catalog, steps, response, prices, shading, store, unreplayed)
         if correct and inherited and inherited.measured and not window.response.measured:
             window.response = replace(inherited, no_first_stage=window.response.no_first_stage)
         return window
@@ -147,7 +157,16 @@ class Window:
         rows = self._from_curves("statistics", summary_rows, self.catalog, response)
         release_unused_memory()  # The batches' arrays make room for a copy of all the rows.
         summaries = DaySummaries.from_rows(self.catalog, rows, response.volume, self._notice_delay)
+        summaries = PooledSummaries.of(summaries, self.catalog, self._unreplayed)
         return self._summaries.setdefault(response, summaries)
+
+    def spending(self) -> pl.DataFrame:
+        """The day, campaign, folder and spend of every episode, replayed or not."""
+        return self._with_unreplayed(self.catalog)
+
+    def _with_unreplayed(self, catalog: pl.DataFrame) -> pl.DataFrame:
+        columns = "day", "campaign_id", "folder", "spend"
+        return pl.concat(each.select(columns) for each in (catalog, self._unreplayed))
 
     def on(self, days: list[date]) -> pl.DataFrame:
         return self.catalog.filter(pl.col("day").is_in(days))
@@ -195,7 +214,8 @@ class Window:
         """The episodes of `days`, or a fixed sample of them, as curves."""
         episodes = self.on(days)
         if len(episodes) > max_episodes:
-            episodes = episodes[np.sort(_lots(episodes).argsort()[:max_episodes])]
+            lots = lots_of(episodes.select(pl.format("{}|{}", "day", "campaign_id")).to_series())
+            episodes = episodes[np.sort(lots.argsort()[:max_episodes])]
         rows = self._from_curves("curves", CurveReplay.to_rows, episodes, self.response)
         return CurveReplay.from_rows(episodes, rows, self.response.volume)
 
@@ -205,10 +225,7 @@ class Window:
 
     def latest_profiles(self, response: Response | None = None) -> tuple[tuple[str, ...], Profiles]:
         """The campaigns, and their profiles for the day after the window."""
-        campaigns = self.catalog.select(pl.col("campaign_id").unique().sort())
-        tomorrow = self.catalog["day"][-1] + timedelta(days=1)
-        profiles = self.profiles(campaigns.with_columns(day=tomorrow), response)
-        return tuple(campaigns["campaign_id"]), profiles.with_cold_start()
+        return self.summaries(response).for_serving(max(self.spending()["day"]) + timedelta(days=1))
 
     def _of_summaries(self, episodes: pl.DataFrame, column: str) -> pl.Series:
         key = ["day", "campaign_id"]
@@ -280,9 +297,3 @@ def _with_replay(
 
 def _of_curves(rows_of: _RowsOf, replay: CorrectedReplay) -> pl.DataFrame:
     return rows_of(CurveReplay.of(replay))
-
-
-def _lots(episodes: pl.DataFrame) -> Ints:
-    """Numbers that look random and stay the same, so that a night samples what the last one did."""
-    keys = episodes.select(pl.format("{}|{}", "day", "campaign_id")).to_series()
-    return np.array([int.from_bytes(hashlib.sha256(key.encode()).digest()[:7]) for key in keys])

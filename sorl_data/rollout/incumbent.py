@@ -145,7 +145,7 @@ class LoggedBidder:
         return found | {"misses_targets": misses_targets, "worst_campaign": worst}
 
     def _by_money(self, values: pl.Series | pl.Expr) -> float:
-        money = pl.coalesce("stake", "spend")
+        money = pl.coalesce("stake", "spend") * pl.col("weight")
         weighed = money * values / money.sum()
         return float(self._episodes.select(weighed.sum()).item())
 

@@ -58,12 +58,13 @@ def money_at_stake(*scores: pl.DataFrame) -> Floats:
     """Each episode's weight: the most that any of these policies, or the optimum, spends in it.
 
     That is the budget, unless the budget is more than the campaign's auctions can take. An episode
-    that has a `stake` is weighed by that.
+    that has a `stake` is weighed by that. A sampled one counts `weight` times.
     """
     spends = [frame.select(pl.col("^(optimal_)?spend$")).to_numpy() for frame in scores]
     stake = scores[0].get_column("stake", default=pl.Series([np.nan])).to_numpy()
     money = np.where(np.isnan(stake), np.hstack(spends).max(axis=1), stake)
-    return np.asarray(money + TINY, dtype=np.float64)
+    weight = scores[0].get_column("weight", default=pl.Series([1.0])).to_numpy()
+    return np.asarray(money * weight + TINY, dtype=np.float64)
 
 
 def mean_share(scores: pl.DataFrame) -> float:

@@ -9,20 +9,14 @@ from datetime import date
 from pathlib import Path
 from typing import cast
 
-import polars as pl
-
 from sorl_data import lake
+from sorl_data.datasets.gaps import view_builds
 from sorl_data.records.details import ShadowRecord
 from sorl_data.registry import Registry
-from sorl_data.storage.cache import fetch
 from sorl_data.support.resources import sql_text
 from sorl_data.workspace import Workspace
 
 _DAYS_COMPARED = 7
-_COLUMNS = {
-    "transitions": ("day", "campaign_id", "step", "action", "auctions"),
-    "episodes": ("day", "campaign_id", "policy_id"),
-}
 
 
 def compare_shadow(workspace: Workspace, builds: Mapping[date, Path]) -> ShadowRecord | None:
@@ -34,9 +28,7 @@ def compare_shadow(workspace: Workspace, builds: Mapping[date, Path]) -> ShadowR
     days = sorted(builds)[-_DAYS_COMPARED:]
     with lake.connect(workspace) as connection:
         lake.create_view(connection, lake.snapshot(workspace, "decisions"), days=days)
-        for table, columns in _COLUMNS.items():
-            files = pl.scan_parquet(fetch(builds[d] / f"{table}.parquet" for d in days), glob=False)
-            connection.register(table, files.select(columns).collect())
+        view_builds(connection, {day: builds[day] for day in days})
         ids = {"shadows": shadows, "ours": list(registry.standing().statuses)}
         found = connection.sql(sql_text("rollout/shadow"), params=ids).pl().row(0, named=True)
     finding = "no decision of its has been ingested for a day that your own bidder bid on"

@@ -9,12 +9,14 @@ from itertools import repeat
 import numpy as np
 
 from sorl_data.bidding.actor import ACTOR_KINDS, kind_of
+from sorl_data.bidding.arithmetic import NUMBERS
 from sorl_data.bidding.decision import Decider
 from sorl_data.bidding.exploration import Exploration
 from sorl_data.bidding.features import FEATURES, columns_of
 from sorl_data.bidding.network import PEAK, Network
-from sorl_data.bidding.profiles import SATURDAY, STORED_FIELDS, Profiles
+from sorl_data.bidding.profiles import STORED_FIELDS, Profiles
 from sorl_data.bidding.shading import Shading
+from sorl_data.bidding.shared_rows import from_stored
 from sorl_data.bidding.terms import Terms
 from sorl_data.serving.artifact import Artifact, pack_arrays, unpack_arrays
 from sorl_data.serving.errors import ArtifactError
@@ -25,6 +27,8 @@ KIND = "policy"
 _ACTORS = ("actor", "centre")
 # Bounded weights keep every sum in a network, and so every multiplier, finite.
 _MAX_WEIGHT = 1e90
+# So many take about 60 MB.
+_SINGLES_KEPT = 8_000
 
 
 @dataclass(frozen=True)
@@ -58,24 +62,20 @@ class Model(Decider):
         rows = map(self._rows.get, campaign_ids, repeat(len(self.campaigns)))
         return np.fromiter(rows, np.int64, len(campaign_ids))
 
-    @cached_property
-    def by_kind_of_day(self) -> Profiles:
-        """Every row of `profiles` for a weekday, then every row for a weekend."""
-        return self.profiles.on(0).join(self.profiles.on(SATURDAY))
-
     def profiles_on(self, rows: Ints, weekday: Ints | int) -> Profiles:
-        """`profiles.take(rows).on(weekday)`, for less work. Monday is 0."""
-        return self.by_kind_of_day.take(rows + len(self.profiles.known) * (weekday >= SATURDAY))
+        """Monday is 0."""
+        return self.profiles.take(rows).on(weekday)
 
     def profile_on(self, row: int, weekday: int) -> Profiles:
         """One row of `profiles_on`, as plain numbers."""
-        place = row + len(self.profiles.known) * (weekday >= SATURDAY)
-        if (profile := self._singles.get(place)) is None:
-            profile = self._singles[place] = self.by_kind_of_day.single(place)
+        if (profile := self._singles.get(key := (row, weekday))) is None:
+            if len(self._singles) >= _SINGLES_KEPT:
+                self._singles.clear()
+            profile = self._singles[key] = self.profiles.single(row).on(weekday, NUMBERS)
         return profile
 
     @cached_property
-    def _singles(self) -> dict[int, Profiles]:
+    def _singles(self) -> dict[tuple[int, int], Profiles]:
         return {}
 
     @cached_property
@@ -127,7 +127,7 @@ class Model(Decider):
         parts = _parts_of(unpack_arrays(artifact.files[WEIGHTS]))
         _require_known("features", features, FEATURES)
         _require_known("kinds of actor", kinds.values(), ACTOR_KINDS)
-        _require_known("profile fields", parts["profiles"], STORED_FIELDS)
+        _require_known("profile fields", from_stored(parts["profiles"]), STORED_FIELDS)
         actor, centre = (
             ACTOR_KINDS[kinds[part]].from_arrays(parts[part], features) for part in _ACTORS
         )

@@ -1,4 +1,5 @@
 -- One row per campaign and step, quiet steps included, until the day or the money ran out.
+-- Many small campaigns have far more steps than auctions, so it takes some episodes at a time.
 WITH timeline AS (
     SELECT
         episode,
@@ -12,6 +13,7 @@ WITH timeline AS (
         if(end_reason = 'budget_spent', last_step, getvariable('steps') - 1) AS final_step,
         unnest(range(final_step + 1))::INTEGER AS step
     FROM episodes
+    WHERE episode BETWEEN getvariable('first_episode') AND getvariable('last_episode')
 ),
 
 joined AS (
@@ -39,8 +41,12 @@ joined AS (
         conversions,
         revenue
     FROM timeline
-    LEFT JOIN steps USING (episode, step)
-    LEFT JOIN acted USING (episode, step)
+    LEFT JOIN (
+        FROM steps WHERE episode BETWEEN getvariable('first_episode') AND getvariable('last_episode')
+    ) AS steps USING (episode, step)
+    LEFT JOIN (
+        FROM acted WHERE episode BETWEEN getvariable('first_episode') AND getvariable('last_episode')
+    ) AS acted USING (episode, step)
 )
 
 SELECT

@@ -22,7 +22,7 @@ until_dry AS (
         coalesce(min(step) FILTER (budget - next_money_left >= nearly_all_money) + 1, $steps)
             AS steps_with_money
     FROM capped
-    JOIN built_transitions USING (day, campaign_id)
+    JOIN (FROM built_transitions WHERE spend > 0 OR step = 0) USING (day, campaign_id)
     GROUP BY ALL
 ),
 
@@ -42,7 +42,7 @@ seen AS (
     SELECT campaign_id, step, sum(auctions) AS auctions
     FROM built_transitions
     JOIN funded USING (day, campaign_id)
-    WHERE step < steps_with_money AND coalesce(open_share[step + 1], 1) > 0
+    WHERE auctions > 0 AND step < steps_with_money AND coalesce(open_share[step + 1], 1) > 0
     GROUP BY ALL
 ),
 
@@ -68,6 +68,7 @@ logged AS (
     SELECT day, step, sum(auctions)::BIGINT AS auctions
     FROM built_transitions
     SEMI JOIN episodes USING (day, campaign_id)
+    WHERE auctions > 0
     GROUP BY ALL
 )
 

@@ -23,6 +23,7 @@ steps AS (
                 * (action >= 0.5 * median(action) OVER episode AND money_left > 0.05 * budget)::INT
                 AS expected
         FROM built_transitions
+        WHERE auctions > 0
         WINDOW episode AS (PARTITION BY day, campaign_id)
     )
     GROUP BY day, step

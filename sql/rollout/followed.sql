@@ -7,7 +7,7 @@ WITH paired AS (
         decisions.budget - decisions.money_left AS known_spend,
         transitions.budget - transitions.money_left - known_spend AS unknown_spend
     FROM decisions
-    LEFT JOIN transitions USING (campaign_id, step)
+    LEFT JOIN built_transitions AS transitions USING (campaign_id, step)
 )
 
 SELECT

@@ -7,7 +7,7 @@ WITH unheeded AS (
         campaign_id,
         decisions.multiplier / transitions.action AS ratio
     FROM decisions
-    JOIN transitions USING (day, campaign_id, step)
+    JOIN built_transitions AS transitions USING (day, campaign_id, step)
     JOIN episodes USING (day, campaign_id)
     WHERE list_contains($shadows, decisions.policy_id)
         AND NOT list_contains($ours, episodes.policy_id)

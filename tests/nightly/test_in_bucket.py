@@ -125,7 +125,7 @@ def test_doctor_and_gc_cover_the_bucket(trained, new_machine, url, monkeypatch):
     files = move(trained, str(url)).bucket.state.files
     orphan, commit = url / "_store/files/left.npz", url / "lake/campaigns/_delta_log"
     objects.write(orphan, b"left by a killed commit")
-    derived = next(name for name in files if name.endswith("transitions.parquet"))
+    derived = next(name for name in files if "/transitions-" in name)
     objects.delete(url / files[derived].key)
     objects.delete(url / "reports/latest.html")
     found = " ".join(amiss(new_machine()))

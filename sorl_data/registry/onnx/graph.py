@@ -20,7 +20,8 @@ from sorl_data.bidding.flights import Remaining, weekday_of
 from sorl_data.bidding.history import Reports
 from sorl_data.bidding.hours import WEEK, open_by_weekday
 from sorl_data.bidding.opening import OpenShares, open_day
-from sorl_data.bidding.profiles import SATURDAY, Profiles
+from sorl_data.bidding.profiles import Profiles
+from sorl_data.bidding.shared_rows import SharedRows
 from sorl_data.bidding.terms import OPTIONAL, Terms
 from sorl_data.bidding.timeline import History
 from sorl_data.registry.onnx.day_so_far import heard_of
@@ -142,17 +143,18 @@ def _is_in_range(given: dict[str, Value], steps: int) -> Value:
 
 
 def _profiles(model: Model, row: Traced, weekday: Value) -> Profiles:
-    """`Model.profiles_on`. A column that is the same at weekends is stored once."""
-    rows = len(model.profiles.known)
-    place = row + where(weekday >= SATURDAY, rows, 0)
+    """`Model.profiles_on`. A row that campaigns share is stored once."""
 
-    def own(column: NDArray[Any]) -> Value:
+    def own(column: NDArray[Any] | SharedRows) -> Value:
+        if isinstance(column, SharedRows):
+            curves = gather(column.distinct, gather(column.index.astype(np.int32), row))
+            return curves if column.scale is None else (curves.T * gather(column.scale, row)).T
         if column.dtype.kind == "U":
             return ""
-        is_same = np.array_equal(column[:rows], column[rows:])
-        return gather(column[:rows], row) if is_same else gather(column, place)
+        is_constant = (column == column[:1]).all()
+        return gather(column[:1], 0 * row) if is_constant else gather(column, row)
 
-    return Profiles._make(map(own, model.by_kind_of_day))
+    return Profiles._make(map(own, model.profiles)).on(weekday, GRAPH)
 
 
 def _hours(model: Model, row: Traced, given: Value, day: Value) -> OpenShares:

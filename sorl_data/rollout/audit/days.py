@@ -14,10 +14,11 @@ from sorl_data.bidding.profiles import SATURDAY
 from sorl_data.datasets.builder import build, input_snapshots, real_days
 from sorl_data.datasets.catalog import read_catalog
 from sorl_data.datasets.flights import plan_day
-from sorl_data.datasets.gaps import incomplete_days
+from sorl_data.datasets.gaps import incomplete_days, view_builds
 from sorl_data.datasets.schedules import is_due
 from sorl_data.errors import RetryableError, SorlError
-from sorl_data.estimate.targets import with_real_targets
+from sorl_data.estimate.conversions.rates import learn_rates
+from sorl_data.estimate.targets import conversion_counts, with_rates
 from sorl_data.records.outcomes import latest_prices
 from sorl_data.registry import Registry
 from sorl_data.registry.history import Standing
@@ -26,7 +27,6 @@ from sorl_data.rollout.audit.figures import with_figures
 from sorl_data.rollout.audit.table import AUDIT, Cause, audit_path, read_audits, stored
 from sorl_data.serving import Policy
 from sorl_data.serving.model import Model
-from sorl_data.storage.cache import fetched
 from sorl_data.storage.frames import write_frame
 from sorl_data.support.progress import track
 from sorl_data.support.resources import sql_text
@@ -59,7 +59,8 @@ def audit(
     if not (days and (served := registry.standing().served)):
         return AUDIT.to_frame()
     builds = build(workspace, days)
-    catalog = _retagged(workspace, read_catalog(builds).filter(~pl.col("partly_logged")))
+    inputs = (_episodes(day, builds[day]).select("day", "folder", *_INPUTS) for day in days)
+    catalog = _retagged(workspace, pl.concat(inputs))
     ours = set(catalog.filter(pl.col("policy_id").is_in(list(served)))["day"])
     if not (live := [day for day in days if day in ours or day > (trial_after or day)]):
         return AUDIT.to_frame()
@@ -69,15 +70,21 @@ def audit(
         load = cache(lambda policy_id: _policy(registry, policy_id))
         if (usual := next(filter(None, map(load, _latest_first(registry))), None)) is None:
             return read_audits(workspace, wanted)
-        catalog, incomplete = with_real_targets(catalog), incomplete_days(workspace, builds)
+        rates = learn_rates(conversion_counts(catalog))
+        incomplete = incomplete_days(workspace, builds)
         for day in track(due, "Auditing"):
-            episodes, usual_wins = catalog.filter(day=day), _usual_wins(catalog, day)
+            tags, usual_wins = catalog.filter(day=day)["policy_id"], _usual_wins(catalog, day)
+            episodes = with_rates(_episodes(day, builds[day]).with_columns(tags), rates)
             policies = filter(None, map(load, set(episodes["policy_id"]) & served))
             models = {policy.policy_id: policy.model for policy in policies}
             rows = _audit_day(workspace, episodes, usual_wins, usual, models, day in incomplete)
             write_frame(audit_path(workspace, day), rows.with_columns(inputs=pl.lit(digests[day])))
         workspace.commit()
     return read_audits(workspace, wanted)
+
+
+def _episodes(day: date, folder: Path) -> pl.DataFrame:
+    return read_catalog({day: folder}).filter(~pl.col("partly_logged"))
 
 
 def _retagged(workspace: Workspace, catalog: pl.DataFrame) -> pl.DataFrame:
@@ -146,8 +153,7 @@ def _served(workspace: Workspace, day: date, folder: Path) -> tuple[pl.DataFrame
     with lake.connect(workspace) as connection:
         for table in ("decisions", "campaigns"):
             lake.create_view(connection, snapshots[table], days=[day])
-        steps = pl.read_parquet(fetched(folder / "transitions.parquet"), glob=False)
-        connection.register("transitions", steps)
+        view_builds(connection, {day: folder})
         followed = connection.sql(sql_text("rollout/followed")).pl()
         daily = connection.sql("SELECT campaign_id, budget FROM campaigns").pl()
     decided = followed.select("campaign_id", budget="first_decided_budget").drop_nulls()

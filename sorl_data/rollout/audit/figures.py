@@ -26,6 +26,8 @@ from sorl_data.serving.requests import epoch_day
 _WINS_MISSED = 10
 # Serving moves a flight's plan by at most this factor in a day.
 _REPLANNED = 2.0
+# So many take about 100 MB, with their profiles and replayed steps.
+_EPISODES_AT_ONCE = 2_000
 _FIGURES = ("hindsight", "spendable", "replayed_share", "planner_share", "planner_spend")
 
 
@@ -37,9 +39,14 @@ def with_figures(
     `usual` is the policy whose profiles and first stage stand for the market on every row.
     """
     steps, response = usual.steps_per_day, Response(**usual.manifest["response"])
-    episodes = _as_held(_with_stops(episodes, usual.model), steps, prices)
+    stops = (_with_stops(some, usual.model) for some in episodes.iter_slices(_EPISODES_AT_ONCE))
+    episodes = _as_held(pl.concat(stops), steps, prices)
     groups = episodes.group_by(pl.when(pl.col("policy_id").is_in(list(ours))).then("policy_id"))
-    parts = [_replayed(own, ours.get(str(tag)), steps, response, prices) for (tag,), own in groups]
+    parts = [
+        _replayed(some, ours.get(str(tag)), steps, response, prices)
+        for (tag,), own in groups
+        for some in own.iter_slices(_EPISODES_AT_ONCE)
+    ]
     episodes = pl.concat(parts).sort("campaign_id")
     score = logged_scores(episodes) * episodes.select(_billable()).to_series()
     episodes = episodes.with_columns(live_share=score / pl.col("hindsight"))
