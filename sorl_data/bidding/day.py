@@ -1,6 +1,7 @@
 """All that a decision knows of its day so far: the belief, and a few plain sums beside it."""
 
 import math
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,9 @@ from sorl_data.support.arrays import TINY, Floats
 # Where late spend is known only as a total, a win is taken to stay unheard from one step to the
 # next with at most the chance that makes this share of a day the mean delay.
 _LONGEST_GUESSED_DELAY = 0.027
+
+# Each keeps the weights that depend only on its length.
+_history_of = cache(History)
 
 
 class Account(NamedTuple):
@@ -80,7 +84,7 @@ def observe_history(steps: Floats, budget: Value, profiles: Profiles) -> Day:
     """From (rows, steps so far, `Reports`). For one campaign, all may lack the axis of rows."""
     if not steps.shape[-2]:  # A missing step stands for none.
         steps = np.zeros((*steps.shape[:-2], 1, steps.shape[-1]))
-    timeline = History(steps.shape[-2], has_rows=steps.ndim > 2)
+    timeline = _history_of(steps.shape[-2], has_rows=steps.ndim > 2)
     day = observe(ARRAYS, timeline, Reports(*np.ascontiguousarray(steps.T)), budget, profiles)
     return day if steps.ndim > 2 else day.as_numbers()
 

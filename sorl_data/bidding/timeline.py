@@ -112,6 +112,7 @@ class History:
         self._rows = (None,) * has_rows
         self.step = np.arange(steps)[:, *self._rows]
         self.is_past = self._is_last = None
+        self._steady_fadings: dict[float, Fading] = {}
         if last is not None:
             self.is_past = self.step <= last
             self._is_last = self.is_past & (self.step >= last)
@@ -120,9 +121,11 @@ class History:
         return curve.T[: self._steps] if self.is_past is None else curve.T
 
     def fading(self, log_kept: Value = 0.0) -> Fading:
-        if isinstance(log_kept, float):
-            return _SumsOfHistory(self, log_kept * (self.step + 1))
-        return _SumsOfHistory(self, log_kept.cumsum(self.axis))
+        if not isinstance(log_kept, float):
+            return _SumsOfHistory(self, log_kept.cumsum(self.axis))
+        if log_kept not in self._steady_fadings:
+            self._steady_fadings[log_kept] = _SumsOfHistory(self, log_kept * (self.step + 1))
+        return self._steady_fadings[log_kept]
 
     def lagged(self, value: Value, ages: int) -> Value:
         index, exists = _lags(self._steps, ages)
@@ -130,7 +133,7 @@ class History:
 
     def latest(self, value: Value) -> Value:
         if self._is_last is None:
-            return value.take(-1, self.axis)
+            return value.take(-1, -2) if self._rows else value.T[-1]
         return (value * self._is_last).sum(self.axis)
 
     def for_every_row(self, vector: Floats) -> Value:
@@ -158,7 +161,8 @@ class _SumsOfHistory:
         return ((added * scale).cumsum(self._history.axis) + start * at_start) / scale
 
     def total(self, added: Value, start: Value = 0.0) -> Value:
-        total = (added * self._weights).sum(self._history.axis)
+        weights, axis = self._weights, self._history.axis
+        total = added.dot(weights) if axis == -1 else (added * weights).sum(axis)
         if isinstance(start, float) and not start:
             return total
         return total + start * np.exp(self._log_kept_by_now)

@@ -72,8 +72,14 @@ class Catalog(Versions):
         return load(self.folder(self.resolve(reference)))
 
     def lineage(self, policy_id: str | None) -> Iterator[dict[str, Any]]:
-        """Yields the manifests of a policy and of its ancestors, newest first."""
-        while policy_id:
+        """Yields the manifests of a policy and of its ancestors, newest first.
+
+        The policy that a deleted refresh was trained as takes its place.
+        """
+        standing = self.standing()
+        while policy_id := (
+            standing.networks_of(policy_id) if policy_id in standing.removed else policy_id
+        ):
             manifest = read_manifest(self.folder(policy_id))
             yield manifest
             policy_id = manifest["parent"]

@@ -78,6 +78,12 @@ class Standing:
             (id_ for id_ in reversed(self.champions) if self.networks_of(id_) != networks), None
         )
 
+    @property
+    def spent_refreshes(self) -> set[str]:
+        """The refreshed versions that neither serve nor are what a rollback would return to."""
+        in_use = self.champion, self.way_back, self.canary and self.canary.policy_id, self.shadow
+        return self.refreshed.keys() - set(in_use)
+
     def _apply(self, event: Event) -> None:
         policy_id = event["policy_id"]
         match event["event"]:
@@ -90,6 +96,7 @@ class Standing:
                 pass
             case "removed":
                 self.removed.add(policy_id)
+                self.champions = [id_ for id_ in self.champions if id_ != policy_id]
             case "promoted":
                 self._end_canary("retired")
                 self._end_shadow()

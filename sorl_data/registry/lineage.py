@@ -69,8 +69,10 @@ def diff(workspace: Workspace, old: str, new: str | None = None) -> list[dict[st
     registry = Registry(workspace)
     if new is None:
         new, old = registry.resolve(old), registry.resolve("champion")
-        if new == old and not (old := registry.manifest(new)["parent"]):
-            raise SorlError(f"{new} has no parent to be compared with. Name two policies.")
+        if new == old:
+            if not (parent := next(registry.lineage(registry.manifest(new)["parent"]), None)):
+                raise SorlError(f"{new} has no parent to be compared with. Name two policies.")
+            old = parent["policy_id"]
     before, after = (_facts(registry, reference) for reference in (old, new))
     return [
         {"field": name, "old": before.get(name), "new": after.get(name)}

@@ -158,9 +158,9 @@ class Registry(Catalog):
             return self._go_back(champion, to, reason, "review", audited=audited)
 
     def remove(self, policy_id: str, reason: str) -> None:
-        """Deletes the files of a policy that never served. Its history stays."""
+        """Deletes the files of a policy that never served, or of a refresh. Its history stays."""
         with self._workspace.lock(Lock.REGISTRY):
-            if policy_id in self.standing().served:
+            if policy_id in (standing := self.standing()).served - standing.spent_refreshes:
                 raise SorlError(f"{policy_id} has served, so logs point at it and it is kept.")
             self._record("removed", policy_id, reason, "gc")
             delete(self.folder(policy_id))

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from sorl_data.bidding.actor import Actor
-from sorl_data.bidding.history import AUCTIONS, SPEND, VALUE_WON
+from sorl_data.bidding.history import AUCTIONS, SPEND, VALUE_WON, WINS
 from sorl_data.bidding.profiles import Profiles
 from sorl_data.bidding.shading import Shading
 from sorl_data.datasets.auctions import UNCERTAIN
@@ -239,6 +239,7 @@ def _rows(
     missed = (auctions[:, 1:] * (spent_share[:, :-1] >= _MONEY_GONE)).sum(axis=1)
     optimum, attainable = optima.to_numpy().T
     return table.with_columns(
+        wins=played.total(WINS),
         value=played.total(VALUE_WON),
         spend=played.total(SPEND),
         ratio=played.score / optimum,

@@ -234,7 +234,7 @@ def _by_campaign(paired: pl.DataFrame) -> pl.DataFrame:
     """Each campaign's gain, worst first, with those that are too small to veto last.
 
     Among thousands of campaigns the worst is unlucky, so `gain_at_best` adds back the bad luck
-    that is to be expected of the worst of that many.
+    that is to be expected of the worst of that many. A day's luck is at least one win.
     """
     gains, money = paired["gain"].to_numpy(), pl.col("money")
     usual_noise = float(_SD_PER_MAD * np.median(np.abs(gains - np.median(gains))))
@@ -242,7 +242,9 @@ def _by_campaign(paired: pl.DataFrame) -> pl.DataFrame:
         gain=(pl.col("gain") * money).sum() / money.sum(),
         days=pl.len(),
         money=money.sum(),
-        noise=pl.col("gain").std().fill_null(0).clip(lower_bound=usual_noise),
+        noise=pl.max_horizontal(
+            pl.col("gain").std(), usual_noise, 1 / pl.col("wins").mean().clip(lower_bound=1)
+        ),
     )
     luck = float(ndtri(1 - 0.5 / len(campaigns))) * pl.col("noise") / pl.col("days").sqrt()
     return (

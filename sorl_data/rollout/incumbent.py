@@ -107,7 +107,7 @@ class LoggedBidder:
         goal = Goal._make(episodes.select(Goal._fields).fill_null(0).to_numpy().T)
         missed = goal.is_missed(episodes["value"].to_numpy(), episodes["spend"].to_numpy())
         return episodes.select(
-            *("day", "campaign_id", "spend", "stake"),
+            *("day", "campaign_id", "spend", "wins", "stake"),
             share=logged_scores(episodes) / attainable,
             over_target=missed * 1.0,
         )

@@ -46,11 +46,14 @@ def paired_gain(
 
 
 def pair(candidate: pl.DataFrame, rival: pl.DataFrame, column: str = "share") -> pl.DataFrame:
-    """A row per episode with its `money`, and the candidate's `gain` in `column`."""
+    """A row per episode: its `money`, the candidate's `gain` in `column`, and the most `wins`."""
     if not candidate.select(EPISODE).equals(rival.select(EPISODE)):
         raise ValueError("Paired scores must hold the same episodes in the same order.")
+    wins = (each.get_column("wins", default=pl.Series([np.inf])) for each in (candidate, rival))
     return candidate.select(EPISODE).with_columns(
-        money=money_at_stake(candidate, rival), gain=candidate[column] - rival[column]
+        money=money_at_stake(candidate, rival),
+        gain=candidate[column] - rival[column],
+        wins=np.maximum(*(each.to_numpy() * np.ones(len(candidate)) for each in wins)),
     )
 
 

@@ -116,7 +116,7 @@ def _remove_policies(workspace: Workspace, cutoff: float) -> list[Garbage]:
         try:
             for garbage in found:
                 if garbage.kind == _POLICY:
-                    registry.remove(garbage.path.name, "it never served, and nothing points at it")
+                    registry.remove(garbage.path.name, "nothing needs it any more")
         except OSError as error:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
                 raise
@@ -167,13 +167,22 @@ def _plans(workspace: Workspace) -> dict[Path, dict[str, Any]]:
 
 
 def _kept_policies(registry: Registry, cutoff: float) -> Manifests:
-    """The manifests of those that served, of the recent ones, and of all their ancestors."""
-    recent = {e["policy_id"] for e in registry.history() if _seconds(e["at"]) > cutoff}
-    wanted = (registry.standing().served | recent) & registry.statuses().keys()
+    """The manifests of the trained ones that served, of the recent ones, and of their ancestors.
+
+    A refresh has no networks of its own, so it goes once it has been out of service for long.
+    """
+    standing, events = registry.standing(), registry.history()
+    latest = [event for event in events if _seconds(event["at"]) > cutoff]
+    recent = {event.get(role) for event in latest for role in ("policy_id", "previous")}
+    spent = standing.spent_refreshes - recent
+    wanted = ((standing.served | recent) - spent) & registry.statuses().keys()
     kept: Manifests = {}
     while wanted:
         kept |= {policy_id: read_manifest(registry.folder(policy_id)) for policy_id in wanted}
-        wanted = {manifest["parent"] for manifest in kept.values()} - kept.keys() - {None}
+        parents = {manifest["parent"] for manifest in kept.values()}
+        gone = spent | standing.removed
+        needed = {standing.networks_of(each) if each in gone else each for each in parents}
+        wanted = set(filter(None, needed)) - kept.keys()
     return kept
 
 

@@ -8,7 +8,7 @@ import pytest
 from sorl_data import lake
 from sorl_data.errors import RetryableError, SorlError
 from sorl_data.query import query
-from sorl_data.registry import Registry, describe
+from sorl_data.registry import Registry, describe, diff
 from sorl_data.upkeep import collect_garbage, examine
 from tests.registry.policies import add_champions, add_policy, copy_of, damage, revise_a_day
 
@@ -60,6 +60,29 @@ def test_the_parent_of_a_policy_that_served_stays(used, trained_workspace):
     Registry(used).promote(add_policy(used, trained_workspace, "child", parent=parent), "by hand")
     collect_garbage(used, 0)
     assert describe(used)["ancestors"][0] == parent
+
+
+def test_old_refreshes_go_and_every_trained_policy_and_the_way_back_stay(used, trained_workspace):
+    registry = Registry(used)
+
+    def refreshed(name):
+        policy_id = add_policy(used, trained_workspace, name)
+        return registry.refresh(policy_id, "new profiles")["policy_id"]
+
+    first, old, way_back = registry.champion(), refreshed("a"), refreshed("b")
+    (second,) = add_champions(used, trained_workspace, "second")
+    spent, champion = refreshed("c"), refreshed("d")
+    assert collect_garbage(used) == []
+    collect_garbage(used, 0)
+    stored = {folder.name for folder in used.policies.iterdir()}
+    assert stored == registry.statuses().keys() >= {first, way_back, second, champion}
+    assert not stored & {old, spent}
+    assert describe(used)["ancestors"][:3] == [second, way_back, first]
+    assert diff(used, "champion")[0] == {"field": "policy_id", "old": second, "new": champion}
+    assert [f for f in examine(used) if f.state != "ok" and f.area != "disk"] == []
+    assert registry.rollback("bad")["champion"] == way_back
+    with pytest.raises(SorlError, match="has served"):
+        registry.remove(second, "it was trained")
 
 
 def test_an_impact_model_keeps_its_journeys(workspace):
