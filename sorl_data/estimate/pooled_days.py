@@ -31,7 +31,9 @@ _OPEN = pl.col("open_share").list.mean().fill_null(1).clip(lower_bound=0.01)
 _SPEND, _VALUE, _BEST = (
     pl.col(name) for name in ("optimal_spend", "attainable_value", "optimal_multiplier")
 )
-_SHOWS_HOURS = pl.col("open_share").is_null()
+# Declared hours are applied when it bids, and a day that ran dry does not show when they end.
+_SHOWING_START = pl.col("auctions") * pl.col("open_share").is_null()
+_SHOWING_END = _SHOWING_START * (pl.col("end_reason") == "day_over")
 # What `DaySummaries` has from a replay, as far as the build's own hindsight gives it.
 _SCALARS = {
     "log_best": _BEST.log(),
@@ -47,8 +49,10 @@ _MORE = {
     "price": pl.when((pl.col("unpriced_losses") < pl.col("losses")) | ~pl.col("censored")).then(
         "mean_market_price"
     ),
-    "first_step": pl.col("first_step") * _SHOWS_HOURS,
-    "last_step": pl.when(_SHOWS_HOURS, pl.col("end_reason") == "day_over").then("last_step"),
+    "first_step": pl.col("first_step"),
+    "last_step": pl.col("last_step"),
+    "showing_start": _SHOWING_START,
+    "showing_end": _SHOWING_END,
 }
 # All were chosen by hand. A campaign is taken to keep hours if it has missed so many auctions
 # before or after them. Hours are rounded to a part of the day, and sizes to half a doubling.
@@ -116,13 +120,13 @@ class PooledSummaries(DaySummaries):
         pool = self.pool.profiles(each_day.to_frame().with_columns(campaign_id=pl.lit("")), borrow)
         means = {name: weights @ self.thin[name].to_numpy() for name in _SCALARS}
         own: dict[str, Any] = levels_of(means, self.thin[found.latest])
-        kinds = [
+        traits = [
             each_day.search_sorted(days).to_numpy(),
             own["per_auction"] > 0,
             np.round(_SIZES_PER_DOUBLING * np.log2(means["auctions"])),
             *self._hours(weights, pool.steps),
         ]
-        kinds, kind = np.unique(np.array(kinds, np.int64), axis=1, return_inverse=True)
+        kinds, kind = np.unique(np.array(traits, np.int64), axis=1, return_inverse=True)
         shapes = _shapes(pool, *kinds)
 
         # The means are over all days, and a profile is of a weekday.
@@ -141,7 +145,7 @@ class PooledSummaries(DaySummaries):
             "per_price": np.where(total > 0, priced / (total + TINY), 0) / price,
             "per_value": np.exp(-means["log_value"]) / value,
         }
-        shared = {
+        shared: dict[str, Any] = {
             name: SharedRows(column, kind, scales.get(name)) if column.ndim > 1 else column[kind]
             for name, column in shapes._asdict().items()
         }
@@ -151,12 +155,15 @@ class PooledSummaries(DaySummaries):
         """The first part of the day in which each campaign bids, and the one after its last."""
 
         def over_days(reduce: np.ufunc, column: str) -> Floats:
-            each = self.thin[column].fill_null(steps).to_numpy()[weights.indices]
+            each = self.thin[column].to_numpy()[weights.indices]
             return np.asarray(reduce.reduceat(each, weights.indptr[:-1]))
 
-        margin = _MISSED_AUCTIONS / over_days(np.add, "auctions")
-        first = over_days(np.minimum, "first_step") / steps - margin
-        end = (over_days(np.maximum, "last_step") + 1) / steps + margin
+        before, after = (
+            _MISSED_AUCTIONS / (over_days(np.add, name) + TINY)
+            for name in ("showing_start", "showing_end")
+        )
+        first = over_days(np.minimum, "first_step") / steps - before
+        end = (over_days(np.maximum, "last_step") + 1) / steps + after
         return np.floor(first.clip(0) * _PARTS_OF_DAY), np.ceil(end.clip(0, 1) * _PARTS_OF_DAY)
 
 

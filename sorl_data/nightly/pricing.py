@@ -21,6 +21,9 @@ from sorl_data.workspace import Workspace
 
 logger = logging.getLogger(__name__)
 
+# Below this share, first prices are mostly ties that were taken for them.
+_FIRST_PRICES_TO_SHADE = 0.01
+
 
 def fit_night_prices(workspace: Workspace, folder: Path) -> Path | None:
     """Fits the price model on all but the plan's test days, unless it is stored.
@@ -50,6 +53,7 @@ def prices_record(window: Window, plan: NightPlan, actor: Actor) -> PricesRecord
     """The auction mix, the model's calibration on the test days, and what shading is worth."""
     model, mix = window.prices, auction_mix(window.catalog)
     bases = Counter(basis_of(model.curves_of(name)) for name in model.campaigns) if model else {}
+    may_gain = (mix["first_price"] or 0) >= _FIRST_PRICES_TO_SHADE
     return {
         "mix": mix,
         "finding": describe_mix(mix),
@@ -57,7 +61,7 @@ def prices_record(window: Window, plan: NightPlan, actor: Actor) -> PricesRecord
         "basis": dict(bases),
         "calibration": calibration(model, window.on(plan.test), window.steps) if model else [],
         "shaded_campaigns": len(window.shading.campaigns) if window.shading else 0,
-        "shading_gain": _shading_gain(window, plan, actor) if mix["first_price"] else None,
+        "shading_gain": _shading_gain(window, plan, actor) if may_gain else None,
     }
 
 

@@ -173,7 +173,7 @@ def _kept_policies(registry: Registry, cutoff: float) -> Manifests:
     """
     standing, events = registry.standing(), registry.history()
     latest = [event for event in events if _seconds(event["at"]) > cutoff]
-    recent = {event.get(role) for event in latest for role in ("policy_id", "previous")}
+    recent = {event.get(role) or "" for event in latest for role in ("policy_id", "previous")}
     spent = standing.spent_refreshes - recent
     wanted = ((standing.served | recent) - spent) & registry.statuses().keys()
     kept: Manifests = {}

@@ -146,6 +146,13 @@ def test_a_campaign_that_spent_cents_cannot_veto_but_is_mentioned():
     assert "leaving aside 1 " in evidence.checks[-1].finding
 
 
+@pytest.mark.parametrize(("wins", "checks"), [(1, []), (100, ["worst_campaign"])])
+def test_a_campaign_that_misses_its_one_win_a_day_may_be_unlucky(wins, checks):
+    money = [20.0] + [100.0] * 7
+    candidate = scores([0.4] + [0.95] * 7, money, wins=wins)
+    assert failed(candidate, scores(money=money, wins=wins)) == checks
+
+
 def test_a_budget_that_no_policy_could_spend_gives_no_weight():
     terms = {"money": [1.0] + [100.0] * 7, "budget": pl.lit(1e9)}
     assert paired_gain(scores([1.0] + [0.9] * 7, **terms), scores(**terms), 0.9).mean < 0.0002
