@@ -34,7 +34,7 @@ os.environ |= dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "POLARS_
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from faults.bucket import Bucket
-from faults.content import content, served
+from faults.content import content, networks, served
 from faults.disk import Disk
 from faults.injection import Fault
 from faults.jobs import JOBS, prepare
@@ -94,8 +94,8 @@ def attempt(store, job, fault):
     return ending, operations()
 
 
-def look(store):
-    return content(store.open())
+def look(store, job):
+    return (networks if job == "restoration" else content)(store.open())
 
 
 def recover(store, job, ending, before, after):
@@ -108,9 +108,9 @@ def recover(store, job, ending, before, after):
             if serving not in (before["serving"], after["serving"]):
                 wrong.append(f"Bidders got {serving}.")
         if ending == "succeeded":
-            wrong += differences("It said that it succeeded, but", content(workspace), after)
+            wrong += differences("It said that it succeeded, but", look(store, job), after)
         JOBS[job](workspace)
-        wrong += differences("After the rerun,", content(workspace), after)
+        wrong += differences("After the rerun,", look(store, job), after)
         wrong += [f"doctor: {each.finding}" for each in examine(workspace) if each.state != "ok"]
     except Exception:
         wrong.append(f"The rerun failed: {traceback.format_exc(limit=-4)}")
@@ -152,9 +152,9 @@ def soak(store, job, given, victim, checker):
     """Prints what went wrong and a line of counts, and returns the counts."""
     started, counts = time.monotonic(), Counter()
     store.restore(job)
-    before = checker(look, store)
+    before = checker(look, store, job)
     ending, operations = victim(attempt, store, job, None)
-    after = checker(look, store)
+    after = checker(look, store, job)
     assert ending == "succeeded" and after != before, f"Undisturbed, {job} did nothing: {ending}"
     for fault in faults_for(operations, given, random.Random(f"{given.seed} {store.name} {job}")):
         store.restore(job)
@@ -179,10 +179,10 @@ def soak(store, job, given, victim, checker):
 
 def import_ahead(jobs):
     """Imports what the jobs would, so that a new fork need not."""
-    packages = ["ingest", "onnx_export", "replay"]
-    if "training" in jobs:
+    packages = ["ingest", "registry", "replay"]
+    if {"training", "review", "withdrawal"} & set(jobs):
         import_module("torch._dynamo")
-        packages += ["evaluate", "impact", "learn", "nightly"]
+        packages += ["impact", "learn", "nightly", "rollout"]
     for package in packages:
         for module in pkgutil.iter_modules([str(Path(sorl_data.__file__).with_name(package))]):
             import_module(f"sorl_data.{package}.{module.name}")

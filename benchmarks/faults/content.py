@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import json
 import re
 from functools import cache
 
@@ -12,7 +13,7 @@ from sorl_data.lake.snapshots import stored_snapshot
 from sorl_data.nightly import read_nights
 from sorl_data.registry import Registry
 from sorl_data.registry.publishing import serving_folder
-from sorl_data.serving import load_rollout
+from sorl_data.serving import load, load_rollout
 from sorl_data.serving.artifact import read_artifact, read_bytes
 from sorl_data.storage import objects
 from sorl_data.storage.cache import fetch
@@ -33,6 +34,10 @@ def content(workspace):
         found[f"build {path.relative_to(workspace.derived_days)}"] = _rows([path])
     for folder in workspace.policies.glob("[!.]*"):
         found[f"policy {folder.name}"] = _files(folder)
+    for path in fetch(workspace.audits.glob("[!.]*")):
+        found[f"audit {path.name}"] = _rows([path])
+    for path in workspace.reviews.glob("[!.]*"):
+        found[f"review {path.name}"] = json.loads(path.read_bytes()) | {"at": None}
     found["history"] = [event | {"at": None} for event in registry.history()]
     found["nights"] = {
         (night.day, night.verdict, night.champion)
@@ -46,6 +51,15 @@ def content(workspace):
         found["policy.onnx"] = _digest(read_bytes(serving / "policy.onnx"))
         found["serving folder"] = _names(serving)
     return found
+
+
+def networks(workspace):
+    """For a rollback, which goes on with the earlier profiles if it cannot store newer ones."""
+    standing, bidding = Registry(workspace).standing(), load(serving_folder(workspace)).policy_id
+    return {
+        "champion": standing.networks_of(standing.champion),
+        "bids": standing.networks_of(bidding),
+    }
 
 
 def served(folder):

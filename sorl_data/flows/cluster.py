@@ -36,7 +36,7 @@ def connected(workspace: Workspace) -> Iterator["Client"]:
         from distributed import Client, KilledWorker
         from distributed.client import FutureCancelledError
     except ImportError:
-        raise SorlError("dask_scheduler needs Dask: pip install 'sorl-data[dask]'.") from None
+        raise SorlError("dask_scheduler needs Dask: in a clone, pip install '.[dask]'.") from None
     address = workspace.settings.operations.dask_scheduler
     try:
         client = Client(address, set_as_default=False)

@@ -41,7 +41,9 @@ def write_logs(workspace, campaigns=(*THIN, "big")):
             hours = random.uniform(8, 14, count) if name == "c00" else hours
             drawn = zip(hours, *random.lognormal(0, 0.4, (2, count)), strict=True)
             auctions += [auction(24 * day + h, v, p * unit, v * unit, name) for h, v, p in drawn]
-            budgets.append(budget((0.4 + (name == "c00")) * count * unit, name, f"2026-03-{day + 1:02d}"))
+            budgets.append(
+                budget((0.4 + (name == "c00")) * count * unit, name, f"2026-03-{day + 1:02d}")
+            )
     deliver(workspace, "impressions", auctions)
     deliver(workspace, "campaigns", budgets)
     return workspace
