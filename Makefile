@@ -4,8 +4,9 @@ INSTALLED := .venv/.installed
 
 # The tests start hundreds of processes, each of which would otherwise compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
-# Two test processes share two cores, and a waiting BLAS thread spins.
-PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+# Two test processes share two cores, and a waiting BLAS thread spins. Files keep their order,
+# or those with a single long test would all come last.
+PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 .PHONY: install demo dist node quick test lint
 

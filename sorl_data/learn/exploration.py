@@ -1,6 +1,8 @@
 """Fits exploration to the loss that the user allows, and bounds that loss."""
 
+from bisect import bisect_left
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -55,16 +57,23 @@ def fit_exploration(
     explored_steps = int(_EXPLORED_SHARE_OF_DAY * profiles.steps)
     allowed = settings.max_loss * (_MARGIN if response_measured else _MARGIN_BEFORE_MEASURING)
     allowed = min(allowed, max(lead, _LEAST_SHARE_OF_ALLOWANCE * allowed))
-    chosen, loss, error = no_exploration(settings), 0.0, 0.0
     calm = play(replay, actor_bidder(model.actor), profiles).score
+    choices = []
     for sigma, share in _SIGMAS_AND_WINDOWS if settings.max_loss else ():
         first = int(explored_steps * (1 - share) / 2)
         window = first, explored_steps - 1 - first
-        trial = Exploration(_ZONE_IN_SIGMAS * sigma, sigma, settings.temperature, _CELLS, *window)
-        measured = exploration_loss(replace(model, exploration=trial), replay, profiles, calm)
-        if measured[0] + 2 * measured[1] <= allowed:
-            chosen, (loss, error) = trial, measured
-            break
+        zone = _ZONE_IN_SIGMAS * sigma
+        choices.append(Exploration(zone, sigma, settings.temperature, _CELLS, *window))
+
+    @cache
+    def loss_of(trial: Exploration) -> tuple[float, float]:
+        return exploration_loss(replace(model, exploration=trial), replay, profiles, calm)
+
+    # A bisection ends on one that it has seen to fit, even if noise puts them out of order.
+    place = bisect_left(choices, True, key=lambda one: np.dot(loss_of(one), [1, 2]) <= allowed)
+    chosen, (loss, error) = no_exploration(settings), (0.0, 0.0)
+    if place < len(choices):
+        chosen, (loss, error) = choices[place], loss_of(choices[place])
     evidence = {"allowed_loss": settings.max_loss, "measured_loss": loss, "standard_error": error}
     return replace(model, exploration=chosen), evidence | lipschitz_bound(chosen, replay)
 

@@ -84,4 +84,4 @@ def bucket_client() -> ModuleType:
     try:
         return import_module("sorl_data.storage.objects")
     except ModuleNotFoundError:
-        raise SorlError("A bucket needs `pip install 'sorl-serving[bucket]'`.") from None
+        raise SorlError("A bucket needs the light wheel's `bucket` extra.") from None

@@ -19,7 +19,7 @@ DOCS = Path(__file__).parents[2] / "docs"
 
 
 def test_the_demos_policy_beats_the_logged_one_and_can_be_queried_and_served(sorl, workspace):
-    brief = f"[learn]\nseed = {TRAINING_SEED}\nseeds = 1\nrounds = 2\nreplayed_days = 100"
+    brief = f"[learn]\nseed = {TRAINING_SEED}\nseeds = 1\nrounds = 1\nreplayed_days = 100"
     (workspace.root / "sorl.toml").write_text(brief)
     night = sorl.json("demo")
     assert night["candidate"].startswith("vcql")

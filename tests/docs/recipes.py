@@ -78,7 +78,7 @@ def a_profile_field(recipe):
     recipe.after("    log_highest: Floats\n", "    log_markup: Floats\n")
     recipe.after("known=0 * one,", " log_markup=0 * one,")
     recipe.after('"value_swing": 0 * ones,', ' "log_markup": 0 * ones,')
-    recipe.after("log_reference=log_best,", " log_markup=0 * log_best + 0.125,")
+    recipe.after('"log_reference": log_best,', ' "log_markup": 0 * log_best + 0.125,')
 
 
 _SHIFT = """

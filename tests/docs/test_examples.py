@@ -15,7 +15,6 @@ from typer.testing import CliRunner
 
 from sorl_data.cli.app import app
 from sorl_data.ingest import ingest
-from sorl_data.nightly import run_night
 from sorl_data.query import query
 from sorl_data.registry import Registry, export
 from sorl_data.rollout import promote
@@ -23,6 +22,7 @@ from sorl_data.workspace import Workspace
 from tests.conftest import TRAINING_SEED
 from tests.docs.commands import command_in
 from tests.docs.pages import MANUAL, ROOT, statements, words_of
+from tests.nightly.faults import quick_night
 
 pytestmark = pytest.mark.slow
 
@@ -86,7 +86,7 @@ def readers_folder(tmp_path_factory):
     workspace = with_brief_training(folder / "sorl-workspace")
     ingest(workspace, sorted(ROOT.glob("data/sample/impressions-*")))
     ingest(workspace, [ROOT / "data/sample/campaigns.csv"], "campaigns")
-    candidates = [run_night(workspace, day).candidate for day in (date(2026, 3, 8), None)]
+    candidates = [quick_night(workspace, day).candidate for day in (date(2026, 3, 8), None)]
     export(workspace, folder / "exported", candidates[-1])
     # Whatever the gate found, both become former champions, which the pages go back to.
     oldest = next(iter(Registry(workspace).statuses()))

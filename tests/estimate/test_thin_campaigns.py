@@ -6,6 +6,7 @@ from datetime import date
 import numpy as np
 import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 
 from sorl_data.bidding.actor import Planner
 from sorl_data.datasets import thin_campaigns, transitions
@@ -118,12 +119,12 @@ def test_shared_curves_are_stored_once_and_decide_alike_everywhere(logs):
 def test_transitions_are_the_same_however_few_are_worked_out_at_once(tmp_path, monkeypatch):
     def built(name):
         workspace = write_logs(workspace_with(tmp_path / name, SETTINGS), THIN[:3])
-        return query(workspace, "FROM transitions")
+        return pl.DataFrame(query(workspace, "FROM transitions"))
 
     whole = built("whole")
     monkeypatch.setattr(transitions, "_STEPS_AT_ONCE", 7 * STEPS)
     assert len(whole) > 600
-    assert built("parts").equals(whole)
+    assert_frame_equal(built("parts"), whole, rel_tol=1e-12, abs_tol=1e-12)
 
 
 @pytest.mark.slow

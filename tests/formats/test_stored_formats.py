@@ -22,6 +22,7 @@ from sorl_data.upkeep import collect_garbage, examine
 from sorl_data.workspace import FORMAT_VERSION
 from tests.formats import contents, samples
 from tests.ingest import logs
+from tests.nightly.faults import quick_night
 
 pytestmark = pytest.mark.slow
 
@@ -188,7 +189,8 @@ def test_a_further_night_runs(name, workspace, tmp_path):
     for path in market.run_day(day, market.even_pacer()).write(tmp_path / "logs").values():
         workspace.write_own_file(workspace.inbox / path.name, path.read_bytes())
 
-    night = run_night(workspace)
+    # Drawing a report is slow, and the last sample has the most for one to show.
+    night = (run_night if name == samples.NAMES[-1] else quick_night)(workspace)
     assert night.day == str(day)
     assert night.previous_champion == champion_of(name)
     assert night.candidate not in (None, *samples.recorded(name)["registry"]["statuses"])

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from sorl_data.market import PRESETS, Market
-from sorl_data.nightly import run_night
 from sorl_data.registry import Registry
 from sorl_data.report import status, write_report
 from sorl_data.research.platform import change, play
 from sorl_data.serving import in_canary
+from tests.nightly.faults import quick_night
 from tests.nightly.logs import TINY, copy_of, day, deliver, new_workspace, with_settings
 
 pytestmark = pytest.mark.slow
@@ -29,7 +29,7 @@ def logs(tmp_path_factory):
 
 def test_the_claim_is_true_and_a_champion_never_loses_to_its_own_logs(logs, tmp_path):
     workspace = copy_of(logs, tmp_path / "ws")
-    night = run_night(workspace)
+    night = quick_night(workspace)
     found, tested = night.details["incumbent"], [day(12), day(13)]
     assert night.details["days"]["test"] == list(map(str, tested))
     assert night.details["rivals"]["own_price_share"] > 0.6
@@ -46,7 +46,7 @@ def test_the_claim_is_true_and_a_champion_never_loses_to_its_own_logs(logs, tmp_
     Registry(workspace).promote(policy.policy_id, "whatever the night said")
     for number in (14, 15):
         play(MARKET, day(number), policy, explore=True, log=True).write(workspace.inbox)
-    later = run_night(workspace)
+    later = quick_night(workspace)
     assert later.details["incumbent"]["gain"] is None
     assert "our policies made the logs" in later.reason
     assert "the platform's revenue changes by" in later.reason
@@ -69,7 +69,7 @@ class Repeater:
 def test_a_canary_is_judged_with_what_it_does_to_the_others(logs, tmp_path):
     careful = '[incumbent]\ntags = ["even-pacer"]\n[rollout]\ncanary_share = 0.7'
     workspace = with_settings(copy_of(logs, tmp_path / "ws"), careful)
-    night = run_night(workspace)
+    night = quick_night(workspace)
     policy, found = (
         Registry(workspace).policy(night.details["incumbent"]["policy_id"]),
         night.details["canary"],

@@ -146,7 +146,7 @@ del sys.modules["obstore"]
 print(sorl_data.serving.load({bucket!r}).policy_id)
 """
     said = subprocess.check_output(with_libraries(program, wheel), cwd=tmp_path, text=True)
-    assert said.endswith("sorl-serving[bucket]'`.\np\n")
+    assert said.endswith("`bucket` extra.\np\n")
 
 
 def test_the_main_command_on_a_folder_makes_no_workspace(exported, tmp_path, monkeypatch):
