@@ -94,8 +94,8 @@ def attempt(store, job, fault):
     return ending, operations()
 
 
-def look(store, job):
-    return (networks if job == "restoration" else content)(store.open())
+def look(store, job, workspace=None):
+    return (networks if job == "restoration" else content)(workspace or store.open())
 
 
 def recover(store, job, ending, before, after):
@@ -108,9 +108,11 @@ def recover(store, job, ending, before, after):
             if serving not in (before["serving"], after["serving"]):
                 wrong.append(f"Bidders got {serving}.")
         if ending == "succeeded":
-            wrong += differences("It said that it succeeded, but", look(store, job), after)
+            wrong += differences(
+                "It said that it succeeded, but", look(store, job, workspace), after
+            )
         JOBS[job](workspace)
-        wrong += differences("After the rerun,", look(store, job), after)
+        wrong += differences("After the rerun,", look(store, job, workspace), after)
         wrong += [f"doctor: {each.finding}" for each in examine(workspace) if each.state != "ok"]
     except Exception:
         wrong.append(f"The rerun failed: {traceback.format_exc(limit=-4)}")

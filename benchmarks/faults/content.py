@@ -27,7 +27,7 @@ def content(workspace):
     found = {f"table {table}": _table(workspace, table) for table in lake.TABLES}
     # Those that `doctor` reports as left over do not count, so the rerun must clear them.
     left_over = set(find_leftovers(workspace))
-    for folder in (workspace.lake, workspace.derived):
+    for folder in (workspace.lake, workspace.derived_days):
         files = [path for path in folder.rglob("*.parquet") if left_over.isdisjoint(path.parents)]
         found[f"number of data files in {folder.name}"] = len(files)
     for path in workspace.derived_days.glob("[!.]*/**/*.parquet"):

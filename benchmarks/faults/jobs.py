@@ -17,6 +17,7 @@ from sorl_data.registry import Registry, publish
 from sorl_data.registry.publishing import serving_fault, serving_folder
 from sorl_data.serving.routing import canary_position, in_canary
 from sorl_data.storage.files import delete
+from sorl_data.storage.leftovers import clear_leftovers
 from sorl_data.upkeep import collect_garbage, move
 from tests.serving.models import random_model
 
@@ -38,6 +39,8 @@ min_ratio = 0
 max_missed = 1
 max_unspent = 1
 max_campaign_loss = 1
+[rollout]
+max_days = 3
 [serving]
 folder = "serving"
 """
@@ -70,6 +73,7 @@ def training(workspace):
 def review(workspace):
     """The audit, the verdict on a canary that bids far too low, and publishing."""
     with only_night(workspace):
+        clear_leftovers(workspace)
         checked = stages.health(workspace, find_logged_days(workspace, None, scheduled=False))
         stages.audit(workspace, checked)
         stages.review_canary(workspace, checked)
@@ -179,12 +183,9 @@ def _before_review(workspace, seed):
     positions = sorted(canary_position(name, harmful) for name in market.campaign_ids)
     share = (positions[1] + positions[2]) / 2
     rollout.promote(workspace, harmful, "a soak", force=True, canary_share=share)
-    _bid(
-        workspace,
-        market,
-        1,
-        [name for name in market.campaign_ids if in_canary(name, harmful, share)],
-    )
+    chosen = [name for name in market.campaign_ids if in_canary(name, harmful, share)]
+    for after in (1, 2, 3):
+        _bid(workspace, market, after, chosen)
 
 
 def _before_withdrawal(workspace, seed):
@@ -222,8 +223,8 @@ def _before_rollback(workspace, seed):
 
 
 def _before_restoration(workspace, seed):
-    unmeasured = ("parent", "gate", "test_ratio", "seed", "settings", "response", "safety")
-    about = dict.fromkeys(unmeasured) | {"days": {}, "lake_versions": {}}
+    unmeasured = ("parent", "gate", "test_ratio", "seed", "response", "safety")
+    about = dict.fromkeys(unmeasured) | {"days": {}, "settings": {}, "lake_versions": {}}
     for number, name in enumerate(("first", "second")):
         Registry(workspace).register(random_model(2 * seed + number, 6), name, DAYS[number], about)
         rollout.promote(workspace, name, "a soak", force=True)
