@@ -16,7 +16,7 @@ from sorl_data.registry.history import CHANGES, Event, Standing, announcement, a
 from sorl_data.registry.publishing import publish, still_serves
 from sorl_data.registry.restoring import with_profiles_of
 from sorl_data.serving.model import WEIGHTS, Model
-from sorl_data.storage.files import delete, discard_staged
+from sorl_data.storage.files import STAGING_PREFIX, delete, discard, discard_staged
 from sorl_data.storage.locks import Lock
 from sorl_data.storage.reserve import spare_room
 
@@ -49,10 +49,19 @@ class Registry(Catalog):
             "package_version": version("sorl-data"),
         }
         with self._workspace.lock(Lock.REGISTRY):
-            if not self.folder(policy_id).exists():
-                self._store(policy_id, {**header, **about, **manifest}, files)
-            if policy_id not in self.statuses():
-                self._record("registered", policy_id, f"trained on the days to {day}", "night")
+            for leftover in self._workspace.policies.glob(f"{STAGING_PREFIX}*"):
+                discard(leftover)
+            is_new = not self.folder(policy_id).exists()
+            try:
+                if is_new:
+                    self._store(policy_id, {**header, **about, **manifest}, files)
+                if policy_id not in self.statuses():
+                    self._record("registered", policy_id, f"trained on the days to {day}", "night")
+            except (SorlError, OSError):
+                # A rollback goes on without this version, so nothing would ever register it.
+                if is_new and policy_id not in self.statuses():
+                    discard(self.folder(policy_id))
+                raise
         return policy_id
 
     def reject(self, policy_id: str, reason: str) -> None:

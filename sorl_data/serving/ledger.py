@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 from datetime import date
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,13 +46,18 @@ class _Tally:
 
     __slots__ = (
         *("auctions", "multiplier", "offered", "priced", "prices"),
-        *("spend", "value_won", "wins"),
+        *("spend", "value_won", "wins", "capped_worth"),
     )
 
     def __init__(self, multiplier: float) -> None:
         self.multiplier = multiplier
         self.auctions = self.offered = self.wins = self.value_won = self.spend = 0.0
-        self.priced = self.prices = 0.0
+        self.priced = self.prices = self.capped_worth = 0.0
+
+    def undo_cap(self) -> None:
+        """Takes the multiplier that would have bid as much in all without a cap."""
+        if self.offered:
+            self.multiplier = min(self.multiplier, self.capped_worth / self.offered)
 
     def row(self) -> tuple[float, ...]:
         price = self.prices / self.priced if self.priced else math.nan
@@ -76,6 +82,7 @@ class Ledger:
         self._tallies: list[_Tally] = []
         self._tally, self._open = _Tally(0.0), OpenBids()
         self._spent = self._max_spend = self._budget = 0.0
+        self._max_bid = math.inf
         self._told_spent: tuple[date | None, float] | None = None
         self._flight: Flight | None = None
         self._terms_day: date | None = None
@@ -152,6 +159,7 @@ class Ledger:
             amount = min(amount, left)
         self._tally.auctions += 1
         self._tally.offered += value
+        self._tally.capped_worth += min(self._tally.multiplier * value, self._max_bid)
         self._open.add(amount)
         return amount, self._open.minute
 
@@ -231,18 +239,25 @@ class Ledger:
         if isinstance(budget, Flight):
             before = budget.spent_before_today + self._spent_since_terms
             budget = replace(budget, spent_before_today=before)
-        decision = policy.decide(
+        ask = partial(
+            policy.decide,
             self._campaign_id,
             step.day,
             budget,
-            self._history(),
             step=step.number,
             spent=max(self._spent - tally.spend, 0.0) * replicas,
             **self._terms.others,
         )
+        decision = ask(self._history())
+        if decision.max_bid > self._max_bid:
+            # Steps under the lower cap would pass for a market that high multipliers cannot win.
+            for earlier in self._tallies[:-1]:
+                earlier.undo_cap()
+            decision = ask(self._history())
         if not tally.auctions or decision.max_spend:
             tally.multiplier = decision.multiplier
         self.decision, self.bids = decision, SingleBids(policy, decision)
+        self._max_bid = decision.max_bid
         self._max_spend, self._budget = decision.max_spend / replicas, decision.budget / replicas
         usual = policy.model.profile_on(policy.model.row_of(self._campaign_id), step.day.weekday())
         self._open.assume(1 / max(float(usual.bids_per_spend), 1.0))

@@ -365,3 +365,15 @@ def test_one_time_from_tomorrow_does_not_give_today_another_budget():
 
 def test_the_last_of_the_money_is_not_bid_under_a_floor():
     assert bidder_of(Steady(), 0.5).bid("007", 1, 1.0, MIDNIGHT, floor=0.8) == 0
+
+
+@pytest.mark.parametrize(("cap", "restated"), [(0.25, 0.25), (5.0, 1.0)])
+def test_once_a_cap_is_raised_earlier_steps_count_at_what_they_really_bid(cap, restated):
+    policy = Steady()
+    bidder = Bidder(policy)
+    bidder.set_terms("007", 1500.0, max_bid=cap)
+    play(bidder, 2, wins_every=10, minutes_late=0)
+    assert set(policy.asked[-1]["history"][:, 0]) == {1.0}
+    bidder.set_terms("007", 1500.0, max_bid=10.0)
+    bidder.decision("007", MIDNIGHT + 2 * HOUR)
+    assert set(policy.asked[-1]["history"][:, 0]) == {restated}
