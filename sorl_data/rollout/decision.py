@@ -90,7 +90,8 @@ def settle_first_night(
         champion, canary, share = registry.live()
 
     if champion == safe.policy_id and canary != chosen.policy_id and chosen is not safe:
-        chosen, reason, barred = safe, f"It is the best safe policy. {reason}, but {barred}", None
+        waits = f"{chosen.policy_id} passed the gate against it, but {barred}"
+        chosen, reason, barred = safe, f"It is the best safe policy. {waits}", None
     verdict = "promoted" if champion == chosen.policy_id else "kept"
     if canary == chosen.policy_id:
         verdict, reason = "canary", f"It takes {share:.0%} of campaigns. {reason}"
