@@ -1,6 +1,6 @@
 """Reads a flight's start and end, which may have times of day, as the days that they mean."""
 
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from typing import NamedTuple
 
 from sorl_data.bidding.hours import MINUTES, share_of_day
@@ -35,8 +35,11 @@ class FlightDays(NamedTuple):
 def flight_days(start: date, end: date, timezone: str) -> FlightDays:
     """Each may be a datetime, which without a zone is on the clock of `timezone`.
 
-    00:00, and an end at 23:59, are how exports write plain days, whatever zone they name.
+    00:00, and an end at 23:59, are how exports write plain days, whatever zone they name. But an
+    end at 00:00 with a zone is an instant, which leaves its day out. A spreadsheet's date has none.
     """
+    if isinstance(end, datetime) and end.tzinfo and end.time() == time() and end != start:
+        end = end.date() - timedelta(1)
     days = FlightDays(*_on_clock(start, timezone, False), *_on_clock(end, timezone, True))
     if days.start_minute and days.end_minute < MINUTES:
         # They may be local days that were exported in UTC without saying so.

@@ -1,7 +1,7 @@
 """Reads the times of day that DSPs write into a flight's start and end."""
 
 from collections.abc import Mapping
-from datetime import date, datetime, timezone
+from datetime import date, datetime, time, timezone
 
 import polars as pl
 
@@ -44,7 +44,9 @@ def _moments(
     how = plan.rules[days.name].format, style.date_order
     parts = times.clock_times(text, *how)
     instants, _ = times.instants(parts, style.zone)
-    is_placed = parts["offset"].is_not_null() | bool(plan.format.mapping.log_timezone)
+    written = times.as_written(text, *how)
+    is_timed = (written.dt.time() != time()).fill_null(False)
+    is_placed = parts["offset"].is_not_null() | (is_timed & bool(plan.format.mapping.log_timezone))
     if "zone" in parts:
         is_placed |= parts["zone"].is_not_null()
 
@@ -54,7 +56,7 @@ def _moments(
         return clock or day
 
     in_utc = instants.dt.replace_time_zone(None)
-    return list(map(moment, days, times.as_written(text, *how), in_utc, is_placed))
+    return list(map(moment, days, written, in_utc, is_placed))
 
 
 def _clock(minute: int) -> str | None:

@@ -159,3 +159,17 @@ def test_days_from_before_the_logs_count_as_spent_evenly_with_a_warning(tmp_path
     deliver(workspace, "flights", [flight(100, last=2, **told)])
     assert column(workspace, "budget") == pytest.approx([35])
     assert "no logs" not in warnings(workspace)
+
+
+@pytest.mark.parametrize("log_timezone", [None, "Europe/Paris"])
+def test_an_end_at_midnight_includes_its_day_only_if_it_is_a_date(tmp_path, log_timezone):
+    workspace = workspace_with(tmp_path / "ws")
+    (path := tmp_path / "flights.csv").write_text(
+        "campaign_id,start_day,end_day,budget\n"
+        "instant,2026-03-02T00:00:00Z,2026-03-09T00:00:00Z,1\n"
+        "one day,2026-03-08T00:00:00Z,2026-03-08T00:00:00Z,1\n"
+        "sheet,2026-03-02 00:00:00,2026-03-08 00:00:00,1\n"
+    )
+    ingest(workspace, [path], "flights", log_timezone=log_timezone)
+    ends = query(workspace, "SELECT end_day::VARCHAR AS day, end_time FROM flights").to_pylist()
+    assert ends == [{"day": "2026-03-08", "end_time": None}] * 3
