@@ -70,11 +70,12 @@ def _filled(
 ) -> tuple[Floats, Floats]:
     """The curves of whole days, and by how much each column's sum has grown."""
     is_open = open_share[..., None]
-    seen = curves / curves[..., :1].astype(np.float64) * (is_open > 0)
-    total = seen.sum(axis=1, keepdims=True)
-    level = total / ((usual * is_open).sum(axis=1, keepdims=True) + TINY)
+    logged = curves / curves[..., :1].astype(np.float64)
+    seen = logged * (is_open > 0)
+    level = seen.sum(axis=1, keepdims=True) / ((usual * is_open).sum(axis=1, keepdims=True) + TINY)
     whole = seen + level * usual * (1 - is_open)
-    growth = (whole.sum(axis=1, keepdims=True) + TINY) / (total + TINY)
+    # A day's totals include what was logged in closed steps, such as bids of 0.
+    growth = (whole.sum(axis=1, keepdims=True) + TINY) / (logged.sum(axis=1, keepdims=True) + TINY)
     whole /= growth[..., [_EVIDENCE, _SPEND, _VOLUME, _VOLUME, _VOLUME, _VALUE, _ACTIVE]]
     whole[..., _EVIDENCE] = 1
     whole[..., _ACTIVE] = np.where(
