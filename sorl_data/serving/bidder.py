@@ -115,7 +115,8 @@ class Bidder:
             spent: What the campaign has spent today by your own books, over all replicas. Give it
                 after a restart, and now and then if win notices get lost.
             day: The today of `spent` and `spent_before_today`. By default `spent` is of the latest
-                auction's day, and the other of the campaign's next auction's.
+                auction's day, and the other of the campaign's next auction's, unless it plainly
+                leaves out what the flight spent on the day of its last one.
 
         Raises:
             RequestError: A number is negative or not finite, or the flight ends before it starts.

@@ -95,14 +95,11 @@ class Ledger:
         """`latest_day` is that of the bidder's latest auction, of any campaign."""
         if isinstance(new := terms.budget, Flight):
             old, self._flight = self._flight, new
-            # A top-up or a pause does not change what the flight has spent.
-            if (
-                day
-                or not old
-                or (new.start_day, new.spent_before_today)
-                != (old.start_day, old.spent_before_today)
-            ):
+            if day or not old or new.start_day != old.start_day:
                 self._terms_day, self._spent_since_terms = day, 0.0
+            # A top-up or a pause does not change what the flight has spent.
+            elif more := new.spent_before_today - old.spent_before_today:
+                self._terms_day, self._spent_since_terms = self._first_day_left_out(more), 0.0
         if spent is not None:
             self._told_spent = day or latest_day, spent
         if terms != self._terms or spent is not None or day:
@@ -206,8 +203,20 @@ class Ledger:
             since, days_of(flight, self._campaign_id, str(self._clock.zone)).start_day
         )
 
+    def _first_day_left_out(self, more: float) -> date | None:
+        """The ledger's own, if a `spent_before_today` that grew by `more` still lacks that day.
+
+        Terms that come after closing time meet no auction until tomorrow, yet are of today.
+        """
+        if not (self.step and self._counts_for_flight(self.step.day)):
+            return None
+        halfway = self._spent_since_terms + self._spent * self._replicas / 2
+        return self.step.day if more < halfway else None
+
     def _begin(self, step: Step, clock: Clock) -> None:
         last, was_stopped = self.step, not self._money_left()
+        if last and self._terms_day == last.day > step.day:  # A zone further west is a day behind.
+            self._terms_day = step.day
         # Not a comparison of days, since a promotion can bring another time zone.
         if last and step.midnight > self._open.minute * 60:
             if self._counts_for_flight(last.day):

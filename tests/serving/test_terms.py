@@ -140,3 +140,30 @@ def test_a_bidder_keeps_to_hours_and_a_flights_times_within_a_step():
         times = ["08:19", "08:20", "09:29", "09:30", "12:09", "12:10", "12:39", "12:40"]
         bids = [bidder.bid("007", at, 0.02, datetime.fromisoformat(f"{DAY} {at}")) for at in times]
     assert [bid > 0 for bid in bids] == [False, True, True, False] * 2
+
+
+def spend(bidder, now, cost):
+    assert bidder.bid("007", now, 0.02, now)
+    bidder.won("007", now, cost)
+
+
+@pytest.mark.parametrize("spent_before_today", [100, 95, 250, 245])
+def test_a_top_up_between_two_days_auctions_counts_each_days_spend_once(spent_before_today):
+    flight = Flight(DAY, DAY + timedelta(2), 400, 0, hours=OFFICE)
+    with Bidder(planner()) as bidder:
+        bidder.set_terms("007", flight)
+        spend(bidder, datetime(2026, 3, 2, 17), 100)
+        spend(bidder, datetime(2026, 3, 3, 17), 150)
+        # The smaller figures are sent that evening, and the larger ones after midnight.
+        bidder.set_terms("007", replace(flight, budget=600, spent_before_today=spent_before_today))
+        assert bidder.decision("007", datetime(2026, 3, 4, 8)).budget == pytest.approx(350, abs=5)
+
+
+def test_a_flight_keeps_its_spend_when_its_zone_moves_it_back_a_day():
+    flight = Flight(DAY - timedelta(1), DAY + timedelta(1), 400, 100)
+    with Bidder(planner()) as bidder:
+        bidder.set_terms("007", flight)
+        spend(bidder, datetime(2026, 3, 3, 1), 30)
+        bidder.set_terms("007", flight, timezone="America/Los_Angeles")
+        spend(bidder, datetime(2026, 3, 3, 2), 50)
+        assert bidder.decision("007", datetime(2026, 3, 3, 9)).budget == pytest.approx(220)
