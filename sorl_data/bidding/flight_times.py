@@ -37,9 +37,12 @@ def flight_days(start: date, end: date, timezone: str) -> FlightDays:
 
     00:00, and an end at 23:59, are how exports write plain days, whatever zone they name. But an
     end at 00:00 with a zone is an instant, which leaves its day out. A spreadsheet's date has none.
+    Where either has a real time, both zones count: 00:00 in UTC may be 17:00 in Los Angeles.
     """
-    if isinstance(end, datetime) and end.tzinfo and end.time() == time() and end != start:
-        end = end.date() - timedelta(1)
+    if _is_plain(start, False) and _is_plain(end, True):
+        if isinstance(end, datetime) and end.tzinfo and end.time() == time() and end != start:
+            end = end.date() - timedelta(1)
+        return FlightDays(*_whole_day(start, False), *_whole_day(end, True))
     days = FlightDays(*_on_clock(start, timezone, False), *_on_clock(end, timezone, True))
     if days.start_minute and days.end_minute < MINUTES:
         # They may be local days that were exported in UTC without saying so.
@@ -53,9 +56,17 @@ def _utc(moment: date) -> date:
     return moment.replace(tzinfo=moment.tzinfo or UTC) if isinstance(moment, datetime) else moment
 
 
+def _is_plain(moment: date, is_end: bool) -> bool:
+    return not isinstance(moment, datetime) or _minute(moment, is_end) in (0, MINUTES)
+
+
+def _whole_day(moment: date, is_end: bool) -> tuple[date, int]:
+    return date(moment.year, moment.month, moment.day), MINUTES * is_end
+
+
 def _on_clock(moment: date, timezone: str, is_end: bool) -> tuple[date, int]:
-    if not isinstance(moment, datetime) or _minute(moment, is_end) in (0, MINUTES):
-        return date(moment.year, moment.month, moment.day), MINUTES * is_end
+    if not isinstance(moment, datetime) or (not moment.tzinfo and _is_plain(moment, is_end)):
+        return _whole_day(moment, is_end)
     local = moment.astimezone(zone_rules(timezone)) if moment.tzinfo else moment
     if (minute := _minute(local, is_end)) or not is_end:
         return local.date(), minute

@@ -1,12 +1,13 @@
 """Reads the times of day that DSPs write into a flight's start and end."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import date, datetime, time, timezone
 
 import polars as pl
 
 from sorl_data.bidding.flight_times import flight_days
-from sorl_data.bidding.hours import MINUTES
+from sorl_data.bidding.hours import MINUTES, minute_of
 from sorl_data.ingest import times
 from sorl_data.ingest.cells import as_text
 from sorl_data.ingest.plans import ReadingPlan
@@ -31,7 +32,18 @@ def with_times_of_day(
         first, from_minute, last, until_minute = flight_days(start, end, zone)
         read.append((first, _clock(from_minute), last, _clock(until_minute)))
     found = pl.DataFrame(read, _READ, orient="row")
-    return rows.with_columns(pl.coalesce(column, column.name) for column in found)
+    given = _tidied(rows["start_time"], False), _tidied(rows["end_time"], True)
+    return rows.with_columns(given).with_columns(pl.coalesce(each, each.name) for each in found)
+
+
+def _tidied(clocks: pl.Series, is_end: bool) -> pl.Series:
+    """Times from a column of their own, as they are read from within a day's cell."""
+    tidy = {}
+    for text in clocks.drop_nulls().unique():
+        with suppress(ValueError):  # The contract names the fault.
+            if (minute := minute_of(text, is_end)) < MINUTES or is_end:
+                tidy[text] = _clock(minute)
+    return clocks.replace(tidy)
 
 
 def _moments(

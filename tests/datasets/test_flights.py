@@ -2,6 +2,8 @@ from datetime import date, timedelta
 
 import pytest
 
+from sorl_data import lake
+from sorl_data.datasets.amendments import delivered_flights
 from sorl_data.datasets.builder import build
 from sorl_data.estimate.caveats import caveats
 from sorl_data.ingest import ingest
@@ -148,6 +150,22 @@ e,2026-03-01,2026-03-04,1,,9 to 5
     found = [tuple(row.values()) for row in query(workspace, days).to_pylist()]
     assert found == [(1, "12:00", 2, None), (1, None, 4, None), (1, None, 4, None)]
     assert column(workspace, "budget") == pytest.approx([30])
+
+
+def test_times_in_their_own_columns_are_read_alike_and_may_not_end_before_they_start(tmp_path):
+    workspace = workspace_with(tmp_path)
+    result = delivered(
+        workspace,
+        """campaign_id,start_day,end_day,start_time,end_time,budget
+a,2026-03-01,2026-03-02,00:00,00:00,1
+b,2026-03-01,2026-03-01,9:00,13:59:59,1
+c,2026-03-01,2026-03-01,14:00,9:00,1
+d,2026-03-01 14:00,2026-03-01 12:00,,,1
+""",
+    )
+    assert (result.quarantined, "ends before it starts" in result.message) == (2, True)
+    rows = delivered_flights(lake.snapshot(workspace, "flights"))
+    assert rows["start_time", "end_time"].rows() == [(None, None), ("09:00", "14:00")]
 
 
 def test_days_from_before_the_logs_count_as_spent_evenly_with_a_warning(tmp_path):
