@@ -257,12 +257,12 @@ class Ledger:
             spent=max(self._spent - tally.spend, 0.0) * replicas,
             **self._terms.others,
         )
-        decision = ask(self._history())
+        decision = ask(history=self._history())
         if decision.max_bid > self._max_bid:
             # Steps under the lower cap would pass for a market that high multipliers cannot win.
             for earlier in self._tallies[:-1]:
                 earlier.undo_cap()
-            decision = ask(self._history())
+            decision = ask(history=self._history())
         if not tally.auctions or decision.max_spend:
             tally.multiplier = decision.multiplier
         self.decision, self.bids = decision, SingleBids(policy, decision)
