@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 from scipy.sparse import csr_array
 
+from sorl_data.bidding.hours import WEEK, open_by_weekday
 from sorl_data.bidding.profiles import PAID_SHARE_RANGE, SATURDAY, Profiles, shares_left
 from sorl_data.bidding.shared_rows import SharedRows
 from sorl_data.bidding.terms import NONE
@@ -27,10 +28,14 @@ from sorl_data.estimate.usual_days import (
 from sorl_data.support.arrays import TINY, Floats, Ints
 
 _EPISODE = ["day", "campaign_id"]
-_OPEN = pl.col("open_share").list.mean().fill_null(1).clip(lower_bound=0.01)
+_LEAST_OPEN = 0.01
+_OPEN = pl.col("open_share").list.mean().fill_null(1).clip(lower_bound=_LEAST_OPEN)
 _SPEND, _VALUE, _BEST = (
     pl.col(name) for name in ("optimal_spend", "attainable_value", "optimal_multiplier")
 )
+_MEAN_VALUE, _PRICE = pl.col("value_offered") / pl.col("auctions"), pl.col("mean_market_price")
+# One usual auction is added to the logged wins, of which there may be none.
+_VALUE_OF_A_WIN = (pl.col("value") + _MEAN_VALUE) / (pl.col("wins") + 1)
 # Declared hours are applied when it bids, and a day that ran dry does not show when they end.
 _SHOWING_START = pl.col("auctions") * pl.col("open_share").is_null()
 _SHOWING_END = _SHOWING_START * (pl.col("end_reason") == "day_over")
@@ -41,14 +46,13 @@ _SCALARS = {
     "cost_ratio": (_SPEND / (_VALUE * _BEST)).clip(*PAID_SHARE_RANGE),
     "auctions": pl.col("auctions") / _OPEN,
     "blind": WINS_ONLY,
-    "overpays": pl.col("first_price") & (0.995 * pl.col("value_offered") <= _VALUE),
-    "log_value": (pl.col("value_offered") / pl.col("auctions")).log(),
-    "wins": (pl.col("wins") / _OPEN).clip(lower_bound=1),
+    # To win all of a log of wins does not show that there is nothing more to win.
+    "overpays": pl.col("first_price") & (0.995 * pl.col("value_offered") <= _VALUE) & ~WINS_ONLY,
+    "log_value": _MEAN_VALUE.log(),
+    "wins": (_VALUE / _VALUE_OF_A_WIN / _OPEN).clip(lower_bound=1),
 }
 _MORE = {
-    "price": pl.when((pl.col("unpriced_losses") < pl.col("losses")) | ~pl.col("censored")).then(
-        "mean_market_price"
-    ),
+    "price": pl.when(pl.col("unpriced_losses") < pl.col("losses"), _PRICE > 0).then(_PRICE),
     "first_step": pl.col("first_step"),
     "last_step": pl.col("last_step"),
     "showing_start": _SHOWING_START,
@@ -80,13 +84,14 @@ class PooledSummaries(DaySummaries):
         exact = replayed.table.filter(is_thin).select(*TERMS, *_SCALARS)
         sample = thin_rows(catalog.filter(is_thin)).with_columns(exact)
         columns = [*_EPISODE, *TERMS, *_SCALARS, *_MORE]
-        parts = (each.select(columns) for each in (sample, rest) if len(each))
+        pool = _pool(replayed, is_thin.arg_true().to_numpy(), sample["price"])
+        parts = (each.select(columns) for each in (sample, _by_curves(rest, pool)) if len(each))
         return cls(
             replayed.table,
             replayed.curves,
             replayed.spend_tables,
             replayed.notice_delay,
-            pool=_pool(replayed, is_thin.arg_true().to_numpy(), sample["price"]),
+            pool=pool,
             thin=pl.concat(parts, how="vertical_relaxed"),
         )
 
@@ -192,6 +197,28 @@ def _pool(replayed: DaySummaries, rows: Ints, price: pl.Series) -> DaySummaries:
     )
     curves[..., PRICE] *= pooled["log_price"].exp().to_numpy()[:, None]
     return DaySummaries(pooled, curves.astype(np.float32), tables, replayed.notice_delay)
+
+
+def _by_curves(rows: pl.DataFrame, pool: DaySummaries) -> pl.DataFrame:
+    """`thin_rows` scale declared hours up to a whole day by the clock, and this by the pool's
+    curves, since serving scales the day down by those."""
+    if rows["hours"].count() == 0:
+        return rows
+    steps, hours = pool.curves.shape[1], rows["hours"].fill_null("")
+    evidence, spend, volume, *_ = pool.curves.sum(axis=0, dtype=np.float64).T
+    curves = np.column_stack([np.ones(steps), spend / evidence, volume / evidence])
+    texts = hours.unique().sort()
+    whole = np.ones((WEEK, steps))
+    shares = np.array(
+        [(open_by_weekday(text, steps) if text else whole) @ curves for text in texts]
+    ) / curves.sum(axis=0)
+    own = shares[texts.search_sorted(hours).to_numpy(), rows["day"].dt.weekday().to_numpy() - 1]
+    by_clock, of_spend, of_auctions = own.clip(_LEAST_OPEN).T
+    return rows.with_columns(
+        pl.col("log_spend") + np.log(by_clock / of_spend),
+        pl.col("wins") * (by_clock / of_spend),
+        pl.col("auctions") * (by_clock / of_auctions),
+    )
 
 
 def _shapes(

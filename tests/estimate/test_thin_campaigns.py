@@ -9,6 +9,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from sorl_data.bidding.actor import Planner
+from sorl_data.bidding.arithmetic import NUMBERS
 from sorl_data.datasets import thin_campaigns, transitions
 from sorl_data.datasets.builder import build
 from sorl_data.estimate.pooled_days import thin_rows
@@ -18,7 +19,7 @@ from sorl_data.registry.onnx import files_for_ports
 from sorl_data.replay.window import USABLE, Window
 from sorl_data.serving import Policy
 from sorl_data.serving.model import Model
-from tests.logs import auction, budget, deliver, workspace_with
+from tests.logs import auction, budget, catalog_of, deliver, workspace_with
 from tests.nightly.faults import quick_night
 from tests.serving.models import random_model
 
@@ -91,6 +92,40 @@ def test_each_keeps_its_own_levels_and_hours_and_takes_the_pools_curve(logs):
     assert new.spend_share[0, 6:16].sum() > 0.95
     big = [each.profile_on(each.row_of("big"), 0).spend_share for each in (pooled, alone)]
     np.testing.assert_allclose(*big)
+
+
+@pytest.fixture(scope="module")
+def unreplayed(tmp_path_factory):
+    """Profiles by a pool whose evening has three times the auctions of its morning."""
+    workspace = workspace_with(tmp_path_factory.mktemp("odd"), SETTINGS)
+    hours = [*range(0, 12, 3), *range(12, 24)]
+    odd = {
+        "rich": [auction(h, 1, 1 + h / 100, 1.07, "rich") for h in hours],
+        "wins": [auction(h, 1, None, 1, "wins", won=True, cost=1.0) for h in hours],
+        "early": [auction(h, 1, 1, 0.5 + h, "early") for h in hours[:4]],
+    }
+    usual = [auction(h, 1, 1, h % 2, "c00") for h in hours]
+    deliver(workspace, "impressions", usual + [row for rows in odd.values() for row in rows])
+    budgets = [budget(100, name, hours=None) for name in ("c00", "rich", "wins")]
+    deliver(workspace, "campaigns", [*budgets, budget(100, "early", hours="00:00-12:00")])
+    catalog, is_odd = catalog_of(workspace), pl.col("campaign_id") != "c00"
+    sample = catalog.filter(~is_odd).with_columns(thin=True)
+    window = Window.of(sample, STEPS, unreplayed=thin_rows(catalog.filter(is_odd)))
+    campaigns, profiles = window.latest_profiles()
+    return {name: profiles.single(row) for row, name in enumerate(campaigns)}
+
+
+def test_a_log_of_first_price_wins_does_not_cap_the_multiplier(unreplayed):
+    assert unreplayed["wins"].log_highest > unreplayed["wins"].log_reference + 1
+
+
+def test_a_win_costs_as_much_however_little_of_its_budget_was_spent(unreplayed):
+    assert unreplayed["rich"].win_cost == pytest.approx(1.14, rel=0.02)
+
+
+def test_declared_hours_are_expected_to_bring_what_they_did(unreplayed):
+    morning = unreplayed["early"].within(np.repeat([1.0, 0.0], 12), NUMBERS)
+    assert (morning.usual_spend, 1 / morning.per_auction) == pytest.approx((4, 4), rel=0.15)
 
 
 def test_shared_curves_are_stored_once_and_decide_alike_everywhere(logs):
