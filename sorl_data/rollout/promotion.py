@@ -89,7 +89,7 @@ def advance(workspace: Workspace, candidate: str, reason: str, trained_from: str
 
 def obstacle_to(registry: Registry, policy_id: str) -> str | None:
     """Why no night may put this policy in service: doing so would undo a decision."""
-    statuses = registry.statuses()
+    statuses = registry.standing().statuses  # A rollback still counts once its files are gone.
     if statuses[policy_id] not in ("candidate", "shadow"):
         return f"it has since been {statuses[policy_id].replace('_', ' ')}"
     # One late file is enough to retrain what was just withdrawn, under a new id.

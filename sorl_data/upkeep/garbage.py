@@ -132,11 +132,13 @@ def _unused_lineage(
     """The policies that nothing needs, and the replaced lake files that only they have read."""
     registry, impact = Registry(workspace), ImpactModels(workspace)
     require_whole_history(workspace)
-    kept = _kept_policies(registry, 0 if keep_policies else cutoff)
     models = [impact.manifest(model_id) for model_id in impact.statuses()]
     unfinished = [
         plan for night, plan in _plans(workspace).items() if not (night / RECORD).exists()
     ]
+    # A rerun of an unfinished night trains from the parent that its plan names.
+    parents = {plan["parent"] for plan in unfinished}
+    kept = _kept_policies(registry, 0 if keep_policies else cutoff, parents)
     pinned = [reader["lake_versions"] for reader in (*kept.values(), *models, *unfinished)]
     return [
         *_sized(_POLICY, [registry.folder(id_) for id_ in registry.statuses() if id_ not in kept]),
@@ -166,7 +168,7 @@ def _plans(workspace: Workspace) -> dict[Path, dict[str, Any]]:
     return {path.parent: json.loads(path.read_bytes()) for path in paths}
 
 
-def _kept_policies(registry: Registry, cutoff: float) -> Manifests:
+def _kept_policies(registry: Registry, cutoff: float, in_use: set[str]) -> Manifests:
     """The manifests of the trained ones that served, of the recent ones, and of their ancestors.
 
     A refresh has no networks of its own, so it goes once it has been out of service for long.
@@ -174,6 +176,7 @@ def _kept_policies(registry: Registry, cutoff: float) -> Manifests:
     standing, events = registry.standing(), registry.history()
     latest = [event for event in events if _seconds(event["at"]) > cutoff]
     recent = {event.get(role) or "" for event in latest for role in ("policy_id", "previous")}
+    recent |= in_use
     spent = standing.spent_refreshes - recent
     wanted = ((standing.served | recent) - spent) & registry.statuses().keys()
     kept: Manifests = {}

@@ -2,13 +2,16 @@ import logging
 import resource
 import subprocess
 import sys
+from datetime import date
 
 import pytest
 
 from sorl_data import lake
 from sorl_data.errors import RetryableError, SorlError
+from sorl_data.nightly.plan import PLAN, NightPlan
 from sorl_data.query import query
 from sorl_data.registry import Registry, describe, diff
+from sorl_data.rollout.promotion import obstacle_to
 from sorl_data.upkeep import collect_garbage, examine
 from tests.registry.policies import add_champions, add_policy, copy_of, damage, revise_a_day
 
@@ -83,6 +86,28 @@ def test_old_refreshes_go_and_every_trained_policy_and_the_way_back_stay(used, t
     assert registry.rollback("bad")["champion"] == way_back
     with pytest.raises(SorlError, match="has served"):
         registry.remove(second, "it was trained")
+
+
+def test_an_unfinished_night_keeps_the_refresh_that_it_trains_from(used, trained_workspace):
+    registry = Registry(used)
+    parent, _ = (
+        registry.refresh(add_policy(used, trained_workspace, name), "new profiles")["policy_id"]
+        for name in "ab"
+    )
+    plan = NightPlan.read(next(used.nights.glob(f"*/{PLAN}")).parent)
+    plan.model_copy(update={"parent": parent}).save(used.nights / f"{plan.day}_unfinished")
+    collect_garbage(used, 0)
+    assert registry.policy(parent).policy_id == parent
+
+
+def test_a_deleted_refresh_that_was_rolled_back_still_bars_its_day(used, trained_workspace):
+    registry, day = Registry(used), date(2026, 4, 1)
+    first = registry.champion()
+    bad = registry.refresh(add_policy(used, trained_workspace, "a", day), "new")["policy_id"]
+    registry.rollback("bad", to=first)
+    collect_garbage(used, 0)
+    assert bad not in registry.statuses()
+    assert bad in obstacle_to(registry, add_policy(used, trained_workspace, "again", day))
 
 
 def test_an_impact_model_keeps_its_journeys(workspace):
