@@ -154,7 +154,8 @@ class PooledSummaries(DaySummaries):
             name: SharedRows(column, kind, scales.get(name)) if column.ndim > 1 else column[kind]
             for name, column in shapes._asdict().items()
         }
-        return Profiles(**shared | own | {"inertia": inertia_of(1 / means["wins"])})
+        own["inertia"] = inertia_of(1 / means["wins"])
+        return Profiles(**shared | own)
 
     def _hours(self, weights: csr_array, steps: int) -> tuple[Floats, Floats]:
         """The first part of the day in which each campaign bids, and the one after its last."""
