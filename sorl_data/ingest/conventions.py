@@ -58,6 +58,8 @@ def _zone_called(written: str) -> str:
     """An offset will do only alone: (GMT-08:00) Pacific Time is an hour off in summer."""
     if named := [word for word in re.findall(r"\w+/[\w/+-]+", written) if word in zone_names()]:
         return str(named[0])
+    if re.fullmatch(r"(?i)(\(UTC\) )?coordinated universal time( \(UTC\))?", written):
+        return "UTC"
     if offset := re.fullmatch(r"\(?(?:UTC|GMT)? ?(?:([+-])([01]?\d)(?::?00)?)?\)?", written):
         zone = f"Etc/GMT{-int(offset[1] + offset[2]):+}" if offset[1] else "UTC"
         if zone in zone_names():

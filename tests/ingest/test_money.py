@@ -132,9 +132,16 @@ def test_a_percent_sign_divides_once(workspace, mapping):
     assert [each["roas_target"] for each in found] == [4, 2.5]
 
 
-@pytest.mark.parametrize("title", ["Parameters:TimeZone=Asia/Tokyo,,", "Time zone,UTC+09:00"])
-def test_a_zone_above_the_header_is_that_of_the_times(workspace, title):
-    (found,) = first_rows(workspace, f"{title}\n" + log(row(ts="2026-03-02 19:00")))
+@pytest.mark.parametrize(
+    ("title", "hour"),
+    [
+        ("Parameters:TimeZone=Asia/Tokyo,,", 19),
+        ("Time zone,UTC+09:00", 19),
+        ("Time zone: (UTC) Coordinated Universal Time", 10),
+    ],
+)
+def test_a_zone_above_the_header_is_that_of_the_times(workspace, title, hour):
+    (found,) = first_rows(workspace, f"{title}\n" + log(row(ts=f"2026-03-02 {hour}:00")))
     assert found["ts"] == datetime(2026, 3, 2, 10, tzinfo=UTC)
 
 
