@@ -19,6 +19,8 @@ totals AS (
     GROUP BY day
 ),
 
+compared AS MATERIALIZED (FROM levels SEMI JOIN largest_campaigns USING (campaign_id)),
+
 pairs AS (
     SELECT
         this.day,
@@ -54,8 +56,8 @@ SELECT
     ) AS price,
     quantile_cont(this.cost - other.cost, [0.25, 0.5, 0.75]) AS cost
 FROM pairs
-JOIN levels AS other ON other.day = pairs.other_day
-LEFT JOIN levels AS this ON this.day = pairs.day AND this.campaign_id = other.campaign_id
+JOIN compared AS other ON other.day = pairs.other_day
+LEFT JOIN compared AS this ON this.day = pairs.day AND this.campaign_id = other.campaign_id
 ANTI JOIN awaited ON awaited.day = pairs.day AND awaited.campaign_id = other.campaign_id
 GROUP BY ALL
 ORDER BY pairs.day, other_day

@@ -12,6 +12,7 @@ WITH capped AS (
         spent_budget,
         open_share
     FROM episodes
+    SEMI JOIN largest_campaigns USING (campaign_id)
 ),
 
 until_dry AS (
@@ -67,7 +68,7 @@ expected AS (
 logged AS (
     SELECT day, step, sum(auctions)::BIGINT AS auctions
     FROM built_transitions
-    SEMI JOIN episodes USING (day, campaign_id)
+    SEMI JOIN capped USING (day, campaign_id)
     WHERE auctions > 0
     GROUP BY ALL
 )
