@@ -21,7 +21,7 @@ import polars as pl
 
 from sorl_data.estimate.conversions.latest import latest_rates
 from sorl_data.ingest import ingest_inbox
-from sorl_data.market import PRESETS, DayResult, Market
+from sorl_data.market import PRESETS, DayResult, Market, MarketConfig
 from sorl_data.nightly import run_night
 from sorl_data.registry import Registry
 from sorl_data.rollout.audit.alerts import summarise
@@ -178,6 +178,22 @@ def study(folder: Path, market: Market, counts: Counter, losses: dict[str, list[
             counts[name, "stopped within two days"] += verdict == "rolled_back" and after <= 2
 
 
+def market_of(preset: str, options: argparse.Namespace) -> MarketConfig:
+    """On a platform, more campaigns get more auctions, so that each auction has as many bidders."""
+    usual = PRESETS[preset]
+    config = replace(usual, campaigns=options.campaigns, cpa_campaigns=options.targets)
+    if not usual.slots:
+        return replace(config, impressions_per_step=options.auctions or usual.impressions_per_step)
+    growth = max(options.campaigns / usual.campaigns, 1)
+    low, high = (share / growth for share in usual.audience_size)
+    auctions = options.auctions / np.sqrt(low * high) if options.auctions else None
+    return replace(
+        config,
+        audience_size=(low, high),
+        impressions_per_step=auctions or usual.impressions_per_step * growth,
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
@@ -188,14 +204,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, nargs="+", default=[1])
     options = parser.parse_args()
     for preset in options.market:
-        config, counts, losses = (
-            replace(PRESETS[preset], campaigns=options.campaigns, cpa_campaigns=options.targets),
-            Counter(),
-            {},
-        )
-        config = replace(
-            config, impressions_per_step=options.auctions or config.impressions_per_step
-        )
+        config, counts, losses = market_of(preset, options), Counter(), {}
         for seed in options.seeds:
             print(f"{preset}, {options.campaigns} campaigns, seed {seed}", flush=True)
             study(options.folder, Market(config, seed), counts, losses)
