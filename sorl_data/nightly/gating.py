@@ -36,6 +36,7 @@ from sorl_data.rollout.intervals import mean_share
 from sorl_data.rollout.rivals import describe_rivals
 from sorl_data.rollout.shadow import compare_shadow
 from sorl_data.rollout.ungated import doubt_of_safe_policy, objection_to_refresh
+from sorl_data.support.allocators import release_unused_memory
 from sorl_data.workspace import Workspace
 
 logger = logging.getLogger(__name__)
@@ -67,9 +68,15 @@ def decide(workspace: Workspace, folder: Path) -> Night:
     days = GateDays.of(workspace, plan)
     tested = len(days.window.on(plan.test))
     logger.info(f"Testing on {tested:,} campaign-days, {plan.test[0]} to {plan.test[-1]}")
+    # This comes before the replays, whose memory it could not use again.
+    fittest = best_of(seeds) or best_of(safe)
+    prices = fittest and prices_record(days.window, plan, fittest.fitted[0])
+    release_unused_memory()
     trials = validated(days, safe + seeds)
     safe, seeds = trials[: len(safe)], trials[len(safe) :]
     described = _describe(days, safe, seeds)
+    if prices:
+        described["prices"] = prices
     if safe:
         outcome, scores, found, caveat = _first_night(days, safe, seeds)
     else:
@@ -234,6 +241,4 @@ def _describe(days: GateDays, safe: list[Trial], seeds: list[Trial]) -> Details:
     builds = {day: days.workspace.derived / name for day, name in plan.builds.items()}
     if shadow := compare_shadow(days.workspace, builds):
         details["shadow"] = shadow
-    if fittest := best_of(seeds) or best_of(safe):
-        details["prices"] = prices_record(window, plan, fittest.fitted[0])
     return details

@@ -103,9 +103,17 @@ def validated(days: GateDays, trials: list[Trial]) -> list[Trial]:
     latest = days.plan.split.latest_before_test
     if not (actors and days.window.on(latest)["shared"].any()):
         return trials
-    scores = score_policies(days.window.without_refits(), latest, actors, days.trained_with)
+    window = days.window.without_refits()
+    # A day at a time, since a whole market's profiles take much memory.
+    by_day = [
+        score_policies(window, [day], actors, days.trained_with, with_steps=False)
+        for day in latest
+        if not window.on([day]).is_empty()
+    ]
+    shares = {place: mean_share(pl.concat(day[place] for day in by_day)) for place in actors}
+    release_unused_memory()
     return [
-        replace(trial, validation=mean_share(scores[str(place)])) if trial.actor else trial
+        replace(trial, validation=shares[str(place)]) if trial.actor else trial
         for place, trial in enumerate(trials)
     ]
 

@@ -78,6 +78,7 @@ def score_policies(
     trained_with: Response | None = None,
     reference: Window | None = None,
     at_logged_spend: Collection[str] = (),
+    with_steps: bool = True,
 ) -> dict[str, pl.DataFrame]:
     """A row per episode for each policy. No profile knows the day it is used on, or a later one.
 
@@ -103,7 +104,7 @@ def score_policies(
         own = window.with_shading(shading)
         chosen = {name: policies[name] for name in names}
         players = _players(chosen, episodes, own, trained_with, at_logged_spend)
-        first = _played(own, episodes, None, players, optima, with_steps=True)
+        first = _played(own, episodes, None, players, optima, with_steps)
         again = _taking(players, uncertain)
         others = [
             _played(own, episodes[uncertain], prices, again, optima[uncertain], with_steps=False)
