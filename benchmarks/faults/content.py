@@ -19,7 +19,6 @@ from sorl_data.storage import objects
 from sorl_data.storage.cache import fetch
 from sorl_data.storage.leftovers import find_leftovers
 from sorl_data.storage.locations import Url
-from sorl_data.upkeep.data_checks import logged_actions
 
 
 def content(workspace):
@@ -31,9 +30,6 @@ def content(workspace):
     for folder in (workspace.lake, workspace.derived_days):
         files = [path for path in folder.rglob("*.parquet") if left_over.isdisjoint(path.parents)]
         found[f"number of data files in {folder.name}"] = len(files)
-    # That file also gets a commit of its own, so only the lake's files beyond its logs' count.
-    added = (logged_actions(workspace.lake_table(table), "add") for table in lake.TABLES)
-    found["number of data files in lake"] -= sum(len(list(each)) for each in added)
     for path in workspace.derived_days.glob("[!.]*/**/*.parquet"):
         found[f"build {path.relative_to(workspace.derived_days)}"] = _rows([path])
     for folder in workspace.policies.glob("[!.]*"):
@@ -84,9 +80,9 @@ def _rows(paths):
 
 @cache
 def _rows_in(*files):
-    rows = pl.concat((pl.read_parquet(io.BytesIO(file)) for file in files), how="diagonal")
-    # A file that cannot be read is taken on the next run, after the others and with a later id.
-    rows = rows.drop("ingested_at", "ingest_id", strict=False)
+    rows = pl.concat((pl.read_parquet(io.BytesIO(file)) for file in files), how="diagonal").drop(
+        "ingested_at", strict=False
+    )
     return rows.height, _digest(rows.hash_rows().sort().to_numpy().tobytes())
 
 

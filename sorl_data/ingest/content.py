@@ -1,5 +1,6 @@
 """A file's content, decompressed and checksummed."""
 
+import errno
 import hashlib
 import re
 import uuid
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from sorl_data.errors import RetryableError, SorlError
 from sorl_data.ingest.compression import DAMAGE, compression_of, decompressed
 from sorl_data.ingest.results import UNREADABLE, RefusedError
 from sorl_data.ingest.sources import Source
@@ -45,7 +47,7 @@ class Content:
         try:
             self.compression = compression_of(self.path)
         except DAMAGE as error:
-            raise _unreadable(error) from None
+            raise _unreadable(self.source, error) from None
         chunks = self._read()
         self.head = next(chunks, b"")
         # A small file is read once, and kept.
@@ -90,7 +92,7 @@ class Content:
                 raise RefusedError(
                     f"The {self.compression} archive is truncated or damaged ({error})."
                 ) from None
-            raise _unreadable(error) from None
+            raise _unreadable(self.source, error) from None
         self.checksum = digest.hexdigest()
 
 
@@ -103,5 +105,11 @@ def is_empty(source: Source) -> bool:
         return False
 
 
-def _unreadable(error: Exception) -> RefusedError:
-    return RefusedError(f"{UNREADABLE}: {getattr(error, 'strerror', None) or error}.")
+def _unreadable(source: Source, error: Exception) -> SorlError:
+    cause = getattr(error, "strerror", None) or error
+    # Passing over it would put it after later files, and it could then undo their corrections.
+    if getattr(error, "errno", None) in (errno.EIO, errno.ETIMEDOUT, errno.ESTALE):
+        return RetryableError(
+            f"{source.name} cannot be read just now: {cause}. Run again, or take the file away."
+        )
+    return RefusedError(f"{UNREADABLE}: {cause}.")

@@ -130,3 +130,22 @@ def test_two_writers_and_a_reader(sorl, workspace, tmp_path):
     assert query(workspace, "SELECT count(DISTINCT ingest_id), sum(rows_stored) FROM ingests") == [
         (10, 110)
     ]
+
+
+def test_a_passing_fault_of_the_disk_lets_no_later_file_go_first(workspace, monkeypatch):
+    for name, amount in (("budgets-1.csv", 100), ("budgets-2.csv", 150)):
+        (workspace.inbox / name).write_text(f"day,campaign_id,budget\n2026-03-02,a,{amount}\n")
+    opened = Path.open
+
+    def failing(path, *arguments, **options):
+        if path.name == "budgets-1.csv":
+            raise OSError(errno.EIO, "Input/output error")
+        return opened(path, *arguments, **options)
+
+    workspace = workspace.with_settings(ingest={"settle_seconds": 0})
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "open", failing)
+        with pytest.raises(RetryableError, match=r"budgets-1\.csv cannot be read just now"):
+            ingest_inbox(workspace)
+    ingest_inbox(workspace)
+    assert query(workspace, "SELECT budget FROM campaigns") == [(150,)]
