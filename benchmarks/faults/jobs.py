@@ -61,6 +61,7 @@ def ingest(workspace):
 
 
 def build(workspace):
+    clear_leftovers(workspace)  # As a night does first.
     stages.build(workspace, DAYS[-2:])
 
 
