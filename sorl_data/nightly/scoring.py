@@ -84,6 +84,7 @@ def score(
         everyone,
         days.trained_with,
         at_logged_spend=equal_spend.values(),
+        with_steps=True,
     )
     release_unused_memory()
     against = {
@@ -106,7 +107,7 @@ def validated(days: GateDays, trials: list[Trial]) -> list[Trial]:
     window = days.window.without_refits()
     # A day at a time, since a whole market's profiles take much memory.
     by_day = [
-        score_policies(window, [day], actors, days.trained_with, with_steps=False)
+        score_policies(window, [day], actors, days.trained_with)
         for day in latest
         if not window.on([day]).is_empty()
     ]

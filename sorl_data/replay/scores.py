@@ -78,14 +78,15 @@ def score_policies(
     trained_with: Response | None = None,
     reference: Window | None = None,
     at_logged_spend: Collection[str] = (),
-    with_steps: bool = True,
+    with_steps: bool = False,
 ) -> dict[str, pl.DataFrame]:
     """A row per episode for each policy. No profile knows the day it is used on, or a later one.
 
     A bare actor reads its profiles with the correction it was `trained_with`, as it will in
     serving. The replay uses the window's own, which may know better. A stored policy shades as it
     does in serving. Shares are of the optima of `reference`, by default `window`. Where prices are
-    unknown, `share_draws` has the share under each refitted price model.
+    unknown, `share_draws` has the share under each refitted price model. `with_steps` adds the
+    replayed `steps`.
 
     The policies named in `at_logged_spend` get the money that was really spent, not the budget.
     Where campaigns share auctions they all switch at once, and keep at least their budgets: more

@@ -89,11 +89,11 @@ def _episodes(day: date, folder: Path) -> pl.DataFrame:
 
 def _retagged(workspace: Workspace, catalog: pl.DataFrame) -> pl.DataFrame:
     """Where the impressions bear no tag, the day's decisions say who bid. A shadow never does."""
+    if (untagged := catalog.filter(policy_id="untagged")).is_empty():
+        return catalog
     history = Registry(workspace).history()
     bidding = [e["policy_id"] for e in history if e["event"] == "canary_started"]
     bidding += Standing.after(history).crowned
-    if (untagged := catalog.filter(policy_id="untagged")).is_empty():
-        return catalog
     with lake.connect(workspace) as connection:
         lake.create_view(
             connection, lake.snapshot(workspace, "decisions"), days=set(untagged["day"])
