@@ -4,7 +4,7 @@ import atexit
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import ExitStack
 from datetime import date, datetime
 from pathlib import Path
@@ -13,6 +13,7 @@ from typing import Any, Self
 from sorl_data.bidding.caps import Caps
 from sorl_data.bidding.terms import NONE, Terms
 from sorl_data.serving import requests
+from sorl_data.serving.books import Books, KeptBooks
 from sorl_data.serving.clock import Clock
 from sorl_data.serving.decisions import Decision
 from sorl_data.serving.errors import RequestError
@@ -42,6 +43,7 @@ class Bidder:
         source: A serving folder or an export, as a path or a URL, which is followed through
             promotions and rollbacks. Or a loaded `Policy` or `Rollout`.
         records: The folder or URL for decision records, such as a workspace's `inbox/decisions`.
+            The spend so far is kept there too, and a later bidder starts from it.
         replicas: How many bidders share each campaign's auctions evenly. Each spends its part of
             the budget, and must get the notices of its own bids.
         max_remembered: How many bids are kept for their notices, for up to six hours.
@@ -80,10 +82,13 @@ class Bidder:
             self._use(self._follower.rollout)
         folder = None if records is None else locate(records, "The records' folder")
         self._recorder = Recorder(folder) if folder else None
+        self._kept = KeptBooks(folder) if folder else None
+        self._inherited = self._kept.inherited if self._kept else {}
 
         self._background = ExitStack()
-        if self._recorder:
+        if self._recorder and self._kept:
             self._background.enter_context(self._recorder.running())
+            self._background.enter_context(self._kept.running(self._books))
             atexit.register(self.close)
         if self._follower:
             self._background.enter_context(repeating(self.refresh, poll_seconds))
@@ -109,17 +114,17 @@ class Bidder:
 
         Args:
             campaign_id: The campaign.
-            budget: Each day's, or a `Flight`, whose `spent_before_today` is then kept up to date.
+            budget: Each day's, or a `Flight`. The bidder adds up the flight's spend from then on.
             cpa_target, roas_target, max_bid, max_multiplier, max_change, explore: As in `decide`.
             conversion_value, hours, timezone: Likewise. The budget resets at that zone's midnight.
-            spent: What the campaign has spent today by your own books, over all replicas. Give it
-                after a restart, and now and then if win notices get lost.
-            day: The today of `spent` and `spent_before_today`. By default `spent` is of the latest
-                auction's day, and the other of the campaign's next auction's, unless it plainly
-                leaves out what the flight spent on the day of its last one.
+            spent: What the campaign has spent on `day` by your own books, over all replicas.
+            day: The campaign's day that `spent` and `spent_before_today` are as of, or the time at
+                which you read them. With it they replace the bidder's own count. Without it,
+                `spent_before_today` can only raise that.
 
         Raises:
-            RequestError: A number is negative or not finite, or the flight ends before it starts.
+            RequestError: A number is negative or not finite, the flight ends before it starts, or
+                `spent` has no `day`.
         """
         requests.check_campaign(campaign_id)
         given = Terms(budget, cpa_target, roas_target, max_bid, conversion_value, hours, timezone)
@@ -132,21 +137,26 @@ class Bidder:
             spent = requests.amount("spent", spent, campaign_id)
         if day is not None:
             requests.epoch_day(day)
-            day = date(day.year, day.month, day.day)
+        elif spent is not None:
+            raise RequestError(
+                f"Campaign {campaign_id!r}: `spent` needs its `day`, or the time at which it was "
+                "read, such as day=datetime.now(UTC)."
+            )
         others = {"explore": explore, "max_multiplier": max_multiplier, "max_change": max_change}
         terms = GivenTerms(budget, {name: getattr(given, name) for name in NONE} | others)
         with self._lock:
+            if isinstance(day, datetime):
+                day = terms.clock(campaign_id, self._rollout).step_at(self._clock.seconds(day)).day
             if campaign_id not in self._ledgers:
-                self._ledgers[campaign_id] = Ledger(campaign_id, terms, self._replicas)
-            ledger = self._ledgers[campaign_id]
-            clock = terms.clock(campaign_id, self._rollout)
-            latest_day = clock.step_at(self._latest).day if self._latest else None
-            ledger.set_terms(terms, spent, day, latest_day)
+                books = self._inherited.get(campaign_id)
+                self._ledgers[campaign_id] = Ledger(campaign_id, terms, self._replicas, books)
+            self._ledgers[campaign_id].set_terms(terms, spent, day)
 
     def remove(self, campaign_id: str) -> None:
         """Forgets a campaign that has ended. To pause one, give it a budget of 0."""
         with self._lock:
             self._ledgers.pop(campaign_id, None)
+            self._inherited.pop(campaign_id, None)
 
     def bid(
         self,
@@ -222,8 +232,8 @@ class Bidder:
     @property
     def problem(self) -> str | None:
         """Why records are waiting or the policies are not the latest. Bidding goes on."""
-        unrecorded = self._recorder.problem if self._recorder else None
-        return unrecorded or (self._follower.problem if self._follower else None)
+        parts = self._recorder, self._kept, self._follower
+        return next((part.problem for part in parts if part and part.problem), None)
 
     def refresh(self) -> None:
         """Looks at the folder now, as a thread does every `poll_seconds`."""
@@ -249,6 +259,13 @@ class Bidder:
         clock = Clock.of(rollout.policies[0]) if rollout.policies else self._clock
         with self._lock:
             self._rollout, self._clock = rollout, clock
+
+    def _books(self) -> Iterator[tuple[str, Books]]:
+        for campaign_id, ledger in self._ledgers.copy().items():
+            with self._lock:
+                books = ledger.books()
+            if books:
+                yield campaign_id, books
 
     def _ledger_at(self, campaign_id: str, now: datetime | float | None) -> Ledger | None:
         if self._is_closed:

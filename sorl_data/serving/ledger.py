@@ -3,13 +3,15 @@
 import math
 from dataclasses import replace
 from datetime import date
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from sorl_data.bidding.arithmetic import NUMBERS
 from sorl_data.bidding.history import MULTIPLIER, SPEND, StepStats
 from sorl_data.bidding.hours import instant, weekly_spans
+from sorl_data.bidding.opening import OpenShares
+from sorl_data.serving.books import Books
 from sorl_data.serving.clock import Clock, Step
 from sorl_data.serving.decisions import Decision
 from sorl_data.serving.errors import RequestError
@@ -41,6 +43,14 @@ class GivenTerms(NamedTuple):
         return replace(logged, zone=zone_rules(zone)) if zone else logged
 
 
+class _Told(NamedTuple):
+    """Figures from the user's own books."""
+
+    day: date
+    spent: float | None
+    spent_before: float | None
+
+
 class _Tally:
     """A step's sums, whenever their notices came."""
 
@@ -68,7 +78,9 @@ class _Tally:
 class Ledger:
     """Its sums are this replica's own, and it takes each of the others to have the same."""
 
-    def __init__(self, campaign_id: str, terms: GivenTerms, replicas: int) -> None:
+    def __init__(
+        self, campaign_id: str, terms: GivenTerms, replicas: int, books: Books | None
+    ) -> None:
         self._campaign_id, self._replicas, self._terms = campaign_id, replicas, terms
         self.decision: Decision | None = None
         """None while the incumbent bids."""
@@ -81,28 +93,37 @@ class Ledger:
         """When today's open spans start and end."""
         self._tallies: list[_Tally] = []
         self._tally, self._open = _Tally(0.0), OpenBids()
-        self._spent = self._max_spend = self._budget = 0.0
+        self._max_spend = self._budget = 0.0
         self._max_bid = math.inf
-        self._told_spent: tuple[date | None, float] | None = None
+        self._day = books.day if books else None
+        self._spent = books.spent / replicas if books else 0.0
+        self._flight_start = books.flight_start if books else ""
+        self._spent_before = books.spent_before if books else 0.0
+        """By the flight before today, over all replicas."""
         self._flight: Flight | None = None
-        self._terms_day: date | None = None
-        self._spent_since_terms = 0.0
-        """On days from `_terms_day` to yesterday, which a flight's terms do not count yet."""
+        self._told: list[_Told] = []
+        """Those of days that have not come yet."""
+        self._known_until = 0
+        """The latest minute since 1970 in which the spend was up to date."""
+        self._incumbent_has_bid = False
 
-    def set_terms(
-        self, terms: GivenTerms, spent: float | None, day: date | None, latest_day: date | None
-    ) -> None:
-        """`latest_day` is that of the bidder's latest auction, of any campaign."""
-        if isinstance(new := terms.budget, Flight):
-            old, self._flight = self._flight, new
-            if day or not old or new.start_day != old.start_day:
-                self._terms_day, self._spent_since_terms = day, 0.0
-            # A top-up or a pause does not change what the flight has spent.
-            elif more := new.spent_before_today - old.spent_before_today:
-                self._terms_day, self._spent_since_terms = self._first_day_left_out(more), 0.0
-        if spent is not None:
-            self._told_spent = day or latest_day, spent
-        if terms != self._terms or spent is not None or day:
+    def books(self) -> Books | None:
+        if self._day is None:
+            return None
+        spent = self._spent * self._replicas
+        return Books(self._day, self._flight_start, self._spent_before, spent)
+
+    def set_terms(self, terms: GivenTerms, spent: float | None, day: date | None) -> None:
+        """`spent` and a flight's `spent_before_today` are as of `day`."""
+        before = None
+        if isinstance(flight := terms.budget, Flight):
+            self._flight, before = flight, flight.spent_before_today
+            if (start := flight.start_day.isoformat()) != self._flight_start:
+                self._flight_start, self._spent_before = start, 0.0
+        if day:
+            self._told.append(_Told(day, spent, before))
+            self._take_told()
+        if terms != self._terms or day:
             self._terms, self.rollout = terms, None
 
     def update(self, seconds: float, rollout: Rollout) -> Decision | None:
@@ -120,6 +141,7 @@ class Ledger:
             return None
 
         is_due, clock = self.rollout is None, self._terms.clock(self._campaign_id, rollout)
+        is_first = step is None
         if self._clock and not rollout.policies:
             clock = self._clock
         if step is None or seconds >= step.end or clock != self._clock:
@@ -127,13 +149,14 @@ class Ledger:
             step, is_due = clock.step_at(max(seconds, step.start if step else 0.0)), True
             self._begin(step, clock)
         self._open.advance(minute)
-        self._take_terms(step.day)
         policy, decided = rollout.policy_for(self._campaign_id), None
         if policy is None:
-            self.decision = self.bids = None
+            if self.decision or (is_first and self._spent):
+                self._known_until = minute
+            self.decision, self.bids, self._incumbent_has_bid = None, None, True
         elif is_due or not self.bids or not self.bids.is_of(policy):
             self.rollout = None  # Should deciding fail, the last step's decision must not bid on.
-            decided = self._decide(policy, step)
+            decided = self._decide(policy, step, clock)
             self._open_times = self._times_open(policy, step.day, clock)
         self.rollout = rollout
         return decided
@@ -179,10 +202,12 @@ class Ledger:
 
     def charge(self, cost: float, day: date | None = None) -> None:
         """Adds to the spend of `day`, by default today, but to none of its steps."""
+        if day is None:
+            self._known_until = self._open.minute
         if day is None or not self.step or day >= self.step.day:
             self._spent += cost
-        elif self._counts_for_flight(day):
-            self._spent_since_terms += cost * self._replicas
+        elif self._is_in_flight(day):
+            self._spent_before += cost * self._replicas
 
     def _money_left(self) -> float:
         """The day's, or 0 once the step has spent what it may."""
@@ -195,34 +220,22 @@ class Ledger:
         is_today = self.step and day == self.step.day and step < len(self._tallies)
         return self._tallies[step] if is_today else None
 
-    def _counts_for_flight(self, day: date) -> bool:
-        flight, since = self._flight, self._terms_day
-        if not (since and flight and self._clock):
-            return False
-        return day >= max(
-            since, days_of(flight, self._campaign_id, str(self._clock.zone)).start_day
-        )
-
-    def _first_day_left_out(self, more: float) -> date | None:
-        """The ledger's own, if a `spent_before_today` that grew by `more` still lacks that day.
-
-        Terms that come after closing time meet no auction until tomorrow, yet are of today.
-        """
-        if not (self.step and self._counts_for_flight(self.step.day)):
-            return None
-        halfway = self._spent_since_terms + self._spent * self._replicas / 2
-        return self.step.day if more < halfway else None
+    def _is_in_flight(self, day: date) -> bool:
+        if not (self._flight and self._clock):
+            return bool(self._flight_start)  # It is paused, and known only from earlier books.
+        return day >= days_of(self._flight, self._campaign_id, str(self._clock.zone)).start_day
 
     def _begin(self, step: Step, clock: Clock) -> None:
         last, was_stopped = self.step, not self._money_left()
-        if last and self._terms_day == last.day > step.day:  # A zone further west is a day behind.
-            self._terms_day = step.day
-        # Not a comparison of days, since a promotion can bring another time zone.
-        if last and step.midnight > self._open.minute * 60:
-            if self._counts_for_flight(last.day):
-                self._spent_since_terms += self._spent * self._replicas
-            self._spent = 0.0
-        if not last or last.midnight != step.midnight or clock != self._clock:
+        is_same_clock, self._clock = clock == self._clock, clock
+        # Not a comparison of days, where that can be helped: a promotion can bring another zone.
+        if self._day and (step.midnight > self._open.minute * 60 if last else step.day > self._day):
+            if self._is_in_flight(self._day):
+                self._spent_before += self._spent * self._replicas
+            self._spent, self._incumbent_has_bid = 0.0, False
+        elif self._day and (self._day - step.day).days > 1:  # Earlier days are being played again.
+            self._spent = self._spent_before = 0.0
+        if not last or last.midnight != step.midnight or not is_same_clock:
             self._tallies, self._open.day = [], Span(int(step.midnight // 60))
         # A step that was ready to bid and met no auctions tells of the market. Others tell nothing.
         if was_stopped and not self._tally.auctions:
@@ -232,56 +245,72 @@ class Ledger:
         self._tallies += [_Tally(idle) for _ in range(len(self._tallies), step.number)]
         self._tally, self._open.step = _Tally(0.0), Span(int(step.start // 60))
         self._tallies[step.number :] = [self._tally]
-        self.step, self._clock = step, clock
+        self.step, self._day = step, step.day
+        self._take_told()
+        # A figure with no day may be yesterday's, so it is only a least. It waits for a step's
+        # start, since one that is sent at midnight can overtake yesterday's last auctions.
+        if self._flight:
+            self._spent_before = max(self._spent_before, self._flight.spent_before_today)
 
-    def _take_terms(self, today: date) -> None:
-        """Terms and a spend that came without a day are of the first day that they meet."""
-        self._terms_day = self._terms_day or today
-        if self._told_spent and (day := self._told_spent[0] or today) <= today:
-            if day == today:
+    def _take_told(self) -> None:
+        if not (today := self._day):
+            return
+        for day, spent, before in self._told:
+            if day == today and spent is not None:
                 heard = sum(tally.spend for tally in self._tallies)
-                self._spent = max(self._told_spent[1], heard) / self._replicas
-            self._told_spent = None
+                self._spent = max(spent, heard) / self._replicas
+                self._known_until = self._open.minute
+            if day == today and before is not None:
+                self._spent_before = before
+            elif day < today and before is not None:
+                self._spent_before = max(self._spent_before, before + (spent or 0.0))
+        self._told = [told for told in self._told if told.day > today]
 
-    def _decide(self, policy: Policy, step: Step) -> Decision:
+    def _decide(self, policy: Policy, step: Step, clock: Clock) -> Decision:
         budget, tally, replicas = self._terms.budget, self._tally, self._replicas
         if isinstance(budget, Flight):
-            before = budget.spent_before_today + self._spent_since_terms
+            before = max(self._spent_before, budget.spent_before_today)
             budget = replace(budget, spent_before_today=before)
-        ask = partial(
-            policy.decide,
-            self._campaign_id,
-            step.day,
-            budget,
-            step=step.number,
-            spent=max(self._spent - tally.spend, 0.0) * replicas,
-            **self._terms.others,
-        )
-        decision = ask(history=self._history())
+        usual = policy.model.profile_on(policy.model.row_of(self._campaign_id), step.day.weekday())
+
+        def ask() -> Decision:
+            spent = max(self._spent - tally.spend, 0.0) * replicas
+            given = {"step": step.number, "spent": spent, **self._terms.others}
+            return policy.decide(self._campaign_id, step.day, budget, self._history(), **given)
+
+        decision = ask()
+        if self._incumbent_has_bid:
+            # What it spent unreported is taken to be the usual for those steps.
+            hours = OpenShares.of(self._hours(policy), step.day, str(clock.zone), usual.steps)
+            since = clock.step_at(max(60 * self._known_until, step.midnight)).number
+            shares = usual.within(hours.today, NUMBERS).spend_share[since : step.number]
+            self._spent += float(shares.sum()) * decision.budget / replicas
+            self._incumbent_has_bid, decision = False, ask()
         if decision.max_bid > self._max_bid:
             # Steps under the lower cap would pass for a market that high multipliers cannot win.
             for earlier in self._tallies[:-1]:
                 earlier.undo_cap()
-            decision = ask(history=self._history())
+            decision = ask()
         if not tally.auctions or decision.max_spend:
             tally.multiplier = decision.multiplier
         self.decision, self.bids = decision, SingleBids(policy, decision)
         self._max_bid = decision.max_bid
         self._max_spend, self._budget = decision.max_spend / replicas, decision.budget / replicas
-        usual = policy.model.profile_on(policy.model.row_of(self._campaign_id), step.day.weekday())
         self._open.assume(1 / max(float(usual.bids_per_spend), 1.0))
         return decision
 
+    def _hours(self, policy: Policy) -> str:
+        logged: str = policy.model.profiles.hours.item(policy.model.row_of(self._campaign_id))
+        return logged if (given := self._terms.others["hours"]) is None else given
+
     def _times_open(self, policy: Policy, day: date, clock: Clock) -> list[tuple[float, float]]:
-        if (hours := self._terms.others["hours"]) is None:
-            hours = policy.model.profiles.hours.item(policy.model.row_of(self._campaign_id))
         first, last = -math.inf, math.inf
         if isinstance(flight := self._terms.budget, Flight):
             days = days_of(flight, self._campaign_id, str(clock.zone))
             first, last = instant(*days[:2], clock.zone), instant(*days[2:], clock.zone)
         return [
             (max(instant(day, start, clock.zone), first), min(instant(day, end, clock.zone), last))
-            for start, end in weekly_spans(hours)[day.weekday()]
+            for start, end in weekly_spans(self._hours(policy))[day.weekday()]
         ]
 
     def _history(self) -> Floats:

@@ -162,7 +162,7 @@ def test_when_notices_stop_it_goes_by_what_bids_have_cost_so_far():
 def test_a_restart_is_told_the_spend_and_midnight_forgets_it():
     policy = Steady()
     bidder = Bidder(policy)
-    bidder.set_terms("007", 100, spent=90)
+    bidder.set_terms("007", 100, spent=90, day=DAY)
     assert play(bidder, 1, 1, 0, start=MIDNIGHT + 12 * HOUR)[1] == pytest.approx(10)
     assert policy.asked[0]["spent"] == 90
     assert policy.asked[0]["history"][:, 0].tolist() == [0] * 12
@@ -269,7 +269,7 @@ def test_it_follows_a_folder_through_damage_and_records_each_decision(tmp_path):
         bidder.refresh()
         last = bidder.decision("007", MIDNIGHT + 2 * HOUR)
         assert bidder.problem is None
-    lines = "".join(file.read_text() for file in sorted((tmp_path / "records").iterdir()))
+    lines = "".join(file.read_text() for file in sorted(tmp_path.glob("records/*.jsonl")))
     records = [json.loads(line) for line in lines.splitlines()]
     assert [(one["policy_id"], one["step"]) for one in records] == [
         (first, 1),
@@ -291,7 +291,8 @@ def test_records_wait_while_they_cannot_be_written(tmp_path):
         with pytest.raises(SorlError, match="cannot be recorded"):
             Bidder(POLICY, folder)
         folder.unlink()
-    assert [json.loads(file.read_text()) for file in folder.iterdir()] == [decision.to_record()]
+    (file,) = folder.glob("*.jsonl")
+    assert json.loads(file.read_text()) == decision.to_record()
 
 
 def test_it_reads_from_a_bucket_and_records_in_one(bucket, tmp_path):
@@ -325,7 +326,8 @@ def test_it_reads_from_a_bucket_and_records_in_one(bucket, tmp_path):
         lambda bidder: bidder.lost("007", 1, np.inf),
         lambda bidder: bidder.set_terms("007", -1),
         lambda bidder: bidder.set_terms("007", 1, cpa_target="low"),
-        lambda bidder: bidder.set_terms("007", 1, spent=np.nan),
+        lambda bidder: bidder.set_terms("007", 1, spent=np.nan, day=DAY),
+        lambda bidder: bidder.set_terms("007", 1, spent=0.5),
         lambda bidder: bidder.set_terms("007", Flight(DAY, DAY - timedelta(1), 1, 0)),
         lambda _: Bidder(POLICY, replicas=0),
     ],
@@ -336,13 +338,6 @@ def test_bad_input_is_refused_and_changes_nothing(call):
     with pytest.raises(RequestError):
         call(bidder)
     assert bidder.decision("007", MIDNIGHT) is before
-
-
-def test_a_spend_that_is_told_before_midnight_is_not_charged_to_the_next_day():
-    bidder = bidder_of(POLICY)
-    bidder.bid("007", 1, 0.01, MIDNIGHT + 23.9 * HOUR)
-    bidder.set_terms("007", 1500.0, spent=1499.0)
-    assert bidder.decision("007", MIDNIGHT + 24.01 * HOUR).money_left == 1500
 
 
 def test_a_flight_that_is_paused_or_topped_up_remembers_its_spend():
