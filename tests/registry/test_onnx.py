@@ -16,7 +16,7 @@ from sorl_data.registry import export
 from sorl_data.registry.onnx import to_onnx
 from sorl_data.registry.onnx.tracing import Tape, Traced
 from sorl_data.registry.onnx.vectors import inputs_of, outputs_of
-from sorl_data.serving import Flight, load
+from sorl_data.serving import Flight, Policy, load
 from tests.conftest import FIRST_DAY, small_market
 from tests.docs.pages import ROOT
 from tests.serving.models import (
@@ -90,6 +90,19 @@ def test_every_term_and_the_exported_caps_agree_with_serving():
             )
         if request["spent"] is not None:
             request["history"] = request["history"][: random.choice([0, step // 2, step])]
+    assert_agrees(to_onnx(policy), policy, requests)
+
+
+@pytest.mark.parametrize("zone", ["", "America/New_York"])
+def test_logged_hours_keep_their_local_times_when_the_clocks_change(zone):
+    model, random = policy_with_terms().model, np.random.default_rng(0)
+    own = {"hours": ["08:00-18:00", "Sun 06:00-21:30", "", ""], "timezone": [zone, "", zone, ""]}
+    profiles = model.profiles._replace(**{name: np.array(each) for name, each in own.items()})
+    manifest = {"policy_id": "p", "day": "2026-03-01", "settings": {"timezone": "Europe/Berlin"}}
+    policy = Policy(replace(model, profiles=profiles), manifest)
+    days = [date(2026, 3, 8), date(2026, 3, 29), date(2026, 11, 1), date(2027, 10, 31)]
+    requests = [random_request(policy, random) | {"day": day} for day in days for _ in range(40)]
+    requests += [request | {"hours": "always"} for request in requests[::10]]
     assert_agrees(to_onnx(policy), policy, requests)
 
 

@@ -4,7 +4,8 @@ Every input is required, since some runtimes ignore an optional one in silence. 
 raise, so a bad row is flagged and worked out on zeros.
 """
 
-from functools import reduce
+from datetime import date, timedelta
+from functools import cache, reduce
 from operator import and_
 from typing import Any
 
@@ -18,7 +19,7 @@ from sorl_data.bidding.decision import DaySoFar, Request
 from sorl_data.bidding.features import columns_of
 from sorl_data.bidding.flights import Remaining, weekday_of
 from sorl_data.bidding.history import Reports
-from sorl_data.bidding.hours import WEEK, open_by_weekday
+from sorl_data.bidding.hours import MINUTES, WEEK, instant, open_by_weekday, open_on
 from sorl_data.bidding.opening import OpenShares, open_day
 from sorl_data.bidding.profiles import Profiles
 from sorl_data.bidding.shared_rows import SharedRows
@@ -29,12 +30,14 @@ from sorl_data.registry.onnx.files import Inputs, position_in, serialise
 from sorl_data.registry.onnx.tracing import GRAPH, Traced, gather, where
 from sorl_data.serving import Policy, StepStats
 from sorl_data.serving.model import Model
-from sorl_data.serving.requests import MAX_INPUT
+from sorl_data.serving.requests import MAX_INPUT, epoch_day
+from sorl_data.support.zones import zone_rules
 
 ABSENT = -1.0
 """Any negative number, or NaN, stands for an argument that Python was not given."""
 _FLIGHT = ("flight_start", "flight_end", "spent_before_today", "daily_cap")
 _MAX_DAY = 1e6
+_DAYS_AHEAD = 731
 
 
 def blank_row(steps: int) -> dict[str, NDArray[Any]]:
@@ -92,7 +95,7 @@ def _decide(policy: Policy, given: dict[str, Value]) -> dict[str, Traced]:
     )
     both = zip(flight, Remaining.of_day(day, terms.budget), strict=True)
     flight = Remaining._make(where(is_flight, *each) for each in both)
-    hours = _hours(model, row, where(valid, given["hours"].transpose(1, 2, 0), ABSENT), day)
+    hours = _hours(policy, row, where(valid, given["hours"].transpose(1, 2, 0), ABSENT), day)
     profiles, opening, outlook = open_day(GRAPH, usual, day, flight, hours)
 
     timeline = History(steps, has_rows=True, last=np.maximum(reported - 1, 0))
@@ -157,11 +160,35 @@ def _profiles(model: Model, row: Traced, weekday: Value) -> Profiles:
     return Profiles._make(map(own, model.profiles)).on(weekday, GRAPH)
 
 
-def _hours(model: Model, row: Traced, given: Value, day: Value) -> OpenShares:
-    """`given` is (7, steps, rows). Each of the logs' distinct hours is stored once."""
-    texts, kind = np.unique(model.profiles.hours, return_inverse=True)
-    shares = np.array([open_by_weekday(text, model.profiles.steps) for text in texts.tolist()])
-    logged = gather(shares, gather(kind, row)).transpose(1, 2, 0)
-    by_weekday = where(given >= 0.0, given, logged)
+def _hours(policy: Policy, row: Traced, given: Value, day: Value) -> OpenShares:
+    """`given` is (7, steps, rows). Each of the logs' distinct hours and zones is stored once."""
+    profiles, steps = policy.model.profiles, policy.steps_per_day
+    zones = np.where(profiles.timezone == "", policy.timezone(), profiles.timezone)
+    pairs = np.column_stack([profiles.hours, np.where(profiles.hours == "", "UTC", zones)])
+    distinct, index = np.unique(pairs, axis=0, return_inverse=True)
+    kinds, kind = distinct.tolist(), gather(index.reshape(-1), row)
+    shares = np.array([open_by_weekday(text, steps) for text, _ in kinds])
+    by_weekday = where(given >= 0.0, given, gather(shares, kind).transpose(1, 2, 0))
     is_today = abs(np.arange(WEEK)[:, None, None] - weekday_of(day)) < 0.5
-    return OpenShares((by_weekday * is_today).sum(0), by_weekday)
+    today = (by_weekday * is_today).sum(0)
+
+    # A graph has no time zones, so it lists the coming days on which the clocks change.
+    trained = date.fromisoformat(str(policy.manifest.get("day", date.today())))
+    changes = [_clock_changes(zone, trained) for _, zone in kinds]
+    for nth in range(max(map(len, changes))):
+        days, moved = np.full(len(kinds), -1), np.zeros((len(kinds), steps))
+        for at, ((text, zone), own) in enumerate(zip(kinds, changes, strict=True)):
+            if nth < len(own):
+                days[at] = epoch_day(own[nth])
+                moved[at] = open_on(text, own[nth], zone_rules(zone), steps)
+        applies = (abs(gather(days, kind) - day) < 0.5) & (given[0][0] < 0.0)
+        today = where(applies, gather(moved, kind).T, today)
+    return OpenShares(today, by_weekday)
+
+
+@cache
+def _clock_changes(zone: str, since: date) -> list[date]:
+    rules, days = zone_rules(zone), (since + timedelta(later) for later in range(_DAYS_AHEAD))
+    return [
+        day for day in days if instant(day, MINUTES, rules) - instant(day, 0, rules) != 60 * MINUTES
+    ]

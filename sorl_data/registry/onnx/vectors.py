@@ -146,8 +146,7 @@ class _MadeUpDay:
             self._case(noon, history=(), spent=self._budget / 3),
             self._case(noon, report_lag=1),
             self._case(noon, day=_DAY + timedelta(SATURDAY)),
-            # The graph does not move hours on a day when the clocks change.
-            self._case(noon, day=self._steered_day, hours="always"),
+            self._case(noon, day=self._steered_day),
             self._case(noon, hours=_HOURS),
             self._case(self._steps - 1, hours=_HOURS),
             self._case(noon, budget=flight),
