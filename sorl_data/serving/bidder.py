@@ -83,7 +83,6 @@ class Bidder:
         folder = None if records is None else locate(records, "The records' folder")
         self._recorder = Recorder(folder) if folder else None
         self._kept = KeptBooks(folder) if folder else None
-        self._inherited = self._kept.inherited if self._kept else {}
 
         self._background = ExitStack()
         if self._recorder and self._kept:
@@ -114,13 +113,12 @@ class Bidder:
 
         Args:
             campaign_id: The campaign.
-            budget: Each day's, or a `Flight`. The bidder adds up the flight's spend from then on.
+            budget: Each day's, or a `Flight`. The bidder adds up the flight's spend, and a later
+                `spent_before_today` can only raise that count.
             cpa_target, roas_target, max_bid, max_multiplier, max_change, explore: As in `decide`.
             conversion_value, hours, timezone: Likewise. The budget resets at that zone's midnight.
             spent: What the campaign has spent on `day` by your own books, over all replicas.
-            day: The campaign's day that `spent` and `spent_before_today` are as of, or the time at
-                which you read them. With it they replace the bidder's own count. Without it,
-                `spent_before_today` can only raise that.
+            day: The campaign's day that `spent` is of, or the time at which you read it.
 
         Raises:
             RequestError: A number is negative or not finite, the flight ends before it starts, or
@@ -135,7 +133,10 @@ class Bidder:
         requests.caps(campaign_id, max_multiplier, max_change)
         if spent is not None:
             spent = requests.amount("spent", spent, campaign_id)
-        if day is not None:
+        when: date | float | None = day
+        if isinstance(day, datetime):
+            when = self._clock.seconds(day)
+        elif day is not None:
             requests.epoch_day(day)
         elif spent is not None:
             raise RequestError(
@@ -145,18 +146,14 @@ class Bidder:
         others = {"explore": explore, "max_multiplier": max_multiplier, "max_change": max_change}
         terms = GivenTerms(budget, {name: getattr(given, name) for name in NONE} | others)
         with self._lock:
-            if isinstance(day, datetime):
-                day = terms.clock(campaign_id, self._rollout).step_at(self._clock.seconds(day)).day
             if campaign_id not in self._ledgers:
-                books = self._inherited.get(campaign_id)
-                self._ledgers[campaign_id] = Ledger(campaign_id, terms, self._replicas, books)
-            self._ledgers[campaign_id].set_terms(terms, spent, day)
+                self._ledgers[campaign_id] = Ledger(campaign_id, terms, self._replicas)
+            self._ledgers[campaign_id].set_terms(terms, spent, when)
 
     def remove(self, campaign_id: str) -> None:
         """Forgets a campaign that has ended. To pause one, give it a budget of 0."""
         with self._lock:
             self._ledgers.pop(campaign_id, None)
-            self._inherited.pop(campaign_id, None)
 
     def bid(
         self,
@@ -260,18 +257,19 @@ class Bidder:
         with self._lock:
             self._rollout, self._clock = rollout, clock
 
-    def _books(self) -> Iterator[tuple[str, Books]]:
+    def _books(self) -> Iterator[tuple[str, Books | None]]:
         for campaign_id, ledger in self._ledgers.copy().items():
             with self._lock:
                 books = ledger.books()
-            if books:
-                yield campaign_id, books
+            yield campaign_id, books
 
     def _ledger_at(self, campaign_id: str, now: datetime | float | None) -> Ledger | None:
         if self._is_closed:
             raise RequestError("This bidder is closed.")
         seconds = time.time() if now is None else self._clock.seconds(now)
         if ledger := self._ledgers.get(campaign_id):
+            if not ledger.step and self._kept and (books := self._kept.latest(campaign_id)):
+                ledger.inherit(books)
             decided = ledger.update(seconds, self._rollout)
             self._latest = seconds
             if decided and self._recorder:

@@ -1,16 +1,17 @@
 """What a bidder's campaigns have spent, kept beside its records for the bidder that comes after it.
 
-Each process keeps one file. It starts from all the files that it finds, and replaces them with its
-own. A process that is still running writes its file again.
+Each process keeps one file, with its own campaigns and all that it has read of the others'. So it
+can delete the files that it has read, once they have fallen still.
 """
 
 import json
 import logging
 import threading
+import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from datetime import date, timedelta
+from datetime import date
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,45 +23,68 @@ from sorl_data.storage.locations import Url, bucket_client
 logger = logging.getLogger(__name__)
 
 _SAVE_SECONDS = 5.0
-# Chosen by hand: longer than a flight is likely to be paused.
-_KEPT_FOR = timedelta(90)
+# Chosen by hand. The second is longer than a flight is likely to be paused.
+_STILL_SECONDS, _KEPT_SECONDS = 3600, 90 * 86_400
 
 
 class Books(NamedTuple):
-    """One campaign's spend over all replicas. Of two, the greater is the later."""
+    """One campaign's spend over all replicas."""
 
     day: date
+    spent: float
     flight_start: str
     """Empty without a flight."""
     spent_before: float
     """By that flight, before `day`."""
-    spent: float
+    unseen_since: int | None
+    """The minute since 1970 from which the incumbent's spend has not been reported, if it bids."""
+
+
+class _Entry(NamedTuple):
+    changed_at: float
+    books: Books
 
 
 class KeptBooks:
     def __init__(self, records: Path | Url) -> None:
         self._folder = records / ".books"  # Ingest passes over hidden names.
-        self._file, self._saved = self._folder / uuid.uuid4().hex[:8], b""
+        self._file = self._folder / uuid.uuid4().hex[:8]
+        self._entries: dict[str, _Entry] = {}
+        self._own: dict[str, Books] = {}
+        self._still: list[Path | Url] = []
+        self._is_saved = True
         self.problem: str | None = None
-        self.inherited: dict[str, Books] = {}
-        """By campaign. They are saved again until the bidder has its own."""
         try:
-            self._replaced = self._files()
-            for file in self._replaced:
-                with suppress(FileNotFoundError):  # Another bidder has just started.
-                    self._inherit(file)
+            self._read_others()
         except OSError as error:
             raise SorlError(f"{self._folder} cannot be read: {error.strerror}.") from None
 
+    def latest(self, campaign_id: str) -> Books | None:
+        """Another process's. Where this one's are the latest, the campaign has been removed."""
+        entry = self._entries.get(campaign_id)
+        return entry.books if entry and entry.books is not self._own.get(campaign_id) else None
+
     @contextmanager
-    def running(self, current: Callable[[], Iterable[tuple[str, Books]]]) -> Iterator[None]:
-        """Saves `current()` every few seconds during the block, and at its end."""
+    def running(self, current: Callable[[], Iterable[tuple[str, Books | None]]]) -> Iterator[None]:
+        """Saves `current()` every few seconds during the block, and at its end.
+
+        While that gives None for a campaign, the others' files are read again, since another
+        process may still be bidding for it.
+        """
         stopping = threading.Event()
 
         def keep() -> None:
-            while not stopping.wait(_SAVE_SECONDS):
-                self._save(current())
-            self._save(current())
+            is_last = False
+            while not is_last:
+                is_last = stopping.wait(_SAVE_SECONDS)
+                try:
+                    self._keep(dict(current()), is_last)
+                    self.problem = None
+                except (OSError, SorlError) as error:
+                    problem = f"A restart would forget the spend so far. {error}"
+                    if not self.problem:
+                        logger.warning(problem)
+                    self.problem = problem
 
         thread = threading.Thread(target=keep, name="sorl-books", daemon=True)
         thread.start()
@@ -70,45 +94,55 @@ class KeptBooks:
             stopping.set()
             thread.join(_SAVE_SECONDS)  # A bucket that is down must not hold up the shutdown.
 
-    def _files(self) -> list[Path | Url]:
-        if isinstance(self._folder, Url):
-            return [found.url for found in bucket_client().list_objects(self._folder)]
-        return [*self._folder.glob("[!.]*")]
+    def _keep(self, current: dict[str, Books | None], is_last: bool) -> None:
+        for name, books in current.items():
+            if books and books != self._own.get(name):
+                self._own[name], self._entries[name] = books, _Entry(time.time(), books)
+                self._is_saved = False
+        if not self._is_saved:
+            self._save()
+        if None in current.values() and not is_last:
+            self._read_others()
 
-    def _inherit(self, file: Path | Url) -> None:
+    def _read_others(self) -> None:
+        if isinstance(self._folder, Url):
+            files = [found.url for found in bucket_client().list_objects(self._folder)]
+        else:
+            files = [*self._folder.glob("[!.]*")]
         try:
-            for name, day, start, before, spent in map(json.loads, read_bytes(file).splitlines()):
-                books = Books(date.fromisoformat(day), str(start), float(before), float(spent))
-                self.inherited[name] = max(books, self.inherited.get(name, books))
+            changed = {file: self._read(file) for file in files if file != self._file}
+        except FileNotFoundError:  # What it held is now in a file that was not listed.
+            self._read_others()
+            return
+        self._still = [file for file, at in changed.items() if at < time.time() - _STILL_SECONDS]
+
+    def _read(self, file: Path | Url) -> float:
+        """Takes the entries that are later than those known. Returns when the file last changed."""
+        last = 0.0
+        try:
+            for name, at, day, *others in map(json.loads, read_bytes(file).splitlines()):
+                known, last = self._entries.get(name), max(last, at)
+                if not known or at > known.changed_at:
+                    self._entries[name] = _Entry(at, Books(date.fromisoformat(day), *others))
         except (ValueError, TypeError):
             raise SorlError(
                 f"{file} is damaged. Delete it, and give each campaign's `spent` to `set_terms`."
             ) from None
+        return last
 
-    def _save(self, current: Iterable[tuple[str, Books]]) -> None:
-        known = self.inherited | dict(current)
-        since = max((books.day for books in known.values()), default=date.max) - _KEPT_FOR
+    def _save(self) -> None:
+        since = time.time() - _KEPT_SECONDS
         # A line at a time, so that no bid waits for the whole of a large file.
         content = "".join(
-            json.dumps([name, books.day.isoformat(), *books[1:]]) + "\n"
-            for name, books in known.items()
-            if books.day >= since
+            json.dumps([name, at, books.day.isoformat(), *books[1:]]) + "\n"
+            for name, (at, books) in self._entries.items()
+            if at >= since
         ).encode()
-        if content == self._saved:
-            return
-        try:
-            if isinstance(self._file, Url):
-                bucket_client().write(self._file, content)
-            else:
-                write_atomically(self._file, content)
-        except (OSError, SorlError) as error:
-            problem = f"The spend so far cannot be saved, so a restart would forget it. {error}"
-            if not self.problem:
-                logger.warning(problem)
-            self.problem = problem
-            return
-        self._saved, self.problem = content, None
-        replaced, self._replaced = self._replaced, []
-        for file in replaced:
+        if isinstance(self._file, Url):
+            bucket_client().write(self._file, content)
+        else:
+            write_atomically(self._file, content)
+        self._is_saved, still, self._still = True, self._still, []
+        for file in still:
             with suppress(OSError, SorlError):  # The next bidder tries again.
                 bucket_client().delete(file) if isinstance(file, Url) else delete(file)

@@ -7,10 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sorl_data.bidding.arithmetic import NUMBERS
 from sorl_data.bidding.history import MULTIPLIER, SPEND, StepStats
 from sorl_data.bidding.hours import instant, weekly_spans
-from sorl_data.bidding.opening import OpenShares
 from sorl_data.serving.books import Books
 from sorl_data.serving.clock import Clock, Step
 from sorl_data.serving.decisions import Decision
@@ -20,7 +18,7 @@ from sorl_data.serving.open_bids import OpenBids, Span
 from sorl_data.serving.policy import Policy
 from sorl_data.serving.routing import Rollout
 from sorl_data.serving.single_bids import SingleBids
-from sorl_data.support.arrays import Floats
+from sorl_data.support.arrays import TINY, Floats
 from sorl_data.support.zones import zone_rules
 
 # An auction this long before the step in force means that a clock is wrong, now or earlier.
@@ -46,8 +44,8 @@ class GivenTerms(NamedTuple):
 class _Told(NamedTuple):
     """Figures from the user's own books."""
 
-    day: date
-    spent: float | None
+    when: date | float
+    spent: float
     spent_before: float | None
 
 
@@ -78,9 +76,7 @@ class _Tally:
 class Ledger:
     """Its sums are this replica's own, and it takes each of the others to have the same."""
 
-    def __init__(
-        self, campaign_id: str, terms: GivenTerms, replicas: int, books: Books | None
-    ) -> None:
+    def __init__(self, campaign_id: str, terms: GivenTerms, replicas: int) -> None:
         self._campaign_id, self._replicas, self._terms = campaign_id, replicas, terms
         self.decision: Decision | None = None
         """None while the incumbent bids."""
@@ -95,35 +91,41 @@ class Ledger:
         self._tally, self._open = _Tally(0.0), OpenBids()
         self._max_spend = self._budget = 0.0
         self._max_bid = math.inf
-        self._day = books.day if books else None
-        self._spent = books.spent / replicas if books else 0.0
-        self._flight_start = books.flight_start if books else ""
-        self._spent_before = books.spent_before if books else 0.0
-        """By the flight before today, over all replicas."""
+        self._day: date | None = None
+        self._spent = 0.0
         self._flight: Flight | None = None
-        self._told: list[_Told] = []
-        """Those of days that have not come yet."""
-        self._known_until = 0
-        """The latest minute since 1970 in which the spend was up to date."""
-        self._incumbent_has_bid = False
+        self._flight_start, self._spent_before = "", 0.0
+        """The second is what the flight has spent before today, over all replicas."""
+        self._told: _Told | None = None
+        self._unseen_since: int | None = None
 
     def books(self) -> Books | None:
-        if self._day is None:
+        """None until the first auction."""
+        if not self.step:
             return None
-        spent = self._spent * self._replicas
-        return Books(self._day, self._flight_start, self._spent_before, spent)
+        flight = self._flight_start, self._spent_before
+        return Books(self.step.day, self._spent * self._replicas, *flight, self._unseen_since)
 
-    def set_terms(self, terms: GivenTerms, spent: float | None, day: date | None) -> None:
-        """`spent` and a flight's `spent_before_today` are as of `day`."""
+    def inherit(self, books: Books) -> None:
+        """Goes on from an earlier bidder's. Call it just before the first auction."""
+        self._day, self._unseen_since = books.day, books.unseen_since
+        self._spent += books.spent / self._replicas
+        if self._flight_start in ("", books.flight_start):
+            self._flight_start, self._spent_before = books.flight_start, books.spent_before
+
+    def set_terms(self, terms: GivenTerms, spent: float | None, when: date | float | None) -> None:
+        """`spent` is as of `when`, which is a day or seconds since 1970."""
         before = None
         if isinstance(flight := terms.budget, Flight):
-            self._flight, before = flight, flight.spent_before_today
-            if (start := flight.start_day.isoformat()) != self._flight_start:
+            before = float(flight.spent_before_today)
+            self._flight = replace(flight, spent_before_today=before)
+            start = days_of(flight, self._campaign_id, "UTC").start_day.isoformat()
+            if start != self._flight_start:
                 self._flight_start, self._spent_before = start, 0.0
-        if day:
-            self._told.append(_Told(day, spent, before))
+        if spent is not None and when is not None:
+            self._told = _Told(when, spent, before)
             self._take_told()
-        if terms != self._terms or day:
+        if terms != self._terms or spent is not None:
             self._terms, self.rollout = terms, None
 
     def update(self, seconds: float, rollout: Rollout) -> Decision | None:
@@ -141,7 +143,6 @@ class Ledger:
             return None
 
         is_due, clock = self.rollout is None, self._terms.clock(self._campaign_id, rollout)
-        is_first = step is None
         if self._clock and not rollout.policies:
             clock = self._clock
         if step is None or seconds >= step.end or clock != self._clock:
@@ -151,13 +152,13 @@ class Ledger:
         self._open.advance(minute)
         policy, decided = rollout.policy_for(self._campaign_id), None
         if policy is None:
-            if self.decision or (is_first and self._spent):
-                self._known_until = minute
-            self.decision, self.bids, self._incumbent_has_bid = None, None, True
+            if self._unseen_since is None:
+                self._unseen_since = minute if self.decision or self._spent else 0
+            self.decision = self.bids = None
         elif is_due or not self.bids or not self.bids.is_of(policy):
             self.rollout = None  # Should deciding fail, the last step's decision must not bid on.
-            decided = self._decide(policy, step, clock)
             self._open_times = self._times_open(policy, step.day, clock)
+            decided = self._decide(policy, step)
         self.rollout = rollout
         return decided
 
@@ -202,8 +203,8 @@ class Ledger:
 
     def charge(self, cost: float, day: date | None = None) -> None:
         """Adds to the spend of `day`, by default today, but to none of its steps."""
-        if day is None:
-            self._known_until = self._open.minute
+        if day is None and self._unseen_since is not None:
+            self._unseen_since = self._open.minute
         if day is None or not self.step or day >= self.step.day:
             self._spent += cost
         elif self._is_in_flight(day):
@@ -232,7 +233,9 @@ class Ledger:
         if self._day and (step.midnight > self._open.minute * 60 if last else step.day > self._day):
             if self._is_in_flight(self._day):
                 self._spent_before += self._spent * self._replicas
-            self._spent, self._incumbent_has_bid = 0.0, False
+            self._spent, self._unseen_since = 0.0, None
+        elif last and last.midnight != step.midnight and self._unseen_since is not None:
+            self._spent, self._unseen_since = 0.0, 0  # The zone was not known without a policy.
         elif self._day and (self._day - step.day).days > 1:  # Earlier days are being played again.
             self._spent = self._spent_before = 0.0
         if not last or last.midnight != step.midnight or not is_same_clock:
@@ -247,29 +250,31 @@ class Ledger:
         self._tallies[step.number :] = [self._tally]
         self.step, self._day = step, step.day
         self._take_told()
-        # A figure with no day may be yesterday's, so it is only a least. It waits for a step's
-        # start, since one that is sent at midnight can overtake yesterday's last auctions.
+        # The flight's figure may be of an earlier day, so it can only raise the count. It waits for
+        # a step's start, since one that is sent at midnight can overtake the day's last auctions.
         if self._flight:
             self._spent_before = max(self._spent_before, self._flight.spent_before_today)
 
     def _take_told(self) -> None:
-        if not (today := self._day):
+        if not (self._told and self.step and self._clock):
             return
-        for day, spent, before in self._told:
-            if day == today and spent is not None:
-                heard = sum(tally.spend for tally in self._tallies)
-                self._spent = max(spent, heard) / self._replicas
-                self._known_until = self._open.minute
-            if day == today and before is not None:
-                self._spent_before = before
-            elif day < today and before is not None:
-                self._spent_before = max(self._spent_before, before + (spent or 0.0))
-        self._told = [told for told in self._told if told.day > today]
+        when, spent, before = self._told
+        if (
+            day := when if isinstance(when, date) else self._clock.step_at(when).day
+        ) > self.step.day:
+            return
+        if day == self.step.day:
+            self._spent = max(spent, sum(tally.spend for tally in self._tallies)) / self._replicas
+            if self._unseen_since is not None:
+                self._unseen_since = max(self._open.minute, int(self.step.start // 60))
+        elif before is not None:
+            self._spent_before = max(self._spent_before, before + spent)
+        self._told = None
 
-    def _decide(self, policy: Policy, step: Step, clock: Clock) -> Decision:
+    def _decide(self, policy: Policy, step: Step) -> Decision:
         budget, tally, replicas = self._terms.budget, self._tally, self._replicas
         if isinstance(budget, Flight):
-            before = max(self._spent_before, budget.spent_before_today)
+            before = max(self._spent_before, float(budget.spent_before_today))
             budget = replace(budget, spent_before_today=before)
         usual = policy.model.profile_on(policy.model.row_of(self._campaign_id), step.day.weekday())
 
@@ -279,13 +284,10 @@ class Ledger:
             return policy.decide(self._campaign_id, step.day, budget, self._history(), **given)
 
         decision = ask()
-        if self._incumbent_has_bid:
-            # What it spent unreported is taken to be the usual for those steps.
-            hours = OpenShares.of(self._hours(policy), step.day, str(clock.zone), usual.steps)
-            since = clock.step_at(max(60 * self._known_until, step.midnight)).number
-            shares = usual.within(hours.today, NUMBERS).spend_share[since : step.number]
-            self._spent += float(shares.sum()) * decision.budget / replicas
-            self._incumbent_has_bid, decision = False, ask()
+        if self._unseen_since is not None and decision.budget:
+            unseen = self._usual_share(usual.spend_share, 60 * self._unseen_since, step)
+            self._spent += unseen * decision.budget / replicas
+            self._unseen_since, decision = None, ask()
         if decision.max_bid > self._max_bid:
             # Steps under the lower cap would pass for a market that high multipliers cannot win.
             for earlier in self._tallies[:-1]:
@@ -299,18 +301,27 @@ class Ledger:
         self._open.assume(1 / max(float(usual.bids_per_spend), 1.0))
         return decision
 
-    def _hours(self, policy: Policy) -> str:
-        logged: str = policy.model.profiles.hours.item(policy.model.row_of(self._campaign_id))
-        return logged if (given := self._terms.others["hours"]) is None else given
+    def _usual_share(self, by_step: Floats, since: float, step: Step) -> float:
+        """Of the day's open times, what a usual day spends from `since` until `step`."""
+        edges = step.midnight + (step.end - step.start) * np.arange(len(by_step) + 1)
+        spans, by_then = np.reshape(self._open_times, (-1, 2)), np.append(0, by_step.cumsum())
+        spans = spans[spans[:, 0] < spans[:, 1]]
+        part, whole = (
+            np.diff(np.interp(each, edges, by_then)).sum()
+            for each in (spans.clip(min(since, step.start), step.start), spans)
+        )
+        return float(part / (whole + TINY))
 
     def _times_open(self, policy: Policy, day: date, clock: Clock) -> list[tuple[float, float]]:
+        if (hours := self._terms.others["hours"]) is None:
+            hours = policy.model.profiles.hours.item(policy.model.row_of(self._campaign_id))
         first, last = -math.inf, math.inf
         if isinstance(flight := self._terms.budget, Flight):
             days = days_of(flight, self._campaign_id, str(clock.zone))
             first, last = instant(*days[:2], clock.zone), instant(*days[2:], clock.zone)
         return [
             (max(instant(day, start, clock.zone), first), min(instant(day, end, clock.zone), last))
-            for start, end in weekly_spans(self._hours(policy))[day.weekday()]
+            for start, end in weekly_spans(hours)[day.weekday()]
         ]
 
     def _history(self) -> Floats:
