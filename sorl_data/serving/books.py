@@ -22,7 +22,7 @@ from sorl_data.storage.locations import Url, bucket_client
 
 logger = logging.getLogger(__name__)
 
-_SAVE_SECONDS = 5.0
+_SAVE_SECONDS, _READ_SECONDS = 5.0, 60.0
 # Chosen by hand. The second is longer than a flight is likely to be paused.
 _STILL_SECONDS, _KEPT_SECONDS = 3600, 90 * 86_400
 
@@ -68,8 +68,8 @@ class KeptBooks:
     def running(self, current: Callable[[], Iterable[tuple[str, Books | None]]]) -> Iterator[None]:
         """Saves `current()` every few seconds during the block, and at its end.
 
-        While that gives None for a campaign, the others' files are read again, since another
-        process may still be bidding for it.
+        The others' files are read again each minute, in case a campaign is moved here, and each
+        time while `current()` gives None for one that another process may still be bidding for.
         """
         stopping = threading.Event()
 
@@ -101,10 +101,12 @@ class KeptBooks:
                 self._is_saved = False
         if not self._is_saved:
             self._save()
-        if None in current.values() and not is_last:
+        is_due = None in current.values() or time.monotonic() - self._read_at > _READ_SECONDS
+        if is_due and not is_last:
             self._read_others()
 
     def _read_others(self) -> None:
+        self._read_at = time.monotonic()
         if isinstance(self._folder, Url):
             files = [found.url for found in bucket_client().list_objects(self._folder)]
         else:
