@@ -16,7 +16,7 @@ MIN_CURVATURE = 0.02
 PEAK = 1
 """The output of a critic that is the action with the greatest Q."""
 
-_FIRST_LAYERS = ("linear", "weight_1")
+_FIRST_LAYERS, _LAST_LAYERS = ("linear", "weight_1"), ("linear", "weight_3", "bias_3")
 
 
 class Network(NamedTuple):
@@ -53,6 +53,17 @@ class Network(NamedTuple):
         linear = self.linear.copy()
         linear[FEATURES.index("resolver"), output] -= 1
         return self._replace(linear=linear)
+
+    def from_earlier_planner(self, output: int = 0) -> "Network":
+        """`over_planner`, for formats 1 and 2. What it learnt against their planner counts half.
+
+        Today's planner does a part of that itself, and the whole would be done twice.
+        """
+        row, share = FEATURES.index("resolver"), np.ones(len(self.bias_3))
+        if self.linear[row].any() or self.weight_1[row].any():
+            share[output] = 0.5
+        moved = self.over_planner(output)
+        return moved._replace(**{name: getattr(moved, name) * share for name in _LAST_LAYERS})
 
     def to_arrays(self, features: tuple[str, ...]) -> NamedArrays:
         """The weights, with first layers that have a row for each of `features`."""

@@ -137,8 +137,9 @@ class Model(Decider):
         if "notice_delay" not in parts["profiles"]:
             # Formats 1 and 2 measured an action from the even pacer's multiplier.
             same, features = centre is actor, tuple(dict.fromkeys((*features, "resolver")))
-            actor, critic = actor.as_network().over_planner(), critic.over_planner(PEAK)
-            centre = actor if same else centre.as_network().over_planner()
+            actor = actor.as_network().from_earlier_planner()
+            critic = critic.from_earlier_planner(PEAK)
+            centre = actor if same else centre.as_network().from_earlier_planner()
         shading = manifest.get("shading")
         return cls(
             actor=actor,

@@ -50,6 +50,14 @@ def test_a_format_1_network_acts_as_it_did_on_the_same_features(tmp_path):
         )
 
 
+def test_half_of_a_correction_to_the_earlier_planner_is_kept():
+    features = np.random.default_rng(0).normal(size=(5, len(FEATURES)))
+    moved = linear_actor(0.2, resolver=1, day_price=0.4).from_earlier_planner()
+    assert moved(features)[:, 0] == pytest.approx(
+        0.1 + 0.2 * features[:, FEATURES.index("day_price")]
+    )
+
+
 def test_features_are_matched_by_name_and_the_others_get_no_weight(tmp_path):
     own = ("urgency", "time_left", "day_price")
     rows = [FEATURES.index(name) for name in own]
