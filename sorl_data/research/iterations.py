@@ -7,15 +7,11 @@ from sorl_data.research.lab import Lab
 from sorl_data.research.study import TRUE_SHARE, Finding
 from sorl_data.simulation.fresh_days import Outcome
 
-# Mou et al. (NeurIPS 2022): BuyCnt over USCB's after their last iteration.
-_PAPER_GAIN = 0.0375
-
 
 def iterations(lab: Lab) -> list[Finding]:
     if "uscb" not in lab.simulation.references:
         raise SorlError("USCB failed on the first night, so there is nothing to compare with.")
     pacer, uscb = (lab.simulation.references[name] for name in ("pacer", "uscb"))
-    goal = min(_PAPER_GAIN, (1 / uscb.share - 1) / 2)
     findings = [
         Finding(TRUE_SHARE, "live", "pacer", pacer.share),
         Finding(TRUE_SHARE, "live", "USCB", uscb.share),
@@ -25,9 +21,14 @@ def iterations(lab: Lab) -> list[Finding]:
         findings += [
             Finding(TRUE_SHARE, "live", case, night.outcome.share),
             Finding("Value over USCB's", "", case, gain),
-            Finding("Value over USCB's, less the goal", "", case, gain - goal),
             Finding("Cost of exploring", "", case, night.exploration_cost),
         ]
+        # While a first policy is on trial, the pacer is still the champion.
+        if (trained := night.candidate_value) is not None:
+            findings += [
+                Finding(TRUE_SHARE, "candidate", case, trained),
+                Finding("Candidate's value over USCB's", "", case, trained / uscb.share - 1),
+            ]
         ours, theirs = _metrics(night.outcome), _metrics(uscb)
         findings += [
             Finding("Totals over USCB's", name, case, ours[name] / theirs[name] - 1)

@@ -70,6 +70,7 @@ def test_iterations_report_the_simulation(home, lab):
         return rows[measure, series, "night 2"]["mean"]
 
     assert mean(TRUE_SHARE, "live") == last.share
+    assert mean(TRUE_SHARE, "candidate") == lab.nights[-1].candidate_value
     assert mean("Value over USCB's") == pytest.approx(last.share / uscb.share - 1)
     assert mean("Champion over the one before") == pytest.approx(last.share / first.share - 1)
     count, cpa, spend = (1 + mean("Totals over USCB's", m) for m in ("BuyCnt", "CPA", "ConBdg"))
