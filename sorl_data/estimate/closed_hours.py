@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from sorl_data.support.arrays import TINY, Floats
 
 # The columns of `DaySummaries.curves`.
-_EVIDENCE, _SPEND, _VOLUME, _PRICED, PRICE, _VALUE, _ACTIVE = range(7)
+_EVIDENCE, _SPEND, VOLUME, _PRICED, PRICE, _VALUE, _ACTIVE = range(7)
 # A filled step counts as this much of a seen one, and so does the pool against a day of one's own.
 _BORROWED = 0.02
 
@@ -44,8 +44,8 @@ def as_whole_days(
     return table.with_columns(
         pl.col("log_spend") + np.log(growth[:, _SPEND]),
         pl.col("wins") * growth[:, _SPEND],
-        pl.col("auctions") * growth[:, _VOLUME],
-        pl.col("log_value") + np.log(growth[:, _VALUE] / growth[:, _VOLUME]),
+        pl.col("auctions") * growth[:, VOLUME],
+        pl.col("log_value") + np.log(growth[:, _VALUE] / growth[:, VOLUME]),
         early_share=np.where(is_limited, early, table["early_share"]),
     ), curves
 
@@ -76,7 +76,7 @@ def _filled(
     whole = seen + level * usual * (1 - is_open)
     # A day's totals include what was logged in closed steps, such as bids of 0.
     growth = (whole.sum(axis=1, keepdims=True) + TINY) / (logged.sum(axis=1, keepdims=True) + TINY)
-    whole /= growth[..., [_EVIDENCE, _SPEND, _VOLUME, _VOLUME, _VOLUME, _VALUE, _ACTIVE]]
+    whole /= growth[..., [_EVIDENCE, _SPEND, VOLUME, VOLUME, VOLUME, _VALUE, _ACTIVE]]
     whole[..., _EVIDENCE] = 1
     whole[..., _ACTIVE] = np.where(
         open_share > 0, seen[..., _ACTIVE], level[..., _ACTIVE].clip(0, 1)

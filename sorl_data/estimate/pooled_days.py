@@ -16,8 +16,9 @@ from sorl_data.bidding.profiles import PAID_SHARE_RANGE, SATURDAY, Profiles, sha
 from sorl_data.bidding.shared_rows import SharedRows
 from sorl_data.bidding.terms import NONE
 from sorl_data.datasets.auctions import WINS_ONLY
-from sorl_data.estimate.closed_hours import PRICE, in_own_prices
+from sorl_data.estimate.closed_hours import PRICE, VOLUME, in_own_prices
 from sorl_data.estimate.recency import DayWeights
+from sorl_data.estimate.unreplayed import as_if_replayed
 from sorl_data.estimate.usual_days import (
     MIN_ACTIVE_CHANCE,
     TERMS,
@@ -29,7 +30,8 @@ from sorl_data.support.arrays import TINY, Floats, Ints
 
 _EPISODE = ["day", "campaign_id"]
 _LEAST_OPEN = 0.01
-_OPEN = pl.col("open_share").list.mean().fill_null(1).clip(lower_bound=_LEAST_OPEN)
+_SHARES = pl.col("open_share")
+_OPEN = _SHARES.list.mean().fill_null(1).clip(lower_bound=_LEAST_OPEN)
 _SPEND, _VALUE, _BEST = (
     pl.col(name) for name in ("optimal_spend", "attainable_value", "optimal_multiplier")
 )
@@ -57,6 +59,9 @@ _MORE = {
     "last_step": pl.col("last_step"),
     "showing_start": _SHOWING_START,
     "showing_end": _SHOWING_END,
+    "ran_dry": pl.col("end_reason") == "budget_spent",
+    "open_until_last": _SHARES.list.head(pl.col("last_step") + 1).list.sum() / _SHARES.list.sum(),
+    "unpriced": pl.col("unpriced_losses") / pl.col("auctions"),
 }
 # All were chosen by hand. A campaign is taken to keep hours if it has missed so many auctions
 # before or after them. Hours are rounded to a part of the day, and sizes to half a doubling.
@@ -77,15 +82,29 @@ class PooledSummaries(DaySummaries):
     """The `thin_rows` of every thin campaign, with its rates."""
 
     @classmethod
-    def of(cls, replayed: DaySummaries, catalog: pl.DataFrame, rest: pl.DataFrame) -> DaySummaries:
-        """`catalog` has the episodes of `replayed`, and `rest` the `thin_rows` of the others."""
+    def of(
+        cls,
+        replayed: DaySummaries,
+        catalog: pl.DataFrame,
+        rest: pl.DataFrame,
+        as_built: pl.DataFrame,
+    ) -> DaySummaries:
+        """`catalog` has the episodes of `replayed`, and `rest` the `thin_rows` of the others.
+
+        `as_built` has those of `catalog`, from before the price model changed their hindsight.
+        """
         if not (is_thin := catalog["thin"]).any():
             return replayed
         exact = replayed.table.filter(is_thin).select(*TERMS, *_SCALARS)
         sample = thin_rows(catalog.filter(is_thin)).with_columns(exact)
         columns = [*_EPISODE, *TERMS, *_SCALARS, *_MORE]
         pool = _pool(replayed, is_thin.arg_true().to_numpy(), sample["price"])
-        parts = (each.select(columns) for each in (sample, _by_curves(rest, pool)) if len(each))
+        if len(rest):
+            rough = as_built.join(sample, _EPISODE, "semi", maintain_order="left")
+            found = rough.select(_EPISODE).join(sample, _EPISODE, maintain_order="left")
+            rough, rest = (_by_curves(each, pool) for each in (rough, rest))
+            rest = as_if_replayed(rest, rough, found, pool.curves[..., VOLUME].sum(axis=0))
+        parts = (each.select(columns) for each in (sample, rest) if len(each))
         return cls(
             replayed.table,
             replayed.curves,

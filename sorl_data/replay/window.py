@@ -68,6 +68,7 @@ class Window:
         self.steps, self.shading, self._store = steps, shading, store
         self.prices = prices or prices_if_needed(catalog, steps)
         self._unreplayed = thin_rows(catalog.clear()) if unreplayed is None else unreplayed
+        self._as_built = thin_rows(catalog.filter(USABLE, pl.lit(len(self._unreplayed) > 0)))
         if "conversion_ratio" not in catalog:
             counts = conversion_counts(self._with_unreplayed(catalog))
             rates = learn_rates(counts, through=max(catalog["day"]))
@@ -157,7 +158,7 @@ class Window:
         rows = self._from_curves("statistics", summary_rows, self.catalog, response)
         release_unused_memory()  # The batches' arrays make room for a copy of all the rows.
         summaries = DaySummaries.from_rows(self.catalog, rows, response.volume, self._notice_delay)
-        summaries = PooledSummaries.of(summaries, self.catalog, self._unreplayed)
+        summaries = PooledSummaries.of(summaries, self.catalog, self._unreplayed, self._as_built)
         return self._summaries.setdefault(response, summaries)
 
     def spending(self) -> pl.DataFrame:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from datetime import date
+from itertools import product
 
 import numpy as np
 import polars as pl
@@ -92,6 +93,28 @@ def test_each_keeps_its_own_levels_and_hours_and_takes_the_pools_curve(logs):
     assert new.spend_share[0, 6:16].sum() > 0.95
     big = [each.profile_on(each.row_of("big"), 0).spend_share for each in (pooled, alone)]
     np.testing.assert_allclose(*big)
+
+
+def test_those_left_out_get_a_whole_days_levels_from_logs_that_end_with_the_money(tmp_path):
+    workspace, random = workspace_with(tmp_path, SETTINGS), np.random.default_rng(0)
+    auctions, budgets = [], []
+    for day, name in product(range(DAYS), THIN):
+        spent = 0.0
+        for hour in np.sort(random.uniform(0, 24, 18)):
+            if spent < 5:
+                value, price = random.lognormal(0, 0.4, 2)
+                auctions.append(auction(24 * day + hour, value, price, 1.5 * value, name))
+                spent += auctions[-1]["cost"]
+        budgets.append(budget(spent, name, f"2026-03-{day + 1:02d}"))
+    deliver(workspace, "impressions", auctions)
+    deliver(workspace, "campaigns", budgets)
+    thin = thin_campaigns.thin_campaigns(build(workspace).values(), STEPS)
+    left_out = thin.filter(weight=0)["campaign_id"].to_list()
+    models = model_of(workspace), model_of(workspace, pooled=False)
+    new, old = (each.profiles.take(each.rows_of(left_out)) for each in models)
+    assert len(left_out) > 20
+    assert (new.log_reference - old.log_reference).mean() == pytest.approx(0, abs=0.05)
+    assert new.per_auction.sum() == pytest.approx(old.per_auction.sum(), rel=0.1)
 
 
 @pytest.fixture(scope="module")
