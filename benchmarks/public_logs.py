@@ -9,11 +9,9 @@ import shutil
 import tempfile
 from pathlib import Path
 
-import numpy as np
 import polars as pl
 
 from sorl_data.bidding.goal import objective
-from sorl_data.bidding.history import SPEND, VALUE_WON
 from sorl_data.cli.app import Output
 from sorl_data.cli.printing import print_rows
 from sorl_data.datasets.builder import build, lake_days
@@ -22,8 +20,6 @@ from sorl_data.ingest import ingest
 from sorl_data.nightly import run_night
 from sorl_data.registry import Registry, export
 from sorl_data.replay import replay, replay_by_campaign
-from sorl_data.replay.exact import ExactReplay
-from sorl_data.replay.playing import play_multipliers
 from sorl_data.serving import load
 from sorl_data.workspace import Workspace
 
@@ -65,21 +61,20 @@ def auctionnet(folder, files):
     policies["pid"] = next(each for name, each in exported_policies(with_pid) if "pid" in name)
 
     catalog = read_catalog(build(workspace, [held_out]))
-    exact = ExactReplay.load(catalog, workspace.settings.steps_per_day)
-    column, results = exact.episodes.column, {}
+    column, results = lambda name: catalog[name].to_numpy(), {}
+    # It must take the same replay as the policies, in which all advertisers switch at once.
+    policies["bid = CPA × pValue"] = lambda terms, _: terms.cpa_target
     for name, policy in policies.items():
         by_campaign = pl.DataFrame(replay_by_campaign(workspace, policy, None, held_out, held_out))
         won = catalog.select("campaign_id").join(by_campaign, "campaign_id", maintain_order="left")
         value = won["expected_conversions"] / won["conversion_ratio"]
         results[name] = value.to_numpy(), won["spend"].to_numpy()
-    at_target = play_multipliers(exact, np.arange(len(catalog)), column("max_cost_per_value"))
-    results["bid = CPA × pValue"] = at_target.total(VALUE_WON), at_target.total(SPEND)
     results["as logged"] = column("value"), column("spend")
+    print(f"{catalog['shared'].sum()} of {len(catalog)} advertisers are replayed together.")
     rows = []
     for name, (value, spend) in results.items():
         score = objective(value, spend, column("max_cost_per_value")).sum()
-        ratio = score / column("optimal_value").sum()
-        rows.append({"policy": name, "spend": spend.sum(), "score": score, "ratio": ratio})
+        rows.append({"policy": name, "spend": spend.sum(), "score": score})
     return rows
 
 
