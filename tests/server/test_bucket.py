@@ -59,6 +59,7 @@ def line(campaign):
 def recorded(bucket):
     """The campaigns in each object, in the order that ingest takes them."""
     found = objects.list_objects(locate(f"{bucket}/records", "A test"))
+    found = [each for each in found if "/." not in each.url.key]
     contents = [objects.read(each.url) for each in sorted(found, key=lambda each: each.modified)]
     return [[json.loads(one)["campaign_id"] for one in c.splitlines()] for c in contents if c]
 
@@ -199,3 +200,13 @@ def test_a_workspace_in_a_bucket_takes_its_servers_records_from_its_inbox(new_ma
 def test_it_does_not_start_if_it_cannot_record(workspace, bucket):
     with pytest.raises(SorlError, match="does not exist"):
         create_app(None, f"{bucket}/live", records="s3://no-such-bucket/records")
+
+
+def test_a_buckets_ingest_takes_a_bidders_records_and_passes_over_its_books(new_machine, bucket):
+    objects.write(locate(f"{bucket}/ws/sorl.toml", "A test"), b"[ingest]\nsettle_seconds = 0")
+    workspace = new_machine()
+    with Bidder(random_policy(), records := f"{bucket}/ws/inbox/decisions") as bidder:
+        bidder.set_terms("007", 1500)
+        bidder.bid("007", "a", 0.02)
+    assert objects.list_objects(locate(f"{records}/.books", "A test"))
+    assert [each.status for each in ingest_inbox(workspace)] == ["ingested"]

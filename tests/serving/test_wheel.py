@@ -106,7 +106,7 @@ with sorl_data.serving.Bidder("exported", "records") as bidder:
 """
     zones = {"PYTHONTZPATH": str(Path(tzdata.__file__).parent / "zoneinfo")}
     run_with_only_numpy(program, wheel, tmp_path, zones)
-    (records,) = (tmp_path / "records").iterdir()
+    (records,) = tmp_path.glob("records/*.jsonl")
     assert json.loads(records.read_text())["step"] == 9
 
 
