@@ -75,8 +75,9 @@ def cpu_seconds(work: Callable[[], object]) -> float:
 def check_agreement(ours: Path, bare: Path) -> None:
     optima = [pl.read_parquet(each / "episodes.parquet")["optimal_value"] for each in (ours, bare)]
     np.testing.assert_allclose(*optima, rtol=1e-9)
+    built, plain = (pl.read_parquet(each / "transitions*.parquet") for each in (ours, bare))
+    steps = built.sort("campaign_id", "step"), plain  # The shards' files come in any order.
     for column in ("auctions", "wins", "spend", "value_won"):
-        steps = (pl.read_parquet(each / "transitions*.parquet") for each in (ours, bare))
         sums = [each.filter(pl.col("auctions") > 0)[column] for each in steps]
         np.testing.assert_allclose(*sums, rtol=1e-9)
 
