@@ -68,7 +68,9 @@ class Window:
         self.steps, self.shading, self._store = steps, shading, store
         self.prices = prices or prices_if_needed(catalog, steps)
         self._unreplayed = thin_rows(catalog.clear()) if unreplayed is None else unreplayed
-        self._as_built = thin_rows(catalog.filter(USABLE, pl.lit(len(self._unreplayed) > 0)))
+        self._as_built = thin_rows(
+            catalog.filter(USABLE) if len(self._unreplayed) else catalog.clear()
+        )
         if "conversion_ratio" not in catalog:
             counts = conversion_counts(self._with_unreplayed(catalog))
             rates = learn_rates(counts, through=max(catalog["day"]))

@@ -259,9 +259,8 @@ class Ledger:
         if not (self._told and self.step and self._clock):
             return
         when, spent, before = self._told
-        if (
-            day := when if isinstance(when, date) else self._clock.step_at(when).day
-        ) > self.step.day:
+        day = when if isinstance(when, date) else self._clock.step_at(when).day
+        if day > self.step.day:
             return
         if day == self.step.day:
             self._spent = max(spent, sum(tally.spend for tally in self._tallies)) / self._replicas
