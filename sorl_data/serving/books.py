@@ -38,6 +38,8 @@ class Books(NamedTuple):
     """By that flight, before `day`."""
     unseen_since: int | None
     """The minute since 1970 from which the incumbent's spend has not been reported, if it bids."""
+    assumed_before: float = 0.0
+    """What the flight is taken to have spent besides, on the incumbent's unreported days."""
 
 
 class _Entry(NamedTuple):

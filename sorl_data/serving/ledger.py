@@ -9,11 +9,12 @@ import numpy as np
 
 from sorl_data.bidding.history import MULTIPLIER, SPEND, StepStats
 from sorl_data.bidding.hours import instant, weekly_spans
+from sorl_data.bidding.terms import Terms
 from sorl_data.serving.books import Books
 from sorl_data.serving.clock import Clock, Step
 from sorl_data.serving.decisions import Decision
 from sorl_data.serving.errors import RequestError
-from sorl_data.serving.flight import Flight, days_of
+from sorl_data.serving.flight import Flight, days_of, even_budget
 from sorl_data.serving.open_bids import OpenBids, Span
 from sorl_data.serving.policy import Policy
 from sorl_data.serving.routing import Rollout
@@ -96,6 +97,7 @@ class Ledger:
         self._flight: Flight | None = None
         self._flight_start, self._spent_before = "", 0.0
         """The second is what the flight has spent before today, over all replicas."""
+        self._assumed_before = 0.0
         self._told: _Told | None = None
         self._unseen_since: int | None = None
 
@@ -103,8 +105,8 @@ class Ledger:
         """None until the first auction."""
         if not self.step:
             return None
-        flight = self._flight_start, self._spent_before
-        return Books(self.step.day, self._spent * self._replicas, *flight, self._unseen_since)
+        others = self._flight_start, self._spent_before, self._unseen_since, self._assumed_before
+        return Books(self.step.day, self._spent * self._replicas, *others)
 
     def inherit(self, books: Books) -> None:
         """Goes on from an earlier bidder's. Call it just before the first auction."""
@@ -112,6 +114,7 @@ class Ledger:
         self._spent += books.spent / self._replicas
         if self._flight_start in ("", books.flight_start):
             self._flight_start, self._spent_before = books.flight_start, books.spent_before
+            self._assumed_before = books.assumed_before
 
     def set_terms(self, terms: GivenTerms, spent: float | None, when: date | float | None) -> None:
         """`spent` is as of `when`, which is a day or seconds since 1970."""
@@ -121,7 +124,7 @@ class Ledger:
             self._flight = replace(flight, spent_before_today=before)
             start = days_of(flight, self._campaign_id, "UTC").start_day.isoformat()
             if start != self._flight_start:
-                self._flight_start, self._spent_before = start, 0.0
+                self._flight_start, self._spent_before, self._assumed_before = start, 0.0, 0.0
         if spent is not None and when is not None:
             self._told = _Told(when, spent, before)
             self._take_told()
@@ -233,11 +236,13 @@ class Ledger:
         if self._day and (step.midnight > self._open.minute * 60 if last else step.day > self._day):
             if self._is_in_flight(self._day):
                 self._spent_before += self._spent * self._replicas
+                if self._unseen_since is not None and not self._spent:
+                    self._assumed_before += self._even_budget(self._day, clock)
             self._spent, self._unseen_since = 0.0, None
         elif last and last.midnight != step.midnight and self._unseen_since is not None:
             self._spent, self._unseen_since = 0.0, 0  # The zone was not known without a policy.
         elif self._day and (self._day - step.day).days > 1:  # Earlier days are being played again.
-            self._spent = self._spent_before = 0.0
+            self._spent = self._spent_before = self._assumed_before = 0.0
         if not last or last.midnight != step.midnight or not is_same_clock:
             self._tallies, self._open.day = [], Span(int(step.midnight // 60))
         # A step that was ready to bid and met no auctions tells of the market. Others tell nothing.
@@ -252,8 +257,22 @@ class Ledger:
         self._take_told()
         # The flight's figure may be of an earlier day, so it can only raise the count. It waits for
         # a step's start, since one that is sent at midnight can overtake the day's last auctions.
-        if self._flight:
-            self._spent_before = max(self._spent_before, self._flight.spent_before_today)
+        if self._flight and self._flight.spent_before_today > self._spent_before:
+            self._spent_before, self._assumed_before = self._flight.spent_before_today, 0.0
+
+    def _budget_so_far(self) -> float | Flight:
+        """The terms' budget. A flight's has the best figure for what it spent before today."""
+        if not isinstance(flight := self._terms.budget, Flight):
+            return flight
+        if flight.spent_before_today > self._spent_before:
+            return flight
+        return replace(flight, spent_before_today=self._spent_before + self._assumed_before)
+
+    def _even_budget(self, day: date, clock: Clock) -> float:
+        if not isinstance(flight := self._budget_so_far(), Flight):
+            return 0.0
+        terms = Terms(0.0, hours=self._terms.others["hours"] or "", timezone=str(clock.zone))
+        return even_budget(flight, self._campaign_id, day, terms)
 
     def _take_told(self) -> None:
         if not (self._told and self.step and self._clock):
@@ -271,10 +290,7 @@ class Ledger:
         self._told = None
 
     def _decide(self, policy: Policy, step: Step) -> Decision:
-        budget, tally, replicas = self._terms.budget, self._tally, self._replicas
-        if isinstance(budget, Flight):
-            before = max(self._spent_before, float(budget.spent_before_today))
-            budget = replace(budget, spent_before_today=before)
+        budget, tally, replicas = self._budget_so_far(), self._tally, self._replicas
         usual = policy.model.profile_on(policy.model.row_of(self._campaign_id), step.day.weekday())
 
         def ask() -> Decision:

@@ -251,3 +251,18 @@ def test_wins_from_before_the_zone_was_known_are_not_taken_for_the_local_days(zo
     bidder._use(Rollout(policy))
     spent = books_at(bidder, policy, 20)[1]
     assert spent == pytest.approx(1000 * usual_between(policy, 0, local_hour))
+
+
+@pytest.mark.parametrize(
+    ("reported", "figure", "expected"), [(0, 0, 3000), (0, 1800, 1800), (400, 0, 1200)]
+)
+def test_a_flight_counts_the_incumbents_whole_days(tmp_path, reported, figure, expected):
+    with Bidder(Rollout(None), tmp_path) as bidder:
+        bidder.set_terms("007", FLIGHT)
+        for hours in (12, 36, 60):
+            bidder.bid("007", hours, 1.0, MIDNIGHT + hours * HOUR)
+            if reported:
+                bidder.won("007", hours, reported)
+    with Bidder(policy := Steady(), tmp_path) as bidder:
+        bidder.set_terms("007", replace(FLIGHT, spent_before_today=figure))
+        assert books_at(bidder, policy, 72) == (pytest.approx(expected), 0)
